@@ -1,0 +1,71 @@
+"""The errors that users see. `assert` is kept for our own bugs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+_SHOWN_COLUMNS = 160
+
+
+@dataclass(frozen=True)
+class Location:
+    """A place in a user's file; `text` is the source line, shown above a caret."""
+
+    file: str
+    line: int = 0
+    column: int = 0
+    text: str = ""
+
+    def __str__(self) -> str:
+        return ":".join([self.file, *(str(part) for part in (self.line, self.column) if part)])
+
+    def excerpt(self) -> str:
+        if not self.text or not self.column:
+            return self.text[:_SHOWN_COLUMNS]
+        start = max(0, self.column - _SHOWN_COLUMNS * 3 // 4)
+        shown = self.text[start : start + _SHOWN_COLUMNS].replace("\t", " ")
+        return f"{shown}\n{' ' * (self.column - 1 - start)}^"
+
+
+class Error(Exception):
+    """Bad input: says where, what was expected, what arrived and what to try."""
+
+    def __init__(self, message: str, at: Location | None = None, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message, self.at, self.hint = message, at, hint
+
+    def __str__(self) -> str:
+        lines = [f"{self.at}: {self.message}" if self.at else self.message]
+        if self.at and self.at.text:
+            lines.append(self.at.excerpt())
+        if self.hint:
+            lines.append(f"hint: {self.hint}")
+        return "\n".join(lines)
+
+
+class ShapeError(Error, ValueError):
+    """A term is ill-typed."""
+
+
+class ArgumentError(Error, ValueError, TypeError):
+    """A call's arguments or options do not fit."""
+
+
+class ParseError(Error, ValueError):
+    """A file is malformed or past a stated limit."""
+
+
+class TargetError(Error, ValueError):
+    """A target is unknown or malformed, or cannot hold what was pinned."""
+
+
+class RuleError(Error, ValueError):
+    """A rule is malformed, refuted or unproved."""
+
+
+class UnsupportedError(Error):
+    """The input is valid, but this back end or this installation cannot do the job."""
+
+
+class UndefinedBehaviorError(Error):
+    """The program has no defined result on these inputs."""

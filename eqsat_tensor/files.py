@@ -1,0 +1,59 @@
+"""Reading users' files and replacing ours."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import secrets
+import stat
+from pathlib import Path
+
+from eqsat_tensor.errors import Error, Location, ParseError
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise Error(f"cannot read the file: {error.strerror}", Location(str(path))) from None
+
+
+def decode(data: bytes, name: str) -> str:
+    """Text with plain newlines from UTF-8, or from UTF-16 with a byte-order mark."""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start]
+        at = Location(name, before.count(b"\n") + 1, len(before) - before.rfind(b"\n"))
+        raise ParseError(f"byte {error.object[error.start]:#04x} is not text", at, "save the file as UTF-8") from None
+    return plain_newlines(text)
+
+
+def plain_newlines(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    return decode(read_bytes(path), str(path))
+
+
+def replace_file(path: str | os.PathLike[str], content: str | bytes) -> None:
+    """Write the whole of `content`, or leave the file as it was."""
+    data = content.encode() if isinstance(content, str) else content
+    target = Path(path)
+    try:
+        if target.exists() and not target.is_file():  # a device or a pipe cannot be swapped
+            target.write_bytes(data)
+            return
+        target = target.resolve()
+        draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+        try:
+            draft.write_bytes(data)
+            if target.exists():
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"cannot write the file: {error.strerror}", Location(str(path))) from None

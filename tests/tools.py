@@ -1,0 +1,11 @@
+"""What to do when an outside tool is missing."""
+
+import os
+
+import pytest
+
+
+def missing(reason):
+    if os.environ.get("EQSAT_TENSOR_REQUIRE_TOOLS"):
+        pytest.fail(reason)
+    pytest.skip(reason)
