@@ -103,7 +103,7 @@ class _Checker:
     def table(self, cls: Any, given: object, prefix: str = "") -> dict[str, Any]:
         if not isinstance(given, Mapping):
             self.fail(prefix.rstrip("."), f"must be a table, but is {given!r}")
-        types = {field.name: field.type for field in fields(cls)}
+        types = {field.name: str(field.type) for field in fields(cls)}
         for key in given:
             if key not in types:
                 close = difflib.get_close_matches(str(key), types, 1)
