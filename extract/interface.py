@@ -1,0 +1,56 @@
+"""Running any extractor, ours or a user's, through the one checker."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from eqsat_tensor.errors import ArgumentError
+from eqsat_tensor.extract.bottom_up import greedy, tree
+from eqsat_tensor.extract.graph import EGraph, Extraction, ExtractionError, Extractor, check, plain_bound
+
+
+def exact(graph: EGraph, time_limit: float | None = None) -> Extraction:
+    """The cheapest term; or, at the time limit, the best one found and a lower bound. Never worse than `greedy`."""
+    from eqsat_tensor.extract.anytime import search
+
+    return search(graph, time_limit)
+
+
+EXTRACTORS: dict[str, Extractor] = {"tree": tree, "greedy": greedy, "exact": exact}
+
+
+def find_extractor(extractor: str | Extractor) -> Extractor:
+    if callable(extractor):
+        return extractor
+    if not isinstance(extractor, str) or extractor not in EXTRACTORS:
+        raise ArgumentError(
+            f"unknown extractor {extractor!r}",
+            hint=f"use one of {', '.join(EXTRACTORS)}, or a function (graph, time_limit) that returns its choices",
+        )
+    return EXTRACTORS[extractor]
+
+
+def extract(graph: EGraph, extractor: str | Extractor = "greedy", time_limit: float | None = None) -> Extraction:
+    """Run an extractor, confirm that its choices are complete and acyclic, and recompute their cost."""
+    function = find_extractor(extractor)
+    if time_limit is not None and not (isinstance(time_limit, int | float) and time_limit >= 0):
+        raise ArgumentError(f"the time limit must be a number of seconds, 0 or more, but got {time_limit!r}")
+    bound = plain_bound(graph)
+    claim: object = function(graph, time_limit)
+    name = getattr(function, "__name__", type(function).__name__)
+    if not isinstance(claim, Extraction | Mapping):
+        raise ExtractionError(
+            f"extractor {name} returned {type(claim).__name__}",
+            hint="return an Extraction, or a mapping from class index to node index",
+        )
+    try:
+        term = check(graph, claim.choices if isinstance(claim, Extraction) else claim)
+    except ExtractionError as error:
+        raise ExtractionError(f"extractor {name}: {error.message}", hint=error.hint) from None
+    if isinstance(claim, Extraction):
+        if claim.lower_bound > term.cost + 1e-9 * abs(term.cost):
+            raise ExtractionError(
+                f"extractor {name} claims a lower bound of {claim.lower_bound}, but its own choices cost {term.cost}"
+            )
+        bound = term.cost if claim.optimal else max(bound, claim.lower_bound)
+    return Extraction(term.choices, term.cost, min(bound, term.cost), bound >= term.cost)
