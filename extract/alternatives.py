@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import random
 import time
@@ -52,7 +53,7 @@ def top_k(
         parents.append(choice)
     if sum(map(len, graph.options)) <= _ENUMERATED_NODES and time.monotonic() < deadline:
         ceiling = max(term.cost for term in found.values()) if len(found) == k else math.inf
-        for term in _cheaper_than(graph, ceiling):
+        for term in enumerate_terms(graph, ceiling, deadline)[0]:
             found.setdefault(frozenset(term.choices.values()), term)
     yield from sorted(found.values(), key=lambda term: term.cost)[:k]
 
@@ -74,15 +75,16 @@ def completed(graph: EGraph, choices: dict[int, int]) -> list[int]:
     return settle(graph, price, settled)
 
 
-def _cheaper_than(graph: EGraph, ceiling: float) -> Iterator[Extraction]:
-    """Depth-first enumeration, for a bounded number of steps."""
+def enumerate_terms(graph: EGraph, ceiling: float, deadline: float) -> tuple[list[Extraction], bool]:
+    """Terms that cost less than `ceiling`, found in a bounded number of steps, and whether those are all."""
+    terms: list[Extraction] = []
     costs, needs = graph.costs, graph.needs
     least = [min((costs[index] for index in options), default=0.0) for options in graph.options]
     negative = {eclass for eclass, cost in enumerate(least) if cost < 0}
     stack: list[tuple[float, dict[int, int], frozenset[int]]] = [(0.0, {}, frozenset(graph.roots))]
     for _ in range(_ENUMERATION_STEPS):
-        if not stack:
-            return
+        if not stack or time.monotonic() > deadline:
+            break
         cost, choices, wanted = stack.pop()
         if cost + sum(least[eclass] for eclass in (wanted | negative).difference(choices)) >= ceiling:
             continue
@@ -92,10 +94,9 @@ def _cheaper_than(graph: EGraph, ceiling: float) -> Iterator[Extraction]:
                 more = {**choices, eclass: index}
                 stack.append((cost + costs[index], more, wanted.union(needs[index]).difference(more)))
             continue
-        try:
-            yield check(graph, choices)
-        except ExtractionError:
-            continue
+        with contextlib.suppress(ExtractionError):
+            terms.append(check(graph, choices))
+    return terms, not stack
 
 
 def sample(graph: EGraph, count: int, seed: int = 0) -> Iterator[Extraction]:

@@ -200,16 +200,20 @@ def check(graph: EGraph, choices: Mapping[int, int] | Sequence[int]) -> Extracti
         raise ExtractionError("the chosen costs add up to more than a float holds", hint="scale them down") from None
 
 
-def plain_bound(graph: EGraph) -> float:
-    """A lower bound in linear time: the classes that every term needs, and all that negative costs could save."""
-    options, needs, costs = graph.options, graph.needs, graph.costs
-    needed = set(graph.roots)
-    stack = list(needed)
+def always_needed(graph: EGraph) -> set[int]:
+    """The roots, the children that all of a root's nodes share, and so on down."""
+    needed, stack = set(graph.roots), list(graph.roots)
     while stack:
-        first, *others = options[stack.pop()]
-        common = set(needs[first]).intersection(*(needs[index] for index in others)) - needed
+        first, *others = [graph.needs[index] for index in graph.options[stack.pop()]]
+        common = set(first).intersection(*others) - needed
         needed |= common
         stack += common
+    return needed
+
+
+def plain_bound(graph: EGraph) -> float:
+    """A lower bound in linear time: the classes that every term needs, and all that negative costs could save."""
+    options, costs, needed = graph.options, graph.costs, always_needed(graph)
     least = ((eclass, min([costs[index] for index in nodes])) for eclass, nodes in enumerate(options) if nodes)
     try:
         return math.fsum(cost for eclass, cost in least if cost < 0 or eclass in needed)

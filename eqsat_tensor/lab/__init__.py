@@ -1,0 +1,1 @@
+"""Experiments on extractors and cost models, and pictures of a result."""
