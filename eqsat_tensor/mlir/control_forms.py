@@ -1,0 +1,487 @@
+"""Custom forms that bind names or hold regions: functions, loops, branches, masks and affine operands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from eqsat_tensor.mlir.affine import ExpressionParser, expression_text
+from eqsat_tensor.mlir.formats import Syntax, is_mixed
+from eqsat_tensor.mlir.scanner import Invalid, Unreadable
+from eqsat_tensor.mlir.spelling import symbol_text
+from eqsat_tensor.mlir.tree import (
+    UNIT,
+    AffineMap,
+    Attribute,
+    Block,
+    FunctionType,
+    Ints,
+    Number,
+    Operation,
+    Shaped,
+    Type,
+    Value,
+    make,
+)
+
+if TYPE_CHECKING:
+    from eqsat_tensor.mlir.parser import Parser, Use
+    from eqsat_tensor.mlir.printer import Printer
+
+FUNCTIONS = {"func.func": "func.return", "gpu.func": "gpu.return", "util.func": "util.return"}
+FORALL_BOUNDS = ("staticLowerBound", "staticUpperBound", "staticStep")
+
+
+def types_of(values: Sequence[Value]) -> list[Type]:
+    return [value.type for value in values]
+
+
+def has_body(op: Operation, arguments: Sequence[Type], terminator: str) -> bool:
+    """Whether the op's one region is one block with these arguments and this terminator."""
+    if len(op.regions) != 1 or len(op.regions[0]) != 1 or not op.body.operations:
+        return False
+    return types_of(op.body.arguments) == list(arguments) and op.body.operations[-1].name == terminator
+
+
+def _assignments(parser: Parser) -> tuple[list[Value], list[Use]]:
+    """`(%a = %x, %b = %y)`."""
+
+    def assignment() -> tuple[Value, Use]:
+        value = parser.new_value()
+        parser.expect("=")
+        return value, parser.use()
+
+    pairs = parser.listed("(", assignment)
+    return [value for value, _ in pairs], [use for _, use in pairs]
+
+
+def _carried(parser: Parser, keyword: str) -> tuple[list[Value], list[Value]]:
+    """The block arguments and the initial values of `keyword(%a = %x) -> (type)`."""
+    start = parser.position
+    if not parser.accept_word(keyword):
+        if parser.accept("->"):
+            parser.expect("(")
+            parser.expect(")")
+        return [], []
+    arguments, uses = _assignments(parser)
+    parser.expect("->")
+    types = parser.result_types()
+    initial = parser.resolve_all(uses, types, start)
+    for argument, of in zip(arguments, types):
+        argument.type = of
+    return arguments, initial
+
+
+def _assignments_text(printer: Printer, arguments: Sequence[Value], initial: Sequence[Value]) -> str:
+    return ", ".join(
+        f"{printer.value(argument)} = {printer.value(value)}" for argument, value in zip(arguments, initial)
+    )
+
+
+def _carried_text(printer: Printer, keyword: str, op: Operation, initial: Sequence[Value]) -> str:
+    if not initial:
+        return ""
+    pairs = _assignments_text(printer, op.body.arguments[-len(initial) :], initial)
+    return f" {keyword}({pairs}) -> ({printer.types_of(op.results)})"
+
+
+class Function(Syntax):
+    def header(self, parser: Parser, name: str) -> tuple[Operation, list[Value]]:
+        attributes: dict[str, Attribute] = {}
+        if (visibility := parser.peek_word()) in ("private", "public", "nested"):
+            parser.expect(visibility)
+            attributes["sym_visibility"] = visibility
+        attributes["sym_name"] = parser.symbol_name()
+
+        def argument() -> tuple[Value, dict[str, Attribute]]:
+            value = Value("")
+            if parser.at("%"):
+                value = parser.new_value()
+                parser.expect(":")
+            value.type, entries, value.location = parser.type(), parser.optional_dictionary(), parser.location()
+            return value, entries
+
+        arguments = parser.listed("(", argument)
+        results: list[tuple[Type, dict[str, Attribute]]] = []
+        if parser.accept("->"):
+            if parser.at("("):
+                results = parser.listed("(", lambda: (parser.type(), parser.optional_dictionary()))
+            else:
+                results = [(parser.type(), {})]
+        values = [value for value, _ in arguments]
+        attributes["function_type"] = FunctionType(tuple(types_of(values)), tuple(of for of, _ in results))
+        for key, pairs in (("arg_attrs", arguments), ("res_attrs", results)):
+            if any(entries for _, entries in pairs):
+                attributes[key] = tuple(entries for _, entries in pairs)
+        if name == "gpu.func":
+            if parser.peek_word() in ("workgroup", "private"):
+                raise Unreadable(parser.position, "'gpu.func' with memory attributions is not known")
+            if parser.accept_word("kernel"):
+                attributes["gpu.kernel"] = UNIT
+        attributes.update(parser.keyword_dictionary())
+        return Operation(name, attributes=attributes, regions=[[]], segments=()), values
+
+    def parse(self, parser: Parser, name: str) -> Operation:
+        raise Unreadable(parser.position, f"'{name}' inside a function is not known")
+
+    def complete(self, op: Operation) -> None:
+        if op.name == "gpu.func":
+            op.attributes.setdefault("workgroup_attributions", 0)
+
+    def fits(self, op: Operation) -> bool:
+        signature = op.attributes.get("function_type")
+        if not isinstance(signature, FunctionType) or not isinstance(op.attributes.get("sym_name"), str):
+            return False
+        for key, types in (("arg_attrs", signature.inputs), ("res_attrs", signature.results)):
+            entries = op.attributes.get(key, ({},) * len(types))
+            if not isinstance(entries, tuple) or [type(entry) for entry in entries] != [dict] * len(types):
+                return False
+        if len(op.regions) != 1 or op.attributes.get("sym_visibility", "public") not in ("public", "private", "nested"):
+            return False
+        return not op.regions[0] or tuple(types_of(op.body.arguments)) == signature.inputs
+
+    def write(self, printer: Printer, op: Operation) -> str:
+        rest = dict(op.attributes)
+        signature = rest.pop("function_type")
+        assert isinstance(signature, FunctionType)
+        body = f" {printer.region(op.regions[0], False, in_function=op.name == 'func.func')}" if op.regions[0] else ""
+
+        def typed(key: str, types: Sequence[Type]) -> list[str]:
+            entries = rest.pop(key, ({},) * len(types))
+            assert isinstance(entries, tuple)
+            dictionaries = [printer.optional_dictionary(entry) for entry in entries if isinstance(entry, dict)]
+            return [printer.type(of) + dictionary for of, dictionary in zip(types, dictionaries)]
+
+        arguments, results = typed("arg_attrs", signature.inputs), typed("res_attrs", signature.results)
+        if body:
+            pairs = zip(op.body.arguments, arguments)
+            arguments = [f"{printer.value(v)}: {text}{printer.location(v.location)}" for v, text in pairs]
+        text = f" {rest.pop('sym_visibility')}" if "sym_visibility" in rest and op.name != "gpu.func" else ""
+        text += f" {symbol_text(str(rest.pop('sym_name')))}({', '.join(arguments)})"
+        if results:
+            bare = len(results) == 1 and not results[0].endswith("}") and not results[0].startswith("(")
+            text += f" -> {results[0]}" if bare else f" -> ({', '.join(results)})"
+        if op.name == "gpu.func":
+            rest.pop("workgroup_attributions", None)
+            text += " kernel" if rest.pop("gpu.kernel", None) else ""
+        return text + printer.optional_dictionary(rest, lead="attributes ") + body
+
+
+class For(Syntax):
+    def parse(self, parser: Parser, name: str) -> Operation:
+        attributes: dict[str, Attribute] = {"unsignedCmp": UNIT} if parser.accept_word("unsigned") else {}
+        variable, uses = parser.new_value(), []
+        parser.expect("=")
+        for keyword in ("to", "step", ""):
+            uses.append(parser.use())
+            if keyword:
+                parser.expect_word(keyword)
+        arguments, initial = _carried(parser, "iter_args")
+        if parser.accept(":"):
+            variable.type = parser.type()
+        op = make(name, *(parser.resolve(use, variable.type) for use in uses), initial, results=types_of(arguments))
+        op.regions = [parser.region([variable, *arguments], "scf.yield")]
+        op.attributes = attributes | parser.optional_dictionary()
+        return op
+
+    def fits(self, op: Operation) -> bool:
+        types = types_of(op.operands)
+        uniform = types[0] == types[1] == types[2] and types[3:] == types_of(op.results)
+        return uniform and has_body(op, types[2:], "scf.yield")
+
+    def write(self, printer: Printer, op: Operation) -> str:
+        body, variable = printer.region(op.regions[0], False, "scf.yield"), op.body.arguments[0]
+        lower, upper, step = map(printer.value, op.operands[:3])
+        text = " unsigned" if "unsignedCmp" in op.attributes else ""
+        text += f" {printer.value(variable)} = {lower} to {upper} step {step}"
+        text += _carried_text(printer, "iter_args", op, op.operands[3:])
+        text += "" if variable.type == "index" else f" : {variable.type}"
+        return f"{text} {body}{printer.optional_dictionary(op.attributes, ['unsignedCmp'])}"
+
+
+class Forall(Syntax):
+    def parse(self, parser: Parser, name: str) -> Operation:
+        variables = parser.listed("(", parser.new_value)
+
+        def bounds() -> tuple[list[Use], Ints]:
+            start = parser.position
+            parser.expect("(")
+            uses, static = parser.mixed()
+            parser.expect(")")
+            if len(static.values) != len(variables):
+                raise Invalid(start, f"the loop has {len(variables)} variables, but {len(static.values)} bounds")
+            return uses, static
+
+        if parser.accept_word("in"):
+            ranges = [([], Ints((0,) * len(variables))), bounds(), ([], Ints((1,) * len(variables)))]
+        else:
+            parser.expect("=")
+            ranges = [bounds()]
+            for keyword in ("to", "step"):
+                parser.expect_word(keyword)
+                ranges.append(bounds())
+        arguments, initial = _carried(parser, "shared_outs")
+        op = make(name, *(parser.indices(uses) for uses, _ in ranges), initial, results=types_of(arguments))
+        op.regions = [parser.region([*variables, *arguments], "scf.forall.in_parallel")]
+        op.attributes = {key: static for key, (_, static) in zip(FORALL_BOUNDS, ranges)}
+        op.attributes.update(parser.optional_dictionary())
+        return op
+
+    def fits(self, op: Operation) -> bool:
+        *dynamic, initial = op.groups()
+        static = [op.attributes.get(key) for key in FORALL_BOUNDS]
+        ranks = {len(bounds.values) for bounds in static if isinstance(bounds, Ints)}
+        if not all(map(is_mixed, static, dynamic)) or len(ranks) != 1 or types_of(initial) != types_of(op.results):
+            return False
+        return has_body(op, [*["index"] * ranks.pop(), *types_of(initial)], "scf.forall.in_parallel")
+
+    def write(self, printer: Printer, op: Operation) -> str:
+        *dynamic, initial = op.groups()
+        body = printer.region(op.regions[0], False)
+        variables = op.body.arguments[: len(op.body.arguments) - len(initial)]
+        static = [op.attributes[key] for key in FORALL_BOUNDS]
+        lower, upper, step = map(printer.mixed, dynamic, static)
+        normal = static[0] == Ints((0,) * len(variables)) and static[2] == Ints((1,) * len(variables))
+        text = f" ({printer.values(variables)}) " + (
+            f"in ({upper})" if normal else f"= ({lower}) to ({upper}) step ({step})"
+        )
+        text += _carried_text(printer, "shared_outs", op, initial)
+        return f"{text} {body}{printer.optional_dictionary(op.attributes, FORALL_BOUNDS)}"
+
+
+class InParallel(Syntax):
+    def parse(self, parser: Parser, name: str) -> Operation:
+        region = parser.region() or [Block()]
+        return Operation(name, attributes=parser.optional_dictionary(), regions=[region], segments=())
+
+    def fits(self, op: Operation) -> bool:
+        return len(op.regions) == 1 and len(op.regions[0]) == 1 and not op.body.arguments
+
+    def write(self, printer: Printer, op: Operation) -> str:
+        return f" {printer.region(op.regions[0], False)}{printer.optional_dictionary(op.attributes)}"
+
+
+class If(Syntax):
+    def parse(self, parser: Parser, name: str) -> Operation:
+        op = make(name, parser.resolve(parser.use(), "i1"), results=parser.arrow_types())
+        op.regions.append(parser.region(terminator="scf.yield"))
+        op.regions.append(parser.region(terminator="scf.yield") if parser.accept_word("else") else [])
+        op.attributes = parser.optional_dictionary()
+        return op
+
+    def fits(self, op: Operation) -> bool:
+        if len(op.regions) != 2 or not op.regions[0] or op.operands[0].type != "i1":
+            return False
+        return all(has_body(Operation("", regions=[region]), [], "scf.yield") for region in op.regions if region)
+
+    def write(self, printer: Printer, op: Operation) -> str:
+        text = f" {printer.value(op.operands[0])}" + (f" -> ({printer.types_of(op.results)})" if op.results else "")
+        branches = " else ".join([printer.region(region, False, "scf.yield") for region in op.regions if region])
+        return f"{text} {branches}{printer.optional_dictionary(op.attributes)}"
+
+
+class While(Syntax):
+    def parse(self, parser: Parser, name: str) -> Operation:
+        start = parser.position
+        arguments, uses = _assignments(parser) if parser.at("(") else ([], [])
+        parser.expect(":")
+        signature = parser.function_type()
+        op = make(name, parser.resolve_all(uses, signature.inputs, start), results=signature.results)
+        for argument, of in zip(arguments, signature.inputs):
+            argument.type = of
+        op.regions.append(parser.region(arguments))
+        parser.expect_word("do")
+        op.regions.append(parser.region())
+        op.attributes = parser.keyword_dictionary()
+        return op
+
+    def fits(self, op: Operation) -> bool:
+        return len(op.regions) == 2 and all(op.regions) and types_of(op.body.arguments) == types_of(op.operands)
+
+    def write(self, printer: Printer, op: Operation) -> str:
+        before, after = printer.region(op.regions[0], False), printer.region(op.regions[1])
+        pairs = f" ({_assignments_text(printer, op.body.arguments, op.operands)})" if op.operands else ""
+        rest = printer.optional_dictionary(op.attributes, lead="attributes ")
+        return f"{pairs} : {printer.signature(op)} {before} do {after}{rest}"
+
+
+class Mask(Syntax):
+    def parse(self, parser: Parser, name: str) -> Operation:
+        mask = parser.use()
+        others = [parser.resolve(parser.use(), None)] if parser.accept(",") else []
+        region = parser.region() or [Block()]
+        inner = region[-1].operations
+        if not inner or inner[-1].name != "vector.yield":
+            inner.append(make("vector.yield", inner[-1].results if inner else []))
+        attributes = parser.optional_dictionary()
+        parser.expect(":")
+        op = make(
+            name, parser.resolve(mask, parser.type()), others, results=parser.arrow_types(), attributes=attributes
+        )
+        op.regions = [region]
+        return op
+
+    def fits(self, op: Operation) -> bool:
+        return has_body(op, [], "vector.yield")
+
+    def write(self, printer: Printer, op: Operation) -> str:
+        body, inner = printer.region(op.regions[0], False), op.body.operations
+        if len(inner) == 2 and inner[0].results == inner[1].operands and not inner[0].regions:
+            line = body.split("\n")[1].strip()
+            body = f"{{ {line.partition(' = ')[2] if inner[0].results else line} }}"
+        results = f" -> {printer.result_list(op.results)}" if op.results else ""
+        rest = printer.optional_dictionary(op.attributes)
+        return f" {printer.values(op.operands)} {body}{rest} : {printer.type(op.operands[0].type)}{results}"
+
+
+def _applied_map(parser: Parser) -> tuple[AffineMap, list[Value]]:
+    """`#map(%i, %j)[%n]`."""
+    start, affine_map = parser.position, parser.attribute()
+    if not isinstance(affine_map, AffineMap):
+        raise Invalid(start, "this should be an affine map")
+    dims = parser.listed("(", parser.use)
+    symbols = parser.listed("[", parser.use) if parser.at("[") else []
+    if (len(dims), len(symbols)) != (affine_map.dims, affine_map.symbols):
+        wanted = f"{affine_map.dims} dimensions and {affine_map.symbols} symbols"
+        raise Invalid(start, f"the map takes {wanted}, but is given {len(dims)} and {len(symbols)}")
+    return affine_map, parser.indices(dims + symbols)
+
+
+def _applied_text(printer: Printer, affine_map: Attribute, operands: Sequence[Value]) -> str:
+    assert isinstance(affine_map, AffineMap)
+    symbols = f"[{printer.values(operands[affine_map.dims :])}]" if affine_map.symbols else ""
+    return f"{printer.attribute(affine_map)}({printer.values(operands[: affine_map.dims])}){symbols}"
+
+
+def _takes(affine_map: Attribute | None, operands: Sequence[Value]) -> bool:
+    return isinstance(affine_map, AffineMap) and types_of(operands) == ["index"] * (
+        affine_map.dims + affine_map.symbols
+    )
+
+
+class AffineApply(Syntax):
+    def __init__(self) -> None:
+        super().__init__("operands*", "result", "map")
+
+    def parse(self, parser: Parser, name: str) -> Operation:
+        affine_map, operands = _applied_map(parser)
+        return make(name, operands, results=["index"], attributes=parser.optional_dictionary() | {"map": affine_map})
+
+    def fits(self, op: Operation) -> bool:
+        return _takes(op.attributes.get("map"), op.operands) and op.results[0].type == "index" and not op.regions
+
+    def write(self, printer: Printer, op: Operation) -> str:
+        text = _applied_text(printer, op.attributes["map"], op.operands)
+        return f" {text}{printer.optional_dictionary(op.attributes, ['map'])}"
+
+
+class AffineFor(Syntax):
+    def _bound(self, parser: Parser, keyword: str) -> tuple[AffineMap, list[Value]]:
+        parser.accept_word(keyword)
+        if parser.at("%"):
+            return AffineMap(0, 1, ("s0",)), parser.indices([parser.use()])
+        return _applied_map(parser) if parser.at(("#", "affine_map")) else (AffineMap(0, 0, (parser.integer(),)), [])
+
+    def _bound_text(self, printer: Printer, keyword: str, bound: Attribute, operands: Sequence[Value]) -> str:
+        assert isinstance(bound, AffineMap)
+        if bound == AffineMap(0, 1, ("s0",)):
+            return printer.values(operands)
+        if not operands and [type(result) for result in bound.results] == [int]:
+            return str(bound.results[0])
+        return (f"{keyword} " if len(bound.results) > 1 else "") + _applied_text(printer, bound, operands)
+
+    def parse(self, parser: Parser, name: str) -> Operation:
+        variable = parser.new_value()
+        parser.expect("=")
+        lower, lower_operands = self._bound(parser, "max")
+        parser.expect_word("to")
+        upper, upper_operands = self._bound(parser, "min")
+        step = Number(str(parser.integer() if parser.accept_word("step") else 1), "index")
+        arguments, initial = _carried(parser, "iter_args")
+        op = make(name, lower_operands, upper_operands, initial, results=types_of(arguments))
+        op.regions = [parser.region([variable, *arguments], "affine.yield")]
+        op.attributes = parser.optional_dictionary() | {"lowerBoundMap": lower, "upperBoundMap": upper, "step": step}
+        return op
+
+    def fits(self, op: Operation) -> bool:
+        lower, upper, initial = op.groups()
+        return (
+            _takes(op.attributes.get("lowerBoundMap"), lower)
+            and _takes(op.attributes.get("upperBoundMap"), upper)
+            and isinstance(op.attributes.get("step"), Number)
+            and types_of(initial) == types_of(op.results)
+            and has_body(op, ["index", *types_of(initial)], "affine.yield")
+        )
+
+    def write(self, printer: Printer, op: Operation) -> str:
+        lower, upper, initial = op.groups()
+        body, step = printer.region(op.regions[0], False, "affine.yield"), op.attributes["step"]
+        assert isinstance(step, Number)
+        text = f" {printer.value(op.body.arguments[0])} = "
+        text += self._bound_text(printer, "max", op.attributes["lowerBoundMap"], lower)
+        text += " to " + self._bound_text(printer, "min", op.attributes["upperBoundMap"], upper)
+        text += ("" if step.text == "1" else f" step {step.text}") + _carried_text(printer, "iter_args", op, initial)
+        return f"{text} {body}{printer.optional_dictionary(op.attributes, self.inherent)}"
+
+
+class AffineAccess(Syntax):
+    """`affine.load` and `affine.store`, whose subscripts are affine expressions of values."""
+
+    def parse(self, parser: Parser, name: str) -> Operation:
+        stored = [parser.use()] if name == "affine.store" else []
+        if stored:
+            parser.expect(",")
+        start, base = parser.position, parser.use()
+        seen: dict[str, dict[Value, int]] = {"d": {}, "s": {}}
+
+        def variable() -> str:
+            letter = "s" if parser.accept_word("symbol") else "d"
+            if letter == "s":
+                parser.expect("(")
+            value = parser.resolve(parser.use(), "index")
+            if letter == "s":
+                parser.expect(")")
+            return f"{letter}{seen[letter].setdefault(value, len(seen[letter]))}"
+
+        results = tuple(parser.listed("[", ExpressionParser(parser, variable).expression))
+        attributes = parser.optional_dictionary() | {"map": AffineMap(len(seen["d"]), len(seen["s"]), results)}
+        parser.expect(":")
+        memory = parser.type()
+        if not isinstance(memory, Shaped) or len(memory.shape) != len(results):
+            raise Invalid(start, f"{len(results)} subscripts do not fit {memory}")
+        groups = [*(parser.resolve(use, memory.element) for use in stored), parser.resolve(base, memory)]
+        results_types = [] if stored else [memory.element]
+        return make(name, *groups, [*seen["d"], *seen["s"]], results=results_types, attributes=attributes)
+
+    def fits(self, op: Operation) -> bool:
+        return _takes(op.attributes.get("map"), op.groups()[-1]) and not op.regions
+
+    def write(self, printer: Printer, op: Operation) -> str:
+        *stored, (base,), operands = op.groups()
+        subscripts = op.attributes["map"]
+        assert isinstance(subscripts, AffineMap)
+
+        def name(variable: str) -> str:
+            if variable[0] == "d":
+                return printer.value(operands[int(variable[1:])])
+            return f"symbol({printer.value(operands[subscripts.dims + int(variable[1:])])})"
+
+        text = f" {printer.values(stored[0])}," if stored else ""
+        text += f" {printer.value(base)}[{', '.join(expression_text(result, name) for result in subscripts.results)}]"
+        return f"{text}{printer.optional_dictionary(op.attributes, ['map'])} : {printer.type(base.type)}"
+
+
+_SIGNATURE = "function_type arg_attrs res_attrs"
+SYNTAX: dict[str, Syntax] = {
+    "func.func": Function(inherent=f"{_SIGNATURE} sym_name sym_visibility no_inline"),
+    "util.func": Function(inherent=f"{_SIGNATURE} sym_name sym_visibility"),
+    "gpu.func": Function(inherent=f"{_SIGNATURE} known_block_size known_grid_size known_cluster_size"),
+    "scf.for": For("lower upper step initial*", "results*", "unsignedCmp"),
+    "scf.forall": Forall("lower* upper* step* initial*", "results*", f"{' '.join(FORALL_BOUNDS)} mapping", True),
+    "scf.if": If("condition", "results*"),
+    "scf.while": While("initial*", "results*"),
+    "vector.mask": Mask("mask other?", "results*"),
+    "affine.for": AffineFor("lower* upper* initial*", "results*", "lowerBoundMap upperBoundMap step", True),
+    "affine.load": AffineAccess("base indices*", "result", "map"),
+    "affine.store": AffineAccess("value base indices*", "", "map"),
+}
