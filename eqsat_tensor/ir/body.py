@@ -1,0 +1,118 @@
+"""A structured op's scalar body: a closed function of one element of each operand, and of the loop position."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from eqsat_tensor.errors import ShapeError
+from eqsat_tensor.ir.interning import Table
+from eqsat_tensor.ir.leaves import CONSTANT
+from eqsat_tensor.ir.scalars import ARITH, DIVISIONS
+from eqsat_tensor.ir.scope import ROOT, inside
+from eqsat_tensor.ir.term import Op, Term, make, walk
+from eqsat_tensor.ir.types import INDEX, Scalar
+
+# Ops that are associative and commutative over the reals or the integers.
+COMBINERS = frozenset(
+    {"addf", "mulf", "maximumf", "minimumf", "maxnumf", "minnumf", "addi", "muli"}
+    | {"andi", "ori", "xori", "maxsi", "minsi", "maxui", "minui"}
+)
+
+
+class Element(NamedTuple):
+    operand: int
+    dtype: str
+
+
+class Position(NamedTuple):
+    loop: int
+
+
+ELEMENT = Op("element", lambda attrs: Scalar(attrs.dtype), floats=True)
+POSITION = Op("position", lambda _: INDEX, floats=True)
+
+
+def element(operand: int, dtype: str) -> Term:
+    return make(ELEMENT, (), Element(operand, dtype))
+
+
+def position(loop: int) -> Term:
+    """`linalg.index`: where the op is in one of its loops, its origin included."""
+    return make(POSITION, (), Position(loop))
+
+
+class Body:
+    """Interned. `results` are terms over `element`, `position`, `constant` and `arith`; in a rule, `hole` too.
+
+    A `relaxed` body lets a back end fuse multiply-adds and reduce in any order. Without it, back ends match the
+    interpreter bit for bit, transcendentals aside. The interpreter ignores the flag.
+    """
+
+    def __init__(self, dtypes: tuple[str, ...], results: tuple[Term, ...], relaxed: bool) -> None:
+        self.dtypes, self.results, self.relaxed = dtypes, results, relaxed
+        self.steps = tuple(walk(results))
+        self.used = frozenset(step.attrs.operand for step in self.steps if step.op is ELEMENT)
+        self.positions = frozenset(step.attrs.loop for step in self.steps if step.op is POSITION)
+        self.operations = tuple(step for step in self.steps if step.op is ARITH)
+        for step in self.steps:
+            if step.kind != "scalar" or (
+                step.op not in (ELEMENT, POSITION, CONSTANT, ARITH) and step.op.name != "hole"
+            ):
+                raise ShapeError(
+                    f"a body may use only its elements, constants and scalar arithmetic, but uses {step.op}",
+                    hint="pass a value from outside as a scalar operand",
+                )
+
+    @property
+    def can_fault(self) -> bool:
+        return any(step.attrs.name in DIVISIONS for step in self.operations)
+
+    @cached_property
+    def combiners(self) -> tuple[tuple[str, Term], ...] | None:
+        """For each result `combine(accumulator, value)`: the op's name and the value, which uses no accumulator."""
+        first = len(self.dtypes) - len(self.results)
+        accumulators = [element(number, self.dtypes[number]) for number in range(first, len(self.dtypes))]
+        found = []
+        for result, accumulator in zip(self.results, accumulators):
+            if result.op is not ARITH or result.attrs.name not in COMBINERS or accumulator not in result.args:
+                return None
+            value = result.args[result.args[0] is accumulator]
+            if any(step in accumulators for step in walk([value])):
+                return None
+            found.append((result.attrs.name, value))
+        return tuple(found)
+
+    def __call__(self, elements: Sequence[Term], positions: Sequence[Term] | None = None) -> tuple[Term, ...]:
+        """The results with other scalars put in, built in the current scope."""
+        values: dict[Term, Term] = {}
+        for step in self.steps:
+            if step.op is ELEMENT:
+                values[step] = elements[step.attrs.operand]
+            elif step.op is POSITION:
+                values[step] = step if positions is None else positions[step.attrs.loop]
+            else:
+                values[step] = make(step.op, tuple(values[arg] for arg in step.args), step.attrs, step.notes)
+        return tuple(values[result] for result in self.results)
+
+    def __repr__(self) -> str:
+        return f"body{self.dtypes}{[result.digest for result in self.results]}{'~' * self.relaxed}"
+
+
+_BODIES: Table[Body] = Table()
+
+
+def body_of(dtypes: Sequence[str], results: Sequence[Term], relaxed: bool = False) -> Body:
+    key = (tuple(dtypes), tuple(results), relaxed)
+    return _BODIES.get(key) or _BODIES.add(key, Body(*key))
+
+
+def trace(dtypes: Sequence[str], build: Callable[..., Any], relaxed: bool = False) -> Body:
+    """The body that `build` computes from one element of each operand, outputs last."""
+    with inside(ROOT):
+        results = build(*(element(number, dtype) for number, dtype in enumerate(dtypes)))
+    results = results if isinstance(results, tuple | list) else [results]
+    if not all(isinstance(result, Term) for result in results):
+        raise ShapeError("a body must return scalar terms", hint="write a number as et.constant(1.0, 'f32')")
+    return body_of(dtypes, results, relaxed)

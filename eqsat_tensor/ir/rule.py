@@ -1,0 +1,224 @@
+"""The rule language. One `Statement` is what the search rewrites with, what z3 proves and what the docs show."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from eqsat_tensor.errors import RuleError
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.index import Cond, Condition
+from eqsat_tensor.ir.leaves import INPUT
+from eqsat_tensor.ir.scope import ROOT, inside
+from eqsat_tensor.ir.term import Op, Term, walk
+from eqsat_tensor.ir.types import compatible
+
+# What a statement preserves. `exact=True` admits only the first.
+BITS = "bits"  # every bit, a NaN's payload aside
+REORDERED = "reordered"  # floats, once a reduction's combiner is taken as associative and commutative
+REALS = "reals"  # floats taken as real numbers, so that rounding may change
+
+Params: TypeAlias = tuple[Hashable, ...]
+
+
+class Lemma(NamedTuple):
+    """A guard on scalar bodies: for all values of the `element` and `position` leaves in them, `lhs` has no undefined
+    behaviour and, unless `rhs` is None, equals `rhs`. A proof assumes it; each use checks it in IEEE arithmetic.
+    """
+
+    lhs: Term
+    rhs: Term | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """Wherever `lhs` is defined and the guards hold, `rhs` is defined and equal to it.
+
+    Inputs, symbols, `?` dtypes and holes are the variables. A symbol's declared facts are part of the guard.
+    """
+
+    lhs: Term
+    rhs: Term
+    when: Cond = True
+    lemmas: tuple[Lemma, ...] = ()
+    over: str = BITS
+
+    @cached_property
+    def fingerprint(self) -> str:
+        facts = sorted(repr(tuple(atom.parts[0])) for atom in ix.leaves(self.when) if atom.kind == "symbol")
+        lemmas = [side.digest for lemma in self.lemmas for side in lemma if side is not None]
+        text = repr((self.lhs.digest, self.rhs.digest, self.when, facts, lemmas, self.over))
+        return hashlib.blake2b(text.encode(errors="replace"), digest_size=10).hexdigest()
+
+    @cached_property
+    def reversed(self) -> Statement:
+        return Statement(self.rhs, self.lhs, self.when, self.lemmas, self.over)
+
+
+class Shape(NamedTuple):
+    """The ops that egglog looks for. `operands` maps a position, or ANY, to the shape of that operand."""
+
+    op: Op
+    operands: tuple[tuple[int, Shape], ...] = ()
+
+
+ANY = -1
+
+
+def shape(op: Op, operands: Mapping[int, Shape | Op] | None = None) -> Shape:
+    return Shape(op, tuple((at, s if isinstance(s, Shape) else Shape(s)) for at, s in (operands or {}).items()))
+
+
+def shape_of(pattern: Term) -> Shape:
+    below = [(at, arg) for at, arg in enumerate(pattern.args) if arg.op is not INPUT and arg.op.name != "hole"]
+    return Shape(pattern.op, tuple((at, shape_of(arg)) for at, arg in below))
+
+
+class Use(NamedTuple):
+    """A suggestion: try the statement `build(*params)`, with some variables, by name, set beforehand.
+
+    Nothing trusts it. The statement is still matched against the term, proved, and its guards settled.
+    """
+
+    params: Params = ()
+    given: Mapping[str, Any] = {}
+
+
+# (matched term, saturate.rewriter.Rewriter) -> uses
+Suggest: TypeAlias = Callable[[Term, Any], Iterable[Use]]
+
+
+@dataclass(frozen=True, eq=False)
+class Direction:
+    """One way of running a rule. `grows` marks one that can always fire again, which the search rations."""
+
+    rule: Rule
+    backward: bool
+    shapes: tuple[Shape, ...]
+    suggest: Suggest
+    grows: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.rule.name + " (back)" * self.backward
+
+    def statement(self, params: Params) -> Statement:
+        forward = self.rule.statement(params)
+        return forward.reversed if self.backward else forward
+
+
+@dataclass(eq=False)
+class Rule:
+    """A family of statements, one for each choice of parameters such as a rank or an op's maps.
+
+    `instances` lists the parameters whose proofs are shipped, the most telling first; others are proved on first use.
+    With `vectors`, tensor variables match vectors too. An `assumed` rule runs without a proof.
+    """
+
+    name: str
+    build: Callable[..., Statement]
+    instances: Callable[[], Iterable[Params]]
+    summary: str = ""
+    vectors: bool = False
+    assumed: bool = False
+    directions: list[Direction] = field(default_factory=list)
+    _statements: dict[Params, Statement] = field(default_factory=dict)
+
+    def statement(self, params: Params) -> Statement:
+        if params not in self._statements:
+            self._statements[params] = _build_at_root(self.build, params)
+        return self._statements[params]
+
+    def forward(self, *shapes: Shape | Op, grows: bool = False) -> Callable[[Suggest], Direction]:
+        """Decorates the function that suggests uses on a term of one of these shapes."""
+        return self._direction(False, shapes, grows)
+
+    def backward(self, *shapes: Shape | Op, grows: bool = False) -> Callable[[Suggest], Direction]:
+        return self._direction(True, shapes, grows)
+
+    def _direction(self, backward: bool, shapes: Sequence[Shape | Op], grows: bool) -> Callable[[Suggest], Direction]:
+        def register(suggest: Suggest) -> Direction:
+            listed = tuple(each if isinstance(each, Shape) else Shape(each) for each in shapes)
+            self.directions.append(Direction(self, backward, listed, suggest, grows))
+            return self.directions[-1]
+
+        return register
+
+    def __repr__(self) -> str:
+        return f"<rule {self.name}>"
+
+
+def _build_at_root(build: Callable[..., Statement], params: Params) -> Statement:
+    with inside(ROOT):
+        return build(*params)
+
+
+def schema(
+    name: str, instances: Callable[[], Iterable[Params]] = lambda: [()], vectors: bool = False
+) -> Callable[[Callable[..., Statement]], Rule]:
+    """Makes a rule of a function from parameters to a statement. Its docstring is the rule's summary."""
+    return lambda build: Rule(name, build, instances, " ".join((build.__doc__ or "").split()), vectors)
+
+
+def _variables(terms: Iterable[Term], when: Cond = True) -> set[Any]:
+    found: set[Any] = {atom for atom in ix.leaves(when) if atom.kind == "symbol"}
+    for term in walk(terms):
+        found.update(atom for value in term.symbolic for atom in value.leaves if atom.kind == "symbol")
+        if term.op is INPUT:
+            found.add(term)
+    return found
+
+
+def _check_direction(name: str, statement: Statement, side: str) -> None:
+    unbound = _variables([statement.rhs], statement.when) - _variables([statement.lhs])
+    if unbound:
+        names = sorted(item.attrs.name if isinstance(item, Term) else item.key for item in unbound)
+        raise RuleError(
+            f"rule {name!r} has an unbound variable: {', '.join(names)} does not occur on its {side} side",
+            hint="every tensor and size of the result and the guard must be matched",
+        )
+
+
+def rule(
+    name: str,
+    lhs: Term,
+    rhs: Term,
+    when: Cond = True,
+    *,
+    both_ways: bool = False,
+    over: str = BITS,
+    assumed: bool = False,
+) -> Rule:
+    """A rewrite of `lhs` into `rhs` where `when` holds. Their tensors, scalars and sizes are pattern variables.
+
+    `over="reals"` or `"reordered"` lets rounding change. `assumed=True` lets `optimize` run it without a proof.
+    """
+    if not isinstance(lhs, Term) or not isinstance(rhs, Term):
+        raise RuleError(
+            f"both sides of rule {name!r} must be terms, but got {type(lhs).__name__}, {type(rhs).__name__}"
+        )
+    if not compatible(lhs.type, rhs.type):
+        raise RuleError(f"the sides of rule {name!r} have different types: {lhs.type} and {rhs.type}")
+    if not isinstance(when, bool | Condition):
+        raise RuleError(f"the guard of rule {name!r} must compare sizes, but got {type(when).__name__}")
+    if when is False:
+        raise RuleError(
+            f"rule {name!r} has an impossible guard: it can never hold", hint="join conditions with & and |"
+        )
+    if over not in (BITS, REORDERED, REALS):
+        raise RuleError(f"`over` of rule {name!r} must be {BITS!r}, {REORDERED!r} or {REALS!r}, but got {over!r}")
+    statement = Statement(lhs, rhs, when, over=over)
+    made = Rule(name, lambda: statement, lambda: [()], assumed=assumed)
+    _check_direction(name, statement, "left")
+    made.forward(shape_of(lhs), grows=_size(rhs) > _size(lhs))(lambda *_: [Use()])
+    if both_ways:
+        _check_direction(name, statement.reversed, "right")
+        made.backward(shape_of(rhs), grows=_size(lhs) > _size(rhs))(lambda *_: [Use()])
+    return made
+
+
+def _size(term: Term) -> int:
+    return sum(1 for _ in walk([term]))

@@ -1,0 +1,237 @@
+"""Terms and ops. Every walk is iterative and visits a shared term once."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from eqsat_tensor.errors import ShapeError
+from eqsat_tensor.ir.index import Cond, Condition, Index, Size
+from eqsat_tensor.ir.interning import Table
+from eqsat_tensor.ir.operators import Operators
+from eqsat_tensor.ir.scope import ROOT, Scope, current_scope, scope_of
+from eqsat_tensor.ir.types import Shaped, Tuple, Type
+
+# Attributes that carry no meaning, such as a GPU mapping: sorted (name, MLIR attribute text) pairs.
+Notes: TypeAlias = tuple[tuple[str, str], ...]
+Promise: TypeAlias = tuple[Cond, str]
+OPS: dict[str, Op] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """One kind of term.
+
+    `infer(attrs, *operands)` gives the type or raises `ShapeError`. `promises(term)` lists the index conditions
+    without which the behaviour is undefined. `evaluate(attrs, *values)` is the NumPy meaning; its attrs hold ints.
+    `fold(attrs, *operands)` may name the term that this one is another spelling of. `floats` ops sit in the
+    innermost scope of their operands; all others in the scope that was current when they were built.
+    """
+
+    name: str
+    infer: Callable[..., Type]
+    evaluate: Callable[..., Any] | None = None
+    promises: Callable[[Term], Iterable[Promise]] | None = None
+    fold: Callable[..., Term | None] | None = None
+    floats: bool = False
+
+    def __post_init__(self) -> None:
+        OPS[self.name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Term(Operators):
+    """An op applied to operands, in a scope. Equal terms are the same object.
+
+    `attrs` is the op's NamedTuple. `regions` are the scopes that the last operands run in: a loop's body, an if's
+    branches. `hidden` are the terms whose values the index expressions in `attrs` mention.
+    """
+
+    __slots__ = (
+        *("__weakref__", "_digest", "_promises", "args", "attrs", "hidden", "notes", "op", "regions", "scope"),
+        *("symbolic", "type"),
+    )
+    op: Op
+    args: tuple[Term, ...]
+    attrs: Any
+    scope: Scope
+    notes: Notes
+    type: Any
+    regions: tuple[Scope, ...]
+    hidden: tuple[Term, ...]
+    symbolic: tuple[Index | Condition, ...]
+    _digest: str | None
+    _promises: tuple[Promise, ...] | None
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        shape: tuple[Size, ...] = self._single().shape
+        return shape
+
+    @property
+    def dtype(self) -> str:
+        return str(self._single().dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def kind(self) -> str:
+        """tensor, vector, memref, scalar or tuple."""
+        if isinstance(self.type, Shaped):
+            return self.type.kind
+        return "tuple" if isinstance(self.type, Tuple) else "scalar"
+
+    def _single(self) -> Any:
+        if isinstance(self.type, Tuple):
+            raise ShapeError(f"expected one value, but got several: {self.type}")
+        return self.type
+
+    @property
+    def needs(self) -> tuple[Term, ...]:
+        return self.hidden + self.args if self.hidden else self.args
+
+    @property
+    def promises(self) -> tuple[Promise, ...]:
+        """The promises that are not plainly true."""
+        if self._promises is None:
+            made = self.op.promises(self) if self.op.promises else ()
+            self._promises = tuple(promise for promise in made if promise[0] is not True)
+        return self._promises
+
+    @property
+    def digest(self) -> str:
+        """A hash of the structure that is the same in every process."""
+        for term in walk([self], lambda term: term._digest is None):
+            facts = [atom.parts[0] for value in term.symbolic for atom in value.leaves if atom.kind == "symbol"]
+            parts = (term.op, term.attrs, term.scope.chain, term.notes, sorted(map(tuple, facts), key=repr))
+            text = repr(parts) + "".join(str(need._digest) for need in term.needs)
+            term._digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=16).hexdigest()
+        return str(self._digest)
+
+    def __repr__(self) -> str:
+        from eqsat_tensor.ir.text import format_terms
+
+        return format_terms([self])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from eqsat_tensor.ir import serial
+
+        return serial.loads, (serial.dumps(self),)
+
+
+_TERMS: Table[Term] = Table()
+
+
+def _collect(value: tuple[Any, ...], symbolic: list[Any], regions: list[Scope]) -> None:
+    for item in value:
+        kind = type(item)
+        if kind is int or kind is str:
+            continue
+        if kind is Index or kind is Condition:
+            symbolic.append(item)
+        elif kind is Scope:
+            regions.append(item)
+            _collect((item.ranges, item.condition), symbolic, regions)
+        elif isinstance(item, tuple):
+            _collect(item, symbolic, regions)
+
+
+def make(op: Op, args: tuple[Term, ...], attrs: Any = (), notes: Notes = (), scope: Scope | None = None) -> Term:
+    """The term, type-checked, in `scope` or else the current one."""
+    if op.fold is not None:
+        folded = op.fold(attrs, *args)
+        if folded is not None:
+            return folded
+    if op.floats:
+        scope = max((arg.scope for arg in args), key=lambda inner: inner.depth, default=ROOT)
+    elif scope is None:
+        scope = current_scope()
+    key = (op, args, attrs, scope, notes)
+    term = _TERMS.get(key)
+    if term is not None:
+        return term
+    for arg in args:
+        if not isinstance(arg, Term):
+            raise ShapeError(f"{op} takes terms, but got {type(arg).__name__}")
+    term = Term()
+    term.op, term.args, term.attrs, term.scope, term.notes = key
+    term._digest = term._promises = None
+    symbolic: list[Any] = []
+    regions: list[Scope] = []
+    _collect(attrs, symbolic, regions)
+    term.symbolic, term.regions = tuple(symbolic), tuple(regions)
+    term.hidden = _hidden(symbolic, scope, op) if symbolic else ()
+    places = [scope] * (len(args) - len(regions)) + regions
+    for arg, place in zip(args, places):
+        if arg.scope is not place and not place.within(arg.scope):
+            raise ShapeError(f"{op} uses a value outside the loop or branch that computes it")
+    assert all(region.parent is scope for region in regions)
+    term.type = op.infer(attrs, *args)
+    return _TERMS.add(key, term)
+
+
+def _hidden(symbolic: list[Any], scope: Scope, op: Op) -> tuple[Term, ...]:
+    found = set()
+    for value in symbolic:
+        if not scope.within(scope_of(value)):
+            raise ShapeError(f"{op} uses `{value}` outside the loop or branch that defines it")
+        found.update(atom for atom in value.leaves if atom.kind in ("value", "extent"))
+    return tuple(dict.fromkeys(atom.parts[0] for atom in sorted(found, key=repr))) if found else ()
+
+
+def remake(term: Term, args: Iterable[Term]) -> Term:
+    return make(term.op, tuple(args), term.attrs, term.notes, term.scope)
+
+
+def with_notes(term: Term, notes: dict[str, str]) -> Term:
+    return make(term.op, term.args, term.attrs, tuple(sorted((dict(term.notes) | notes).items())), term.scope)
+
+
+def walk(roots: Iterable[Term], enter: Callable[[Term], bool] | None = None) -> Iterator[Term]:
+    """Each term after all that it needs, regions included; `enter` stops the walk at the terms it refuses."""
+    seen: set[Term] = set()
+    stack: list[tuple[Term | None, Iterator[Term]]] = [(None, iter(roots))]
+    while stack:
+        for need in stack[-1][1]:
+            if need not in seen:
+                seen.add(need)
+                if enter is None or enter(need):
+                    stack.append((need, iter(need.needs)))
+                    break
+        else:
+            done = stack.pop()[0]
+            if done is not None:
+                yield done
+
+
+def region_terms(roots: Iterable[Term], scope: Scope, given: Container[Term] = ()) -> list[Term]:
+    """What one run of `scope` computes for `roots`, in order. What a nested region captures comes before its op."""
+    found = walk(roots, lambda term: term.scope.within(scope) and term not in given)
+    return [term for term in found if term.scope is scope]
+
+
+def captures(owner: Term) -> list[Term]:
+    """The values from outside that the regions of a loop or an if use."""
+    found: dict[Term, None] = {}
+    for body, region in zip(owner.args[len(owner.args) - len(owner.regions) :], owner.regions):
+        inner = list(walk([body], lambda term, region=region: term.scope.within(region)))  # type: ignore[misc]
+        needs = [body, *(need for term in inner for need in term.needs)]
+        found.update(dict.fromkeys(need for need in needs if not need.scope.within(region)))
+    return list(found)
+
+
+def expect(term: Term, kinds: str, what: str) -> Any:
+    """The operand's type, which must be of one of the space-separated kinds."""
+    if term.kind not in kinds:
+        raise ShapeError(f"{what} must be a {kinds.replace(' ', ' or ')}, but got {term.type}")
+    return term.type
+
+
+def same_shape(a: tuple[Size, ...], b: tuple[Size, ...], what: str) -> Iterator[Promise]:
+    return ((x == y, what) for x, y in zip(a, b))
