@@ -31,6 +31,7 @@ def top_k(
     choice = greedy_choices(graph, deadline) if start is None else completed(graph, start.choices)
     found: dict[frozenset[int], Extraction] = {}
     parents = [choice]
+    detours: list[int] = []
     heap = [(0.0, 0, -1)]
     while heap and len(found) < k and not (found and time.monotonic() > deadline):
         _, parent, swapped = heappop(heap)
@@ -40,17 +41,19 @@ def top_k(
         term = check(graph, choice)
         if found.setdefault(frozenset(term.choices.values()), term) is not term or len(found) == k:
             continue
-        selection = Selection(graph, choice)
-        swaps = (
-            (selection.change(eclass, index), index)
-            for eclass, chosen in term.choices.items()
-            for index in graph.options[eclass]
-            if index != chosen
-        )
-        for change, index in nsmallest(k, swaps):
-            if change < math.inf:
-                heappush(heap, (term.cost + change, len(parents), index))
-        parents.append(choice)
+        swaps = [i for eclass, chosen in term.choices.items() for i in graph.options[eclass] if i != chosen]
+        for detour in (False, True):
+            if detour:  # an unused class's cheapest node often leads back to the class that is swapped
+                detours = detours or completed(graph, term.choices, independent=True)
+                choice = [term.choices.get(eclass, index) for eclass, index in enumerate(detours)]
+            selection = Selection(graph, choice)
+            changes = [(selection.change(graph.nodes[index].eclass, index), index) for index in swaps]
+            for change, index in nsmallest(k, changes):
+                if change < math.inf:
+                    heappush(heap, (term.cost + change, len(parents), index))
+            parents.append(choice)
+            if not (swaps := [index for change, index in changes if change == math.inf]):
+                break
     if sum(map(len, graph.options)) <= _ENUMERATED_NODES and time.monotonic() < deadline:
         ceiling = max(term.cost for term in found.values()) if len(found) == k else math.inf
         for term in enumerate_terms(graph, ceiling, deadline)[0]:
@@ -58,8 +61,11 @@ def top_k(
     yield from sorted(found.values(), key=lambda term: term.cost)[:k]
 
 
-def completed(graph: EGraph, choices: dict[int, int]) -> list[int]:
-    """A term's choices, with a cheap acyclic choice added for every class that it does not use."""
+def completed(graph: EGraph, choices: dict[int, int], independent: bool = False) -> list[int]:
+    """`choices`, as far as they are acyclic, and a cheap choice for every other class.
+
+    If `independent`, the other classes lean on as few of the given ones as they can.
+    """
     costs, needs, nodes = graph.costs, graph.needs, graph.nodes
     added = [0.0] * len(graph.members)
 
@@ -67,7 +73,7 @@ def completed(graph: EGraph, choices: dict[int, int]) -> list[int]:
         chosen = choices.get(nodes[index].eclass)
         if chosen is None:
             return costs[index] + sum([added[child] for child in needs[index]])
-        return -math.inf if chosen == index else math.inf
+        return math.inf if chosen != index else 1e308 if independent else -math.inf
 
     def settled(eclass: int, index: int, cost: float) -> None:
         added[eclass] = 0.0 if eclass in choices else max(-1e300, min(1e300, cost))
@@ -130,6 +136,8 @@ def sample(graph: EGraph, count: int, seed: int = 0) -> Iterator[Extraction]:
             step = way_in[nodes[step].eclass]
         # Going on from the last term reaches nodes that would close a cycle with the plain choices.
         selection = Selection(graph, selection.choice if repeats % 3 else plain)
+        if any(selection.may_cycle(eclass, index) for eclass, index in path.items()):
+            selection = Selection(graph, completed(graph, path))
         daring = 0.7 if repeats else generator.choice((0.1, 0.3, 0.6, 1.0))
         visited: set[int] = set()
         stack = list(graph.roots)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 
 from eqsat_tensor.errors import ArgumentError
@@ -35,8 +36,9 @@ def extract(graph: EGraph, extractor: str | Extractor = "greedy", time_limit: fl
     function = find_extractor(extractor)
     if time_limit is not None and not (isinstance(time_limit, int | float) and time_limit >= 0):
         raise ArgumentError(f"the time limit must be a number of seconds, 0 or more, but got {time_limit!r}")
+    start = time.monotonic()
     bound = plain_bound(graph)
-    claim: object = function(graph, time_limit)
+    claim: object = function(graph, time_limit and max(0.0, time_limit - (time.monotonic() - start)))
     name = getattr(function, "__name__", type(function).__name__)
     if not isinstance(claim, Extraction | Mapping):
         raise ExtractionError(

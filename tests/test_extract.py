@@ -170,6 +170,12 @@ def test_top_k_goes_on_from_another_extractor():
     assert len(costs) == 10 and costs == sorted(costs) and costs[0] <= start.cost
 
 
+def test_top_k_takes_a_way_that_the_cheapest_completion_would_close_into_a_cycle():
+    nodes = [Node("a", 0), Node("to", 0, (1,)), Node("back", 1, (0,)), Node("b", 1, (), 50)]
+    nodes += [Node("far", 0, (), 100 + index) for index in range(120)]
+    assert [term.cost for term in top_k(EGraph(nodes, [0]), 3)] == [1, 51, 100]
+
+
 LOOP = EGraph([Node("x", 0), Node("f", 1, (0,)), Node("g", 0, (1,)), Node("no", 1, (), math.inf)], [1])
 
 
