@@ -22,10 +22,12 @@ class Landmarks:
     slack: list[float]
 
 
-def find_landmarks(graph: EGraph, deadline: float = math.inf, most: int = 2000) -> Landmarks:
+def find_landmarks(graph: EGraph, deadline: float = math.inf, most: int = 2000, waste: float = 0.0) -> Landmarks:
+    """Slack below the share `waste` of a node's cost is given up, for fewer landmarks and a weaker bound."""
     options, needs, users = graph.options, graph.needs, graph.users
     owner = [node.eclass for node in graph.nodes]
     slack = [max(cost, 0.0) for cost in graph.costs]
+    crumb = [cost * waste for cost in slack]
     paid = [min(0.0, *[graph.costs[index] for index in nodes]) for nodes in options if nodes]
     cuts: list[list[int]] = []
     # A class's depth is the least slack that the costliest path of one of its terms can have.
@@ -76,4 +78,5 @@ def find_landmarks(graph: EGraph, deadline: float = math.inf, most: int = 2000) 
         cuts.append(cut)
         paid.append(step)
         for index in cut:
-            slack[index] -= step
+            left = slack[index] - step
+            slack[index] = left if left > crumb[index] else 0.0

@@ -16,6 +16,8 @@ from eqsat_tensor.extract.landmarks import find_landmarks
 PRECISION = 1e-10
 _KERNEL_BRANCHES = 100
 _SMALLEST_KERNEL = 150
+# On bert this takes a third of the landmarks, and the relaxation recovers the whole bound.
+_WASTED_SLACK = 0.01
 
 
 class Prover:
@@ -36,7 +38,7 @@ class Prover:
             return time.monotonic() + part * (deadline - time.monotonic())
 
         graph = self.graph
-        landmarks = find_landmarks(graph, share(0.65))
+        landmarks = find_landmarks(graph, share(0.5), waste=_WASTED_SLACK)
         self.cuts = landmarks.cuts
         self.bounded(landmarks.bound)
         if self.best.optimal:
