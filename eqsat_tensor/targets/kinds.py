@@ -66,6 +66,7 @@ class Calibration:
     """The constants of the GPU model that no data sheet gives. They can be fitted to measured times."""
 
     launch_us: float = 2.5  # from the launch to the end of a kernel that does nothing
+    dispatch_us: float = 1.0  # the least time between launches that the host manages
     matrix_efficiency: float = 0.8  # the share of the matrix peak that can be sustained
     vector_efficiency: float = 0.9  # likewise for the scalar lanes
     dram_efficiency: float = 0.88
@@ -73,7 +74,7 @@ class Calibration:
     unit_bytes_per_cycle: float = 56.0  # what one unit can draw alone
     l2_kept: float = 0.5  # the share of L2 that holds data for reuse
     latency_cycles: float = 600.0  # of a load from global memory
-    step_cycles: float = 60.0  # barriers and bookkeeping in each step of a reduction
+    step_cycles: float = 110.0  # barriers and bookkeeping in each step of a reduction
     block_cycles: float = 600.0  # starting and retiring a block
     overlap: float = 4.0  # p of the p-norm that joins times which overlap; infinity would be a roofline
 

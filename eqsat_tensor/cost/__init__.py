@@ -1,0 +1,1 @@
+"""Cost models: what a program is predicted to take on a target."""
