@@ -40,7 +40,8 @@ class Alias:
 
     value: Attribute | Shaped
     size: int
-    position: int
+    start: int
+    end: int
 
 
 class AttributeParser(Scanner):
@@ -67,7 +68,7 @@ class AttributeParser(Scanner):
             value, self._expanded = UNIT, limits.ALIAS_CHARACTERS + 1
             self._skip_alias(body)
         size = self._expanded + (1 if isinstance(value, Dense) else min(self.previous - body, 2**16))
-        self.aliases[name] = Alias(value, size, start)
+        self.aliases[name] = Alias(value, size, start, self.previous)
 
     def _skip_alias(self, body: int) -> None:
         self.depth = 0

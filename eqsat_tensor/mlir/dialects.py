@@ -157,7 +157,8 @@ _define("builtin", "unrealized_conversion_cast", Format(
     "values*", "results*", "(? $values : !values?) to !results ATTRS"))
 
 _define("func", "call", Format(
-    "arguments*", "results*", " #callee:symbol($arguments) ATTRS : SIGNATURE", inherent="arg_attrs res_attrs no_inline"))
+    "arguments*", "results*", " #callee:symbol($arguments) ATTRS : SIGNATURE",
+    inherent="arg_attrs res_attrs no_inline"))
 for _dialect, _name in (("func", "return"), ("gpu", "return"), ("util", "return"), ("scf", "yield"),
                         ("affine", "yield"), ("linalg", "yield"), ("vector", "yield")):
     _define(_dialect, _name, _terminator())
@@ -174,7 +175,8 @@ _define("tensor", "insert", Format(
 _define("tensor", "extract_slice", Format(
     f"source {_WINDOW}", "result", f" $source{_SLICE} ATTRS : !source to !result", segmented=True))
 _define("tensor", "insert_slice", Format(
-    f"source dest {_WINDOW}", "result:=dest", f" $source into $dest{_SLICE} ATTRS : !source into !dest", segmented=True))
+    f"source dest {_WINDOW}", "result:=dest", f" $source into $dest{_SLICE} ATTRS : !source into !dest",
+    segmented=True))
 _define("tensor", "parallel_insert_slice", Format(
     f"source dest {_WINDOW}", "", f" $source into $dest{_SLICE} ATTRS : !source into !dest", segmented=True))
 _define("tensor", "pad", Format(
@@ -235,7 +237,8 @@ _define("vector", "extract", Format(
     "source position*:index", "result", " $source[{position/static_position}] ATTRS : !result from !source",
     " $source[{position/static_position}] ATTRS : !source", infer=_extracted_type))
 _define("vector", "insert", Format(
-    "value dest position*:index", "result:=dest", " $value, $dest[{position/static_position}] ATTRS : !value into !dest"))
+    "value dest position*:index", "result:=dest",
+    " $value, $dest[{position/static_position}] ATTRS : !value into !dest"))
 _define("vector", "extract_strided_slice", Format(
     "source", "result", " $source ATTRS : !source to !result",
     " $source offsets = #offsets:list, sizes = #sizes:list, strides = #strides:list ATTRS : !source to !result",
@@ -252,7 +255,8 @@ _define("vector", "shuffle", Format("a b", "result", " $a, $b #mask:ints ATTRS :
 _define("vector", "load", Format(
     "base indices*:index", "result", " $base[$indices] ATTRS : !base, !result", inherent="nontemporal alignment"))
 _define("vector", "store", Format(
-    "value base indices*:index", "", " $value, $base[$indices] ATTRS : !base, !value", inherent="nontemporal alignment"))
+    "value base indices*:index", "", " $value, $base[$indices] ATTRS : !base, !value",
+    inherent="nontemporal alignment"))
 _define("vector", "maskedload expandload", Format(
     "base indices*:index mask other", "result",
     " $base[$indices], $mask, $other ATTRS : !base, !mask, !other into !result", inherent="alignment"))
@@ -264,9 +268,11 @@ _define("vector", "gather", Format(
     " $base[$indices] [$lanes], $mask, $other ATTRS : !base, !lanes, !mask, !other into !result", inherent="alignment"))
 _define("vector", "scatter", Format(
     "base indices*:index lanes mask value", "result?",
-    " $base[$indices] [$lanes], $mask, $value ATTRS : !base, !lanes, !mask, !value(? -> !result?)", inherent="alignment"))
+    " $base[$indices] [$lanes], $mask, $value ATTRS : !base, !lanes, !mask, !value(? -> !result?)",
+    inherent="alignment"))
 _define("vector", "print", Format(
-    "source?", "", "(? $source : !source?)(? str #stringLiteral:string?)(? punctuation #punctuation:punctuation?) ATTRS",
+    "source?", "",
+    "(? $source : !source?)(? str #stringLiteral:string?)(? punctuation #punctuation:punctuation?) ATTRS",
     defaults=lambda op: {"punctuation": Raw("#vector.punctuation<newline>")}))
 
 _define("memref", "alloc alloca", Format(
@@ -315,7 +321,8 @@ _define("xegpu", "create_nd_tdesc", Format(
     "source offsets*:index shape*:index strides*:index", "result",
     " $source(?[{offsets/const_offsets}]?)(?, shape : [{shape/const_shape}], strides : [{strides/const_strides}]?)"
     " ATTRS : !source -> !result",
-    " $source(?[{offsets/const_offsets}]?), [{shape/const_shape}], [{strides/const_strides}] ATTRS : !source -> !result",
+    " $source(?[{offsets/const_offsets}]?), [{shape/const_shape}], [{strides/const_strides}]"
+    " ATTRS : !source -> !result",
     segmented=True))
 _define("xegpu", "update_nd_offset", Format(
     "block offsets*:index", "result:=block", " $block, [{offsets/const_offsets}] ATTRS : !block"))
@@ -328,7 +335,8 @@ _define("xegpu", "store_nd", Format(
     "value block offsets*:index", "", " $value, $block(?[{offsets/const_offsets}]?) PROPS : !value, !block",
     inherent=_HINTS))
 _define("xegpu", "dpas", Format(
-    "a b acc?", "result", " $a, $b(?, $acc?) ATTRS : !a, !b(?, !acc?) -> !result", inherent="layout_a layout_b layout_cd"))
+    "a b acc?", "result", " $a, $b(?, $acc?) ATTRS : !a, !b(?, !acc?) -> !result",
+    inherent="layout_a layout_b layout_cd"))
 
 # Ops that MLIR 22 no longer has; `modernize.py` turns them into its own.
 _define("linalg", "init_tensor", Format("sizes*:index", "result", " [{sizes/static_sizes}] ATTRS : !result"))

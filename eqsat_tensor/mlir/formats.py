@@ -235,8 +235,8 @@ class Format(Syntax):
             uses = draft.uses.get(group.name, [])
             segments.append(len(uses))
             if uses or draft.types.get(group.name):
-                types = draft.types.get(group.name) or [group.implied(draft.types)] * len(uses)
-                operands += parser.resolve_all(uses, types, start)
+                types = draft.types.get(group.name)
+                operands += parser.resolve_all(uses, types or [group.implied(draft.types)] * len(uses), start)
         results: list[Type] = []
         for group in self.results:
             implied = group.implied(draft.types)

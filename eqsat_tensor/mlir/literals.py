@@ -133,7 +133,7 @@ def value_of(attribute: Attribute, position: int) -> NDArray[Any] | None:
 def integers(attribute: Attribute, count: int) -> list[int] | None:
     """`count` integers from `dense<2> : vector<2xi64>` or `[2, 2]`."""
     try:
-        values = json.loads(attribute.literal) if isinstance(attribute, Dense) else attribute
+        values: Any = json.loads(attribute.literal) if isinstance(attribute, Dense) else attribute
     except (ValueError, RecursionError):
         return None
     values = [values] * count if type(values) is int else values

@@ -39,8 +39,8 @@ def adopt_generic(op: Operation, parser: AttributeParser) -> None:
     attributes.pop("linalg.memoized_indexing_maps", None)
     plain_iterators(attributes)
     given = attributes.pop("operandSegmentSizes", None)
-    segments = given.values if isinstance(given, Ints) else syntax.split(len(op.operands))
-    if isinstance(given, Dense):
+    segments = given.values if isinstance(given, Ints) and syntax.segmented else syntax.split(len(op.operands))
+    if isinstance(given, Dense) and syntax.segmented:
         segments = tuple(integers(given, len(syntax.operands)) or ())
     if syntax.admits(segments, op):
         adopted = replace(op, name=name, attributes=attributes, segments=segments)

@@ -9,7 +9,9 @@ from eqsat_tensor.mlir.attributes import NAMED, Alias
 from eqsat_tensor.mlir.control_forms import FUNCTIONS, Function
 from eqsat_tensor.mlir.dialects import SYNTAX, current_name
 from eqsat_tensor.mlir.parser import Parser
+from eqsat_tensor.mlir.printer import Printer
 from eqsat_tensor.mlir.scanner import CLOSERS, WORD, Invalid, PastLimit, Unreadable
+from eqsat_tensor.mlir.spelling import symbol_text
 from eqsat_tensor.mlir.tree import UNIT, Attribute, Dense, Operation, Raw, Shaped, Value
 
 _FUNCTION = re.compile(
@@ -17,6 +19,7 @@ _FUNCTION = re.compile(
     r'|"(?:(?:func|gpu|util|builtin)\.)?func"(?=\s*\()'
 )
 _MODULE = re.compile(r"(?:builtin\.|gpu\.)?module(?![\w$.])")
+_GENERIC_MODULE = re.compile(r'"((?:builtin|gpu)\.module)"\s*\(\)\s*(<\{sym_name = "[\w$.-]*"\}>)?\s*\((?=\{\s*+[^^}])')
 _ALIAS = re.compile(rf"(?:{NAMED.pattern})\s*=")
 _OP_START = re.compile(
     r'%[^=\n:]*(?::\s*[0-9]+\s*)?=|"[^"\n]{1,200}"\s*\(|\w+\.[\w.]+(?![\w.<])|module\b|\{-#|[#!][\w$.-]+\s*='
@@ -41,6 +44,8 @@ class Span:
     arguments: list[Value] = field(default_factory=list)
     problem: Unreadable | None = None
     outdated: bool = False
+    has_custom: bool = False
+    has_generic: bool = False
     comments: list[str] = field(default_factory=list)
 
     @property
@@ -50,12 +55,31 @@ class Span:
 
 @dataclass
 class Wrapper:
-    """A module or a global in custom form, as its generic form would have it. A module's body lies between the ends."""
+    """A module or a global, without its body: that lies between the two positions of `body`."""
 
     op: Operation
     start: int
     end: int
     body: tuple[int, int] | None = None
+    generic: bool = False
+    is_empty: bool = False
+
+    def respelled(self) -> list[tuple[int, int, list[str]]]:
+        """Edits that turn the custom form into the generic one, or back."""
+        printer, op = Printer(), self.op
+        if self.body is None:
+            return [(self.start, self.end, printer.pieces(printer.top(op)))]
+        if self.generic:
+            name = op.attributes.get("sym_name")
+            head = op.name.removeprefix("builtin.") + (f" {symbol_text(name)}" if isinstance(name, str) else "")
+            head += printer.optional_dictionary(op.attributes, ["sym_name"], "attributes ") + " {"
+            tail = "}"
+        else:
+            inherent = {key: op.attributes[key] for key in op.properties}
+            head = f'"{op.name}"(){f" <{printer.dictionary(inherent)}>" if inherent else ""} ({{'
+            head += "^bb0:" * self.is_empty
+            tail = f"}}){printer.optional_dictionary(op.attributes, inherent)} : () -> ()"
+        return [(self.start, self.body[0], printer.pieces(head)), (self.body[1], self.end, printer.pieces(tail))]
 
 
 @dataclass
@@ -91,9 +115,9 @@ class _Skimmer:
     def _alias(self) -> None:
         parser = self.parser
         name = NAMED.match(parser.text, parser.position)
-        if name and name[0] in parser.aliases and self.outline.functions:
-            if self.outline.functions[-1].aliases is parser.aliases:
-                parser.aliases = dict(parser.aliases)
+        in_use = self.outline.functions and self.outline.functions[-1].aliases is parser.aliases
+        if name and name[0] in parser.aliases and in_use:
+            parser.aliases = dict(parser.aliases)
         parser.define_alias()
 
     def _metadata(self) -> None:
@@ -123,6 +147,8 @@ class _Skimmer:
             self._function()
         elif _MODULE.match(parser.text, start):
             self._module()
+        elif generic := parser.match(_GENERIC_MODULE):
+            self._generic_module(generic)
         elif parser.peek_word() in ("func", *FUNCTIONS):
             parser.take(WORD, "an op")
             parser.expected("a function name such as @main")
@@ -152,8 +178,27 @@ class _Skimmer:
             op.attributes["targets"] = parser.attribute()
         op.properties = tuple(op.attributes)
         op.attributes.update(parser.keyword_dictionary())
+        opening, closing, is_empty = self._module_body()
+        self.outline.wrappers.append(Wrapper(op, start, parser.previous, (opening, closing), is_empty=is_empty))
+        parser.location()
+
+    def _generic_module(self, head: re.Match[str]) -> None:
+        parser, op = self.parser, Operation(head[1])
+        if head[2]:
+            op.attributes["sym_name"] = head[2].split('"')[1]
+        opening, closing, _ = self._module_body()
+        parser.expect(")")
+        op.attributes.update(parser.optional_dictionary())
+        parser.expect(":")
+        parser.function_type()
+        self.outline.wrappers.append(Wrapper(op, head.start(), parser.previous, (opening, closing), generic=True))
+        parser.location()
+
+    def _module_body(self) -> tuple[int, int, bool]:
+        parser = self.parser
         opening = parser.position
         parser.expect("{")
+        is_empty = parser.at("}")
         parser.descend()
         while not parser.at("}"):
             if parser.at_end():
@@ -162,8 +207,7 @@ class _Skimmer:
         parser.depth -= 1
         closing = parser.position
         parser.expect("}")
-        self.outline.wrappers.append(Wrapper(op, start, parser.previous, (opening + 1, closing)))
-        parser.location()
+        return opening + 1, closing, is_empty
 
     def _global(self) -> None:
         parser = self.parser
@@ -237,7 +281,8 @@ class _Skimmer:
             span.op = parser.operation()[-1] if parser.at('"') else self._custom_function(span)
             parser.end_function()
             span.name = str(span.op.attributes.get("sym_name", ""))
-            span.outdated = parser.outdated
+            span.outdated, span.has_generic = parser.outdated, parser.has_generic
+            span.has_custom = parser.has_custom or span.header is not None
             span.comments = [text.rstrip() for at, text in sorted(parser.comments.items()) if at < parser.previous]
         except Unreadable as problem:
             span.op, span.problem, parser.depth = None, problem, depth

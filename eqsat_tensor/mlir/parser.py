@@ -47,6 +47,7 @@ class Parser(AttributeParser):
         self._scope: list[str] = []
         self._forward: dict[tuple[str, int], tuple[Value, int]] = {}
         self._operations = 0
+        self.has_custom = self.has_generic = False  # of the ops that have both forms
 
     def end_function(self) -> None:
         for (name, _), (_, position) in self._forward.items():
@@ -231,6 +232,7 @@ class Parser(AttributeParser):
                 raise
             raise Unreadable(start, f"this spelling of '{name}' is not known ({failure.message})") from None
         syntax.complete(op)
+        self.has_custom = True
         return op
 
     def _generic(self) -> Operation:
@@ -255,6 +257,7 @@ class Parser(AttributeParser):
         op.operands = self.resolve_all(uses, signature.inputs, start)
         op.results = list(map(Value, signature.results))
         self.adopt(op)
+        self.has_generic |= op.segments is not None
         return op
 
     def adopt(self, op: Operation) -> None:

@@ -1,0 +1,92 @@
+"""Reading custom syntax that only its own dialect knows, by having the user's tool print it in generic form."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Sequence
+
+from eqsat_tensor.errors import Error, Location
+from eqsat_tensor.mlir import limits
+from eqsat_tensor.mlir.outline import Span, outline
+from eqsat_tensor.mlir.scanner import Invalid
+from eqsat_tensor.mlir.tree import Operation
+from eqsat_tensor.mlir.verify import verify
+
+_FLAGS = ("--split-input-file", "--allow-unregistered-dialect", "--mlir-print-op-generic", "--mlir-print-local-scope")
+# A function is sent alone, without the callees and the module that its verifier would look for.
+_UNVERIFIED = ("--mlir-very-unsafe-disable-verifier-on-parsing", "--verify-each=false")
+_TOOLS = ("mlir-opt", "mlir-opt-22", "iree-opt")
+_ALIAS_USE = re.compile(r"[#!][\w$.-]*[\w$]")
+_SPLIT = "// -----"
+_IREE_DIALECT = re.compile(r"'(hal|flow|stream|util|iree\w*)\.")
+
+
+def find_tools(given: str | os.PathLike[str] | None) -> list[str]:
+    if given is None:
+        return list(dict.fromkeys(os.path.realpath(path) for path in map(shutil.which, _TOOLS) if path))
+    path = shutil.which(given)
+    if path is None:
+        raise Error("this is not a program that can be run", Location(os.fspath(given)), "give the path of mlir-opt")
+    return [os.fspath(path)]
+
+
+def _alone(span: Span, text: str) -> str:
+    """The function under the aliases that it needs."""
+    needed: dict[str, tuple[int, int]] = {}
+    pending = [(span.start, span.end)]
+    while pending:
+        for name in set(_ALIAS_USE.findall(text, *pending.pop())):
+            if name in span.aliases and name not in needed:
+                needed[name] = span.aliases[name].start, span.aliases[name].end
+                pending.append(needed[name])
+    function = text[span.start : span.end]
+    if span.header and not function.startswith(span.header.name):
+        function = span.header.name + function[function.index("func") + 4 :]
+    pieces = [*(text[start:end] for start, end in sorted(needed.values())), function]
+    return "\n".join(pieces).replace(_SPLIT, "//") + "\n"
+
+
+def _run(tool: str, chunks: Sequence[str], deadline: float) -> list[str]:
+    """What the tool prints for each chunk; nothing for one that it rejects."""
+    for flags in ((*_FLAGS, *_UNVERIFIED), _FLAGS):
+        data = f"{_SPLIT}\n".join(chunks).encode(errors="replace")
+        try:
+            done = subprocess.run([tool, *flags], input=data, capture_output=True, timeout=deadline - time.monotonic())
+        except (OSError, subprocess.TimeoutExpired):
+            return []
+        if b"Unknown command line argument" not in done.stderr:
+            return re.split(rf"(?m)^{_SPLIT}$", done.stdout.decode(errors="replace"))
+    return []
+
+
+def _function(printed: str, span: Span) -> Operation | None:
+    try:
+        found = outline(printed).functions
+        op = found[0].op if len(found) == 1 and found[0].name == span.name else None
+        if op is not None:
+            verify(op)
+    except Invalid:
+        return None
+    if op is not None:
+        for inner in op.walk():
+            inner.start = inner.end = span.start
+        if op.regions and op.regions[0]:
+            for argument, written in zip(op.body.arguments, span.arguments):
+                argument.name, argument.location = written.name, written.location
+    return op
+
+
+def read_through_tools(spans: Sequence[Span], text: str, tools: Sequence[str], seconds: float | None = None) -> None:
+    """Give an `op` to each of these functions that one of the tools can read."""
+    deadline = time.monotonic() + (limits.TOOL_SECONDS if seconds is None else seconds)
+    if all(span.problem and _IREE_DIALECT.search(span.problem.message) for span in spans):
+        tools = sorted(tools, key=lambda tool: "iree" not in os.path.basename(tool))
+    for tool in tools:
+        pending = [span for span in spans if span.op is None]
+        if pending:
+            for span, printed in zip(pending, _run(tool, [_alone(span, text) for span in pending], deadline)):
+                span.op = _function(printed, span)

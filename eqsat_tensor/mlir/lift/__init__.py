@@ -1,0 +1,1 @@
+"""From the op tree to terms."""

@@ -1,0 +1,119 @@
+"""The state of lifting one function: the term of each SSA value, and the memory state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir import types as ir_types
+from eqsat_tensor.ir.control import unbundle
+from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.leaves import as_size
+from eqsat_tensor.ir.term import Notes, Term
+from eqsat_tensor.mlir.dialects import SYNTAX
+from eqsat_tensor.mlir.spelling import Speller
+from eqsat_tensor.mlir.tree import DYNAMIC, Attribute, Operation, Resource, Shaped, Type, Value
+from eqsat_tensor.mlir.verify import static
+
+Handler: TypeAlias = Callable[["Context", Operation], Term | list[Term]]
+HANDLERS: dict[str, Handler] = {}
+RELAXED = "eqsat.relaxed"
+
+
+class NotModelled(Exception):
+    """This op has no term of its own, and is to be carried along as it is."""
+
+
+class NeedsState(Exception):
+    """An effect turned up in a region that was being lifted as pure."""
+
+
+def lifts(*names: str) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(names, handler))
+        return handler
+
+    return register
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise NotModelled
+
+
+def is_plain(of: Type) -> bool:
+    """Encodings and scalable sizes change what ops mean, so values of such types are only passed around."""
+    if not isinstance(of, Shaped):
+        return "<*x" not in str(of)
+    return of.kind == "memref" or (of.kind in ("tensor", "vector") and not of.extra and not of.scalable)
+
+
+def term_type(of: Type, sizes: Sequence[Size] | None = None) -> Any:
+    """`sizes` has one entry for each axis; without it each `?` is `DYNAMIC`."""
+    if not isinstance(of, Shaped) or not is_plain(of):
+        return ir_types.Scalar(str(of))
+    shape = [
+        (sizes[axis] if sizes else ir_types.DYNAMIC) if size is None else size for axis, size in enumerate(of.shape)
+    ]
+    return ir_types.Shaped(of.kind, tuple(shape), str(of.element), of.extra)
+
+
+def shape_of(value: Value) -> tuple[Any, ...]:
+    """The written shape."""
+    if not isinstance(value.type, Shaped):
+        raise NotModelled
+    return value.type.shape
+
+
+def notes_of(op: Operation, also: Sequence[str] = ()) -> Notes:
+    """The attributes that mean nothing to us, as text."""
+    inherent = SYNTAX[op.name].inherent
+    keys = [key for key in op.attributes if (key not in inherent or key in also) and key != RELAXED]
+    return tuple((key, Speller().whole_attribute(op.attributes[key])) for key in sorted(keys))
+
+
+@dataclass
+class Context:
+    resource: Callable[[Resource], Any]  # the data of a `dense_resource`, or None
+    spellings: dict[Term, Attribute]
+    callee: Callable[[str], Any]
+    terms: dict[Value, Term] = field(default_factory=dict)
+    state: Term | None = None
+    effectful: set[Operation] = field(default_factory=set)
+    bodies: dict[Any, Any] = field(default_factory=dict)
+
+    def operands(self, op: Operation) -> list[Term]:
+        return [self.terms[value] for value in op.operands]
+
+    def sizes(self, values: Sequence[Value]) -> list[Size]:
+        return [as_size(self.terms[value]) for value in values]
+
+    def mixed(self, op: Operation, key: str, values: Sequence[Value]) -> list[Size]:
+        dynamic = iter(self.sizes(values))
+        return [next(dynamic) if entry == DYNAMIC else entry for entry in static(op, key)]
+
+    def filled_shape(self, result: Value, values: Sequence[Value]) -> list[Size]:
+        dynamic = iter(self.sizes(values))
+        return [next(dynamic) if size is None else size for size in shape_of(result)]
+
+    def current_state(self) -> Term:
+        if self.state is None:
+            raise NeedsState
+        return self.state
+
+    def effect(self, term: Term) -> list[Term]:
+        """The results of an op that took the current state."""
+        require(is_defined(term))
+        self.state, *results = unbundle(term)
+        return results
+
+
+def is_defined(term: Term) -> bool:
+    """False for a term that is undefined whenever it runs, which no rule should reason from."""
+    return all(condition is not False for condition, _ in term.promises)
+
+
+def is_positive(size: Size) -> bool:
+    return ix.bounds(size)[0] >= 1

@@ -1,0 +1,198 @@
+"""The `vector` dialect. A reduction to a scalar goes through a vector without axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from eqsat_tensor.ir import arrays, leaves, memory, shapes, slices, transfers
+from eqsat_tensor.ir.body import body_of, position, trace
+from eqsat_tensor.ir.pointwise import elementwise
+from eqsat_tensor.ir.scalars import arith, convert
+from eqsat_tensor.ir.structured import maps_of, projection, structured
+from eqsat_tensor.ir.term import Term, with_notes
+from eqsat_tensor.ir.types import BITS, FLOAT_BITS, Shaped
+from eqsat_tensor.mlir import named
+from eqsat_tensor.mlir.lift.context import (
+    RELAXED,
+    Context,
+    NotModelled,
+    is_defined,
+    lifts,
+    notes_of,
+    require,
+    shape_of,
+    term_type,
+)
+from eqsat_tensor.mlir.lift.structured import generate, lift_maps
+from eqsat_tensor.mlir.tree import Operation, element_type
+from eqsat_tensor.mlir.verify import static
+
+_FLOAT_IDENTITIES = {"addf": 0.0, "mulf": 1.0, "maximumf": -math.inf, "minimumf": math.inf}
+_INTEGER_IDENTITIES = {"addi": 0, "muli": 1, "andi": -1, "ori": 0, "xori": 0, "maxui": 0, "minui": -1}
+
+
+def _transfer(context: Context, op: Operation, mask: Term | None = None) -> Term | list[Term]:
+    reads, groups = op.name == "vector.transfer_read", op.groups()
+    vector, base = (op.results[0], op.operands[0]) if reads else op.operands[:2]
+    require(element_type(vector.type) == element_type(base.type) and not (groups[3] and mask is not None))
+    order: Any = op.attributes["permutation_map"]
+    flags: Any = op.attributes["in_bounds"]
+    require(all(result == 0 or str(result)[0] == "d" for result in order.results))
+    require(all(isinstance(flag, bool) for flag in flags))
+    axes = [None if result == 0 else int(result[1:]) for result in order.results]
+    where = transfers.transfer(context.sizes(groups[1 if reads else 2]), shape_of(vector), axes, flags)
+    mask, whole = context.terms[groups[3][0]] if groups[3] else mask, context.terms[base]
+    other = context.terms[groups[2][0] if reads else vector]
+    if whole.kind != "memref":
+        return transfers.read(whole, where, other, mask) if reads else transfers.write(other, whole, where, mask)
+    state = context.current_state()
+    term = (
+        memory.memory_read(state, whole, where, other, mask)
+        if reads
+        else memory.memory_write(state, other, whole, where, mask)
+    )
+    return context.effect(with_notes(term, dict(notes_of(op))))
+
+
+lifts("vector.transfer_read", "vector.transfer_write")(_transfer)
+
+
+@lifts("vector.mask")
+def _mask(context: Context, op: Operation) -> Term | list[Term]:
+    *masked, closing = op.body.operations
+    require(len(masked) == 1 and masked[0].name in ("vector.transfer_read", "vector.transfer_write"))
+    (inner,), (mask, *other) = masked, context.operands(op)
+    require(inner.segments is not None and inner.results == closing.operands)
+    lifted = _transfer(context, inner, mask)
+    if not other:
+        return lifted
+    require(inner.name.endswith("read"))
+    value = lifted if isinstance(lifted, Term) else lifted[0]
+    order = [int(result[1:]) for result in getattr(inner.attributes["permutation_map"], "results", ()) if result != 0]
+    require(is_defined(value) and order == sorted(order) and mask.shape == value.shape == other[0].shape)
+    return [elementwise(lambda *elements: arith("select", *elements), mask, value, other[0], shape=value.shape)]
+
+
+@lifts("vector.create_mask", "vector.constant_mask")
+def _create_mask(context: Context, op: Operation) -> Term:
+    limits = static(op, "mask_dim_sizes") if "constant" in op.name else context.sizes(op.operands)
+    return transfers.create_mask(limits, shape_of(op.results[0]))
+
+
+@lifts("vector.step")
+def _step(context: Context, op: Operation) -> Term:
+    require(len(shape_of(op.results[0])) == 1)
+    return generate(body_of(["index"], [position(0)]), [], term_type(op.results[0].type))
+
+
+@lifts("vector.broadcast")
+def _broadcast(context: Context, op: Operation) -> Term:
+    source, shape = context.terms[op.operands[0]], shape_of(op.results[0])
+    require(source.kind in ("scalar", "vector") and op.results[0].type.kind == "vector")  # type: ignore[union-attr]
+    if source.kind == "scalar":
+        return arrays.fill(source, leaves.empty(term_type(op.results[0].type)))
+    return source if source.shape == shape else arrays.broadcast_to(source, shape)
+
+
+@lifts("vector.transpose")
+def _transpose(context: Context, op: Operation) -> Term:
+    return shapes.permute(context.terms[op.operands[0]], static(op, "permutation"))
+
+
+def _row(indices: Sequence[Any], whole: Term) -> slices.Window:
+    rest = whole.shape[len(indices) :]
+    return slices.window([*indices, *[0] * len(rest)], [*[1] * len(indices), *rest], dropped=range(len(indices)))
+
+
+@lifts("vector.extract")
+def _extract(context: Context, op: Operation) -> Term:
+    whole, indices = context.terms[op.operands[0]], context.mixed(op, "static_position", op.operands[1:])
+    if isinstance(op.results[0].type, str):
+        return slices.extract(whole, indices)
+    return slices.extract_slice(whole, _row(indices, whole)) if indices else whole
+
+
+@lifts("vector.insert")
+def _insert(context: Context, op: Operation) -> Term:
+    (part, whole), indices = context.operands(op)[:2], context.mixed(op, "static_position", op.operands[2:])
+    if part.kind == "scalar":
+        return slices.insert(part, whole, indices)
+    return slices.insert_slice(part, whole, _row(indices, whole))
+
+
+@lifts("vector.extract_strided_slice")
+def _extract_strided(context: Context, op: Operation) -> Term:
+    whole, offsets, sizes = context.terms[op.operands[0]], static(op, "offsets"), static(op, "sizes")
+    require(set(static(op, "strides")) <= {1})
+    where = slices.window([*offsets, *[0] * (whole.ndim - len(offsets))], [*sizes, *whole.shape[len(sizes) :]])
+    return slices.extract_slice(whole, where)
+
+
+@lifts("vector.insert_strided_slice")
+def _insert_strided(context: Context, op: Operation) -> Term:
+    part, whole = context.operands(op)
+    require(set(static(op, "strides")) <= {1})
+    leading = whole.ndim - part.ndim
+    where = slices.window(static(op, "offsets"), [*[1] * leading, *part.shape], dropped=range(leading))
+    return slices.insert_slice(part, whole, where)
+
+
+def _combiner(op: Operation, dtype: str) -> str:
+    kind = named.enum_word(op, "kind")
+    require(dtype in BITS)
+    return kind + ("f" if dtype in FLOAT_BITS else "i") if kind in ("add", "mul", "and", "or", "xor") else kind
+
+
+def _accumulate(
+    op: Operation, maps: Sequence[Any], step: Callable[..., Term], operands: Sequence[Term]
+) -> Term | list[Term]:
+    *inputs, total = operands
+    start = total if total.kind != "scalar" else arrays.fill(total, leaves.empty(Shaped("vector", (), total.dtype)))
+    body = trace([operand.dtype for operand in operands], step, RELAXED in op.attributes)
+    result = structured(maps_of(maps), body, [*inputs, start], notes=notes_of(op))
+    require(result.kind == "vector")
+    return result if total.kind != "scalar" else [slices.extract(result, ())]
+
+
+@lifts("vector.contract")
+def _contract(context: Context, op: Operation) -> Term | list[Term]:
+    operands = context.operands(op)
+    combiner = _combiner(op, operands[2].dtype)
+
+    def step(a: Term, b: Term, total: Term) -> Term:
+        product = convert(a, total.dtype) * convert(b, total.dtype)
+        return arith(combiner, total, product)
+
+    return _accumulate(op, lift_maps(context, named.indexing(op)[0]), step, operands)
+
+
+@lifts("vector.reduction", "vector.multi_reduction")
+def _reduction(context: Context, op: Operation) -> Term | list[Term]:
+    source, *total = context.operands(op)
+    combiner = _combiner(op, source.dtype)
+    reduced = static(op, "reduction_dims") if "multi" in op.name else range(source.ndim)
+    if not total:
+        half = 2 ** (BITS[source.dtype] - 1)
+        known = {**_FLOAT_IDENTITIES, **_INTEGER_IDENTITIES, "maxsi": -half, "minsi": half - 1}
+        require(combiner in known or source.dtype in FLOAT_BITS)
+        total = [leaves.scalar(known.get(combiner, math.nan), source.dtype)]
+    maps = [projection(range(source.ndim)), projection([axis for axis in range(source.ndim) if axis not in reduced])]
+    return _accumulate(op, maps, lambda item, so_far: arith(combiner, so_far, item), [source, *total])
+
+
+@lifts("vector.outerproduct")
+def _outer_product(context: Context, op: Operation) -> Term | list[Term]:
+    a, b, *total = context.operands(op)
+    if a.ndim != 1 or b.ndim > 1:
+        raise NotModelled
+    combiner = _combiner(op, a.dtype)
+
+    def step(x: Term, y: Term, so_far: Term) -> Term:
+        if total and combiner == "addf":  # MLIR promises one rounding here
+            return arith("fma", x, y, so_far)
+        return arith(combiner, so_far, x * y) if total else x * y
+
+    maps = [projection([0]), projection([1] * b.ndim), projection(range(1 + b.ndim))]
+    return _accumulate(op, maps, step, [a, b, *(total or [leaves.empty(term_type(op.results[0].type))])])

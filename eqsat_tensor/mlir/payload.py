@@ -1,0 +1,72 @@
+"""What terms carry of the text that they came from: a function's header, and ops that are not modelled."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from eqsat_tensor.mlir.control_forms import FUNCTIONS
+from eqsat_tensor.mlir.printer import Printer
+from eqsat_tensor.mlir.tree import FunctionType, Operation, Type, Value
+
+
+@dataclass(frozen=True)
+class Signature:
+    """How a function was declared: `header` is its op, with the arguments and without the ops."""
+
+    header: Operation
+    function_type: FunctionType
+
+    def restore(self, function: Operation) -> Operation:
+        """A new `func.func`, changed in place to have this header."""
+        header = self.header
+        function.name, function.attributes = header.name, dict(header.attributes)
+        function.properties, function.location = header.properties, header.location
+        for new, old in zip(function.body.arguments, header.body.arguments, strict=True):
+            new.name, new.location = old.name, old.location
+        function.body.operations[-1].name = FUNCTIONS[header.name]
+        return function
+
+
+class Unmodelled:
+    """An op closed over `inputs`: its operands, then the values from outside that its regions use.
+
+    Two are equal if they differ only in names and locations. `evaluate` is the op's meaning, where one is known,
+    and `context` names whatever else that meaning depends on.
+    """
+
+    def __init__(self, op: Operation, evaluate: Callable[..., Sequence[Any]] | None = None, context: str = "") -> None:
+        self.name, self.evaluate = op.name, evaluate
+        self.operation = replace(op, operands=[Value(value.type) for value in op.operands])
+        self.captures = op.captures() if op.regions else []
+        self.inputs = (*self.operation.operands, *self.captures)
+        self.key = self._digest(context)
+
+    @property
+    def operand_types(self) -> list[Type]:
+        return [value.type for value in self.inputs]
+
+    def instantiate(self, values: Sequence[Value]) -> Operation:
+        return self.operation.clone(dict(zip(self.inputs, values, strict=True)))
+
+    def _digest(self, context: str) -> str:
+        values = {value: Value(value.type) for value in self.inputs}
+        anonymous = self.operation.clone(values)
+        for value in values.values():
+            value.name = ""
+        printer, digest = Printer(), hashlib.blake2b(digest_size=12)
+        head = printer.typed_values([values[value] for value in self.inputs])
+        for piece in printer.pieces(f"{context} {head} {printer.top(anonymous)}"):
+            digest.update(piece.encode(errors="replace"))
+        return digest.hexdigest()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Unmodelled) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return f"{self.name}#{self.key}"
