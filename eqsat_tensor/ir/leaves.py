@@ -70,7 +70,8 @@ def _declared(attrs: Any) -> Type:
 
 
 def _poisoned(attrs: Any) -> Array:
-    return Array(np.zeros(attrs.type.shape, numpy_dtype(attrs.type.dtype)), np.ones(attrs.type.shape, bool))
+    data = np.zeros(attrs.type.shape, numpy_dtype(attrs.type.dtype))
+    return Array(data, np.ones(data.shape, bool) if data.size else None)
 
 
 def _fold_index(attrs: Expression) -> Term | None:
