@@ -1,0 +1,231 @@
+"""The state of one function being written: the open block, the value of each term, constants and casts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from eqsat_tensor.errors import UnsupportedError
+from eqsat_tensor.ir import types
+from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.scope import Scope
+from eqsat_tensor.ir.term import Notes, Op, Term, region_terms
+from eqsat_tensor.mlir import tree
+from eqsat_tensor.mlir.attributes import AttributeParser
+from eqsat_tensor.mlir.literals import literal
+from eqsat_tensor.mlir.tree import Attribute, Block, Operation, Raw, Shaped, Value
+
+# A `Value`; a tuple of these for a tuple; None for what MLIR has no value for: the state, or a vector with no lanes.
+Emitted: TypeAlias = Any
+Emit: TypeAlias = Callable[["Emitter", Term], Emitted]
+Group: TypeAlias = Value | Sequence[Value] | None
+EMITTERS: dict[Op, Emit] = {}
+
+
+def emits(*ops: Op) -> Callable[[Emit], Emit]:
+    def register(emit: Emit) -> Emit:
+        EMITTERS.update(dict.fromkeys(ops, emit))
+        return emit
+
+    return register
+
+
+@lru_cache(maxsize=1024)
+def element(dtype: str) -> tree.Type:
+    return dtype if dtype in types.BITS else AttributeParser(dtype).type()
+
+
+def static(sizes: Iterable[Size]) -> tuple[int | None, ...]:
+    return tuple(size if isinstance(size, int) and size >= 0 else None for size in sizes)
+
+
+def shaped(kind: str, sizes: Iterable[Size], dtype: str) -> Shaped:
+    return Shaped(kind, static(sizes), element(dtype))
+
+
+def spelled(type_: types.Scalar | types.Shaped) -> tree.Type:
+    """The MLIR type that is static wherever this one is."""
+    if isinstance(type_, types.Scalar):
+        return element(type_.dtype)
+    if type_.kind == "vector" and None in static(type_.shape):
+        raise UnsupportedError(f"MLIR has no type for {type_}: a vector's sizes must be constants")
+    return Shaped(type_.kind, static(type_.shape), element(type_.dtype), type_.layout)
+
+
+def is_absent(type_: types.Type) -> bool:
+    return type_ == types.STATE or (isinstance(type_, types.Shaped) and type_.kind == "vector" and 0 in type_.shape)
+
+
+def spelled_leaves(type_: types.Type) -> list[tree.Type]:
+    return [spelled(leaf) for leaf in types.flatten(type_) if not is_absent(leaf)]
+
+
+def nested(type_: types.Type, values: Iterable[Value]) -> Emitted:
+    """Gives flat results the structure of a type."""
+    remaining = iter(values)
+    if isinstance(type_, types.Tuple):
+        return tuple(nested(item, remaining) for item in type_.items)
+    return None if is_absent(type_) else next(remaining)
+
+
+def flat(emitted: Emitted) -> list[Value]:
+    if isinstance(emitted, tuple):
+        return [value for item in emitted for value in flat(item)]
+    return [] if emitted is None else [emitted]
+
+
+def shaped_type(value: Value) -> Shaped:
+    assert isinstance(value.type, Shaped)
+    return value.type
+
+
+def attributes_of(notes: Notes) -> dict[str, Attribute]:
+    return {name: Raw(text) for name, text in notes}
+
+
+class Emitter:
+    """`known` maps terms, index expressions and atoms to values, and forgets a region's when it closes.
+
+    A term's value may be spelled more or less statically than its type; `value` and `cast` settle that on demand.
+    """
+
+    def __init__(self) -> None:
+        self.known: dict[Hashable, Emitted] = {}
+        self.symbols: dict[Hashable, Callable[[], Value]] = {}
+        self.producers: dict[Value, Operation] = {}
+        self.effects: set[Operation] = set()
+        self.foreign: set[Operation] = set()  # ops whose regions are the user's, and stay as they are
+        self._block = Block()
+        self._added: list[Hashable] = []
+        self._homes: dict[Value, Block] = {}
+        self._derived: dict[Hashable, Value] = {}
+        self._constants = Block()
+        self._principal: Operation | None = None
+
+    def remember(self, key: Hashable, emitted: Emitted) -> Emitted:
+        self.known[key] = emitted
+        self._added.append(key)
+        return emitted
+
+    @contextmanager
+    def region(self, arguments: Sequence[Value] = ()) -> Iterator[Block]:
+        saved = self._block, self._added
+        self._block, self._added = Block(list(arguments)), []
+        self._homes.update(dict.fromkeys(arguments, self._block))
+        yield self._block
+        for key in self._added:
+            self.known.pop(key, None)
+        self._block, self._added = saved
+
+    def append(self, op: Operation, block: Block | None = None) -> Operation:
+        block = block or self._block
+        block.operations.append(op)
+        for result in op.results:
+            self._homes[result], self.producers[result] = block, op
+        return op
+
+    def operation(
+        self,
+        name: str,
+        *groups: Group,
+        results: Sequence[tree.Type] = (),
+        regions: Sequence[Block | None] = (),
+        **attributes: Attribute,
+    ) -> Operation:
+        """Adds an op. The last one that a term adds takes its notes."""
+        self._principal = self.append(tree.make(name, *groups, results=results, attributes=attributes, regions=regions))
+        return self._principal
+
+    def add(self, name: str, result: tree.Type, *groups: Group, **attributes: Any) -> Value:
+        return self.operation(name, *groups, results=[result], **attributes).results[0]
+
+    def glue(self, name: str, result: tree.Type, *groups: Group, **attributes: Attribute) -> Value:
+        """Adds an op that takes no notes."""
+        return self.append(tree.make(name, *groups, results=[result], attributes=attributes)).results[0]
+
+    def beside(self, name: str, result: tree.Type, source: Value, *more: Value) -> Value:
+        """An op that cannot fault, made once, in the block that defines `source`."""
+        key = (name, result, source, more)
+        if key not in self._derived:
+            op = tree.make(name, source, *more, results=[result])
+            self._derived[key] = self.append(op, self._homes[source]).results[0]
+        return self._derived[key]
+
+    def constant(self, value: Any, of: tree.Type, key: Hashable = None) -> Value:
+        """At the top of the function. `key` identifies a value that is an array."""
+        key = (value if key is None else key, of)
+        if key not in self._derived:
+            op = tree.make("arith.constant", results=[of], attributes={"value": literal(value, of)})
+            op.results[0].name = f"c{value}" if of == "index" else "cst"
+            self._derived[key] = self.append(op, self._constants).results[0]
+        return self._derived[key]
+
+    def cast(self, value: Value, to: tree.Type) -> Value:
+        have = value.type
+        if have == to or not isinstance(have, Shaped) or not isinstance(to, Shaped):
+            return value
+        if any(a is not None and b is not None and a != b for a, b in zip(have.shape, to.shape)):
+            value = self.cast(value, replace(have, shape=(None,) * len(have.shape)))
+        return self.beside(f"{to.kind}.cast", to, value)
+
+    def hide(self, value: Value, axes: Iterable[int]) -> Value:
+        """Makes some sizes dynamic, so that the verifier passes code that is undefined if it ever runs."""
+        type_, hidden = shaped_type(value), set(axes)
+        return self.cast(
+            value, replace(type_, shape=tuple(None if n in hidden else s for n, s in enumerate(type_.shape)))
+        )
+
+    def raw(self, term: Term) -> Emitted:
+        """The term's value, however it is spelled."""
+        return self.known[term]
+
+    def value(self, term: Term) -> Value:
+        """The term's value, static exactly where its type is."""
+        return self.cast(self.known[term], spelled(term.type))
+
+    def values(self, term: Term, wanted: Sequence[tree.Type]) -> list[Value]:
+        return [self.cast(value, to) for value, to in zip(flat(self.known[term]), wanted, strict=True)]
+
+    def run(self, roots: Sequence[Term], scope: Scope) -> None:
+        """Writes, into the open block, what one run of `scope` computes for `roots`."""
+        for term in region_terms(roots, scope):
+            if term in self.known:
+                continue
+            if term.op not in EMITTERS:
+                raise UnsupportedError(f"{term.op} has no MLIR form: it belongs in a rule or in a structured op's body")
+            self._principal = None
+            self.remember(term, None if _has_no_lanes(term) else EMITTERS[term.op](self, term))
+            if term.notes and self._principal is not None:
+                self._principal.attributes.update(attributes_of(term.notes))
+
+    def finish(self, body: Block) -> None:
+        """Puts the constants first, and drops the ops that a more direct spelling left unused."""
+        body.operations[:0] = self._constants.operations
+        self._sweep(body, set())
+
+    def _sweep(self, block: Block, used: set[Value]) -> None:
+        kept = []
+        for op in reversed(block.operations):
+            if op in self.effects or not op.results or not used.isdisjoint(op.results):
+                kept.append(op)
+                used.update(op.operands)
+                if op not in self.foreign:
+                    for region in op.regions:
+                        for inner in region:
+                            self._sweep(inner, used)
+                elif op.regions:
+                    used.update(value for inner in op.walk() for value in inner.operands)
+        block.operations = kept[::-1]
+
+    def effect(self, op: Operation) -> Operation:
+        """Marks an op that stays even if nothing uses its results."""
+        self.effects.add(op)
+        self._principal = op
+        return op
+
+
+def _has_no_lanes(term: Term) -> bool:
+    return is_absent(term.type) and term.kind == "vector"

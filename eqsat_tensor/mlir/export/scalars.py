@@ -1,0 +1,119 @@
+"""Constants, scalar arithmetic, and a structured op's body on scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from eqsat_tensor.errors import UnsupportedError
+from eqsat_tensor.ir.body import ELEMENT, POSITION, Body
+from eqsat_tensor.ir.leaves import CONSTANT, INDEX_VALUE, INPUT, TRUTH
+from eqsat_tensor.ir.scalars import ARITH, FUNCTIONS
+from eqsat_tensor.ir.structured import Structured
+from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.types import FLOAT_BITS
+from eqsat_tensor.mlir import tree
+from eqsat_tensor.mlir.codecs import FLOAT_PREDICATES, INTEGER_PREDICATES
+from eqsat_tensor.mlir.export import indexes
+from eqsat_tensor.mlir.export.emitter import Emitter, attributes_of, emits, spelled
+from eqsat_tensor.mlir.tree import UNIT, AffineMap, Attribute, Raw, Shaped, Value
+
+RELAXED = "eqsat.relaxed"
+_SUM = AffineMap(1, 1, (("+", "d0", "s0"),))
+_PREDICATES = {"cmpi": INTEGER_PREDICATES, "cmpf": FLOAT_PREDICATES}
+
+
+@emits(INPUT)
+def _input(out: Emitter, term: Term) -> Value:
+    raise UnsupportedError(f"{term.attrs.name!r} is used, but is not among the program's inputs")
+
+
+def constant(out: Emitter, term: Term, of: tree.Type) -> Value:
+    array = term.attrs.value.array
+    return out.constant(int(array), of) if of == "index" else out.constant(array, of, term.attrs.value)
+
+
+@emits(CONSTANT)
+def _constant(out: Emitter, term: Term) -> Value:
+    of = spelled(term.type)
+    if isinstance(of, Shaped) and None in of.shape:
+        return out.add("tensor.splat", of, constant(out, term, of.element), indexes.mixed(out, term.shape)[0])
+    return constant(out, term, of)
+
+
+@emits(INDEX_VALUE)
+def _index(out: Emitter, term: Term) -> Value:
+    return indexes.size(out, term.attrs.value)
+
+
+@emits(TRUTH)
+def _truth(out: Emitter, term: Term) -> Value:
+    return indexes.condition(out, term.attrs.value)
+
+
+def relaxed(body: Body) -> dict[str, Attribute]:
+    return {RELAXED: UNIT} if body.relaxed else {}
+
+
+def fast_math(attrs: Structured, step: Term) -> dict[str, Attribute]:
+    """Only what a relaxed body allows: fusing a multiply with an add, and reordering the reduction itself."""
+    if not attrs.body.relaxed or step.dtype not in FLOAT_BITS:
+        return {}
+    if attrs.maps.reductions and step in attrs.body.results and attrs.body.combiners:
+        return {"fastmath": Raw("#arith.fastmath<reassoc,contract>")}
+    return {"fastmath": Raw("#arith.fastmath<contract>")} if step.attrs.name in ("addf", "subf", "mulf") else {}
+
+
+def arithmetic(out: Emitter, step: Term, operands: Sequence[Value], flags: dict[str, Attribute]) -> Value:
+    """One `arith` or `math` op, on scalars or lane by lane."""
+    name, like = step.attrs.name, operands[-1].type
+    attributes = flags | attributes_of(step.notes)
+    if name in _PREDICATES:
+        attributes["predicate"] = _PREDICATES[name].index(step.attrs.option)
+
+    def typed(dtype: str) -> tree.Type:
+        return replace(like, element=dtype) if isinstance(like, Shaped) else dtype
+
+    source, result = step.args[-1].dtype, step.dtype
+    if FUNCTIONS[name].result not in ("same", "bool"):
+        if name.startswith("index_cast") and "index" not in (source, result):
+            operands = [out.glue(f"arith.{name}", typed("index"), *operands)]
+        elif source == result and name != "bitcast":
+            return operands[0]
+        elif not name.startswith("index_cast") and "index" in (source, result):
+            # Only the index casts take an index, so it passes through i64.
+            value = out.glue("arith.index_cast", typed("i64"), *operands) if source == "index" else operands[0]
+            value = out.add(f"arith.{name}", typed("i64" if result == "index" else result), value, **attributes)
+            return out.glue("arith.index_cast", typed("index"), value) if result == "index" else value
+    of = typed(result) if name != "select" else like
+    return out.add(f"{FUNCTIONS[name].dialect}.{name}", of, *operands, **attributes)
+
+
+@emits(ARITH)
+def _arith(out: Emitter, term: Term) -> Value:
+    return arithmetic(out, term, [out.value(arg) for arg in term.args], {})
+
+
+def unknown_step(step: Term) -> UnsupportedError:
+    return UnsupportedError(f"{step.op} has no MLIR form: it belongs in a rule")
+
+
+def scalar_body(
+    out: Emitter, attrs: Structured, elements: Callable[[int], Value], counters: Callable[[int], Value]
+) -> list[Value]:
+    values: dict[Term, Value] = {}
+    for step in attrs.body.steps:
+        if step.op is ELEMENT:
+            values[step] = elements(step.attrs.operand)
+        elif step.op is POSITION:
+            counter, origin = counters(step.attrs.loop), attrs.origin[step.attrs.loop]
+            if origin != 0:
+                counter = out.glue("affine.apply", "index", [counter, indexes.size(out, origin)], map=_SUM)
+            values[step] = counter
+        elif step.op is CONSTANT:
+            values[step] = constant(out, step, step.dtype)
+        elif step.op is ARITH:
+            values[step] = arithmetic(out, step, [values[arg] for arg in step.args], fast_math(attrs, step))
+        else:
+            raise unknown_step(step)
+    return [values[result] for result in attrs.body.results]

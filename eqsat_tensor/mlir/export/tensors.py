@@ -1,0 +1,159 @@
+"""Slices, padding and changes of shape, on tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from eqsat_tensor.ir.leaves import EMPTY
+from eqsat_tensor.ir.shapes import CAST, CONCAT, EXPAND, PACK, UNPACK
+from eqsat_tensor.ir.slices import INSERT, PAD, Window
+from eqsat_tensor.ir.structured import STRUCTURED
+from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.types import is_static
+from eqsat_tensor.mlir.export import indexes
+from eqsat_tensor.mlir.export.emitter import Emitter, element, emits, shaped, shaped_type, spelled, static
+from eqsat_tensor.mlir.export.scalars import scalar_body
+from eqsat_tensor.mlir.tree import UNIT, Attribute, Ints, Operation, Shaped, Value, make
+
+
+def empty_tensor(out: Emitter, term: Term) -> Value:
+    return out.add("tensor.empty", shaped("tensor", term.shape, term.dtype), indexes.mixed(out, term.shape)[0])
+
+
+@emits(EMPTY)
+def _empty(out: Emitter, term: Term) -> Value:
+    return empty_tensor(out, term) if term.kind == "tensor" else out.add("ub.poison", spelled(term.type))
+
+
+@emits(CAST)
+def _cast(out: Emitter, term: Term) -> Value:
+    source: Value = out.raw(term.args[0])
+    return out.add("tensor.cast", spelled(term.type), out.value(term.args[0])) if term.notes else source
+
+
+def _refused(where: Window, whole: Value) -> list[int]:
+    """The axes on which MLIR's verifier finds the slice out of bounds, as it does an empty one at the very end."""
+    axes = []
+    for axis, (at, size, stride, length) in enumerate(zip(*where[:3], shaped_type(whole).shape)):
+        last = at + (size - 1) * stride if isinstance(size, int) and isinstance(stride, int) else at
+        if length is not None and isinstance(at, int) and isinstance(last, int) and max(at, last) >= length:
+            axes.append(axis)
+    return axes
+
+
+def slice_operation(out: Emitter, name: str, where: Window, *operands: Value) -> Operation:
+    """An op, not yet placed and without results, on a window of its last operand."""
+    if where.dropped:  # MLIR's lowering confuses unit axes that differ in stride, though a stride means nothing there
+        where = where._replace(strides=tuple(1 if n == 1 else step for n, step in zip(where.sizes, where.strides)))
+    lists = {
+        "static_offsets": indexes.mixed(out, where.offsets, hidden=_refused(where, operands[-1])),
+        "static_sizes": indexes.mixed(out, where.sizes),
+        "static_strides": indexes.mixed(out, where.strides, least=1),
+    }
+    if len(operands) == 2:
+        whole = shaped_type(operands[1])
+        operands = out.cast(operands[0], Shaped("tensor", static(where.shape), whole.element)), operands[1]
+    dynamic = [values for values, _ in lists.values()]
+    return make(name, *operands, *dynamic, attributes={key: ints for key, (_, ints) in lists.items()})
+
+
+def extract_slice(out: Emitter, where: Window, whole: Value) -> Value:
+    op = slice_operation(out, "tensor.extract_slice", where, whole)
+    result = Shaped("tensor", static(where.shape), shaped_type(whole).element)
+    return out.add(op.name, result, *op.groups(), **op.attributes)
+
+
+def insert_slice(out: Emitter, where: Window, part: Value, whole: Value) -> Value:
+    op = slice_operation(out, "tensor.insert_slice", where, part, whole)
+    return out.add(op.name, whole.type, *op.groups(), **op.attributes)
+
+
+def listed_elements(term: Term) -> list[Term] | None:
+    """The elements, if the term inserts every one of them in order into an empty value."""
+    if not is_static(term.shape) or not math.prod(
+        shape := [int(size) for size in static(term.shape) if size is not None]
+    ):
+        return None
+    found = []
+    for linear in reversed(range(math.prod(shape))):
+        point = tuple(linear // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape))
+        if term.op is not INSERT or term.attrs.indices != point:
+            return None
+        found.append(term.args[0])
+        term = term.args[1]
+    return found[::-1] if term.op is EMPTY else None
+
+
+def _filler_at(out: Emitter, filler: Term, point: Sequence[Value]) -> Value:
+    if filler.kind == "scalar":
+        return out.value(filler)
+    if filler.op is STRUCTURED:
+        maps, used = filler.attrs.maps, filler.attrs.body.used
+        if not maps.reductions and all(filler.args[operand].kind == "scalar" for operand in used):
+            counters = dict(zip(maps.dims[-1], point))
+            return scalar_body(out, filler.attrs, lambda n: out.value(filler.args[n]), counters.__getitem__)[0]
+    return out.glue("tensor.extract", element(filler.dtype), out.raw(filler), point)
+
+
+@emits(PAD)
+def _pad(out: Emitter, term: Term) -> Value:
+    source = out.value(term.args[0])
+    # Its lowering inserts the source as a slice, which must not be seen to start at the very end.
+    ends = [
+        axis for axis, (at, size) in enumerate(zip(term.attrs.low, term.shape)) if isinstance(size, int) and at == size
+    ]
+    low, static_low = indexes.mixed(out, term.attrs.low, hidden=ends)
+    high, static_high = indexes.mixed(out, term.attrs.high)
+    with out.region([Value("index", "i") for _ in term.shape]) as block:
+        out.operation("tensor.yield", _filler_at(out, term.args[1], block.arguments))
+    attributes: dict[str, Attribute] = {"static_low": static_low, "static_high": static_high}
+    attributes |= {"nofold": UNIT} if term.attrs.nofold else {}
+    return out.add("tensor.pad", spelled(term.type), source, low, high, regions=[block], **attributes)
+
+
+def regroup(out: Emitter, term: Term) -> Value:
+    """An expand or a collapse. MLIR wants a merged size static exactly when all its parts are."""
+    if 0 in term.shape:  # MLIR's lowering would divide by that size
+        return empty_tensor(out, term)
+    groups, source, expands = term.attrs.groups, term.args[0], term.op is EXPAND
+    sizes = term.shape if expands else source.shape
+    high = static(sizes) if groups else (1,) * len(sizes)
+    parts: list[list[Any]] = [[high[axis] for axis in group] for group in groups]
+    low = tuple(None if None in part else math.prod(part) for part in parts)
+    narrow, wide = (Shaped("tensor", shape, element(term.dtype)) for shape in (low, high))
+    if not expands:
+        return out.add("tensor.collapse_shape", narrow, out.cast(out.raw(source), wide), reassociation=groups)
+    dynamic, listed = indexes.mixed(out, sizes if groups else [1] * len(sizes))
+    operand = out.cast(out.raw(source), narrow)
+    return out.add("tensor.expand_shape", wide, operand, dynamic, reassociation=groups, static_output_shape=listed)
+
+
+@emits(CONCAT)
+def _concat(out: Emitter, term: Term) -> Value:
+    axis = term.attrs.axis
+    if 0 in term.shape:
+        return empty_tensor(out, term)
+    parts = [out.value(part) for part in term.args if part.shape[axis] != 0]
+    columns = zip(*(shaped_type(part).shape for part in parts))
+    if any(n != axis and len(set(column) - {None}) > 1 for n, column in enumerate(columns)):
+        parts[1:] = [out.hide(part, set(range(term.ndim)) - {axis}) for part in parts[1:]]
+    return out.add("tensor.concat", spelled(term.type), parts, dim=axis)
+
+
+@emits(PACK, UNPACK)
+def _pack(out: Emitter, term: Term) -> Value:
+    attrs, source = term.attrs, out.value(term.args[0])
+    if term.op is UNPACK:
+        packed = (*shaped_type(source).shape[: len(attrs.order)], *static(attrs.tiles))
+        source = out.cast(source, Shaped("tensor", packed, element(term.dtype)))
+    elif any(promise is False for promise, _ in term.promises):
+        source = out.hide(source, attrs.axes)
+    tiles, listed = indexes.mixed(out, attrs.tiles, least=1)
+    attributes: dict[str, Attribute] = {"inner_dims_pos": Ints(attrs.axes), "static_inner_tiles": listed}
+    if list(attrs.order) != sorted(attrs.order):
+        attributes["outer_dims_perm"] = Ints(attrs.order)
+    padding = [[out.value(filler) for filler in term.args[1:]]] if term.op is PACK else []
+    target = empty_tensor(out, term)
+    return out.add(f"linalg.{term.op}", target.type, source, target, *padding, tiles, **attributes)

@@ -1,0 +1,259 @@
+"""Transfers and masks, and the ops that move lanes about. Ops that tensors and vectors share start here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from eqsat_tensor.ir.shapes import COLLAPSE, EXPAND
+from eqsat_tensor.ir.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, Window
+from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.transfers import CREATE_MASK, READ, WRITE, Transfer, mask_of, transfer
+from eqsat_tensor.ir.types import is_static
+from eqsat_tensor.mlir import tree
+from eqsat_tensor.mlir.export import indexes, tensors
+from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, element, emits, shaped_type, spelled, static
+from eqsat_tensor.mlir.tree import AffineMap, Ints, Operation, Shaped, Value
+
+
+def _operand_of(out: Emitter, value: Value, name: str) -> Value | None:
+    op = out.producers.get(value)
+    return op.operands[0] if op is not None and op.name == name and not op.attributes else None
+
+
+def reshape(out: Emitter, vector: Value, shape: Sequence[int | None]) -> Value:
+    """One `shape_cast` at most, however many came before."""
+    wanted = replace(shaped_type(vector), shape=tuple(shape))
+    source = _operand_of(out, vector, "vector.shape_cast") or vector
+    if wanted in (source.type, vector.type):
+        return source if wanted == source.type else vector
+    return out.add("vector.shape_cast", wanted, source)
+
+
+def permute(out: Emitter, vector: Value, order: Sequence[int]) -> Value:
+    if list(order) == sorted(order):
+        return vector
+    type_ = shaped_type(vector)
+    wanted = replace(type_, shape=tuple(type_.shape[axis] for axis in order))
+    return out.add("vector.transpose", wanted, vector, permutation=Ints(tuple(order)))
+
+
+def broadcast(out: Emitter, value: Value, shape: Sequence[int | None]) -> Value:
+    wanted = Shaped("vector", tuple(shape), tree.element_type(value.type))
+    if value.type == wanted:
+        return value
+    source = _operand_of(out, value, "vector.shape_cast")
+    if source is not None:
+        had, has = shaped_type(source).shape, shaped_type(value).shape
+        if had == (1,) * (len(had) - len(has)) + has and len(had) <= len(shape):
+            value = source
+    return value if value.type == wanted else out.add("vector.broadcast", wanted, value)
+
+
+def wrap(out: Emitter, scalar: Value) -> Value:
+    """A scalar as a vector with no axes."""
+    return out.glue("vector.broadcast", Shaped("vector", (), scalar.type), scalar)
+
+
+def unwrap(out: Emitter, value: Value) -> Value:
+    if not isinstance(value.type, Shaped):
+        return value
+    source = _operand_of(out, value, "vector.broadcast")
+    if source is not None and not isinstance(source.type, Shaped):
+        return source
+    return out.glue("vector.extract", value.type.element, value, [], static_position=Ints(()))
+
+
+def _transfer_attributes(where: Transfer) -> dict[str, Any]:
+    results = tuple(0 if axis is None else f"d{axis}" for axis in where.axes)
+    return {
+        "permutation_map": AffineMap(len(where.indices), 0, results),
+        "in_bounds": tuple(flag or axis is None for flag, axis in zip(where.in_bounds, where.axes)),
+    }
+
+
+def _mask(out: Emitter, mask: Term | None) -> Value | None:
+    """MLIR's mask has one axis even where the transfer runs along none."""
+    return None if mask is None else out.value(mask) if mask.ndim else broadcast(out, out.value(mask), (1,))
+
+
+def read(out: Emitter, where: Transfer, source: Value, filler: Value, mask: Term | None = None) -> Value:
+    result = Shaped("vector", static(where.shape), filler.type)
+    operands = source, indexes.sizes(out, where.indices), filler, _mask(out, mask)
+    return out.add("vector.transfer_read", result, *operands, **_transfer_attributes(where))
+
+
+def write(out: Emitter, where: Transfer, vector: Value, target: Value, mask: Term | None = None) -> Operation:
+    results = [target.type] if shaped_type(target).kind == "tensor" else []
+    operands = vector, target, indexes.sizes(out, where.indices), _mask(out, mask)
+    return out.operation("vector.transfer_write", *operands, results=results, **_transfer_attributes(where))
+
+
+@emits(READ)
+def _read(out: Emitter, term: Term) -> Value:
+    spelled(term.type)
+    return read(out, term.attrs, out.raw(term.args[0]), out.value(term.args[1]), mask_of(term))
+
+
+@emits(WRITE)
+def _write(out: Emitter, term: Term) -> Emitted:
+    vector, target = out.raw(term.args[0]), out.raw(term.args[1])
+    return target if vector is None else write(out, term.attrs, vector, target, mask_of(term)).results[0]
+
+
+@emits(CREATE_MASK)
+def _create_mask(out: Emitter, term: Term) -> Value:
+    limits, of = term.attrs.limits, spelled(term.type)
+    if not limits:
+        return out.constant(True, of)
+    if is_static(limits) and (not any(limits) or all(0 < limit <= size for limit, size in zip(limits, term.shape))):
+        return out.add("vector.constant_mask", of, mask_dim_sizes=Ints(limits))
+    return out.add("vector.create_mask", of, indexes.sizes(out, limits))
+
+
+def _whole(value: Value) -> Transfer:
+    shape: Any = shaped_type(value).shape
+    return transfer([0] * len(shape), shape)
+
+
+def _points(value: Value) -> list[tuple[int, ...]]:
+    shape: Any = shaped_type(value).shape
+    return list(np.ndindex(*shape))
+
+
+def to_tensor(out: Emitter, vector: Value) -> Value:
+    """The way to what only tensor ops can do. Lanes of `i1` move one by one: a transfer would pack them as bits."""
+    of = replace(shaped_type(vector), kind="tensor")
+    if of.element == "i1":
+        lanes = [out.glue("vector.extract", "i1", vector, [], static_position=Ints(at)) for at in _points(vector)]
+        return out.glue("tensor.from_elements", of, lanes)
+    return write(out, _whole(vector), vector, out.glue("tensor.empty", of, [])).results[0]
+
+
+def from_tensor(out: Emitter, tensor: Value, of: tree.Type) -> Value:
+    assert isinstance(of, Shaped)
+    tensor = out.cast(tensor, replace(of, kind="tensor"))
+    if of.element == "i1":
+        lanes = [out.glue("tensor.extract", "i1", tensor, indexes.sizes(out, at)) for at in _points(tensor)]
+        return out.glue("vector.from_elements", of, lanes)
+    return read(out, _whole(tensor), tensor, out.glue("ub.poison", of.element))
+
+
+def _position(out: Emitter, at: Sequence[Any], shape: Sequence[Any]) -> tuple[list[Value], Ints]:
+    outside = [axis for axis, (index, size) in enumerate(zip(at, shape)) if isinstance(index, int) and index >= size]
+    return indexes.mixed(out, at, hidden=outside)
+
+
+def _is_whole(where: Window, shape: Sequence[Any], first: int = 0) -> bool:
+    spans = list(zip(where.offsets, where.sizes, where.strides, shape))[first:]
+    return all(at == 0 and size == length and (stride == 1 or size == 1) for at, size, stride, length in spans)
+
+
+def _leading(where: Window) -> int | None:
+    """How many axes are dropped, if they are the first ones."""
+    return len(where.dropped) if where.dropped == tuple(range(len(where.dropped))) else None
+
+
+def _is_plain(where: Window, shape: Sequence[Any]) -> bool:
+    """Whether the strided-slice ops can say it: they take constant offsets and, despite their name, no stride."""
+    spans = zip(where.offsets, where.sizes, where.strides, shape)
+    return all(
+        isinstance(at, int) and 0 <= at <= length - size and (stride == 1 or size == 1)
+        for at, size, stride, length in spans
+    )
+
+
+def _selects_rows(where: Window, shape: Sequence[Any]) -> bool:
+    """Whether `vector.extract` and `vector.insert` can say it."""
+    count = _leading(where)
+    return bool(count and count < len(shape) and _is_whole(where, shape, count))
+
+
+@emits(EXTRACT_SLICE)
+def _extract_slice(out: Emitter, term: Term) -> Value:
+    where, whole = term.attrs, out.raw(term.args[0])
+    if term.kind == "tensor":
+        return tensors.extract_slice(out, where, whole)
+    of, shape = spelled(term.type), term.args[0].shape
+    if whole is None:
+        return out.add("ub.poison", of)
+    if _is_whole(where, shape):
+        return reshape(out, whole, static(term.shape))
+    if not _is_plain(where, shape):
+        return from_tensor(out, tensors.extract_slice(out, where, to_tensor(out, whole)), of)
+    if _selects_rows(where, shape):
+        return out.add("vector.extract", of, whole, [], static_position=Ints(where.offsets[: len(where.dropped)]))
+    if not term.ndim:
+        return wrap(out, out.add("vector.extract", element(term.dtype), whole, [], static_position=Ints(where.offsets)))
+    lists = {"offsets": where.offsets, "sizes": where.sizes, "strides": (1,) * len(shape)}
+    part = out.add("vector.extract_strided_slice", replace(whole.type, shape=where.sizes), whole, **lists)
+    return reshape(out, part, static(term.shape))
+
+
+@emits(INSERT_SLICE)
+def _insert_slice(out: Emitter, term: Term) -> Emitted:
+    where, part, whole = term.attrs, out.raw(term.args[0]), out.raw(term.args[1])
+    if term.kind == "tensor":
+        return tensors.insert_slice(out, where, part, whole)
+    if part is None:
+        return whole
+    if _is_whole(where, term.shape):
+        return reshape(out, part, static(term.shape))
+    if not _is_plain(where, term.shape):
+        return from_tensor(
+            out, tensors.insert_slice(out, where, to_tensor(out, part), to_tensor(out, whole)), whole.type
+        )
+    if _selects_rows(where, term.shape) or not where.shape:
+        part, position = part if where.shape else unwrap(out, part), Ints(where.offsets[: len(where.dropped)])
+        return out.add("vector.insert", whole.type, part, whole, [], static_position=position)
+    if _leading(where) is None:
+        part = reshape(out, part, where.sizes)
+    strides = (1,) * len(shaped_type(part).shape)
+    return out.add("vector.insert_strided_slice", whole.type, part, whole, offsets=where.offsets, strides=strides)
+
+
+def _needs_tensor(term: Term) -> bool:
+    """MLIR lowers a variable position only on a vector's last axis."""
+    return not is_static(term.attrs.indices[:-1])
+
+
+@emits(EXTRACT)
+def _extract(out: Emitter, term: Term) -> Value:
+    source, at, of = term.args[0], term.attrs.indices, element(term.dtype)
+    whole = out.raw(source)
+    if whole is None:
+        return out.add("ub.poison", of)
+    if source.kind == "tensor" or _needs_tensor(term):
+        whole = whole if source.kind == "tensor" else to_tensor(out, whole)
+        return out.add("tensor.extract", of, whole, indexes.sizes(out, at))
+    if not at:
+        return unwrap(out, whole)
+    dynamic, position = _position(out, at, source.shape)
+    return out.add("vector.extract", of, whole, dynamic, static_position=position)
+
+
+@emits(INSERT)
+def _insert(out: Emitter, term: Term) -> Value:
+    value, whole, at = out.value(term.args[0]), out.raw(term.args[1]), term.attrs.indices
+    if term.kind == "vector" and not at:
+        return wrap(out, value)
+    if (listed := tensors.listed_elements(term)) is not None:
+        return out.add(f"{term.kind}.from_elements", spelled(term.type), [out.value(each) for each in listed])
+    if term.kind == "tensor":
+        return out.add("tensor.insert", whole.type, value, whole, indexes.sizes(out, at))
+    if _needs_tensor(term):
+        copy = to_tensor(out, whole)
+        return from_tensor(out, out.add("tensor.insert", copy.type, value, copy, indexes.sizes(out, at)), whole.type)
+    dynamic, position = _position(out, at, term.shape)
+    return out.add("vector.insert", whole.type, value, whole, dynamic, static_position=position)
+
+
+@emits(EXPAND, COLLAPSE)
+def _regroup(out: Emitter, term: Term) -> Value:
+    if term.kind == "tensor":
+        return tensors.regroup(out, term)
+    spelled(term.type)
+    return reshape(out, out.value(term.args[0]), static(term.shape))
