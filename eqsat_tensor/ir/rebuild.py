@@ -86,9 +86,12 @@ class Rebuilder:
             found = scope
             if scope.parent is not None and scope.within(self.source):
                 ranges, condition = map_attrs((scope.ranges, scope.condition), self.change)
-                found = self.scope(scope.parent).child(scope.kind, ranges, condition)
+                found = self.child(self.scope(scope.parent), scope.kind, ranges, condition)
             self._scopes[scope] = found
         return found
+
+    def child(self, parent: Scope, kind: str, ranges: Any, condition: Any) -> Scope:
+        return parent.child(kind, ranges, condition)
 
     def leaf(self, atom: Atom) -> Size:
         if atom in self.atoms:

@@ -54,6 +54,12 @@ class Statement:
         return hashlib.blake2b(text.encode(errors="replace"), digest_size=10).hexdigest()
 
     @cached_property
+    def symbols(self) -> list[Any]:
+        """The atoms of the size variables."""
+        found = _variables([self.lhs, self.rhs], self.when)
+        return sorted((item for item in found if not isinstance(item, Term) and item.key != "?"), key=repr)
+
+    @cached_property
     def reversed(self) -> Statement:
         return Statement(self.rhs, self.lhs, self.when, self.lemmas, self.over)
 
@@ -139,6 +145,10 @@ class Rule:
     def backward(self, *shapes: Shape | Op, grows: bool = False) -> Callable[[Suggest], Direction]:
         return self._direction(True, shapes, grows)
 
+    def step(self) -> Direction:
+        """Forward, for a rule that must be given a size or an order: it runs where a target's recipe asks for it."""
+        return self._direction(False, (), True)(lambda *_: ())
+
     def _direction(self, backward: bool, shapes: Sequence[Shape | Op], grows: bool) -> Callable[[Suggest], Direction]:
         def register(suggest: Suggest) -> Direction:
             listed = tuple(each if isinstance(each, Shape) else Shape(each) for each in shapes)
@@ -197,17 +207,13 @@ def rule(
     `over="reals"` or `"reordered"` lets rounding change. `assumed=True` lets `optimize` run it without a proof.
     """
     if not isinstance(lhs, Term) or not isinstance(rhs, Term):
-        raise RuleError(
-            f"both sides of rule {name!r} must be terms, but got {type(lhs).__name__}, {type(rhs).__name__}"
-        )
+        raise RuleError(f"both sides of rule {name!r} must be terms, but got {type(lhs)} and {type(rhs)}")
     if not compatible(lhs.type, rhs.type):
         raise RuleError(f"the sides of rule {name!r} have different types: {lhs.type} and {rhs.type}")
     if not isinstance(when, bool | Condition):
         raise RuleError(f"the guard of rule {name!r} must compare sizes, but got {type(when).__name__}")
     if when is False:
-        raise RuleError(
-            f"rule {name!r} has an impossible guard: it can never hold", hint="join conditions with & and |"
-        )
+        raise RuleError(f"rule {name!r} has an impossible guard", hint="join conditions with & and |")
     if over not in (BITS, REORDERED, REALS):
         raise RuleError(f"`over` of rule {name!r} must be {BITS!r}, {REORDERED!r} or {REALS!r}, but got {over!r}")
     statement = Statement(lhs, rhs, when, over=over)

@@ -71,11 +71,17 @@ def _infer_insert_slice(attrs: Window, part: Term, whole: Term) -> Any:
     return whole.type
 
 
+def _fold_whole(attrs: Window, whole: Term) -> Term | None:
+    same = whole.kind in ("tensor", "vector") and attrs.sizes == whole.shape
+    return whole if same and attrs == window([0] * whole.ndim, whole.shape) else None
+
+
 EXTRACT_SLICE = Op(
     "extract_slice",
     _infer_slice,
     lambda attrs, whole: moved(lambda data: data[_where(attrs)].reshape(attrs.shape), whole),
     _window_promises,
+    _fold_whole,
 )
 INSERT_SLICE = Op(
     "insert_slice",

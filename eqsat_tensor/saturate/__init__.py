@@ -1,0 +1,1 @@
+"""Matching, applying and saturating rules. Only this package imports egglog."""

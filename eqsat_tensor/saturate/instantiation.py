@@ -1,0 +1,132 @@
+"""Builds a statement's right side from a match."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from eqsat_tensor.errors import ShapeError
+from eqsat_tensor.ir.body import ELEMENT, Body, body_of, element
+from eqsat_tensor.ir.control import CARRIED, LOOP
+from eqsat_tensor.ir.holes import HOLE, SPLAT
+from eqsat_tensor.ir.index import Atom, Size
+from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INPUT, constant
+from eqsat_tensor.ir.rebuild import Rebuilder, map_attrs
+from eqsat_tensor.ir.scope import ROOT, Scope
+from eqsat_tensor.ir.structured import STRUCTURED, canonical
+from eqsat_tensor.ir.term import Term, make, walk
+from eqsat_tensor.ir.types import Scalar, Tuple, is_static
+from eqsat_tensor.prove.conditions import simplify
+
+if TYPE_CHECKING:
+    from eqsat_tensor.saturate.matching import Match
+
+
+class Function(NamedTuple):
+    """What a hole stands for: `value`, as a function of `parameters` and `variables`, within the scopes `chain`."""
+
+    value: Term
+    parameters: tuple[Term, ...]
+    variables: tuple[Atom | None, ...] = ()
+    chain: tuple[Scope, ...] = ()
+
+
+class Simplifier(Rebuilder):
+    """Rebuilds with every index expression simplified under the facts of its scope."""
+
+    def child(self, parent: Scope, kind: str, ranges: Any, condition: Any) -> Scope:
+        return parent.child(kind, map_attrs(ranges, lambda size: simplify(size, parent)), condition)
+
+    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+        if old.symbolic and old.op is not INPUT:
+            # A carried value's type is spelled as its loop spells it.
+            place = scope.parent if old.op is CARRIED and scope.parent else scope
+            attrs = map_attrs(attrs, lambda value: value if type(value) is Scope else simplify(value, place))
+        return super().build(old, args, attrs, scope)
+
+
+def _call(function: Function, args: tuple[Term, ...]) -> Term:
+    values = dict(zip(function.parameters, args))
+    for step in walk([function.value], lambda step: step not in function.parameters):
+        values[step] = make(step.op, tuple(values[arg] for arg in step.args), step.attrs, step.notes, ROOT)
+    return values[function.value]
+
+
+def expand(function: Function, args: tuple[Term, ...], indices: tuple[Size, ...], scope: Scope) -> Term:
+    """The function's value for these arguments, computed in `scope`."""
+    if not function.chain:
+        return _call(function, args)
+    terms, atoms = dict(zip(function.parameters, args)), dict(zip(function.variables, indices))
+    mover = Simplifier(function.chain[0], scope, terms, atoms)
+    for source in function.chain[1:]:
+        mover = Simplifier(source, scope, terms, atoms, mover)
+    return mover(function.value)
+
+
+@lru_cache(maxsize=1 << 12)
+def _fill_body(pattern: Body, dtypes: tuple[str, ...], holes: tuple[Function, ...], relaxed: bool) -> Body:
+    values: dict[Term, Term] = {}
+    functions = iter(holes)
+    for step in pattern.steps:
+        args = tuple(values[arg] for arg in step.args)
+        if step.op is ELEMENT:
+            values[step] = element(step.attrs.operand, dtypes[step.attrs.operand])
+        else:
+            values[step] = (
+                _call(next(functions), args) if step.op is HOLE else make(step.op, args, step.attrs, (), ROOT)
+            )
+    return body_of(dtypes, [values[result] for result in pattern.results], relaxed)
+
+
+class Instantiator(Simplifier):
+    """Ops of the same kind as the matched root inherit its notes, such as a GPU mapping."""
+
+    def __init__(self, match: Match, scope: Scope | None = None, known: Mapping[Term, Term] | None = None) -> None:
+        variables = {pattern: term for pattern, term in match.terms.items() if pattern.op is INPUT}
+        super().__init__(ROOT, scope or match.root.scope, variables if known is None else known)
+        self.match = match
+        if known is not None:
+            self._scopes.update(match.scopes)
+
+    def leaf(self, atom: Atom) -> Size:
+        return self.match.leaf(atom) if atom.kind == "symbol" else super().leaf(atom)
+
+    def _type(self, type_: Any) -> Any:
+        if isinstance(type_, Tuple):
+            return Tuple(tuple(map(self._type, type_.items)))
+        bound = self.match.types.get(type_.dtype, Scalar(type_.dtype))
+        if isinstance(type_, Scalar):
+            return bound
+        root = self.match.root.type
+        vector = (
+            self.match.vectors and getattr(root.items[0] if isinstance(root, Tuple) else root, "kind", "") == "vector"
+        )
+        return type_._replace(dtype=bound.dtype, kind="vector" if vector else type_.kind)
+
+    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+        match = self.match
+        if old.op is INPUT:
+            given: Term = match.given[old.attrs.name]
+            if not match.root.scope.within(given.scope) or given.type != self._type(attrs.type):
+                raise ShapeError(f"{old.attrs.name} cannot be {given.type}")
+            return given
+        if old.op is HOLE:
+            return expand(match.holes[attrs.name, attrs.result], args, attrs.indices, scope)
+        if old.op is ELEMENT:
+            return element(attrs.operand, self._type(old.type).dtype)
+        if old.op is SPLAT:
+            if args[0].op is not CONSTANT or not is_static(attrs.type.shape):
+                raise ShapeError("a splat needs a constant value and a static shape")
+            return constant(args[0].attrs.value.array, self._type(attrs.type))
+        if old.op in (EMPTY, CARRIED, LOOP, CONSTANT):
+            attrs = attrs._replace(type=self._type(attrs.type))
+        elif old.op is STRUCTURED:
+            holes = tuple(match.holes[s.attrs.name, s.attrs.result] for s in attrs.body.steps if s.op is HOLE)
+            body = _fill_body(attrs.body, tuple(arg.dtype for arg in args), holes, attrs.body.relaxed or match.relaxed)
+            attrs = canonical(attrs._replace(body=body))
+        built = super().build(old, args, attrs, scope)
+        root = match.root
+        if root.notes and built.op is root.op and [r.kind for r in built.regions] == [r.kind for r in root.regions]:
+            return make(built.op, built.args, built.attrs, root.notes, built.scope)
+        return built

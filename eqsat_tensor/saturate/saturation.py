@@ -1,0 +1,131 @@
+"""Rounds of matching in egglog and rewriting, until nothing new appears or a limit is reached."""
+
+from __future__ import annotations
+
+import enum
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from eqsat_tensor.errors import ShapeError
+from eqsat_tensor.ir.rule import Direction, Shape
+from eqsat_tensor.ir.term import Term
+from eqsat_tensor.saturate.egraph import EGraph
+from eqsat_tensor.saturate.rewriter import Rewriter, Step, within
+
+
+class StopReason(enum.StrEnum):
+    """`pruned`: no rule had more to add, but candidates or growing rewrites had been set aside."""
+
+    SATURATED = "saturated"
+    PRUNED = "pruned"
+    NODE_LIMIT = "node_limit"
+    ROUND_LIMIT = "round_limit"
+    TIME_LIMIT = "time_limit"
+
+
+class Limits(NamedTuple):
+    """`nodes` counts terms added to the input's. A term built by `growth` growing rewrites gets no more of them."""
+
+    nodes: int
+    rounds: int
+    deadline: float
+    growth: int
+
+
+class Round(NamedTuple):
+    matches: int
+    terms: int
+    seconds: float
+
+
+class Origin(NamedTuple):
+    """How a term first came to be: by `steps`, from the terms `sources`. An input's has neither."""
+
+    steps: tuple[Step, ...] = ()
+    sources: tuple[Term, ...] = ()
+    growth: int = 0
+
+
+class Saturation:
+    def __init__(self, rewriter: Rewriter, directions: Sequence[Direction], limits: Limits) -> None:
+        self.rewriter, self.limits = rewriter, limits
+        by_shape: dict[Shape, list[Direction]] = defaultdict(list)
+        for direction in directions:
+            for shape in direction.shapes:
+                by_shape[shape].append(direction)
+        self._directions = list(by_shape.values())
+        self.egraph = EGraph(list(by_shape))
+        self.origins: dict[Term, Origin] = {}
+        self.edges: dict[tuple[Term, Term], Origin] = {}
+        self.rounds: list[Round] = []
+        self.stop_reason = StopReason.SATURATED
+        self.inputs = 0
+        # Terms on which these directions have been run to a fixed point already.
+        self.settled: dict[Term, frozenset[Direction]] = {}
+
+    def add(self, term: Term, origin: Origin = Origin()) -> None:  # noqa: B008
+        fresh = self.egraph.add(term)
+        self.origins.update(dict.fromkeys(fresh, origin))
+        self.inputs += 0 if origin.steps else len(fresh)
+
+    def equate(self, known: Term, found: Term, origin: Origin) -> None:
+        found = within(found, known.scope)
+        if found is not known:
+            self.add(found, origin)
+            self.egraph.union(known, found)
+            self.edges.setdefault((known, found), origin)
+
+    def prune(self, rule: str, count: int = 1) -> None:
+        self.rewriter.tallies[rule].pruned += count
+        if self.stop_reason is StopReason.SATURATED and count:
+            self.stop_reason = StopReason.PRUNED
+
+    def exhausted(self) -> bool:
+        if time.monotonic() > self.limits.deadline:
+            self.stop_reason = StopReason.TIME_LIMIT
+        elif len(self.egraph.terms) - self.inputs >= self.limits.nodes:
+            self.stop_reason = StopReason.NODE_LIMIT
+        else:
+            return False
+        return True
+
+    def run(self) -> Iterable[Round]:
+        for _ in range(self.limits.rounds):
+            start = time.perf_counter()
+            rows = [] if self.exhausted() else self.egraph.matches()
+            if not rows:
+                return
+            work = [(direction, row) for row in rows for direction in self._directions[row[0]]]
+            tried: Counter[Direction] = Counter()
+            quota = max(200, self.limits.nodes // 4, 2 * self.inputs)
+            # Shrinking rules go first, so that a limit cuts off the rules that only open options.
+            for direction, row in sorted(work, key=lambda item: item[0].grows):
+                if self.exhausted():
+                    break
+                tried[direction] += 1
+                if tried[direction] > quota:
+                    self.prune(direction.name)
+                else:
+                    self._fire(direction, row)
+            self.rounds.append(Round(len(work), len(self.egraph.terms), time.perf_counter() - start))
+            yield self.rounds[-1]
+        if not self.exhausted() and self.egraph.matches():
+            self.stop_reason = StopReason.ROUND_LIMIT
+
+    def _fire(self, direction: Direction, row: tuple[int, ...]) -> None:
+        sources = tuple(self.egraph.terms[number] for number in row[2::2])
+        if direction in self.settled.get(sources[0], ()):
+            return
+        growth = max(self.origins[source].growth for source in sources) + direction.grows
+        if direction.grows and growth > self.limits.growth:
+            return self.prune(direction.name)
+        try:
+            term = self.egraph.term_of(row)
+        except ShapeError:
+            return
+        with self.rewriter.recording() as steps:
+            for result in self.rewriter.results(direction, term):
+                self.equate(sources[0], result, Origin(tuple(steps), sources, growth))
+                steps.clear()

@@ -1,0 +1,13 @@
+"""The rule library. Rules are data: they call no solver. Each family is a module with a list `RULES`."""
+
+from eqsat_tensor.ir.rule import Rule
+from eqsat_tensor.rules import fusion, padding, peeling, reductions, slices, tiling, vectors
+
+FAMILIES: dict[str, list[Rule]] = {
+    "slices": slices.RULES,
+    "padding": padding.RULES,
+    "tiling": [*tiling.RULES, *reductions.RULES],
+    "peeling": peeling.RULES,
+    "vectors": vectors.RULES,
+    "fusion": fusion.RULES,
+}

@@ -1,0 +1,218 @@
+"""Fusing a transpose, a fill or an elementwise op into its neighbour, and tidying the operands afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from eqsat_tensor.errors import ShapeError
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.body import ELEMENT, trace
+from eqsat_tensor.ir.leaves import empty
+from eqsat_tensor.ir.rule import ANY, Statement, Use, schema, shape
+from eqsat_tensor.ir.shapes import permute
+from eqsat_tensor.ir.structured import STRUCTURED, Maps, maps_of, structured
+from eqsat_tensor.ir.term import Term
+from eqsat_tensor.rules.patterns import (
+    CONTRACTIONS,
+    NAMED,
+    PARALLEL,
+    RANKS,
+    REDUCTIONS,
+    WINDOWS,
+    AnyOp,
+    any_op,
+    overwritten,
+    pointwise,
+    sizes,
+    spelled,
+    tensor,
+)
+
+_LONGEST_BODY = 64
+_MOST_OPERANDS = 12
+
+
+def _replaced(items: Any, at: int, new: Any) -> list[Any]:
+    return [*items[:at], *new, *items[at + 1 :]]
+
+
+def _with_operands(op: AnyOp, maps: list[Any], operands: list[Term], elements: Any) -> Term:
+    """The op on other operands; `elements` makes the old body's arguments from the new one's."""
+    body = trace([operand.dtype for operand in operands], lambda *items: op.body(elements(items)))
+    return structured(maps_of(maps, op.maps.outputs), body, operands, op.origin)
+
+
+def _neighbours() -> Iterator[tuple[Any, ...]]:
+    for consumer in (*PARALLEL, *CONTRACTIONS[:5], *REDUCTIONS[:4]):
+        for operand in range(consumer.inputs):
+            rank = len(consumer.maps[operand])
+            producers = [maps for maps in PARALLEL if maps.rank == rank and maps.inputs]
+            if consumer.reductions or rank != 2:
+                producers = [maps for maps in producers if maps.inputs == 1 and len(maps.maps[0]) == rank]
+            yield from ((consumer, operand, producer, False) for producer in producers[:5])
+
+
+@schema("fuse-producer", _neighbours)
+def fuse_producer(maps: Maps, operand: int, source: Maps, reads_output: bool) -> Statement:
+    """An input that an op without reductions computes is computed in the consumer's body instead."""
+    dtypes = [*(f"?p{number}" for number in range(source.inputs)), f"?T{operand}"]
+    producer = any_op(source, "p", () if reads_output else (source.inputs,), dtypes, positions=False)
+    consumer = any_op(maps)
+    point = [maps.maps[operand][source.dims[-1].index(loop)] for loop in range(source.rank)]
+    count = source.inputs + reads_output
+    composed = [[ix.at_point(result, point) for result in results] for results in source.maps[:count]]
+
+    def elements(items: tuple[Term, ...]) -> list[Term]:
+        own = items[operand : operand + count]
+        return [*items[:operand], *producer.body(own), *items[operand + count :]]
+
+    operands = _replaced(consumer.operands, operand, producer.operands[:count])
+    fused = _with_operands(consumer, _replaced(maps.maps, operand, composed), operands, elements)
+    return Statement(consumer.on(_replaced(consumer.operands, operand, [producer.term])), fused)
+
+
+def is_copy(term: Term) -> bool:
+    """A transpose or a broadcast: an op that only moves its one input's elements."""
+    maps, body = term.attrs.maps, term.attrs.body
+    moves = body.results[0].op is ELEMENT and body.results[0].attrs.operand == 0
+    return bool(len(maps.maps) == 2 and maps.inputs == 1 and not maps.reductions and moves)
+
+
+def _fusions(term: Term) -> Iterator[tuple[Term, bool, Use]]:
+    """Each producer that can be fused, and whether the consumer asks for each of its elements just once."""
+    maps = term.attrs.maps
+    for operand, producer in enumerate(term.args[: maps.inputs]):
+        if producer.op is not STRUCTURED or producer.kind != "tensor" or producer.scope is not term.scope:
+            continue
+        source, body = producer.attrs.maps, producer.attrs.body
+        small = len(body.operations) + len(term.attrs.body.operations) <= _LONGEST_BODY
+        small &= len(term.args) + len(producer.args) <= _MOST_OPERANDS
+        if small and not source.reductions and not body.positions and not producer.notes:
+            once = maps.is_projection(operand) and len(maps.dims[operand]) == maps.rank
+            yield producer, once, Use((maps, operand, source, not overwritten(producer)))
+
+
+def _always_pays(term: Term, producer: Term, once: bool, context: Any) -> bool:
+    sole = not context.shared(producer)
+    if term.attrs.maps.reductions and term.attrs.maps.inputs > 1 and context.target.kind != "generic":
+        return False  # a contraction may be faster on an operand that is laid out for it
+    moves_only = not producer.attrs.body.operations and producer.attrs.maps.inputs <= 1
+    spreads = moves_only and (not producer.attrs.maps.inputs or len(producer.attrs.maps.maps[0]) < producer.ndim)
+    return bool(spreads or (sole and (once or moves_only)))
+
+
+@fuse_producer.forward(shape(STRUCTURED, {ANY: STRUCTURED}))
+def fuse_sole_producer(term: Term, context: Any) -> Iterator[Use]:
+    yield from (use for producer, once, use in _fusions(term) if _always_pays(term, producer, once, context))
+
+
+@fuse_producer.forward(shape(STRUCTURED, {ANY: STRUCTURED}), grows=True)
+def fuse_any_producer(term: Term, context: Any) -> Iterator[Use]:
+    for producer, once, use in _fusions(term):
+        cheap = once or not producer.attrs.body.operations
+        if cheap and not _always_pays(term, producer, once, context):
+            yield use
+
+
+def _packings() -> Iterator[tuple[Any, ...]]:
+    for maps in (*CONTRACTIONS[:5], *WINDOWS[:2]):
+        for operand in (0, 1):
+            if maps.is_projection(operand):
+                same = tuple(range(len(maps.maps[operand])))
+                yield from ((maps, operand, order) for order in (same, (*same[:-2], same[-1], same[-2])))
+
+
+@schema("pack-operand", _packings)
+def pack_operand(maps: Maps, operand: int, order: tuple[int, ...]) -> Statement:
+    """An input is first copied, with its axes in a new order, so that the op reads it from adjacent addresses."""
+    op = any_op(maps)
+    reordered = maps_of(_replaced(maps.maps, operand, [[maps.maps[operand][axis] for axis in order]]), maps.outputs)
+    operands = _replaced(op.operands, operand, [permute(op.operands[operand], order)])
+    return Statement(op.term, structured(reordered, op.body, operands, op.origin))
+
+
+pack = pack_operand.step()
+
+
+@schema("fuse-transposed-result", lambda: [(CONTRACTIONS[0], (1, 0)), (CONTRACTIONS[3], (0, 2, 1))])
+def fuse_transposed_result(maps: Maps, order: tuple[int, ...]) -> Statement:
+    """An op whose result is transposed writes it transposed."""
+    op = any_op(maps)
+    reordered = maps_of([*maps.maps[:-1], [maps.maps[-1][axis] for axis in order]])
+    fused = structured(reordered, op.body, [*op.inputs, permute(op.outputs[0], order)], op.origin)
+    return Statement(permute(op.term, order), fused)
+
+
+@fuse_transposed_result.forward(shape(STRUCTURED, {0: STRUCTURED}), grows=True)
+def fuse_result_transpose(term: Term, _: Any) -> Iterator[Use]:
+    maps, producer = term.attrs.maps, term.args[0]
+    if is_copy(term) and maps.projections and producer.ndim == term.ndim and producer.attrs.maps.reductions:
+        yield Use((producer.attrs.maps, tuple(maps.dims[0].index(loop) for loop in maps.dims[1])))
+
+
+@schema("merge-operands", lambda: [(pointwise(rank, count), 0, count - 1) for rank in RANKS for count in (2, 3)])
+def merge_operands(maps: Maps, first: int, second: int) -> Statement:
+    """An input that is given twice with one map is given once."""
+    op = any_op(maps, dtypes=[f"?T{first if number == second else number}" for number in range(len(maps.maps))])
+    twice = op.on(_replaced(op.operands, second, [op.operands[first]]))
+    fewer = (_replaced(items, second, []) for items in (maps.maps, op.operands))
+    return Statement(twice, _with_operands(op, *fewer, lambda items: [*items[:second], items[first], *items[second:]]))  # type: ignore[call-arg,arg-type]
+
+
+@merge_operands.forward(STRUCTURED)
+def merge_repeated(term: Term, _: Any) -> Iterator[Use]:
+    maps, seen = term.attrs.maps, {}  # type: ignore[var-annotated]
+    for number, operand in enumerate(term.args[: maps.inputs]):
+        first = seen.setdefault((operand, maps.maps[number]), number)
+        if first != number and term.kind != "vector":
+            yield Use((maps, first, number))
+            return
+
+
+@schema("unused-input", lambda: [(pointwise(rank, 2), operand) for rank in RANKS for operand in (0, 1)])
+def unused_input(maps: Maps, operand: int) -> Statement:
+    """An input that the body never reads is dropped, unless a loop takes its size from it."""
+    op = any_op(maps, ignores=(operand,))
+    fewer = (_replaced(items, operand, []) for items in (maps.maps, op.operands))
+    return Statement(op.term, _with_operands(op, *fewer, lambda items: [*items[:operand], None, *items[operand:]]))  # type: ignore[call-arg,arg-type]
+
+
+@unused_input.forward(STRUCTURED)
+def drop_unused_input(term: Term, _: Any) -> Iterator[Use]:
+    maps = term.attrs.maps
+    for operand in sorted(set(range(maps.inputs)) - term.attrs.body.used):
+        try:
+            if maps_of(_replaced(maps.maps, operand, []), maps.outputs).rank == maps.rank:
+                yield Use((maps, operand))
+        except ShapeError:
+            continue
+
+
+@schema("unused-output", lambda: [(maps, maps.inputs) for maps in NAMED if not maps.reductions])
+def unused_output(maps: Maps, operand: int) -> Statement:
+    """What an op overwrites without reading need not be computed."""
+    op = any_op(maps, ignores=(operand,))
+    return Statement(op.term, op.on(_replaced(op.operands, operand, [empty(op.operands[operand].type)])))
+
+
+@unused_output.forward(shape(STRUCTURED, {ANY: STRUCTURED}))
+def drop_overwritten(term: Term, _: Any) -> Iterator[Use]:
+    yield from (Use((term.attrs.maps, operand)) for operand in overwritten(term) if term.args[operand].op is STRUCTURED)
+
+
+@schema("plain-copy", lambda: [(pointwise(rank, 1),) for rank in RANKS] + [(spelled("ba->ba"),)], vectors=True)
+def plain_copy(maps: Maps) -> Statement:
+    """A copy that keeps every element in its place is its source."""
+    x, target = (tensor(name, sizes("n", len(maps.maps[0]))) for name in ("x", "target"))
+    return Statement(structured(maps, lambda item, _: item, [x, target]), x)
+
+
+@plain_copy.forward(STRUCTURED)
+def drop_copy(term: Term, _: Any) -> Iterator[Use]:
+    maps = term.attrs.maps
+    if is_copy(term) and maps.maps[0] == maps.maps[1] and term.args[0].kind == term.kind and not term.notes:
+        yield Use((maps,))
+
+
+RULES = [merge_operands, unused_input, unused_output, plain_copy, fuse_producer, fuse_transposed_result, pack_operand]

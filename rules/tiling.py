@@ -1,0 +1,147 @@
+"""Tiling one loop, or several parallel ones, by sizes that may be symbolic; and moving producers into the tiles.
+
+A target's recipes give the sizes, and build nests by composing these steps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.control import LOOP, bundle, loop, unbundle
+from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.rule import BITS, REORDERED, Statement, Use, schema, shape
+from eqsat_tensor.ir.scope import Range
+from eqsat_tensor.ir.slices import EXTRACT_SLICE, extract_slice, insert_slice, window
+from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents, maps_of, structured
+from eqsat_tensor.ir.term import Term
+from eqsat_tensor.rules.patterns import NAMED, WINDOWS, AnyOp, any_op, can_cut, is_rising, loops_in, sizes, windowed
+
+
+def _tiled(op: AnyOp, loops: Sequence[int], kind: str) -> Term:
+    steps = [ix.symbol(f"tile{number}", 1) for number in loops]
+
+    def body(*variables: Any) -> Term:
+        *starts, state = variables
+        parts = {n: (at, ix.minimum(step, op.extents[n] - at)) for n, at, step in zip(loops, starts, steps)}
+        outputs = unbundle(state)
+        tile = op.cut([*op.inputs, *outputs], parts)
+        if loops[0] in op.maps.reductions:
+            return tile
+        windows = [op.window(op.maps.inputs + number, parts) for number in range(len(outputs))]
+        return bundle([insert_slice(*each) for each in zip(unbundle(tile), outputs, windows)])
+
+    return loop([Range(0, op.extents[n], step) for n, step in zip(loops, steps)], bundle(op.outputs), body, kind)
+
+
+@schema("tile", lambda: [(maps, number, True) for maps in NAMED for number in range(maps.rank)], vectors=True)
+def tile(maps: Maps, number: int, in_order: bool) -> Statement:
+    """One loop of a structured op becomes a loop over tiles. That keeps a reduction's order if the reductions around
+    the loop have size 1."""
+    outer = [other for other in maps.reductions if other < number] if number in maps.reductions and in_order else []
+    op = any_op(maps, units=outer)
+    return Statement(op.term, _tiled(op, [number], "for"), op.guard([number]), over=BITS if in_order else REORDERED)
+
+
+def tile_use(term: Term, number: int, size: Size) -> Use:
+    return Use((term.attrs.maps, number, True), {f"tile{number}": size})
+
+
+tile_loop = tile.step()
+
+
+@tile.backward(shape(LOOP, {1: STRUCTURED}))
+def untile_reduction(term: Term, _: Any) -> Iterator[Use]:
+    maps = term.args[1].attrs.maps
+    yield from (Use((maps, number, True)) for number in maps.reductions if can_cut(maps, [number]))
+
+
+def _parallel_cuts() -> Iterator[tuple[Maps, tuple[int, ...]]]:
+    for maps in NAMED:
+        cuts = [maps.parallel, *((number,) for number in maps.parallel)]
+        yield from ((maps, loops) for loops in dict.fromkeys(cuts) if loops)
+
+
+@schema("tile-parallel", _parallel_cuts)
+def tile_parallel(maps: Maps, loops: tuple[int, ...]) -> Statement:
+    """Parallel loops of a structured op become one `forall` over tiles."""
+    op = any_op(maps)
+    return Statement(op.term, _tiled(op, loops, "forall"), op.guard(loops))
+
+
+def tile_parallel_use(term: Term, steps: dict[int, Size]) -> Use:
+    return Use((term.attrs.maps, tuple(sorted(steps))), {f"tile{number}": size for number, size in steps.items()})
+
+
+tile_forall = tile_parallel.step()
+
+
+def _sliced_ops() -> Iterator[tuple[Maps, tuple[int, ...]]]:
+    for maps, loops in _parallel_cuts():
+        if maps.outputs == 1 and (loops == maps.parallel or not maps.projections):
+            yield maps, loops
+
+
+@schema("slice-of-op", _sliced_ops, vectors=True)
+def slice_of_op(maps: Maps, loops: tuple[int, ...]) -> Statement:
+    """A slice of a structured op's result is the op on slices: a producer moves into its consumer's tile."""
+    op, offsets, lengths = any_op(maps), sizes("at", maps.rank, None), sizes("size", maps.rank)
+    parts: dict[int, tuple[Size, Size]] = {number: (offsets[number], lengths[number]) for number in loops}
+    filled = not windowed(maps, loops) or ix.all_of(lengths[number] >= 1 for number in loops)
+    taken = extract_slice(op.term, op.window(maps.inputs, parts))
+    return Statement(taken, op.cut(op.operands, parts), op.guard(loops) & filled)
+
+
+@slice_of_op.forward(shape(EXTRACT_SLICE, {0: STRUCTURED}), grows=True)
+def push_slice(term: Term, _: Any) -> Iterator[Use]:
+    producer, where = term.args[0], term.attrs
+    maps = producer.attrs.maps
+    spans = zip(maps.dims[-1], where.offsets, where.sizes, producer.shape)
+    cut = tuple(sorted(number for number, at, size, whole in spans if at != 0 or size != whole))
+    if not where.dropped and can_cut(maps, cut):
+        yield Use((maps, maps.parallel if maps.projections else cut))
+
+
+def _plain_loops(maps: Maps) -> tuple[int, ...]:
+    return tuple(number for number in maps.reductions if windowed(maps, [number]))
+
+
+@schema("window-as-slice", lambda: [(maps, _plain_loops(maps)) for maps in WINDOWS], vectors=True)
+def window_as_slice(maps: Maps, units: tuple[int, ...]) -> Statement:
+    """A map result in which at most one loop still moves is a strided slice of the operand."""
+    op = any_op(maps, units=units)
+    operands, plain = [], []
+    for operand, results in zip(op.operands, maps.maps):
+        spans, kept = [], []
+        for result, size in zip(results, operand.shape):
+            moving = [(atom.parts[0], factor) for atom, factor in ix.parts_of(result) if atom.parts[0] not in units]
+            if ix.dim_of(result) is not None:
+                spans.append((0, size, 1))
+            else:
+                spans.append(
+                    (ix.constant_of(result), *((op.extents[moving[0][0]], moving[0][1]) if moving else (1, 1)))
+                )
+            kept.append(result if ix.dim_of(result) is not None else ix.dim(moving[0][0]) if moving else None)
+        dropped = [axis for axis, result in enumerate(kept) if result is None]
+        operands.append(extract_slice(operand, window(*zip(*spans), dropped)) if spans else operand)  # type: ignore[call-arg,arg-type,misc]
+        plain.append([result for result in kept if result is not None])
+    rhs = structured(maps_of(plain, maps.outputs), op.body, operands, op.origin)
+    return Statement(op.term, rhs, ix.all_of(extent >= 1 for extent in op.extents))
+
+
+@window_as_slice.forward(STRUCTURED, grows=True)
+def unwindow(term: Term, _: Any) -> Iterator[Use]:
+    maps, lengths = term.attrs.maps, extents(term)
+    mixed = [result for results in maps.maps for result in results if ix.dim_of(result) is None]
+    if not mixed or not all(map(is_rising, mixed)):
+        return
+    units: set[int] = set()
+    for result in mixed:
+        loops = sorted(loops_in(result), key=lambda number: (lengths[number] == 1, number in maps.reductions, number))
+        units.update(loops[1:])
+    if all(lengths[number] == 1 for number in units):
+        yield Use((maps, tuple(sorted(units))))
+
+
+RULES = [tile, tile_parallel, slice_of_op, window_as_slice]
