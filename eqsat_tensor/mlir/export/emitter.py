@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
@@ -92,7 +92,8 @@ class Emitter:
     A term's value may be spelled more or less statically than its type; `value` and `cast` settle that on demand.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, spellings: Mapping[Term, Attribute]) -> None:
+        self.spellings = spellings
         self.known: dict[Hashable, Emitted] = {}
         self.symbols: dict[Hashable, Callable[[], Value]] = {}
         self.producers: dict[Value, Operation] = {}
@@ -154,11 +155,13 @@ class Emitter:
             self._derived[key] = self.append(op, self._homes[source]).results[0]
         return self._derived[key]
 
-    def constant(self, value: Any, of: tree.Type, key: Hashable = None) -> Value:
+    def constant(self, value: Any, of: tree.Type, key: Hashable = None, text: Attribute | None = None) -> Value:
         """At the top of the function. `key` identifies a value that is an array."""
         key = (value if key is None else key, of)
         if key not in self._derived:
-            op = tree.make("arith.constant", results=[of], attributes={"value": literal(value, of)})
+            op = tree.make(
+                "arith.constant", results=[of], attributes={"value": literal(value, of) if text is None else text}
+            )
             op.results[0].name = f"c{value}" if of == "index" else "cst"
             self._derived[key] = self.append(op, self._constants).results[0]
         return self._derived[key]

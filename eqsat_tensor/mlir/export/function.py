@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from eqsat_tensor.ir.index import Atom
 from eqsat_tensor.ir.memory import INITIAL_STATE
 from eqsat_tensor.ir.program import Program, as_program, input_name, size_bindings
 from eqsat_tensor.ir.scope import ROOT
+from eqsat_tensor.ir.term import Term
 from eqsat_tensor.mlir.export import facts, indexes
 from eqsat_tensor.mlir.export.emitter import Emitter, spelled
 from eqsat_tensor.mlir.printer import print_operation
@@ -31,15 +33,15 @@ def _solve(out: Emitter, atom: Atom, written: Any, argument: Value, axis: int | 
     return indexes.size(out, (scaled if factor > 0 else -scaled) // abs(factor))
 
 
-def to_operation(program: Program) -> Operation:
-    """A `func.func` of the program's signature."""
+def to_operation(program: Program, spellings: Mapping[Term, Attribute] | None = None) -> Operation:
+    """A `func.func` of the program's signature. `spellings` gives constants the text that they were read from."""
     if program.signature is None:
         signature = FunctionType(
             *(tuple(spelled(t.type) for t in terms) for terms in (program.inputs, program.results))
         )
     else:
         signature = program.signature.function_type
-    out = Emitter()
+    out = Emitter(spellings or {})
     with out.region([Value(of, input_name(term)) for of, term in zip(signature.inputs, program.inputs)]) as body:
         out.remember(INITIAL_STATE, None)
         for term, value in zip(program.inputs, body.arguments):

@@ -30,7 +30,9 @@ def _input(out: Emitter, term: Term) -> Value:
 
 def constant(out: Emitter, term: Term, of: tree.Type) -> Value:
     array = term.attrs.value.array
-    return out.constant(int(array), of) if of == "index" else out.constant(array, of, term.attrs.value)
+    if of == "index":
+        return out.constant(int(array), of)
+    return out.constant(array, of, term.attrs.value, out.spellings.get(term))
 
 
 @emits(CONSTANT)

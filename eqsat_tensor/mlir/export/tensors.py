@@ -100,11 +100,12 @@ def _filler_at(out: Emitter, filler: Term, point: Sequence[Value]) -> Value:
 @emits(PAD)
 def _pad(out: Emitter, term: Term) -> Value:
     source = out.value(term.args[0])
-    # Its lowering inserts the source as a slice, which must not be seen to start at the very end.
-    ends = [
-        axis for axis, (at, size) in enumerate(zip(term.attrs.low, term.shape)) if isinstance(size, int) and at == size
-    ]
-    low, static_low = indexes.mixed(out, term.attrs.low, hidden=ends)
+    if 0 in term.args[0].shape:  # MLIR's lowering would insert the source as a slice that its verifier refuses
+        filler = out.value(term.args[1])
+        if isinstance(filler.type, Shaped):
+            return filler
+        return out.add("linalg.fill", spelled(term.type), filler, empty_tensor(out, term))
+    low, static_low = indexes.mixed(out, term.attrs.low)
     high, static_high = indexes.mixed(out, term.attrs.high)
     with out.region([Value("index", "i") for _ in term.shape]) as block:
         out.operation("tensor.yield", _filler_at(out, term.args[1], block.arguments))
@@ -125,6 +126,9 @@ def regroup(out: Emitter, term: Term) -> Value:
     narrow, wide = (Shaped("tensor", shape, element(term.dtype)) for shape in (low, high))
     if not expands:
         return out.add("tensor.collapse_shape", narrow, out.cast(out.raw(source), wide), reassociation=groups)
+    if any(part.count(None) > 1 for part in parts):  # MLIR's lowering of `expand_shape` crashes on these
+        shape = out.glue("tensor.from_elements", Shaped("tensor", (len(sizes),), "index"), indexes.sizes(out, sizes))
+        return out.add("tensor.reshape", wide, out.raw(source), shape)
     dynamic, listed = indexes.mixed(out, sizes if groups else [1] * len(sizes))
     operand = out.cast(out.raw(source), narrow)
     return out.add("tensor.expand_shape", wide, operand, dynamic, reassociation=groups, static_output_shape=listed)

@@ -80,15 +80,40 @@ def _mask(out: Emitter, mask: Term | None) -> Value | None:
     return None if mask is None else out.value(mask) if mask.ndim else broadcast(out, out.value(mask), (1,))
 
 
+def _in_source_order(where: Transfer) -> Transfer:
+    """MLIR lowers a mask as if it had the vector's order, so a masked transfer must leave the transposing to others."""
+    shape, axes, flags = ([items[lane] for lane in where.spanned] for items in where[1:])
+    return transfer(where.indices, shape, axes, flags)  # type: ignore[arg-type]
+
+
+def _without_gaps(where: Transfer) -> Transfer:
+    """MLIR cannot lower a masked write that skips an axis between two of its own, so that one gets a single lane."""
+    own: dict[Any, Any] = dict(zip(where.axes, zip(where.shape, where.in_bounds)))
+    axes = range(min(own), max(own) + 1)
+    shape, flags = zip(*(own.get(axis, (1, True)) for axis in axes))
+    return transfer(where.indices, shape, axes, flags)
+
+
 def read(out: Emitter, where: Transfer, source: Value, filler: Value, mask: Term | None = None) -> Value:
+    if mask is not None and where.spanned != sorted(where.spanned):
+        lanes = read(out, _in_source_order(where), source, filler, mask)
+        lanes = permute(out, lanes, [where.spanned.index(lane) for lane in sorted(where.spanned)])
+        units = [1 if axis is None else size for axis, size in zip(where.axes, where.shape)]
+        return broadcast(out, reshape(out, lanes, static(units)), static(where.shape))
     result = Shaped("vector", static(where.shape), filler.type)
     operands = source, indexes.sizes(out, where.indices), filler, _mask(out, mask)
     return out.add("vector.transfer_read", result, *operands, **_transfer_attributes(where))
 
 
 def write(out: Emitter, where: Transfer, vector: Value, target: Value, mask: Term | None = None) -> Operation:
+    lanes = _mask(out, mask)
+    if lanes is not None:
+        where, vector = _in_source_order(where), permute(out, vector, where.spanned)
+        if len(where.axes) > 1:
+            where = _without_gaps(where)
+            vector, lanes = (reshape(out, value, static(where.shape)) for value in (vector, lanes))
     results = [target.type] if shaped_type(target).kind == "tensor" else []
-    operands = vector, target, indexes.sizes(out, where.indices), _mask(out, mask)
+    operands = vector, target, indexes.sizes(out, where.indices), lanes
     return out.operation("vector.transfer_write", *operands, results=results, **_transfer_attributes(where))
 
 
