@@ -92,8 +92,10 @@ class Emitter:
     A term's value may be spelled more or less statically than its type; `value` and `cast` settle that on demand.
     """
 
-    def __init__(self, spellings: Mapping[Term, Attribute]) -> None:
+    def __init__(self, spellings: Mapping[Term, Attribute], from_mlir: bool) -> None:
         self.spellings = spellings
+        # No rule makes the few ops that MLIR verifies but cannot lower, so a file that had one gets it back.
+        self.from_mlir = from_mlir
         self.known: dict[Hashable, Emitted] = {}
         self.symbols: dict[Hashable, Callable[[], Value]] = {}
         self.producers: dict[Value, Operation] = {}
@@ -194,9 +196,7 @@ class Emitter:
 
     def run(self, roots: Sequence[Term], scope: Scope) -> None:
         """Writes, into the open block, what one run of `scope` computes for `roots`."""
-        for term in region_terms(roots, scope):
-            if term in self.known:
-                continue
+        for term in region_terms(roots, scope, self.known):
             if term.op not in EMITTERS:
                 raise UnsupportedError(f"{term.op} has no MLIR form: it belongs in a rule or in a structured op's body")
             self._principal = None

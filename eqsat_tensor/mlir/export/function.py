@@ -41,7 +41,7 @@ def to_operation(program: Program, spellings: Mapping[Term, Attribute] | None = 
         )
     else:
         signature = program.signature.function_type
-    out = Emitter(spellings or {})
+    out = Emitter(spellings or {}, program.signature is not None)
     with out.region([Value(of, input_name(term)) for of, term in zip(signature.inputs, program.inputs)]) as body:
         out.remember(INITIAL_STATE, None)
         for term, value in zip(program.inputs, body.arguments):

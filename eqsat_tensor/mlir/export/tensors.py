@@ -6,9 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from eqsat_tensor.ir.leaves import EMPTY
-from eqsat_tensor.ir.shapes import CAST, CONCAT, EXPAND, PACK, UNPACK
-from eqsat_tensor.ir.slices import INSERT, PAD, Window
+from eqsat_tensor.ir.control import loop
+from eqsat_tensor.ir.leaves import EMPTY, empty
+from eqsat_tensor.ir.scope import Range, inside
+from eqsat_tensor.ir.shapes import CAST, CONCAT, EXPAND, PACK, UNPACK, product
+from eqsat_tensor.ir.slices import INSERT, PAD, Window, extract, insert
 from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import is_static
@@ -114,6 +116,22 @@ def _pad(out: Emitter, term: Term) -> Value:
     return out.add("tensor.pad", spelled(term.type), source, low, high, regions=[block], **attributes)
 
 
+def _expand_by_loops(out: Emitter, term: Term) -> Value:
+    """MLIR's lowering of `expand_shape` crashes where one axis splits into several dynamic ones."""
+
+    def copy(*arguments: Any) -> Term:
+        *point, result = arguments
+        merged = [
+            sum(point[n] * product(term.shape[n + 1 : group[-1] + 1]) for n in group) for group in term.attrs.groups
+        ]
+        return insert(extract(term.args[0], merged), result, point)
+
+    with inside(term.scope):
+        loops = loop([Range(0, size) for size in term.shape], empty(term.type), copy, "forall")
+    out.run([loops], term.scope)
+    return out.value(loops)
+
+
 def regroup(out: Emitter, term: Term) -> Value:
     """An expand or a collapse. MLIR wants a merged size static exactly when all its parts are."""
     if 0 in term.shape:  # MLIR's lowering would divide by that size
@@ -126,9 +144,8 @@ def regroup(out: Emitter, term: Term) -> Value:
     narrow, wide = (Shaped("tensor", shape, element(term.dtype)) for shape in (low, high))
     if not expands:
         return out.add("tensor.collapse_shape", narrow, out.cast(out.raw(source), wide), reassociation=groups)
-    if any(part.count(None) > 1 for part in parts):  # MLIR's lowering of `expand_shape` crashes on these
-        shape = out.glue("tensor.from_elements", Shaped("tensor", (len(sizes),), "index"), indexes.sizes(out, sizes))
-        return out.add("tensor.reshape", wide, out.raw(source), shape)
+    if not out.from_mlir and any(part.count(None) > 1 for part in parts):
+        return _expand_by_loops(out, term)
     dynamic, listed = indexes.mixed(out, sizes if groups else [1] * len(sizes))
     operand = out.cast(out.raw(source), narrow)
     return out.add("tensor.expand_shape", wide, operand, dynamic, reassociation=groups, static_output_shape=listed)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from eqsat_tensor.ir.leaves import CONSTANT
 from eqsat_tensor.ir.shapes import COLLAPSE, EXPAND
 from eqsat_tensor.ir.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, Window
 from eqsat_tensor.ir.term import Term
@@ -16,18 +18,30 @@ from eqsat_tensor.ir.types import is_static
 from eqsat_tensor.mlir import tree
 from eqsat_tensor.mlir.export import indexes, tensors
 from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, element, emits, shaped_type, spelled, static
+from eqsat_tensor.mlir.export.scalars import constant
 from eqsat_tensor.mlir.tree import AffineMap, Ints, Operation, Shaped, Value
 
 
-def _operand_of(out: Emitter, value: Value, name: str) -> Value | None:
+def _operand_of(out: Emitter, value: Value, name: str, *attributes: str) -> Value | None:
     op = out.producers.get(value)
-    return op.operands[0] if op is not None and op.name == name and not op.attributes else None
+    return op.operands[0] if op is not None and op.name == name and tuple(op.attributes) == attributes else None
+
+
+def _before_reshape(out: Emitter, vector: Value) -> Value:
+    row_of = _operand_of(out, vector, "vector.extract", "static_position")
+    if row_of is not None and _lanes(row_of) == _lanes(vector):
+        return row_of
+    return _operand_of(out, vector, "vector.shape_cast") or vector
+
+
+def _lanes(vector: Value) -> int:
+    return math.prod(size or 0 for size in shaped_type(vector).shape)
 
 
 def reshape(out: Emitter, vector: Value, shape: Sequence[int | None]) -> Value:
     """One `shape_cast` at most, however many came before."""
     wanted = replace(shaped_type(vector), shape=tuple(shape))
-    source = _operand_of(out, vector, "vector.shape_cast") or vector
+    source = _before_reshape(out, vector)
     if wanted in (source.type, vector.type):
         return source if wanted == source.type else vector
     return out.add("vector.shape_cast", wanted, source)
@@ -45,8 +59,8 @@ def broadcast(out: Emitter, value: Value, shape: Sequence[int | None]) -> Value:
     wanted = Shaped("vector", tuple(shape), tree.element_type(value.type))
     if value.type == wanted:
         return value
-    source = _operand_of(out, value, "vector.shape_cast")
-    if source is not None:
+    if isinstance(value.type, Shaped):
+        source = _before_reshape(out, value)
         had, has = shaped_type(source).shape, shaped_type(value).shape
         if had == (1,) * (len(had) - len(has)) + has and len(had) <= len(shape):
             value = source
@@ -191,10 +205,15 @@ def _is_plain(where: Window, shape: Sequence[Any]) -> bool:
     )
 
 
-def _selects_rows(where: Window, shape: Sequence[Any]) -> bool:
+def _selects_rows(out: Emitter, where: Window, shape: Sequence[Any]) -> bool:
     """Whether `vector.extract` and `vector.insert` can say it."""
     count = _leading(where)
-    return bool(count and count < len(shape) and _is_whole(where, shape, count))
+    return bool(count and count < len(shape) and _is_whole(where, shape, count) and _lowers(out, where.offsets))
+
+
+def _lowers(out: Emitter, position: Sequence[Any]) -> bool:
+    """MLIR lowers a variable position only on a vector's last axis."""
+    return out.from_mlir or is_static(tuple(position[:-1]))
 
 
 @emits(EXTRACT_SLICE)
@@ -205,12 +224,13 @@ def _extract_slice(out: Emitter, term: Term) -> Value:
     of, shape = spelled(term.type), term.args[0].shape
     if whole is None:
         return out.add("ub.poison", of)
+    if _selects_rows(out, where, shape):
+        dynamic, position = _position(out, where.offsets[: len(where.dropped)], shape)
+        return out.add("vector.extract", of, whole, dynamic, static_position=position)
     if _is_whole(where, shape):
         return reshape(out, whole, static(term.shape))
     if not _is_plain(where, shape):
         return from_tensor(out, tensors.extract_slice(out, where, to_tensor(out, whole)), of)
-    if _selects_rows(where, shape):
-        return out.add("vector.extract", of, whole, [], static_position=Ints(where.offsets[: len(where.dropped)]))
     if not term.ndim:
         return wrap(out, out.add("vector.extract", element(term.dtype), whole, [], static_position=Ints(where.offsets)))
     lists = {"offsets": where.offsets, "sizes": where.sizes, "strides": (1,) * len(shape)}
@@ -225,24 +245,21 @@ def _insert_slice(out: Emitter, term: Term) -> Emitted:
         return tensors.insert_slice(out, where, part, whole)
     if part is None:
         return whole
+    if _selects_rows(out, where, term.shape):
+        dynamic, position = _position(out, where.offsets[: len(where.dropped)], term.shape)
+        return out.add("vector.insert", whole.type, part, whole, dynamic, static_position=position)
     if _is_whole(where, term.shape):
         return reshape(out, part, static(term.shape))
     if not _is_plain(where, term.shape):
         return from_tensor(
             out, tensors.insert_slice(out, where, to_tensor(out, part), to_tensor(out, whole)), whole.type
         )
-    if _selects_rows(where, term.shape) or not where.shape:
-        part, position = part if where.shape else unwrap(out, part), Ints(where.offsets[: len(where.dropped)])
-        return out.add("vector.insert", whole.type, part, whole, [], static_position=position)
+    if not where.shape:
+        return out.add("vector.insert", whole.type, unwrap(out, part), whole, [], static_position=Ints(where.offsets))
     if _leading(where) is None:
         part = reshape(out, part, where.sizes)
     strides = (1,) * len(shaped_type(part).shape)
     return out.add("vector.insert_strided_slice", whole.type, part, whole, offsets=where.offsets, strides=strides)
-
-
-def _needs_tensor(term: Term) -> bool:
-    """MLIR lowers a variable position only on a vector's last axis."""
-    return not is_static(term.attrs.indices[:-1])
 
 
 @emits(EXTRACT)
@@ -251,7 +268,7 @@ def _extract(out: Emitter, term: Term) -> Value:
     whole = out.raw(source)
     if whole is None:
         return out.add("ub.poison", of)
-    if source.kind == "tensor" or _needs_tensor(term):
+    if source.kind == "tensor" or not _lowers(out, at):
         whole = whole if source.kind == "tensor" else to_tensor(out, whole)
         return out.add("tensor.extract", of, whole, indexes.sizes(out, at))
     if not at:
@@ -264,12 +281,12 @@ def _extract(out: Emitter, term: Term) -> Value:
 def _insert(out: Emitter, term: Term) -> Value:
     value, whole, at = out.value(term.args[0]), out.raw(term.args[1]), term.attrs.indices
     if term.kind == "vector" and not at:
-        return wrap(out, value)
+        return constant(out, term.args[0], whole.type) if term.args[0].op is CONSTANT else wrap(out, value)
     if (listed := tensors.listed_elements(term)) is not None:
         return out.add(f"{term.kind}.from_elements", spelled(term.type), [out.value(each) for each in listed])
     if term.kind == "tensor":
         return out.add("tensor.insert", whole.type, value, whole, indexes.sizes(out, at))
-    if _needs_tensor(term):
+    if not _lowers(out, at):
         copy = to_tensor(out, whole)
         return from_tensor(out, out.add("tensor.insert", copy.type, value, copy, indexes.sizes(out, at)), whole.type)
     dynamic, position = _position(out, at, term.shape)
