@@ -131,7 +131,7 @@ def clblast_kernel(row, gpu):
         Access("store", m * n, 4, m, 4 * size * size, vector_bytes=min(16, 4 * row["VWM"])),
     )
     product = Product(m, n, depth, "f32", threads=(row["MDIMC"], row["NDIMC"]), swizzled=False)
-    return ((Kernel(size * size // (m * n), threads // 32, accesses, size // depth, 1, product),),)
+    return ((Kernel(size * size // (m * n), threads // 32, accesses, size // depth, product=product),),)
 
 
 DESCRIBE = {"bf16-shapes": library_kernels, "f32-shapes": recorded_kernel, "f32-tile-sweep": clblast_kernel}

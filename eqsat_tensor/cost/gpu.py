@@ -58,6 +58,8 @@ def price(kernel: Kernel, target: GpuTarget) -> Price:
     constants, block = target.calibration, analyze(kernel, target)
     if misfit := _misfit(kernel, block, target):
         return Price(math.inf, "does not fit", misfit, shared_bytes=block.shared_bytes)
+    if not kernel.blocks:
+        return Price(0.0, "nothing is launched")
     resident, limited_by = _occupancy(kernel, block, target)
     steps, power, units = kernel.steps, constants.overlap, target.units
     step, epilogue = _pipes(block.step, kernel, target), _pipes(block.epilogue, kernel, target)
@@ -167,7 +169,7 @@ def _alone(
         # A buffer is asked for, filled and used; with several of them, that many trips overlap.
         trip = latency * block.step.loads + transfer + compute
         steady = trip if block.depth == 1 else min(trip, _norm([compute, transfer, trip / block.depth], power))
-        loop = trip + (kernel.steps - 1) * steady if kernel.steps else 0.0
+        loop = kernel.steps * steady + min(kernel.steps, kernel.restarts) * (trip - steady)
         return constants.block_cycles + loop + ending + latency * block.epilogue.loads
 
     return cycles
@@ -177,8 +179,9 @@ def _dram_bytes(kernel: Kernel, together: int, target: GpuTarget) -> float:
     """Blocks that run together share their loads through L2; later ones find only tensors small enough to stay."""
     kept, total = target.l2_bytes * target.calibration.l2_kept, 0.0
     for access in kernel.accesses:
-        missing = min(1.0, max(0.0, access.footprint / kept - 1))
-        passes = missing if access.cached else 1.0
+        between = access.footprint * (min(1.0, together / kernel.blocks) if access.reread else 1.0)
+        missing = min(1.0, max(0.0, between / kept - 1))
+        passes = missing if access.cached or access.reread else 1.0
         if access.sharers > 1 and kernel.blocks > together:
             # Blocks are numbered so that a wave covers a nearly square patch of the result.
             others = max((other.sharers for other in kernel.accesses if other is not access), default=1)

@@ -175,6 +175,7 @@ def _access(block: Block, access: Access, kernel: Kernel, buffers: int, target: 
     moved = max(_SECTOR_BYTES, run_bytes + max(0, _SECTOR_BYTES - access.alignment))
     lines = 1 + (run_bytes - min(access.alignment, run_bytes)) / LINE_BYTES
     traffic = access.elements / access.run * (moved + lines * 16) * LINE_BYTES / (LINE_BYTES + 16)
+    traffic *= access.rate
     if access.role == "store":  # the path to L2 is half as wide as the path back
         traffic *= 2
     demand.l2_bytes += traffic * access.filled / access.multicast
@@ -193,9 +194,9 @@ def _access(block: Block, access: Access, kernel: Kernel, buffers: int, target: 
 
     stride = max(width, access.lane_stride)
     passes = max(lanes * min(stride, LINE_BYTES) / LINE_BYTES, lanes * width / run_bytes, 1)
-    requests = count * min(kernel.warps, -(-access.elements // lanes))
+    requests = access.rate * count * min(kernel.warps, -(-access.elements // lanes))
     demand.shared += requests * max(passes, 2) * LINE_BYTES / target.shared_bytes_per_cycle
-    demand.instructions += count * (3 + 2 * access.masked)
+    demand.instructions += access.rate * count * (3 + 2 * access.masked)
     words = count * max(1, width // 4)
     if operand and target.async_copies and width >= 4 and kernel.stages > 1 and kernel.steps > 1:
         block.shared_bytes += tile_bytes * buffers

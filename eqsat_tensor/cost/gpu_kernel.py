@@ -20,11 +20,13 @@ class Access:
     footprint: float  # distinct bytes that the whole launch touches
     alignment: int = LINE_BYTES  # bytes that divide the address of every run, and the place where a mask cuts it
     each_step: bool = False  # otherwise once for the block
+    rate: float = 1.0  # times in each step, or in each block, on average
     sharers: int = 1  # blocks that read the same tile
     filled: float = 1.0  # the share of lanes within bounds, on average
     fullest: float = 1.0  # and in the busiest block
     masked: bool = False
     cached: bool = False  # it was used just before, so it is still in L2 if it fits
+    reread: bool = False  # the block has loaded it before
     transposed: bool = False  # it runs along another dimension than the result, so it crosses shared memory
     # A compiler of block programs settles the rest. A hand-written kernel states them.
     staged: bool = True  # an operand goes through shared memory; otherwise each thread loads what it multiplies
@@ -65,6 +67,7 @@ class Kernel:
     accesses: tuple[Access, ...]
     steps: int = 1
     stages: int = 1
+    restarts: int = 1  # how often the pipeline of loads starts empty: once for each run of an innermost loop
     product: Product | None = None
     step_work: Work = Work()
     block_work: Work = Work()
@@ -121,5 +124,11 @@ def matmul_kernel(
     )
     product = Product(tile_m, tile_n, tile_k, dtype)
     return Kernel(
-        batch * rows * columns * split, warps, accesses, steps, stages, product, Work(), Work(tile_m * tile_n)
+        batch * rows * columns * split,
+        warps,
+        accesses,
+        steps,
+        stages,
+        product=product,
+        block_work=Work(tile_m * tile_n),
     )

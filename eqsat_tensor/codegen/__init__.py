@@ -1,0 +1,1 @@
+"""Back ends: they lower whatever term they are given, op by op."""

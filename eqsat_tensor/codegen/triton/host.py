@@ -1,0 +1,370 @@
+"""The launcher's body: allocations, launches, and the loops and branches that no kernel takes."""
+
+from __future__ import annotations
+
+import base64
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from eqsat_tensor.codegen.triton import views
+from eqsat_tensor.codegen.triton.kernel import KernelWriter, NotAKernel, atom_of
+from eqsat_tensor.codegen.triton.launch import LaunchWriter
+from eqsat_tensor.codegen.triton.plain import copy_kernel, scalar_kernel, structured_kernel
+from eqsat_tensor.codegen.triton.scalars import torch_type
+from eqsat_tensor.codegen.triton.text import IndexText, Names, indented, listed
+from eqsat_tensor.codegen.triton.views import VIEW_OPS, Buffer, View
+from eqsat_tensor.errors import UnsupportedError
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.control import GET, IF, LOOP, TUPLE, carried_by, unbundle
+from eqsat_tensor.ir.index import Atom, Size
+from eqsat_tensor.ir.leaves import CONSTANT, INPUT
+from eqsat_tensor.ir.scalars import ARITH
+from eqsat_tensor.ir.scope import ROOT, Scope
+from eqsat_tensor.ir.shapes import CONCAT, PACK, product
+from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD, window
+from eqsat_tensor.ir.structured import STRUCTURED, extents, projection
+from eqsat_tensor.ir.term import Term, region_terms, walk
+from eqsat_tensor.ir.transfers import CREATE_MASK, READ, WRITE, mask_of
+from eqsat_tensor.ir.types import DYNAMIC, Tuple
+
+Held = Any  # a View, or a list of what is held for a tuple
+
+
+@dataclass
+class Frame:
+    scope: Scope
+    lines: list[str] = field(default_factory=list)
+    values: dict[Term, Held] = field(default_factory=dict)
+    atoms: dict[Atom, str] = field(default_factory=dict)
+
+
+@dataclass
+class Launch:
+    kernel: KernelWriter
+    term: Term
+    scope: Scope
+
+
+class HostWriter:
+    """With `quiet`, launches are only recorded, and no kernel's text is put together."""
+
+    def __init__(self, root: Term, names: Names, tf32: bool, quiet: bool = False) -> None:
+        self.names, self.tf32, self.quiet = names, tf32, quiet
+        self.frames = [Frame(ROOT)]
+        self.kernels: dict[str, str] = {}  # text after the name: name
+        self.constants: list[str] = []
+        self.launches: list[Launch] = []
+        self.temporaries: list[str] = []
+        self.text = IndexText(self._leaf, device=False)
+        self.users: dict[Term, list[tuple[Term, Scope]]] = defaultdict(list)
+        self._term = root
+        self.count_uses(root)
+
+    def count_uses(self, root: Term) -> None:
+        self.users[root].append((root, root.scope))
+        for term in walk([root]):
+            self._note_uses(term)
+
+    def _note_uses(self, term: Term) -> None:
+        places = [term.scope] * (len(term.args) - len(term.regions)) + list(term.regions)
+        for arg, place in zip(term.args, places):
+            self.users[arg].append((term, place))
+
+    def emit(self, line: str) -> None:
+        self.frames[-1].lines.append(line)
+
+    def held(self, term: Term) -> Held:
+        for frame in reversed(self.frames):
+            if frame.scope is term.scope and term in frame.values:
+                return frame.values[term]
+        if term.op is GET:
+            return self.held(term.args[0])[term.attrs.item]
+        found = views.implicit(term)
+        assert found is not None, term.op
+        return found
+
+    def view(self, term: Term) -> View:
+        found: View = self.held(term)
+        return found
+
+    def _leaf(self, atom: Atom) -> str:
+        for frame in reversed(self.frames):
+            if atom in frame.atoms:
+                return frame.atoms[atom]
+        if self.quiet:
+            return "_"
+        if atom.kind == "extent":
+            return f"{self.held(atom.parts[0])[atom.parts[1]].source.name}.shape[{atom.parts[2]}]"
+        name = self.names.fresh("value", numbered=True)
+        self.emit(f"{name} = int({self.contiguous(self.view(atom.parts[0]))}.item())")
+        self.frames[-1].atoms[atom] = name
+        return name
+
+    # Memory
+
+    def allocate(self, shape: Sequence[Size], dtype: str) -> View:
+        sizes = listed(map(self.text.size, shape))
+        name = self.names.fresh("t", numbered=True)
+        self.emit(f"{name} = torch.empty({sizes}, dtype={torch_type(dtype)}, device=device)")
+        self.temporaries += [name] * (len(self.frames) == 1)
+        return views.whole(Buffer(name, dtype, tuple(shape)))
+
+    def copy(self, source: View, place: View, mask: View | None = None) -> View:
+        arbitrary = source.source is None and source.guard is True
+        if not arbitrary and not (source.aliases(place) and source.guard is True) and product(place.shape) != 0:
+            self.launch(copy_kernel(self.view, source, place, mask))
+        return place
+
+    def duplicate(self, source: View) -> View:
+        return self.copy(source, self.allocate(source.shape, source.dtype))
+
+    def contiguous(self, view: View, owned: bool = True) -> str:
+        """The view as a torch tensor of its shape; a new one, unless the memory is `owned`."""
+        view = view if view.is_whole and owned else self.duplicate(view)
+        assert isinstance(view.source, Buffer)
+        if view.source.shape == view.shape:
+            return view.source.name
+        return f"{view.source.name}.view({listed(map(self.text.size, view.shape))})"
+
+    def owned(self, term: Term) -> bool:
+        """May the one op that uses this value overwrite it?"""
+        while True:
+            users = self.users[term]
+            if len(users) != 1 or users[0][1] is not term.scope or term.op in (INPUT, CONSTANT):
+                return False
+            if term.op is GET:
+                return all(user.op is GET for user, _ in self.users[term.args[0]])
+            if term.op is EXTRACT_SLICE and self._lent(term):
+                return True
+            if term.op not in VIEW_OPS:
+                return True
+            term = term.args[0]
+
+    def _lent(self, part: Term) -> bool:
+        """Is this slice updated and put back, while nothing else looks at the whole?"""
+        whole, users = part.args[0], self.users[part.args[0]]
+        back = next((user for user, _ in users if user.op is INSERT_SLICE and user.args[1] is whole), None)
+        if len(users) != 2 or back is None or back.attrs != part.attrs or back.scope is not part.scope:
+            return False
+        link = back.args[0]
+        while link is not part and len(self.users[link]) == 1 and link.op in (LOOP, STRUCTURED, WRITE, INSERT_SLICE):
+            link = link.args[{LOOP: 0, STRUCTURED: -1}.get(link.op, 1)]
+        users[:], both = [(back, back.scope)], users[:]
+        lent = link is part and self.owned(whole)
+        users[:] = both
+        return lent
+
+    def writable(self, term: Term, keep: bool = True, owned: bool | None = None) -> View:
+        """Memory that may be overwritten, and that holds the term's value if that is to be kept."""
+        view = self.view(term)
+        if isinstance(view.source, Buffer) and view.guard is True and (self.owned(term) if owned is None else owned):
+            return view
+        return self.duplicate(view) if keep else self.allocate(view.shape, view.dtype)
+
+    def launch(self, kernel: KernelWriter) -> None:
+        self.launches.append(Launch(kernel, self._term, self.frames[-1].scope))
+        if self.quiet or kernel.blocks == 0:
+            return
+        lines, wide = kernel.finish()
+        text = "\n".join(lines)
+        if text not in self.kernels:
+            self.kernels[text] = self.names.fresh(kernel.kind, numbered=True)
+        buffers = sorted(kernel.buffers, key=kernel.buffers.__getitem__)
+        sizes = [self._leaf(atom) for atom in kernel.sizes]
+        arguments = [*(buffer.name for buffer in buffers), *sizes]
+        if wide:
+            arguments.append(
+                f"INDEX=index_type({', '.join([*(f'{buffer.name}.numel()' for buffer in buffers), *sizes])})"
+            )
+        arguments += [f"num_warps={kernel.warps}", f"num_stages={kernel.stages}"]
+        arguments += ["enable_fp_fusion=False"] * (not kernel.may_fuse)
+        blocks = self.text.size(kernel.blocks)
+        line = f"{self.kernels[text]}[({blocks},)]({', '.join(arguments)})"
+        self.frames[-1].lines += [line] if ix.bounds(kernel.blocks)[0] > 0 else [f"if {blocks}:", *indented([line])]
+
+    # Ops
+
+    def region(self, root: Term) -> Held:
+        frame = self.frames[-1]
+        for term in region_terms([root], frame.scope, frame.values):
+            self._term = term
+            frame.values[term] = self.op(term)
+        return self.held(root)
+
+    def op(self, term: Term) -> Held:
+        op, args, attrs = term.op, term.args, term.attrs
+        if op is TUPLE:
+            return [self.held(arg) for arg in args]
+        if op is GET:
+            return self.held(args[0])[attrs.item]
+        if term.kind != "tuple" and (found := views.implicit(term)) is not None:
+            return found
+        if op in VIEW_OPS:
+            return views.derived(term, self.view(args[0]))
+        if op is CONSTANT:
+            return self._constant(term)
+        if op is ARITH:
+            place = self.allocate((), term.dtype)
+            self.launch(scalar_kernel(self.view, term, place))
+            return place
+        if op is STRUCTURED:
+            return self._structured(term)
+        if op is INSERT_SLICE:
+            part = args[0]
+            lent = any(user.op is EXTRACT_SLICE and self._lent(user) for user, _ in self.users[args[1]][:2])
+            whole = self.writable(args[1], owned=lent or None)
+            self.copy(self.view(part), whole.sliced(attrs))
+            return whole
+        if op is INSERT:
+            whole = self.writable(args[1])
+            self.copy(self.view(args[0]), whole.reindexed((), attrs.indices))
+            return whole
+        if op in (READ, WRITE):
+            return self._transfer(term)
+        if op in (PAD, PACK, CONCAT):
+            return self._gathered(term)
+        if op is LOOP:
+            return self._launched(term) or self._loop(term)
+        if op is IF:
+            return self._branch(term)
+        name = getattr(getattr(attrs, "payload", None), "name", op.name)
+        raise UnsupportedError(
+            f"the Triton back end cannot run `{name}`", hint="it takes tensor and vector ops, and no memrefs"
+        )
+
+    def _constant(self, term: Term) -> View:
+        if not term.attrs.value.array.size:
+            return View(None, term.shape, term.dtype)
+        data, name = self.names.fresh("CONSTANT", numbered=True), self.names.fresh("weights", numbered=True)
+        if not self.quiet:
+            text = base64.b64encode(term.attrs.value.array.tobytes()).decode()
+            self.constants.append(f'{data} = stored("{text}", {torch_type(term.dtype)}, {listed(term.shape)})')
+        self.emit(f"{name} = {data}(device)")
+        return views.whole(Buffer(name, term.dtype, term.shape))
+
+    def _structured(self, term: Term) -> Held:
+        results = [self.writable(arg, keep=False) for arg in term.args[term.attrs.maps.inputs :]]
+        if product(results[0].shape) != 0:
+            operands = [self.view(arg) for arg in term.args]
+            self.launch(structured_kernel(self.view, term.attrs, extents(term), operands, results))
+        return results if term.kind == "tuple" else results[0]
+
+    def _plain(self, term: Term) -> View:
+        view = self.view(term)
+        return view if view.guard is True else self.duplicate(view)
+
+    def _transfer(self, term: Term) -> View:
+        attrs, mask, lanes = term.attrs, mask_of(term), None
+        if mask is not None and mask.op is not CREATE_MASK:
+            lanes = self.view(mask).reindexed(attrs.shape, projection(attrs.spanned))
+        if term.op is WRITE:
+            whole = self.writable(term.args[1])
+            self.copy(self.view(term.args[0]), whole.transferred(attrs, mask), lanes)
+            return whole
+        source = self._plain(term.args[0]).transferred(attrs, mask, term.args[1])
+        if lanes is None:
+            return self.duplicate(source)
+        return self.copy(source, self.duplicate(View(term.args[1], term.shape, term.dtype)), lanes)
+
+    def _gathered(self, term: Term) -> View:
+        args, attrs, zeros = term.args, term.attrs, [0] * term.args[0].ndim
+        if term.op is CONCAT:
+            whole, offsets = self.allocate(term.shape, term.dtype), list[Size](zeros)
+            for part in args:
+                self.copy(self.view(part), whole.sliced(window(offsets, part.shape)))
+                offsets[attrs.axis] += part.shape[attrs.axis]
+            return whole
+        source = self._plain(args[0])
+        if term.op is PAD and args[1].kind == "scalar":
+            return self.duplicate(source.padded(attrs.low, term.shape, args[1]))
+        if term.op is PAD:
+            whole = self.writable(args[1])
+            self.copy(source, whole.sliced(window(attrs.low, source.shape)))
+            return whole
+        indices = list(projection([attrs.order.index(axis) for axis in range(len(zeros))]))
+        for number, (axis, tile) in enumerate(zip(attrs.axes, attrs.tiles), len(zeros)):
+            indices[axis] = indices[axis] * tile + ix.dim(number)
+        inside = ix.all_of(indices[axis] < source.shape[axis] for axis in attrs.axes if len(args) == 2)
+        return self.duplicate(source.reindexed(term.shape, indices).guarded(inside, args[-1]))
+
+    def _mine(self, bundle: Term, item: Term) -> bool:
+        """Is this item of a value that a loop starts with, or that a region yields, used by nothing else?"""
+        if bundle.op is TUPLE:
+            return self.owned(bundle) and self.owned(item)
+        return self.owned(bundle)
+
+    def _launched(self, loop: Term) -> Held:
+        """The loop as one kernel, if it can be one. A serial loop becomes a single block."""
+        initial, lines, launches = loop.args[0], len(self.frames[-1].lines), len(self.launches)
+        items, temporaries = unbundle(initial), len(self.temporaries)
+        if any(item.kind != "tensor" for item in items) or (loop.attrs.scope.kind == "for" and _holds_grid(loop)):
+            return None
+        results = [self.writable(item, owned=self._mine(initial, item)) for item in items]
+        try:
+            self.launch(LaunchWriter(loop, results, self.view, self.tf32))
+        except NotAKernel:
+            del self.frames[-1].lines[lines:], self.launches[launches:], self.temporaries[temporaries:]
+            return None
+        return results if loop.kind == "tuple" else results[0]
+
+    def _variables(self, type_: Any, names: list[str]) -> Held:
+        """A Python variable for each value that a loop carries or a branch yields."""
+        if isinstance(type_, Tuple):
+            return [self._variables(item, names) for item in type_.items]
+        names.append(name := self.names.fresh("c", numbered=True))
+        shape = [ix.symbol(f"\x7f{name}_{axis}") if size is DYNAMIC else size for axis, size in enumerate(type_.shape)]
+        for axis, size in enumerate(type_.shape):
+            if size is DYNAMIC:
+                self.frames[-1].atoms[atom_of(shape[axis])] = f"{name}.shape[{axis}]"
+        torch_type(type_.dtype)
+        return views.whole(Buffer(name, type_.dtype, tuple(shape)))
+
+    def _assign(self, names: list[str], term: Term) -> None:
+        def tensors(part: Term, mine: bool) -> list[str]:
+            if part.kind != "tuple":
+                return [self.contiguous(self.view(part), mine)]
+            separate = part.op is TUPLE
+            return [
+                text for item in unbundle(part) for text in tensors(item, mine and (not separate or self.owned(item)))
+            ]
+
+        texts = tensors(term, self.owned(term))
+        if texts != names:
+            self.emit(f"{', '.join(names)} = {', '.join(texts)}")
+
+    def _loop(self, loop: Term) -> Held:
+        scope, names = loop.attrs.scope, list[str]()
+        held = self._variables(loop.type, names)
+        self._assign(names, loop.args[0])
+        counters = [self.names.fresh("i", numbered=True) for _ in scope.ranges]
+        headers = [f"for {c} in range({', '.join(map(self.text.size, r))}):" for c, r in zip(counters, scope.ranges)]
+        self.frames.append(
+            Frame(scope, [], {carried_by(loop): held}, dict(zip(map(atom_of, scope.variables), counters)))
+        )
+        self.region(loop.args[1])
+        self._assign(names, loop.args[1])
+        lines = self.frames.pop().lines
+        self.frames[-1].lines += KernelWriter.nested(headers, lines)
+        return held
+
+    def _branch(self, term: Term) -> Held:
+        names: list[str] = []
+        held, headers = (
+            self._variables(term.type, names),
+            [f"if {self.text.condition(term.attrs.then.condition)}:", "else:"],
+        )
+        for header, scope, result in zip(headers, term.attrs, term.args):
+            self.frames.append(Frame(scope))
+            self.region(result)
+            self._assign(names, result)
+            lines = self.frames.pop().lines
+            self.frames[-1].lines += [header, *indented(lines)]
+        return held
+
+
+def _holds_grid(loop: Term) -> bool:
+    scope = loop.attrs.scope
+    inner = walk([loop.args[1]], lambda term: term.scope.within(scope))
+    return any(term.op is LOOP and term.attrs.scope.kind == "forall" for term in inner)

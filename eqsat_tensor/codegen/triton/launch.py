@@ -1,0 +1,429 @@
+"""A parallel loop over vectors as one kernel: each iteration is a block.
+
+Vectors are written when something asks for them, into the region that their scope names. Tensors are never built:
+they are read through views, and a tensor that the loop yields is stored straight to where it belongs.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from eqsat_tensor.codegen.triton import scalars, views
+from eqsat_tensor.codegen.triton.blocks import Block, StructuredWriter, aligned, filled, real_axes, static
+from eqsat_tensor.codegen.triton.kernel import KernelWriter, NotAKernel, Region, lane_count, power_of_two
+from eqsat_tensor.codegen.triton.scalars import Value
+from eqsat_tensor.codegen.triton.text import indented, listed
+from eqsat_tensor.codegen.triton.views import VIEW_OPS, Buffer, View
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.control import CARRIED, GET, IF, LOOP, carried_by, unbundle
+from eqsat_tensor.ir.index import Cond, Index, Size
+from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INDEX_VALUE, TRUTH, scalar
+from eqsat_tensor.ir.scalars import ARITH
+from eqsat_tensor.ir.scope import scope_of
+from eqsat_tensor.ir.shapes import CAST, COLLAPSE, EXPAND
+from eqsat_tensor.ir.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD
+from eqsat_tensor.ir.structured import STRUCTURED, projection
+from eqsat_tensor.ir.term import Term, region_terms, remake
+from eqsat_tensor.ir.transfers import CREATE_MASK, READ, WRITE, mask_of
+from eqsat_tensor.ir.types import FLOAT_BITS, flatten
+
+WARPS, STAGES = "eqsat.warps", "eqsat.stages"
+_BARRIER = "tl.debug_barrier()"
+
+
+def hint(term: Term, name: str) -> int | None:
+    """A launch's number of warps or stages, if it carries a usable one."""
+    found = re.match(r"[1-9]\d?\b", dict(term.notes).get(name, ""))
+    return int(found[0]) if found and (name != WARPS or int(found[0]).bit_count() == 1) else None
+
+
+class LaunchWriter(KernelWriter):
+    def __init__(self, loop: Term, results: Sequence[View], outside: Callable[[Term], View], tf32: bool) -> None:
+        """`results` hold the loop's initial values, and are overwritten."""
+        super().__init__(outside, "elementwise")
+        self.tf32, self.block_scope = tf32, loop.scope
+        self._storing: list[Term] = []  # the carried values of the open serial loops that store
+        self._written: list[tuple[Region, View]] = []
+        if any(type_.__class__.__name__ != "Shaped" or type_[0] != "tensor" for type_ in flatten(loop.type)):
+            raise NotAKernel("the loop yields something other than tensors")
+        try:
+            self._store_loop(loop, list(results), in_grid=loop.attrs.scope.kind == "forall")
+        except RecursionError:
+            raise NotAKernel("the loop's body is too deep") from None
+        products = any(each.product for each in self.computations)
+        if products or any(each.reductions for each in self.computations):
+            self.kind = "contract" if products else "reduce"
+        elif any(touch.transposed for touch in self.touches):
+            self.kind = "transpose"
+        self.warps, self.stages = hint(loop, WARPS) or 4, hint(loop, STAGES) or (2 if products else 1)
+
+    def _home(self, term: Term) -> Region | None:
+        return next((region for region in reversed(self.region.chain) if region.scope is term.scope), None)
+
+    # Tensors that are read
+
+    def view(self, term: Term) -> View:
+        if (found := views.implicit(term)) is not None:
+            return found
+        home = self._home(term)
+        if home is None:
+            return self.outside(term)
+        if term in home.values or (term.op is GET and term.args[0].op is CARRIED):
+            held = self._held(term, home)
+            if isinstance(held, View):
+                return held
+        if term.op in VIEW_OPS and term.args[0].kind == "tensor":
+            return views.derived(term, self.view(term.args[0]))
+        if term.op is PAD and term.args[1].kind == "scalar":
+            return _filling(self.view(term.args[0]), term.args[1]).padded(term.attrs.low, term.shape, term.args[1])
+        raise NotAKernel(f"a tensor made by {term.op} is read inside the loop")
+
+    @staticmethod
+    def _held(term: Term, home: Region) -> Any:
+        return home.values[term] if term in home.values else home.values[term.args[0]][term.attrs.item]
+
+    def _geometry(self, shape: Sequence[Size], axes: Sequence[int]) -> tuple[list[Size], tuple[Index, ...], Cond]:
+        """Each lane's element, the lanes, and which of them are not just there to reach a power of two."""
+        sizes = static(shape)
+        lanes = self.lanes([power_of_two(sizes[axis]) for axis in axes])
+        point: list[Size] = [lanes[axes.index(axis)] if axis in axes else 0 for axis in range(len(shape))]
+        return point, lanes, ix.all_of(lane < sizes[axis] for lane, axis in zip(lanes, axes))
+
+    def _load(self, view: View, mask: Block | None = None) -> Block:
+        if view.version is not None:
+            if self._storing and view.version is not self._storing[-1]:
+                raise NotAKernel("a tensor is read inside a loop that overwrites it")
+            if self.region.scope and not self.region.scope.within(self.block_scope):
+                raise NotAKernel("a tensor is read while other blocks overwrite it")
+        varying = {atom.parts[0] for atom in ix.leaves(view.place) | ix.leaves(view.guard) if atom.kind == "dim"}
+        axes = [axis for axis in real_axes(view.shape) if axis in varying or (mask and axis in mask.axes)]
+        point, lanes, live = self._geometry(view.shape, axes)
+        value, touch = self.load(view, point, lanes, live, mask and aligned(mask.value.text, mask.axes, axes))
+        last = _last_in_memory(view, axes)
+        return Block(value, tuple(axes), ((touch, last),) if touch and last is not None else ())
+
+    # Vectors and scalars
+
+    def scalar(self, term: Term) -> Value:
+        if term.op in (CONSTANT, INDEX_VALUE, TRUTH) or self._home(term) is None:
+            return super().scalar(term)
+        return self.block(term).value
+
+    def block(self, term: Term, zero_sign: bool = True) -> Block:
+        if not zero_sign and term.op is READ and _is_negative_zero(term.args[1]):
+            # A load that fills with zeros can go straight to shared memory.
+            term = remake(term, [term.args[0], scalar(0.0, term.dtype), *term.args[2:]])
+        found = self._value(term)
+        assert isinstance(found, Block)
+        return found
+
+    def _value(self, term: Term) -> Block | list[Block]:
+        home = self._home(term)
+        if term.op in (CONSTANT, INDEX_VALUE, TRUTH) and term.kind == "scalar":
+            return Block(super().scalar(term))
+        with self.within(home or self.top) as region:
+            if term not in region.values:
+                region.values[term] = self._compute(term) if home else self._load(self.view(term))
+            found: Block | list[Block] = region.values[term]
+            return found
+
+    def _compute(self, term: Term) -> Block | list[Block]:
+        op, args = term.op, term.args
+        if any(getattr(type_, "kind", "vector") != "vector" or type_.dtype == "state" for type_ in flatten(term.type)):
+            raise NotAKernel(f"{op} yields {term.type} where a block holds only vectors")
+        if op is GET:
+            items = self._value(args[0])
+            assert isinstance(items, list)
+            return items[term.attrs.item]  # type: ignore[no-any-return]
+        if (view := views.implicit(term)) is not None:
+            return self._load(view)
+        if op is ARITH:
+            value = scalars.apply(term.attrs.name, term.attrs.option, [self.scalar(arg) for arg in args])
+            self.may_fuse = False
+            return Block(Value(self.assign("s", value.text), value.dtype))
+        if op is READ:
+            view = _filling(self.view(args[0]), args[1]).transferred(term.attrs, mask_of(term), args[1])
+            mask = self._mask_block(term)
+            return self._load(replace(view, filler=args[1]) if mask else view, mask)
+        if op is EXTRACT and args[0].kind == "tensor":
+            return self._load(views.derived(term, self.view(args[0])))
+        if op is STRUCTURED:
+            results = StructuredWriter(self, term, lambda n, sign: self.block(args[n], sign), self.tf32).write()
+            return results if term.kind == "tuple" else results[0]
+        if op in (EXPAND, COLLAPSE, EXTRACT_SLICE, EXTRACT):
+            return self._reshaped(term)
+        if op is INSERT_SLICE and _sizes(args[0]) == _sizes(term):
+            return self._renamed(args[0], term)
+        if op in (LOOP, IF):
+            results = self._carry(term) if op is LOOP else self._choose(term)
+            return results if term.kind == "tuple" else results[0]
+        raise NotAKernel(f"{op} on {term.type} has no counterpart on a block")
+
+    def _mask_block(self, transfer: Term) -> Block | None:
+        """A mask that is not a `create_mask`, over the vector's axes."""
+        mask = mask_of(transfer)
+        if mask is None or mask.op is CREATE_MASK:
+            return None
+        block = self.block(mask)
+        return Block(block.value, tuple(transfer.attrs.spanned[axis] for axis in block.axes))
+
+    def _reshaped(self, term: Term) -> Block:
+        source = term.args[0]
+        if _sizes(source) == _sizes(term):
+            return self._renamed(source, term)
+        sizes = _sizes(source) + _sizes(term)
+        if term.op not in (EXPAND, COLLAPSE) or any(size != power_of_two(size) for size in sizes):
+            raise NotAKernel(f"{term.op} takes some lanes out of a vector")
+        text = f"tl.reshape({self._full(source)}, {listed(_sizes(term))})"
+        return Block(Value(self.assign("v", text), term.dtype), real_axes(term.shape))
+
+    def _renamed(self, source: Term, result: Term) -> Block:
+        """The same lanes, among other axes of size 1."""
+        block, axes = self.block(source), dict(zip(real_axes(source.shape), real_axes(result.shape)))
+        return Block(block.value, tuple(axes[a] for a in block.axes), tuple((t, axes[a]) for t, a in block.loads))
+
+    def _full(self, term: Term) -> str:
+        block = self.block(term)
+        return filled(block.value.text, block.axes, real_axes(term.shape), static(term.shape))
+
+    def _variables(self, term: Term) -> tuple[list[str], list[Block]]:
+        types = flatten(term.type)
+        if len(types) != len(unbundle(term)):
+            raise NotAKernel("results are nested")
+        names = [self.names.fresh("total" if term.op is LOOP else "v", numbered=True) for _ in types]
+        return names, [Block(Value(name, type_.dtype), real_axes(type_.shape)) for name, type_ in zip(names, types)]
+
+    def _set(self, names: list[str], values: Term) -> None:
+        texts = [self._full(value) for value in unbundle(values)]
+        lines = self.region.lines
+        if len(names) == 1 and lines and lines[-1].startswith(f"{texts[0]} = ") and self.region.loops:
+            lines[-1] = names[0] + lines[-1].removeprefix(texts[0])
+        else:
+            lines.append(f"{', '.join(names)} = {', '.join(texts)}")
+
+    def _carry(self, loop: Term) -> list[Block]:
+        names, blocks = self._variables(loop)
+        texts = [self._full(value) for value in unbundle(loop.args[0])]
+        region, headers = self.open_loops(loop.attrs.scope.variables, loop.attrs.scope.ranges, in_grid=False)
+        region.scope, region.values[carried_by(loop)] = loop.attrs.scope, blocks if loop.kind == "tuple" else blocks[0]
+        with self.within(region):
+            self._set(names, loop.args[1])
+        self.region.lines += [f"{', '.join(names)} = {', '.join(texts)}", *self.nested(headers, region.body)]
+        return blocks
+
+    def _choose(self, term: Term) -> list[Block]:
+        names, blocks = self._variables(term)
+        lines = self._branches(term, lambda result: self._set(names, result))
+        self.region.lines += lines
+        return blocks
+
+    def _branches(self, term: Term, write: Callable[[Term], None]) -> list[str]:
+        lines = []
+        for header, scope, result in zip(
+            (f"if {self.condition(term.attrs.then.condition)}:", "else:"), term.attrs, term.args
+        ):
+            with self.within(Region(self.region, scope, condition=self.settled(scope.condition))) as region:
+                write(result)
+            lines += [header, *indented(region.body)]
+        return lines
+
+    # Tensors that are yielded
+
+    def _store_all(self, term: Term, places: list[View]) -> None:
+        items = unbundle(term)
+        for owner in dict.fromkeys(map(_producer, items)):
+            if owner is not None:
+                # A loop with several results runs once, so it must be told of all their places at once.
+                found = dict(
+                    self._place_of(item, place) for item, place in zip(items, places) if _producer(item) is owner
+                )
+                if sorted(found) != list(range(len(owner.type.items))) or self._home(owner) is not self.region:
+                    raise NotAKernel("only some results of an inner loop are stored")
+                self._store_control(owner, [found[item] for item in sorted(found)])
+        for item, place in zip(items, places):
+            if _producer(item) is None:
+                self._store(item, place)
+
+    def _place_of(self, term: Term, place: View) -> tuple[int, View]:
+        while term.op is INSERT_SLICE:
+            self._store(term.args[1], place)
+            term, place = term.args[0], place.sliced(term.attrs)
+        return term.attrs.item, place
+
+    def _store(self, term: Term, place: View) -> None:
+        """Makes `place` hold the tensor `term`."""
+        op, args = term.op, term.args
+        if op is EMPTY:
+            return
+        if self._home(term) is None or op is CARRIED or (op is GET and args[0].op is CARRIED) or views.implicit(term):
+            return self._copy(self.view(term), place)
+        if op is INSERT_SLICE:
+            self._store(args[1], place)
+            return self._store(args[0], place.sliced(term.attrs))
+        if op is WRITE:
+            if not self._covers(term, place):
+                self._store(args[1], place)
+            lanes = place.transferred(term.attrs, mask_of(term))
+            return self._write(self.block(args[0]), lanes, self._mask_block(term))
+        if op is INSERT:
+            self._store(args[1], place)
+            return self._write(self.block(args[0]), place.reindexed((), term.attrs.indices))
+        if op in (LOOP, IF) and self._home(term) is self.region:
+            return self._store_control(term, [place])
+        if op in VIEW_OPS or op is PAD:
+            try:
+                source = self.view(term)
+            except NotAKernel:
+                return self._store(args[0], _inverted(term, place))
+            return self._copy(source, place)
+        raise NotAKernel(f"{op} on tensors is not vectorized")
+
+    def _covers(self, write: Term, place: View) -> bool:
+        """Does it leave nothing of what the place should hold to its destination?"""
+        attrs, mask = write.attrs, mask_of(write)
+        if (mask is not None and mask.op is not CREATE_MASK) or any(at != 0 for at in attrs.indices):
+            return False
+        reach: list[list[Size]] = [[1] for _ in place.shape]
+        for order, lane in enumerate(attrs.spanned):
+            reach[attrs.axes[lane]] = [attrs.shape[lane], *([mask.attrs.limits[order]] if mask is not None else [])]
+        return all(
+            size == limit or ix.bounds(size)[1] <= ix.bounds(limit)[0]
+            for size, limits in zip(place.shape, reach)
+            for limit in limits
+        )
+
+    def _copy(self, source: View, place: View) -> None:
+        if source.source is None and source.guard is True:
+            return
+        if source.aliases(place):
+            if source.guard is True or source.guard is place.guard:
+                return
+            return self._write(
+                Block(self.scalar(_filler(source))), place.guarded(ix.negate(source.guard)), bounded=True
+            )
+        shape = _bounds(place.shape)
+        inside = ix.all_of(ix.dim(axis) < size for axis, size in enumerate(place.shape) if not isinstance(size, int))
+        self._write(self._load(replace(source, shape=shape).guarded(inside, source.filler)), place, bounded=True)
+
+    def _write(self, block: Block, place: View, mask: Block | None = None, bounded: bool = False) -> None:
+        if bounded:
+            inside = (ix.dim(axis) < size for axis, size in enumerate(place.shape) if not isinstance(size, int))
+            place = replace(place, shape=_bounds(place.shape)).guarded(ix.all_of(inside))
+        if self.region.scope is None or not self.region.scope.within(self.block_scope):
+            raise NotAKernel("every block would store the same tensor")
+        axes = real_axes(place.shape)
+        point, lanes, live = self._geometry(place.shape, axes)
+        text, guard = aligned(block.value.text, block.axes, axes), mask and aligned(mask.value.text, mask.axes, axes)
+        self._fence(place)
+        self.store(place, point, lanes, text, live, guard)
+        for touch, last in block.loads:
+            square = len(touch.lanes) > 1 and min(map(lane_count, touch.lanes)) > 1
+            touch.transposed |= square and touch.role == "load" and last != _last_in_memory(place, axes)
+
+    def _fence(self, place: View) -> None:
+        """Threads share a block's lanes out differently from one access to the next, so overlapping ones must wait."""
+        earlier = [touch for touch in self.touches if touch.buffer is place.source]
+        if earlier and self.region.stores[-1:] != [_BARRIER]:
+            self.region.stores.append(_BARRIER)
+
+    def _store_control(self, term: Term, places: list[View]) -> None:
+        if term.op is IF:
+            lines = self._branches(term, lambda result: self._store_all(result, places))
+            self.region.stores += lines
+            return
+        scope = term.attrs.scope
+        alone = self.region.in_grid and scope.kind == "forall" and self._only_writer(term)
+        alone = alone and all(
+            not scope_of(size).within(self.region.chain[1].scope or scope) for r in scope.ranges for size in r
+        )
+        if alone:
+            self.block_scope = scope
+        self._store_all(term.args[0], places)
+        self._store_loop(term, places, in_grid=alone)
+
+    def _only_writer(self, loop: Term) -> bool:
+        body = self.region.values[loop.scope]  # type: ignore[index]
+        writers = (LOOP, IF, WRITE, INSERT)
+        return all(
+            term is loop or term.op not in writers or flatten(term.type)[0][0] != "tensor"
+            for term in region_terms([body], loop.scope)
+        )
+
+    def _store_loop(self, loop: Term, places: list[View], in_grid: bool) -> None:
+        scope, carried = loop.attrs.scope, carried_by(loop)
+        if any(place.guard is not True or not isinstance(place.source, Buffer) for place in places):
+            raise NotAKernel("a loop carries a tensor that has no place in memory")
+        region, headers = self.open_loops(scope.variables, scope.ranges, in_grid)
+        held = [replace(place, version=carried) for place in places]
+        region.scope, region.values[carried] = scope, held if loop.kind == "tuple" else held[0]
+        region.values[scope] = loop.args[1]  # type: ignore[index]
+        if in_grid or self.region is self.top:
+            self.block_scope = scope
+        self._storing += [carried] * (not in_grid)
+        before = len(self.touches)
+        with self.within(region):
+            self._store_all(loop.args[1], held)
+        del self._storing[len(self._storing) - (not in_grid) :]
+        buffers = [place.source for place in places]
+        rereads = any(touch.role != "store" and touch.buffer in buffers for touch in self.touches[before:])
+        serial = scope.kind == "for" and (rereads or not _moves_on(self.touches[before:], region))
+        self.region.stores += [_BARRIER] * (rereads and before > 0 and not in_grid)
+        self.region.stores += self.nested(headers, region.body + [_BARRIER] * (serial and bool(headers)))
+
+
+def _moves_on(touches: Sequence[Any], region: Region) -> bool:
+    """Does each iteration store somewhere else, as far as its addresses show?"""
+    return all(region.loops.keys() <= ix.leaves(touch.place) for touch in touches if touch.role == "store")
+
+
+def _producer(term: Term) -> Term | None:
+    """The loop or branch with several results that made this tensor, or the part that was inserted into it."""
+    while term.op is INSERT_SLICE:
+        term = term.args[0]
+    return term.args[0] if term.op is GET and term.args[0].op in (LOOP, IF) and term.scope.depth else None
+
+
+def _inverted(term: Term, place: View) -> View:
+    """Where the operand of a slice or a reshape goes, when its result goes to `place`."""
+    source, attrs = term.args[0], term.attrs
+    if term.op is CAST:
+        return place.reindexed(source.shape, projection(range(source.ndim)))
+    if term.op in (EXPAND, COLLAPSE):
+        return (place.collapsed if term.op is EXPAND else place.expanded)(attrs.groups, source.shape)
+    if term.op is not EXTRACT_SLICE or any(stride != 1 for stride in attrs.strides):
+        raise NotAKernel(f"{term.op} of a tensor that is written inside the loop")
+    indices = [ix.dim(axis) - offset for axis, offset in enumerate(attrs.offsets)]
+    inside = [(at >= 0) & (at < size) for at, size, whole in zip(indices, attrs.sizes, source.shape) if size != whole]
+    return place.reindexed(source.shape, [indices[axis] for axis in attrs.kept]).guarded(ix.all_of(inside))
+
+
+def _filling(view: View, filler: Term) -> View:
+    if view.guard is not True and view.filler is not filler:
+        raise NotAKernel("one load would need two fillers")
+    return view
+
+
+def _filler(view: View) -> Term:
+    assert view.filler is not None
+    return view.filler
+
+
+def _is_negative_zero(term: Term) -> bool:
+    return term.op is CONSTANT and term.dtype in FLOAT_BITS and float(term.attrs.value.array) == 0
+
+
+def _sizes(term: Term) -> list[int]:
+    return [size for size in static(term.shape) if size > 1]
+
+
+def _bounds(shape: Sequence[Size]) -> tuple[Size, ...]:
+    highs = [ix.bounds(size)[1] for size in shape]
+    return tuple(size if high > 2**20 else int(high) for size, high in zip(shape, highs))
+
+
+def _last_in_memory(view: View, axes: Sequence[int]) -> int | None:
+    strides = {atom.parts[0]: abs(factor) for atom, factor in ix.parts_of(view.place) if atom.kind == "dim"}
+    return min(reversed(axes), key=lambda axis: strides.get(axis, 2**62), default=None)

@@ -1,0 +1,116 @@
+"""A program as a Python file that needs only Triton and torch."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from eqsat_tensor.codegen.triton import views
+from eqsat_tensor.codegen.triton.host import HostWriter
+from eqsat_tensor.codegen.triton.prelude import helpers_for
+from eqsat_tensor.codegen.triton.scalars import torch_type
+from eqsat_tensor.codegen.triton.text import Names, indented, listed, wrapped
+from eqsat_tensor.codegen.triton.views import Buffer
+from eqsat_tensor.errors import UnsupportedError
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.leaves import INDEX_VALUE
+from eqsat_tensor.ir.program import Program, input_name, size_bindings, symbol_of
+from eqsat_tensor.targets import GpuTarget
+
+_HEADER = '''"""Triton kernels for {target}, written by eqsat-tensor. Call {functions} with torch tensors on the GPU."""
+
+import torch
+import triton
+import triton.language as tl'''
+
+
+def write_module(programs: Sequence[Program], target: GpuTarget) -> tuple[str, list[str]]:
+    """The file, and the name in it of each program's launcher."""
+    shared = Names()
+    functions = [shared.fresh(program.name) for program in programs]
+    kernels: dict[str, str] = {}
+    parts, constants = [], []
+    for program, function in zip(programs, functions):
+        if program.state is not None or any(argument.kind == "memref" for argument in program.inputs):
+            raise UnsupportedError(
+                f"{program.name} has memrefs or ops that are not modelled, which the Triton back end cannot run"
+            )
+        known = set(kernels)
+        host = HostWriter(program.root, Names(shared.taken), target.tf32)
+        host.kernels = kernels
+        launcher = _launcher(program, function, host)
+        parts += [f"@triton.jit\ndef {name}{text}" for text, name in kernels.items() if text not in known]
+        parts.append(launcher)
+        constants += host.constants
+        shared.taken |= {*kernels.values(), *(line.partition(" ")[0] for line in host.constants)}
+    helpers = helpers_for("\n".join(parts) + " stored" * bool(constants))
+    header = _HEADER.format(target=Names().fresh(target.name), functions=" or ".join(functions) or "nothing")
+    return "\n\n\n".join([header, *helpers, *(["\n".join(constants)] if constants else []), *parts]) + "\n", functions
+
+
+def _launcher(program: Program, function: str, host: HostWriter) -> str:
+    parameters = [host.names.fresh(input_name(argument)) for argument in program.inputs]
+    _check_arguments(program, parameters, host)
+    host.region(program.root)
+    results = []
+    for result in program.results:
+        if result.dtype == "index" and result.kind == "scalar":
+            text = host.text.size(result.attrs.value) if result.op is INDEX_VALUE else None
+            results.append(text or f"{host.contiguous(host.view(result))}.item()")
+        else:
+            results.append(host.contiguous(host.view(result), host.owned(result)))
+    lines = _freeing([*host.frames[0].lines, f"return {', '.join(results) or '()'}"], host.temporaries)
+    return "\n".join([f"def {function}({', '.join(parameters)}):", *indented(lines)])
+
+
+def _check_arguments(program: Program, parameters: list[str], host: HostWriter) -> None:
+    frame = host.frames[0]
+    host.emit(f"device = find_device({', '.join(parameters)})")
+    for argument, name in zip(program.inputs, parameters):
+        if symbol_of(argument) is not None:
+            host.emit(f"{name} = {name}.__index__()")
+            continue
+        dtype = torch_type(argument.dtype)
+        if argument.kind == "scalar":
+            host.emit(f"{name} = torch.as_tensor({name}, dtype={dtype}, device=device)")
+        host.emit(f'{name} = checked("{name}", {name}, {dtype}, {argument.ndim})')
+        frame.values[argument] = views.whole(Buffer(name, argument.dtype, argument.shape))
+    for atom, (number, axis) in size_bindings(program.inputs).items():
+        name = parameters[number]
+        if axis is not None:
+            written = program.inputs[number].shape[axis]
+            factor = dict(ix.parts_of(written))[atom]
+            rest, text = written - ix.from_atom(atom) * factor, f"{name}.shape[{axis}]"
+            text = text if rest == 0 else f"{text} - {wrapped(host.text.size(rest))}"
+            name = host.names.fresh(atom.key)
+            host.emit(f"{name} = {text if factor == 1 else f'{wrapped(text)} // {factor}'}")
+        frame.atoms[atom] = name
+        _, low, high, multiple = atom.parts[0]
+        plain = axis is not None and low == 0 and program.inputs[number].shape[axis] is ix.from_atom(atom)
+        facts = [(f"{name} >= {low}", f"at least {low}")] * (low is not None and not plain)
+        facts += [(f"{name} <= {high}", f"at most {high}")] * (high is not None)
+        facts += [(f"{name} % {multiple} == 0", f"a multiple of {multiple}")] * (multiple > 1)
+        for test, fact in facts:
+            host.emit(f'require({test}, f"{name} is declared {fact}, but is {{{name}}}")')
+    for argument, name in zip(program.inputs, parameters):
+        if argument.ndim:
+            host.emit(f'check_shape("{name}", {name}, {listed(map(host.text.size, argument.shape))})')
+
+
+def _freeing(lines: list[str], temporaries: list[str]) -> list[str]:
+    """Drops each intermediate tensor after its last use, so that a long program does not hold them all."""
+    last = {}
+    for number, line in enumerate(lines):
+        last.update(dict.fromkeys(re.findall(r"\w+", line), number))
+    dead: dict[int, list[str]] = {}
+    for name in temporaries:
+        following = last[name] + 1
+        while following < len(lines) and lines[following].startswith((" ", "else:")):
+            following += 1
+        if following < len(lines) - 1:
+            dead.setdefault(following, []).append(name)
+    return [
+        piece
+        for number, line in enumerate(lines)
+        for piece in [*(f"del {name}" for name in dead.get(number, ())), line]
+    ]

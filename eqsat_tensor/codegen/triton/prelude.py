@@ -1,0 +1,160 @@
+"""The helpers that an emitted file may need. Only those that it mentions are written into it."""
+
+from __future__ import annotations
+
+import re
+
+HELPERS = {
+    "INTERPRETED": """
+INTERPRETED = tl.constexpr(bool(triton.knobs.runtime.interpret))
+""",
+    "libdevice": '''
+class NumpyLibdevice:
+    """Triton's interpreter has no libdevice."""
+
+    def __getattr__(self, name):
+        import numpy
+
+        function = getattr(numpy, {"atan": "arctan", "atan2": "arctan2", "pow": "power"}.get(name, name))
+
+        def apply(*operands):
+            operands = tl.broadcast(*operands) if len(operands) == 2 else operands
+            result = operands[0] * 1.0
+            data = function(*(operand.handle.data.astype("float64") for operand in operands))
+            result.handle.data = data.astype(result.handle.data.dtype)
+            return result
+
+        return apply
+
+
+if INTERPRETED:
+    libdevice = NumpyLibdevice()
+else:
+    from triton.language.extra import libdevice
+''',
+    "NumpyLibdevice": "",
+    "to_bf16": """
+@triton.jit
+def to_bf16(x):
+    if INTERPRETED:  # Triton's interpreter would round toward zero
+        bits = x.to(tl.uint32, bitcast=True)
+        bits = tl.where(x != x, 0x7FC0, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16)
+        return bits.to(tl.uint16).to(tl.bfloat16, bitcast=True)
+    else:
+        return x.to(tl.bfloat16)
+""",
+    "from_bf16": """
+@triton.jit
+def from_bf16(x):
+    if INTERPRETED:
+        return (x.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+    else:
+        return x.to(tl.float32)
+""",
+    "dot_bf16": """
+@triton.jit
+def dot_bf16(a, b, total):
+    if INTERPRETED:  # Triton's interpreter would multiply the bit patterns
+        return tl.dot(from_bf16(a), from_bf16(b), total, input_precision="ieee")
+    else:
+        return tl.dot(a, b, total)
+""",
+    "spread": """
+@triton.jit
+def spread(x, shape: tl.constexpr):
+    return tl.broadcast(x, tl.zeros(shape, tl.int32))[0]
+""",
+    "floor_divide": """
+@triton.jit
+def floor_divide(a, b):
+    return a // b - tl.where((a % b != 0) & ((a < 0) != (b < 0)), 1, 0)
+""",
+    "floor_modulo": """
+@triton.jit
+def floor_modulo(a, b):
+    return a - floor_divide(a, b) * b
+""",
+    "maximum": """
+@triton.jit
+def maximum(a, b):
+    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+""",
+    "minimum": """
+@triton.jit
+def minimum(a, b):
+    return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
+""",
+    "maximum_along": """
+@triton.jit
+def maximum_along(x, axis: tl.constexpr):
+    if INTERPRETED:  # the same, without a Python call for each element
+        return tl.max(x, axis) + tl.sum(tl.where(x != x, x, 0.0), axis)
+    else:
+        return tl.reduce(x, axis, maximum)
+""",
+    "patch": '''
+@triton.jit
+def patch(number, rows, columns):
+    """Numbers the blocks in bands of 8 rows, so that those that run together share their operands in L2."""
+    first = number // (8 * columns) * 8
+    height = tl.minimum(rows - first, 8)
+    within = number % (8 * columns)
+    return first + within % height, within // height
+''',
+    "find_device": """
+def find_device(*arguments):
+    devices = {argument.device for argument in arguments if isinstance(argument, torch.Tensor)}
+    if len(devices) > 1:
+        raise ValueError(f"the arguments must be on one device, but are on {sorted(map(str, devices))}")
+    if INTERPRETED or torch.device("meta") in devices:
+        return devices.pop() if devices else torch.device("cpu")
+    gpu = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+    if gpu is None:
+        raise RuntimeError("torch finds no GPU; set TRITON_INTERPRET=1 to run the kernels slowly on the CPU")
+    device = devices.pop() if devices else gpu
+    if device.type != gpu.type:
+        raise ValueError(f"the arguments must be on the GPU, but are on {device}; move them with .to('{gpu.type}')")
+    if device.index not in (None, torch.accelerator.current_device_index()):
+        raise ValueError(f"the arguments are on {device}, which is not the current device")
+    return device
+""",
+    "checked": """
+def checked(name, tensor, dtype, rank):
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"argument {name!r} must be a torch tensor, but is {type(tensor).__name__}")
+    if tensor.dtype != dtype or tensor.ndim != rank:
+        found = f"{tensor.dtype} of shape {tuple(tensor.shape)}"
+        raise TypeError(f"argument {name!r} must be {dtype} of rank {rank}, but is {found}")
+    return tensor.contiguous()
+""",
+    "check_shape": """
+def check_shape(name, tensor, shape):
+    if tensor.shape != shape:
+        raise ValueError(f"argument {name!r} must have the shape {shape}, but has {tuple(tensor.shape)}")
+""",
+    "require": """
+def require(condition, message):
+    if not condition:
+        raise ValueError(message)
+""",
+    "index_type": """
+def index_type(*magnitudes):
+    return tl.int32 if max(map(abs, magnitudes), default=0) < 2**30 else tl.int64
+""",
+    "stored": """
+def stored(data, dtype, shape):
+    import base64
+    import functools
+
+    tensor = torch.frombuffer(bytearray(base64.b64decode(data)), dtype=dtype).reshape(shape)
+    return functools.cache(tensor.to)
+""",
+}
+
+
+def helpers_for(code: str) -> list[str]:
+    wanted: set[str] = set()
+    while found := set(re.findall(r"(?<![\w.])[A-Za-z_]\w*", code)) & HELPERS.keys() - wanted:
+        wanted |= found
+        code = "".join(HELPERS[name] for name in found)
+    return [text.strip() for name, text in HELPERS.items() if name in wanted and text]
