@@ -235,3 +235,10 @@ def test_a_vector_of_unknown_size_is_refused():
     n = arrays.size("n")
     with pytest.raises(UnsupportedError, match="must be constants"):
         to_mlir(function([n], [leaves.empty(Shaped("vector", (n,), "f32"))]))
+
+
+def test_transfers_of_booleans_run():
+    x, where = arrays.tensor("x", (9,), "i1"), transfers.transfer([2], [8], in_bounds=False)
+    term = transfers.write(~transfers.read(x, where, leaves.scalar(0, "i1")), x, where)
+    data = np.arange(9) % 3 == 0
+    assert_same(real_mlir.run(to_mlir(term), "main", data), evaluate(term, data), "")

@@ -96,7 +96,7 @@ class Emitter:
         self.spellings = spellings
         # No rule makes the few ops that MLIR verifies but cannot lower, so a file that had one gets it back.
         self.from_mlir = from_mlir
-        self.known: dict[Hashable, Emitted] = {}
+        self.known: dict[Any, Emitted] = {}
         self.symbols: dict[Hashable, Callable[[], Value]] = {}
         self.producers: dict[Value, Operation] = {}
         self.effects: set[Operation] = set()

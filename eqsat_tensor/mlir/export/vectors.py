@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 
 from eqsat_tensor.ir.leaves import CONSTANT
+from eqsat_tensor.ir.pointwise import astype, elementwise
+from eqsat_tensor.ir.scalars import convert
+from eqsat_tensor.ir.scope import inside
 from eqsat_tensor.ir.shapes import COLLAPSE, EXPAND
 from eqsat_tensor.ir.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, Window
-from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.term import Term, remake
 from eqsat_tensor.ir.transfers import CREATE_MASK, READ, WRITE, Transfer, mask_of, transfer
 from eqsat_tensor.ir.types import is_static
 from eqsat_tensor.mlir import tree
@@ -131,16 +134,31 @@ def write(out: Emitter, where: Transfer, vector: Value, target: Value, mask: Ter
     return out.operation("vector.transfer_write", *operands, results=results, **_transfer_attributes(where))
 
 
+def _as_bytes(out: Emitter, term: Term) -> Value:
+    """MLIR lowers a transfer of `i1` as packed bits, though a tensor has a byte for each, so it goes through `i8`."""
+    with inside(term.scope):
+        wide = [astype(arg, "i8") for arg in term.args[:2]]
+        narrow = elementwise(lambda byte: convert(byte, "i1"), remake(term, [*wide, *term.args[2:]]))
+    out.run([narrow], term.scope)
+    return out.value(narrow)
+
+
 @emits(READ)
 def _read(out: Emitter, term: Term) -> Value:
     spelled(term.type)
+    if term.dtype == "i1":
+        return _as_bytes(out, term)
     return read(out, term.attrs, out.raw(term.args[0]), out.value(term.args[1]), mask_of(term))
 
 
 @emits(WRITE)
 def _write(out: Emitter, term: Term) -> Emitted:
     vector, target = out.raw(term.args[0]), out.raw(term.args[1])
-    return target if vector is None else write(out, term.attrs, vector, target, mask_of(term)).results[0]
+    if vector is None:
+        return target
+    return (
+        _as_bytes(out, term) if term.dtype == "i1" else write(out, term.attrs, vector, target, mask_of(term)).results[0]
+    )
 
 
 @emits(CREATE_MASK)
