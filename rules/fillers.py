@@ -27,6 +27,8 @@ def lemmas(maps: Maps, body: Body, loops: Collection[int], fillers: dict[int, Te
     for loop in loops:
         elements = [element(number, dtype) for number, dtype in enumerate(body.dtypes)]
         seen = [fillers[n] if n in fillers and loop in maps.dims[n] else item for n, item in enumerate(elements)]
+        if maps.reductions:  # an accumulator holds its filler only until the first step
+            seen[maps.inputs :] = elements[maps.inputs :]
         for result, accumulator in zip(body(seen), elements[maps.inputs :]):
             found.append(Lemma(result, accumulator if loop in maps.reductions else None))
     return tuple(found)

@@ -1,0 +1,235 @@
+"""Scalar arithmetic for z3. An op starts as an unknown function, which settles most proofs and holds for any meaning.
+
+`precise` gives its IEEE, bit-vector or real meaning as SMT-LIB text. Transcendentals stay unknown functions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eqsat_tensor.ir.body import COMBINERS
+from eqsat_tensor.ir.scalars import DIVISIONS, Arith
+from eqsat_tensor.ir.types import BITS, FLOAT_BITS, INTEGER_BITS, numpy_dtype
+from eqsat_tensor.prove import expr as ex
+from eqsat_tensor.prove import simple_lemmas
+from eqsat_tensor.prove.expr import BOOL, INT, Expr, Sort
+
+REAL = "Real"
+_FORMATS = {"f16": (5, 11), "bf16": (8, 8), "f32": (8, 24), "f64": (11, 53)}
+_WIDTHS = INTEGER_BITS | {BOOL: 1, INT: 64}
+
+
+class Number(NamedTuple):
+    """The head of a constant: its bits."""
+
+    dtype: str
+    bits: int
+
+    @property
+    def value(self) -> Any:
+        return np.asarray(self.bits, f"u{BITS[self.dtype] // 8}").view(numpy_dtype(self.dtype))[()]
+
+
+def sort_of(dtype: str, reals: bool) -> Sort:
+    return REAL if reals and dtype in FLOAT_BITS else {"index": INT, "i1": BOOL}.get(dtype, dtype)
+
+
+def constant(value: Any, dtype: str, reals: bool = False) -> Expr:
+    if dtype in ("index", "i1"):
+        return ex.number(int(value)) if dtype == "index" else ex.TRUE if value else ex.FALSE
+    if reals and dtype in FLOAT_BITS:
+        return ex.apply(_number(float(value) + 0.0, "f64"), (), REAL)
+    return ex.apply(_number(value, dtype), (), dtype)
+
+
+def _number(value: Any, dtype: str) -> Number:
+    return Number(dtype, int(np.asarray(value, numpy_dtype(dtype)).view(f"u{BITS[dtype] // 8}")))
+
+
+def undefined(sort: Sort) -> Expr:
+    """What `empty` holds."""
+    return ex.apply("empty", (), sort)
+
+
+def _on_indexes(attrs: Arith, a: Expr, b: Expr) -> Expr | None:
+    """Index arithmetic is taken not to overflow."""
+    exact = {"addi": Expr.__add__, "subi": Expr.__sub__, "muli": Expr.__mul__, "minsi": ex.minimum, "maxsi": ex.maximum}
+    orders = {"slt": Expr.__lt__, "sle": Expr.__le__, "sgt": Expr.__gt__, "sge": Expr.__ge__, "eq": ex.same}
+    if attrs.option == "ne":
+        return ~ex.same(a, b)
+    meaning: Any = orders.get(attrs.option) if attrs.name == "cmpi" else exact.get(attrs.name)
+    return meaning(a, b) if meaning else None
+
+
+def operation(attrs: Arith, args: Sequence[Expr], sort: Sort) -> Expr:
+    if attrs.name == "select":
+        return ex.choose(*args)
+    if sort == REAL and attrs.name in ("extf", "truncf"):
+        return args[0]
+    if sort == REAL and attrs.name == "fma":
+        return ex.apply(Arith("addf"), (args[2], ex.apply(Arith("mulf"), args[:2], sort)), sort)
+    if len(args) == 2 and args[0].sort == INT and (exact := _on_indexes(attrs, *args)) is not None:
+        return exact
+    if sort == BOOL and attrs.name in ("andi", "ori", "xori"):
+        a, b = args
+        return {"andi": a & b, "ori": a | b, "xori": ~ex.same(a, b)}[attrs.name]
+    return undefined(sort) if any(arg.head == "empty" for arg in args) else ex.apply(attrs, args, sort)
+
+
+def defined(attrs: Arith, args: Sequence[Expr], dtype: str) -> Expr:
+    if attrs.name not in DIVISIONS:
+        return ex.TRUE
+    a, b = args
+    known = int(b.head.value) if isinstance(b.head, Number) else ex.constant_value(b)
+    if known not in (None, 0, -1):
+        return ex.TRUE
+    safe = ~ex.same(b, constant(0, dtype))
+    if attrs.name.endswith("si") and attrs.name != "remsi":
+        safe &= ~(ex.same(a, constant(-(2 ** (BITS[dtype] - 1)), dtype)) & ex.same(b, constant(-1, dtype)))
+    return ex.apply("division", (safe,), BOOL)
+
+
+def combiner(expr: Expr) -> str | None:
+    """The op's name, if it is commutative, and associative but for rounding."""
+    return expr.head.name if isinstance(expr.head, Arith) and expr.head.name in COMBINERS else None
+
+
+def is_neutral(name: str, value: Expr, rounding: bool) -> bool:
+    """Whether combining with `value` changes nothing. With `rounding`, the sign of a zero sum may be lost."""
+    if not isinstance(value.head, Number):
+        return False
+    return simple_lemmas.is_neutral(name, value.head.value, value.head.dtype, not rounding)
+
+
+def precise_sort(sort: Sort) -> str | None:
+    if sort in _FORMATS:
+        return "(_ FloatingPoint {} {})".format(*_FORMATS[sort])
+    return REAL if sort == REAL else f"(_ BitVec {INTEGER_BITS[sort]})" if sort in INTEGER_BITS else None
+
+
+def _to_float(sort: Sort, suffix: str = "") -> str:
+    return "(_ to_fp{} {} {})".format(suffix, *_FORMATS[sort])
+
+
+def _literal(head: Number, sort: Sort, unknown: str) -> str:
+    if sort == REAL:
+        if not np.isfinite(head.value):
+            return unknown
+        ratio = Fraction(float(head.value))
+        return f"({'-' if ratio < 0 else '+'} 0.0 (/ {abs(ratio.numerator)}.0 {ratio.denominator}.0))"
+    bits = f"(_ bv{head.bits} {BITS[sort]})"
+    return f"({_to_float(sort)} {bits})" if sort in _FORMATS else bits
+
+
+def _extreme(larger: bool, skip_nan: bool) -> str:
+    wins, sign = ("gt", "Positive") if larger else ("lt", "Negative")
+    first = f"(or (fp.{wins} a b) (and (fp.eq a b) (fp.is{sign} a)) (fp.isNaN {'b' if skip_nan else 'a'}))"
+    return f"(ite {first} a b)"
+
+
+# In these templates a, b and c are the operands, `unknown` is the op as an unknown function and `poison` is `empty`.
+_FLOATS = {
+    **{f"{name}f": f"(fp.{name} RNE a b)" for name in ("add", "sub", "mul", "div")},
+    "negf": "(fp.neg a)",
+    "absf": "(fp.abs a)",
+    "fma": "(fp.fma RNE a b c)",
+    "sqrt": "(fp.sqrt RNE a)",
+    "copysign": "(ite (fp.isNaN b) unknown (ite (fp.isNegative b) (fp.neg (fp.abs a)) (fp.abs a)))",
+    "maximumf": _extreme(larger=True, skip_nan=False),
+    "minimumf": _extreme(larger=False, skip_nan=False),
+    "maxnumf": _extreme(larger=True, skip_nan=True),
+    "minnumf": _extreme(larger=False, skip_nan=True),
+    **{
+        name: f"(fp.roundToIntegral {mode} a)"
+        for name, mode in {"floor": "RTN", "ceil": "RTP", "trunc": "RTZ", "round": "RNA", "roundeven": "RNE"}.items()
+    },
+}
+_REALS = {
+    **{name: f"({sign} a b)" for name, sign in {"addf": "+", "subf": "-", "mulf": "*", "divf": "/"}.items()},
+    **dict.fromkeys(("maximumf", "maxnumf"), "(ite (> a b) a b)"),
+    **dict.fromkeys(("minimumf", "minnumf"), "(ite (< a b) a b)"),
+    "negf": "(- a)",
+    "absf": "(ite (< a 0.0) (- a) a)",
+}
+_INEXACT = "(distinct (bvsrem a b) zero)"
+_INTEGERS = {
+    **{f"{name}i": f"(bv{name} a b)" for name in ("add", "sub", "mul", "and", "or", "xor")},
+    **{f"{name}{sign}i": f"(bv{sign}{name} a b)" for name in ("div", "rem") for sign in "su"},
+    **{f"max{sign}i": f"(ite (bv{sign}gt a b) a b)" for sign in "su"},
+    **{f"min{sign}i": f"(ite (bv{sign}lt a b) a b)" for sign in "su"},
+    **{
+        name: f"(ite (bvult b width) (bv{shift} a b) poison)"
+        for name, shift in {"shli": "shl", "shrsi": "ashr", "shrui": "lshr"}.items()
+    },
+    "floordivsi": f"(bvsub (bvsdiv a b) (ite (and {_INEXACT} (bvslt (bvxor a b) zero)) one zero))",
+    "ceildivsi": f"(bvadd (bvsdiv a b) (ite (and {_INEXACT} (bvsge (bvxor a b) zero)) one zero))",
+    "ceildivui": "(bvadd (bvudiv a b) (ite (= (bvurem a b) zero) zero one))",
+    "absi": "(ite (bvslt a zero) (bvneg a) a)",
+}
+
+
+def _comparison(attrs: Arith, reals: bool) -> str:
+    predicate, order = attrs.option, attrs.option[-2:]
+    if attrs.name == "cmpi":
+        return {"eq": "(= a b)", "ne": "(distinct a b)"}.get(predicate, f"(bv{predicate} a b)")
+    unordered = "false" if reals else "(or (fp.isNaN a) (fp.isNaN b))"
+    if predicate in ("false", "true", "ord", "uno"):
+        return {"uno": unordered, "ord": f"(not {unordered})"}.get(predicate, predicate)
+    symbols = ("=", "=", "<", "<=", ">", ">=") if reals else ("fp.eq", "fp.eq", "fp.lt", "fp.leq", "fp.gt", "fp.geq")
+    test = f"({symbols[('eq', 'ne', 'lt', 'le', 'gt', 'ge').index(order)]} a b)"
+    return f"(ite {unordered} {str(predicate[0] == 'u').lower()} {f'(not {test})' if order == 'ne' else test})"
+
+
+def _conversion(name: str, source: Sort, target: Sort) -> str | None:
+    if name in ("extf", "truncf"):
+        return f"({_to_float(target)} RNE a)"
+    if name in ("sitofp", "uitofp"):
+        return f"({_to_float(target, '_unsigned' * (name == 'uitofp'))} RNE a)"
+    if name in ("fptosi", "fptoui"):
+        bits, signed = _WIDTHS[target], name == "fptosi"
+        low, high = (f"(- {2 ** (bits - 1)}.0)", f"{2 ** (bits - 1)}.0") if signed else ("0.0", f"{2**bits}.0")
+        whole, wide = f"(fp.roundToIntegral RTZ ({_to_float('f64')} RNE a))", _to_float("f64")
+        fits = f"(and (fp.geq {whole} ({wide} RNE {low})) (fp.lt {whole} ({wide} RNE {high})))"
+        return f"(ite {fits} ((_ fp.to_{name[4]}bv {bits}) RTZ a) poison)"
+    if name == "bitcast" and source in _FORMATS:
+        return "a" if source == target else None
+    if name == "bitcast":
+        return f"({_to_float(target)} a)" if target in _FORMATS else "a"
+    growth = _WIDTHS[target] - _WIDTHS[source]
+    extend = "zero" if name.endswith("ui") else "sign"
+    return f"((_ extract {_WIDTHS[target] - 1} 0) a)" if growth < 0 else f"((_ {extend}_extend {growth}) a)"
+
+
+def _template(attrs: Arith, source: Sort, target: Sort) -> str | None:
+    if attrs.name in ("cmpi", "cmpf"):
+        return _comparison(attrs, source == REAL)
+    if REAL in (source, target):
+        return _REALS.get(attrs.name)
+    if attrs.option:
+        return _conversion(attrs.name, source, target)
+    return (_FLOATS if source in _FORMATS else _INTEGERS).get(attrs.name)
+
+
+def _as_bits(text: str, sort: Sort) -> str:
+    return f"(ite {text} #b1 #b0)" if sort == BOOL else f"((_ int2bv 64) {text})" if sort == INT else text
+
+
+def precise(expr: Expr, operands: Sequence[str], unknown: str, poison: str) -> str:
+    """`unknown` is the text of `expr` as an unknown function, and `poison` that of `empty` of its sort."""
+    if isinstance(expr.head, Number):
+        return _literal(expr.head, expr.sort, unknown)
+    template = _template(expr.head, expr.args[0].sort, expr.sort) if isinstance(expr.head, Arith) else None
+    if template is None:
+        return unknown
+    names = {letter: _as_bits(text, arg.sort) for letter, text, arg in zip("abc", operands, expr.args)}
+    names |= {"unknown": unknown, "poison": _as_bits(poison, expr.sort)}
+    if width := _WIDTHS.get(expr.args[0].sort):
+        names |= {name: f"(_ bv{value} {width})" for name, value in (("zero", 0), ("one", 1), ("width", width))}
+    text = f"(let ({' '.join(f'({name} {value})' for name, value in names.items())}) {template})"
+    if expr.sort == INT:
+        return f"(let ((r {text})) (- (bv2nat r) (ite (bvslt r (_ bv0 64)) {2**64} 0)))"
+    return f"(= {text} #b1)" if expr.sort == BOOL and expr.head.name not in ("cmpi", "cmpf") else text

@@ -1,0 +1,363 @@
+"""Showing two formulas equal. z3 decides those without binders; the laws of folds used here are trusted.
+
+The one law of induction: give every step of two folds a stamp. If on each side the stamps rise as the steps run, and
+the two sides do the same at every stamp, then equal initial values give equal results. If the steps of one side
+commute, the stamps need only be distinct.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from eqsat_tensor.prove import arithmetic, guess
+from eqsat_tensor.prove import expr as ex
+from eqsat_tensor.prove.expr import Expr
+from eqsat_tensor.prove.solver import Facts, Solver
+
+_MOST_CUTS = 6
+_MOST_PAIRS = 36
+
+
+class Steps(NamedTuple):
+    """One step for each value of `keys` where `live` holds. They run in the lexicographic order of `time`."""
+
+    keys: tuple[Expr, ...]
+    live: Expr
+    step: Expr
+    time: tuple[Expr, ...]
+    unordered: bool = False
+
+
+def _path_to(expr: Expr, variable: Expr) -> list[Expr]:
+    """The formulas on one way down from `expr` to `variable`, without the choices and folds along it."""
+    path = []
+    while expr is not variable and variable in expr.free:
+        if expr.kind == "fold":
+            expr, variable = expr.args[2], expr.head.accumulator
+        elif expr.kind == "ite":
+            expr = next((arg for arg in expr.args[1:] if variable in arg.free and arg is not variable), variable)
+        else:
+            path.append(expr)
+            expr = next(arg for arg in expr.args if variable in arg.free)
+    return [*path, expr]
+
+
+class _Splitter:
+    """Cuts a formula into steps. Any cut is right; `model`, a fold, suggests where one step ends."""
+
+    def __init__(self, model: Expr, accumulator: Expr, deep: bool) -> None:
+        self.accumulator, self.deep = accumulator, deep
+        self.path = _path_to(model.args[2], model.head.accumulator)
+
+    def before(self, expr: Expr) -> Expr | None:
+        """The value that the last step of `expr` starts from."""
+        if expr.kind == "fold":
+            return expr.args[0]
+        if expr.kind == "group":
+            return self._before_group(expr)
+        found = expr
+        for outer, inner in itertools.pairwise(self.path):
+            if (found.kind, found.head) != (outer.kind, outer.head) or ex.is_binder(found):
+                return None
+            place = next((n for n, arg in enumerate(outer.args) if arg is inner), None)
+            if place is None or place >= len(found.args):
+                return None
+            found = found.args[place]
+        return found if found is not expr and found.sort == expr.sort else None
+
+    def _before_group(self, expr: Expr) -> Expr | None:
+        last = expr.args[0].args[-len(expr.args) :]
+        return ex.group(last) if last and ("tuple", *(arg.sort for arg in last)) == expr.sort else None
+
+    def chain(self, expr: Expr) -> list[Expr]:
+        found = [expr]
+        while (inner := self.before(found[-1])) is not None:
+            found.append(inner)
+        return found
+
+    def steps(self, expr: Expr, start: Expr, top: bool = True) -> list[Steps]:
+        """The steps that lead from `start` to `expr`, written over the splitter's accumulator."""
+        own = self.accumulator
+        if expr is start:
+            return []
+        if expr.kind == "ite" and not top and start not in expr.args[0].free:
+            condition = expr.args[0]
+            sides = [(condition, expr.args[1]), (~condition, expr.args[2])]
+            return _in_turn(
+                [[s._replace(live=s.live & when) for s in self.steps(side, start, top)] for when, side in sides]
+            )
+        inner = self.before(expr)
+        if inner is not None and (top or start in inner.free):
+            if expr.kind == "fold" and (top or start not in expr.args[1].free | expr.args[2].free):
+                return _in_turn([self.steps(inner, start, top), self._of_fold(ex.renamed(expr))])
+            step = ex.substitute(expr, {inner: own})
+            if expr.kind != "fold" and (top or start not in step.free):
+                return _in_turn([self.steps(inner, start, top), [Steps((), ex.TRUE, step, ())]])
+        return [Steps((), ex.TRUE, ex.substitute(expr, {start: own}), ())]
+
+    def _of_fold(self, fold: Expr) -> list[Steps]:
+        keys, variable, unordered = fold.head
+        _, live, step = fold.args
+        inner = [Steps((), ex.TRUE, ex.substitute(step, {variable: self.accumulator}), ())]
+        if self.deep:
+            inner = self.steps(step, variable, top=False)
+        whole = unordered and len(inner) == 1 and not inner[0].keys
+        return [Steps(keys + s.keys, live & s.live, s.step, keys + s.time, whole) for s in inner]
+
+
+def _in_turn(groups: Sequence[list[Steps]]) -> list[Steps]:
+    if sum(map(bool, groups)) == 1:
+        return [steps for group in groups for steps in group]
+    return [s._replace(time=(ex.number(turn), *s.time)) for turn, group in enumerate(groups) for s in group]
+
+
+class Equality:
+    """With `rounding`, float sums and products count as associative."""
+
+    def __init__(self, solver: Solver, rounding: bool) -> None:
+        self.solver, self.rounding = solver, rounding
+        self._known: dict[tuple[Expr, Expr, Expr], bool] = {}
+
+    def equal(self, facts: Facts, a: Expr, b: Expr) -> bool:
+        if a is b or a.sort != b.sort:
+            return a is b
+        key = (ex.all_of(facts), a, b)
+        if key not in self._known:
+            self.solver.tick()
+            self._known[key] = False
+            self._known[key] = self._equal((key[0],), a, b)
+        return self._known[key]
+
+    def _equal(self, facts: Facts, a: Expr, b: Expr) -> bool:
+        is_group = isinstance(a.sort, tuple) and a.sort[0] == "tuple"
+        if not a.binds and not b.binds:
+            if is_group:
+                return self._by_items(facts, a, b)
+            if self.solver.thorough and self.solver.proves(facts, ex.same(a, b), guess=True):
+                return True
+            return self.solver.proves(facts, ex.same(a, b))
+        for side in (a, b):
+            while side.kind in ("fold", "item"):
+                side = side.args[0]
+            if side.kind == "group" and is_group and "fold" in (a.kind, b.kind):
+                side = next((arg for arg in side.args if arg.kind == "ite" and arg.binds), side)
+            if side.kind == "ite" and (side.binds or side in (a, b)):
+                return self._by_cases(facts, side.args[0], a, b)
+        if "fold" in (a.kind, b.kind) and self._by_steps(facts, a, b):
+            return True
+        if "pack" in (a.kind, b.kind):
+            return self._by_elements(facts, a, b)
+        if "group" in (a.kind, b.kind):
+            return self._by_items(facts, a, b)
+        if a.kind == b.kind and a.head == b.head and len(a.args) == len(b.args) and a.kind in ("app", "at", "item"):
+            if self.all_equal(facts, a.args, b.args):
+                return True
+            if arithmetic.combiner(a) and self.all_equal(facts, a.args, b.args[::-1]):
+                return True
+        return self._by_parts(facts, a, b)
+
+    def all_equal(self, facts: Facts, first: Sequence[Expr], second: Sequence[Expr]) -> bool:
+        pairs = list(zip(first, second))
+        plain = [(a, b) for a, b in pairs if a.sort == b.sort and not (a.binds or b.binds)]
+        if not self.solver.proves(facts, ex.all_of(ex.same(a, b) for a, b in plain)):
+            return False
+        return all(self.equal(facts, *pair) for pair in pairs if pair not in plain)
+
+    def _by_items(self, facts: Facts, a: Expr, b: Expr) -> bool:
+        items = range(len(a.sort) - 1)
+        return all(self.equal(facts, ex.item(a, n), ex.item(b, n)) for n in items)
+
+    def _by_cases(self, facts: Facts, condition: Expr, a: Expr, b: Expr) -> bool:
+        cases = [(condition, ex.TRUE), (~condition, ex.FALSE)]
+        if self.solver.proves(facts, condition, guess=True):
+            cases.pop()
+        elif self.solver.proves(facts, ~condition, guess=True):
+            cases.pop(0)
+        for case, value in cases:
+            put = ex.substitution({condition: value})
+            if not self.equal((*facts, case), put(a), put(b)):
+                return False
+        return True
+
+    def _by_elements(self, facts: Facts, a: Expr, b: Expr) -> bool:
+        first, second = ex.shape_of(a), ex.shape_of(b)
+        if first is None or second is None or not self.all_equal(facts, first, second):
+            return False
+        point = [ex.fresh("i") for _ in first]
+        return self.equal((*facts, ex.box(point, first)), ex.at(a, point), ex.at(b, point))
+
+    def _by_parts(self, facts: Facts, a: Expr, b: Expr) -> bool:
+        """Leaves the rest to z3, telling it which folds and packs of the two sides are equal."""
+        found = [ex.parts([side], lambda part: part.binds and not ex.is_binder(part)) for side in (a, b)]
+        choice = next((p for p in reversed(found[0] + found[1]) if p.kind == "ite" and p.binds), None)
+        if choice is not None and not choice.args[0].binds:
+            return self._by_cases(facts, choice.args[0], a, b)
+        left, right = ([part for part in side if ex.is_binder(part)] for side in found)
+        pairs = [(p, q) for p in left for q in right if p.sort == q.sort and (p, q) != (a, b)]
+        pairs += [(p, p.args[0]) for p in left + right if p.kind == "fold" and p not in (a, b)]
+        known = [ex.same(p, q) for p, q in pairs[:_MOST_PAIRS] if self.equal(facts, p, q)]
+        return self.solver.proves((*facts, *known), ex.same(a, b))
+
+    def _by_steps(self, facts: Facts, a: Expr, b: Expr) -> bool:
+        accumulator = ex.fresh("accumulator", a.sort)
+        model = min((side for side in (a, b) if side.kind == "fold"), key=_length)
+        deep, shallow = _Splitter(model, accumulator, True), _Splitter(model, accumulator, False)
+        left, right = deep.chain(a), deep.chain(b)
+        cuts = [(m, n) for m in range(len(left)) for n in range(len(right)) if m + n]
+        cuts = [(m, n) for m, n in cuts if any(link.kind == "fold" for link in left[:m] + right[:n])]
+        cuts.sort(key=lambda cut: (_distance(left[cut[0]], right[cut[1]]), not all(cut), sum(cut)))
+        for m, n in cuts[:_MOST_CUTS]:
+            if (left[m] is a and n == 0) or not self.equal(facts, left[m], right[n]):
+                continue
+            first, second = deep.steps(a, left[m]), deep.steps(b, right[n])
+            if self._same_steps(facts, first, second, accumulator):
+                return True
+            coarse = shallow.steps(a, left[m]), shallow.steps(b, right[n])
+            if _outline(*coarse) != _outline(first, second) and self._same_steps(facts, *coarse, accumulator):
+                return True
+        return False
+
+    def _same_steps(self, facts: Facts, left: list[Steps], right: list[Steps], accumulator: Expr) -> bool:
+        if not left or not right:
+            return all(self.equal((*facts, s.live), s.step, accumulator) for s in left + right)
+        ordered = not self._commute(left, accumulator) and not self._commute(right, accumulator)
+        sides = sorted((left, right), key=lambda side: (len(side), max(len(s.keys) for s in side)))
+        for model in [max(side, key=lambda s: len(s.keys)) for side in sides]:
+            clock = tuple(ex.fresh("t") for _ in model.keys)
+            for stamps in itertools.islice(_stampings(model, left + right), 3) if clock else ():
+                first = self._timetable(facts, left, stamps[: len(left)], clock, accumulator, ordered)
+                if first is None:
+                    continue
+                second = self._timetable(facts, right, stamps[len(left) :], clock, accumulator, ordered)
+                if second is not None and self.equal(facts, first, second):
+                    return True
+        return False
+
+    def _commute(self, side: list[Steps], accumulator: Expr) -> bool:
+        if len(side) == 1 and side[0].unordered:
+            return True
+        columns = [[s.step for s in side]]
+        variables = [accumulator]
+        if isinstance(accumulator.sort, tuple) and accumulator.sort[0] == "tuple":
+            variables = [ex.item(accumulator, n) for n in range(len(accumulator.sort) - 1)]
+            columns = [[ex.item(s.step, n) for s in side] for n in range(len(variables))]
+        for column, variable in zip(columns, variables):
+            names = {name for step in column for name in _combiners(step, variable, accumulator)}
+            if len(names) > 1 or not all(map(self.associative, names)):
+                return False
+        return True
+
+    def associative(self, name: str | None) -> bool:
+        return name is not None and (self.rounding or name not in ("addf", "mulf"))
+
+    def _timetable(
+        self,
+        facts: Facts,
+        side: list[Steps],
+        stamps: Sequence[tuple[Expr, ...]],
+        clock: tuple[Expr, ...],
+        accumulator: Expr,
+        ordered: bool,
+    ) -> Expr | None:
+        """What this side does at the stamp `clock`, once its stamps are shown to rise, or else to be distinct."""
+        result, claims = accumulator, []
+        for steps, stamp in zip(side, stamps):
+            keys = guess.solutions(steps.keys, [own - time for own, time in zip(stamp, clock)])[0]
+            back = ex.substitution(dict(zip(clock, stamp)))
+            claims.append(ex.implies(steps.live, ex.all_same([back(key) for key in keys], steps.keys)))
+            put = ex.substitution(dict(zip(steps.keys, keys)))
+            due = put(steps.live) & ex.all_same([put(own) for own in stamp], clock)
+            result = ex.choose(due, put(steps.step), result)
+        for (one, stamp), (other, later) in itertools.combinations_with_replacement(zip(side, stamps), 2):
+            if one is other and (not ordered or _shifted(stamp, one)):
+                continue
+            put = ex.substitution({key: ex.fresh("k") for key in other.keys})
+            moved, time = [put(own) for own in later], [put(own) for own in other.time]
+            claim = ~ex.all_same(stamp, moved) if not ordered else ex.TRUE
+            if ordered:
+                claim = ex.implies(ex.earlier(one.time, time), ex.earlier(stamp, moved))
+                if one is not other:
+                    claim &= ex.implies(~ex.earlier(one.time, time), ex.earlier(moved, stamp))
+            claims.append(ex.implies(one.live & put(other.live), claim))
+        return result if all(self.solver.proves(facts, claim) for claim in claims) else None
+
+    def regrouped(self, root: Expr) -> Expr:
+        """With each `combine(x, fold of combine)` made one fold that starts from `x`: partial results, undone."""
+        done: dict[Expr, Expr] = {}
+        for part in ex.parts([root], lambda part: part.binds):
+            new = ex.rebuild(part, [done[arg] for arg in part.args]) if part.binds else part
+            if part.binds and self.associative(arithmetic.combiner(new)):
+                a, b = new.args if _partial(new.args[1], new.head.name) else new.args[::-1]
+                new = self._combined(new, a, b) if _partial(b, new.head.name) else new
+            done[part] = new
+        return done[root]
+
+    def _combined(self, like: Expr, total: Expr, part: Expr) -> Expr:
+        name = like.head.name
+        if arithmetic.is_neutral(name, part, self.rounding):
+            return total
+        if part.kind == "ite":
+            return ex.choose(part.args[0], *(self._combined(like, total, side) for side in part.args[1:]))
+        if part.kind == "fold" and _partial(part, name):
+            part = ex.renamed(part)
+            return ex.rebuild(part, [self._combined(like, total, part.args[0]), *part.args[1:]])
+        return ex.apply(like.head, (total, part), like.sort)
+
+
+def _length(fold: Expr) -> int:
+    return len(_path_to(fold.args[2], fold.head.accumulator))
+
+
+def _outline(*sides: list[Steps]) -> list[list[int]]:
+    return [[len(steps.keys) for steps in side] for side in sides]
+
+
+def _distance(a: Expr, b: Expr) -> int:
+    return 0 if a is b else 1 if a.kind == b.kind != "fold" and a.head == b.head else 2 + a.binds + b.binds
+
+
+def _shifted(stamp: Sequence[Expr], steps: Steps) -> bool:
+    """Whether the stamp is the keys plus fixed offsets, which plainly keeps their order."""
+    return len(stamp) == len(steps.keys) and all((a - b).free.isdisjoint(steps.keys) for a, b in zip(stamp, steps.keys))
+
+
+def _stampings(model: Steps, everything: list[Steps]) -> Iterator[tuple[tuple[Expr, ...], ...]]:
+    """Guesses: for each kind of step, the keys at which `model` would take it."""
+    options = []
+    for steps in everything:
+        in_place = [a - b for a, b in zip(model.keys[::-1], steps.keys[::-1])]
+        found = [model.keys]
+        if steps is not model:
+            unknowns = [ex.fresh("k") for _ in model.keys]
+            put = ex.substitution(dict(zip(model.keys, unknowns)))
+            found = guess.solutions(unknowns, guess.equations(put(model.step), steps.step), list(map(put, in_place)))
+            if len(steps.keys) == len(model.keys) and steps.keys not in found:
+                found.append(steps.keys)
+        options.append(found)
+    return itertools.product(*options)
+
+
+def _combiners(step: Expr, variable: Expr, accumulator: Expr) -> Iterator[str | None]:
+    """The ops with which `step` combines `variable` and values that do not use the accumulator; None if it does not."""
+    if step is variable:
+        return
+    if step.kind == "ite" and accumulator not in step.args[0].free:
+        for side in step.args[1:]:
+            yield from _combiners(side, variable, accumulator)
+    elif step.kind == "fold" and accumulator not in step.args[1].free | step.args[2].free:
+        yield from _combiners(step.args[0], variable, accumulator)
+        yield from _combiners(step.args[2], step.head.accumulator, step.head.accumulator)
+    elif arithmetic.combiner(step) and len(using := [arg for arg in step.args if accumulator in arg.free]) == 1:
+        yield step.head.name
+        yield from _combiners(using[0], variable, accumulator)
+    else:
+        yield None
+
+
+def _partial(expr: Expr, name: str) -> bool:
+    """Whether `expr` is, in some case, a fold that only combines with the op `name`."""
+    if expr.kind == "ite":
+        return expr.binds and any(_partial(side, name) for side in expr.args[1:])
+    return expr.kind == "fold" and set(_combiners(expr.args[2], *[expr.head.accumulator] * 2)) == {name}

@@ -1,0 +1,151 @@
+"""Proving a statement: where the left side is defined and the guards hold, the right side is defined and equal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from eqsat_tensor.ir.body import ELEMENT, POSITION
+from eqsat_tensor.ir.control import LOOP
+from eqsat_tensor.ir.rule import BITS, REALS, Lemma, Statement
+from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.prove import expr as ex
+from eqsat_tensor.prove import guess, loops, ops
+from eqsat_tensor.prove.expr import Expr
+from eqsat_tensor.prove.meaning import Region, World, is_abstract
+from eqsat_tensor.prove.solver import Axiom, Budget, Facts, OutOfBudget, Solver
+from eqsat_tensor.prove.values import Demand, Tensor, Unmodelled, tensors
+
+__all__ = ["Outcome", "attempt", "lemma_claim", "loops"]
+_MOST_GRANTS = 24
+
+
+class Outcome(NamedTuple):
+    """`obstacle` is empty for a proof. `vacuous`: the guards and the left side's promises can never hold together."""
+
+    obstacle: str = ""
+    vacuous: bool = False
+    out_of_budget: bool = False
+
+
+def lemma_claim(region: Region, lemma: Lemma) -> tuple[tuple[Expr, ...], Expr, Expr, Expr]:
+    """A lemma's variables, the condition that its left side is defined, and its two sides."""
+    left = list(walk([lemma.lhs]))
+    steps = list(walk(side for side in lemma if side is not None))
+    free = [step for step in steps if step.op in (ELEMENT, POSITION)]
+    leaves = {step: ex.fresh("element", region.world.sort(step.dtype)) for step in free}
+    defined = ex.all_of(demand.condition for demand in ops.run_scalars(region, left, leaves).demands)
+    run = ops.run_scalars(region, steps, leaves)
+    other = lemma.lhs if lemma.rhs is None else lemma.rhs
+    return tuple(leaves.values()), defined, run[lemma.lhs].element, run[other].element
+
+
+def _assume(region: Region, lemma: Lemma) -> None:
+    variables, defined, lhs, rhs = lemma_claim(region, lemma)
+    for fact in (*ex.conjuncts(defined), ex.same(lhs, rhs)):
+        if fact.free.isdisjoint(variables):
+            region.world.facts.append(fact)
+        else:
+            trigger = fact if fact in ex.conjuncts(defined) else lhs
+            region.world.solver.axioms.append(Axiom(variables, (trigger,), fact))
+
+
+def _instances(grant: Demand, owed: Demand) -> Iterator[tuple[Expr, Expr]]:
+    """Guesses at the iterations of the left side that cover one of the right."""
+    unknowns = [ex.fresh("k") for _ in grant.variables]
+    put = ex.substitution(dict(zip(grant.variables, unknowns)))
+    needed = guess.equations(put(grant.condition), owed.condition) if grant.condition.kind == "app" else []
+    hoped = []
+    for name in dict.fromkeys(hint.head for hint in grant.hints) if unknowns else ():
+        mine, theirs = ([hint for hint in demand.hints if hint.head == name] for demand in (grant, owed))
+        hoped += [equation for a, b in zip(mine, theirs) for equation in guess.equations(put(a), b)]
+    for values in guess.solutions(unknowns, needed, hoped):
+        yield grant.instance(values)
+
+
+def _is_met(world: World, owed: Demand, grants: Sequence[Demand]) -> bool:
+    solver, goal = world.solver, owed.condition
+    facts: Facts = (*world.facts, owed.guard)
+    if not is_abstract(goal) and solver.proves(facts, goal, guess=True):
+        return True
+    alike = [g for g in grants if (g.condition.head == goal.head if "app" in (g.condition.kind, goal.kind) else True)]
+    alike = [grant for grant in alike if grant.variables or grant.condition.kind == "app"]
+    for grant in alike[:_MOST_GRANTS]:
+        for guard, condition in _instances(grant, owed):
+            if goal.binds or condition.binds:
+                if not world.equality.equal((*facts, guard), goal, condition):
+                    continue
+                condition = goal
+            facts = (*facts, ex.implies(guard, condition))
+            if goal.kind == "app" and solver.proves(facts, goal, guess=True):
+                return True
+    return solver.proves(facts, goal)
+
+
+def _same_elements(world: World, left: Tensor, right: Tensor) -> bool:
+    point = [ex.fresh("i") for _ in left.shape]
+    facts, a, b = (*world.facts, ex.box(point, left.shape)), left.at(point), right.at(point)
+    equality = world.equality
+    return equality.equal(facts, a, b) or equality.equal(facts, equality.regrouped(a), equality.regrouped(b))
+
+
+def _obstacle(statement: Statement, world: World, check_guard: bool) -> Outcome:
+    region, solver = Region(world), world.solver
+    for term in walk([statement.lhs, statement.rhs]):
+        if term.op.name == "input":
+            region.step(term) if term.scope is region.scope and not term.hidden else None
+    if not any(atom.kind != "symbol" for atom in getattr(statement.when, "leaves", ())):
+        world.facts.append(region.condition(statement.when))
+    left = list(tensors(region.run(statement.lhs)))
+    world.facts.append(region.condition(statement.when))
+    for lemma in statement.lemmas:
+        _assume(region, lemma)
+    grants, region.demands, world.assuming = region.demands, [], False
+    right = list(tensors(region.run(statement.rhs)))
+    if check_guard and solver.check(ex.all_of(world.facts), exact=True) == "unsat":
+        return Outcome("the guard can never hold where the left side is defined", vacuous=True)
+    if [(len(t.shape), t.element.sort) for t in left] != [(len(t.shape), t.element.sort) for t in right]:
+        return Outcome("the sides have different types")
+    shapes = ex.all_of(ex.all_same(a.shape, b.shape) for a, b in zip(left, right))
+    plain = [d for d in region.demands if not d.variables and d.condition.kind != "app"]
+    if solver.proves(tuple(world.facts), ex.all_of([shapes, *(ex.implies(d.guard, d.condition) for d in plain)]), True):
+        region.demands = [demand for demand in region.demands if demand not in plain]
+    elif not world.equality.all_equal(tuple(world.facts), *([s for t in ts for s in t.shape] for ts in (left, right))):
+        return Outcome("the shapes may differ")
+    for demand in dict.fromkeys(region.demands):
+        if not _is_met(world, demand, grants):
+            return Outcome(f"the right side may be undefined ({demand.what})")
+    same = all(_same_elements(world, a, b) for a, b in zip(left, right))
+    return Outcome("" if same else "the elements may differ")
+
+
+def _partners(statement: Statement) -> dict[Term, tuple[Term, Term]]:
+    """A side that is a loop, with the other side and its one loop over the same range."""
+    for side, other in ((statement.lhs, statement.rhs), (statement.rhs, statement.lhs)):
+        found = [t for t in walk([other]) if t.op is LOOP and side.op is LOOP and t is not other]
+        found = [term for term in found if term.attrs.scope.ranges == side.attrs.scope.ranges]
+        if len(found) == 1 and all(scope.kind in ("root", "branch") for scope in found[0].scope.chain):
+            return {side: (other, found[0])}
+    return {}
+
+
+def attempt(
+    statement: Statement,
+    budget: Budget,
+    thorough: bool = False,
+    *,
+    unrolling: bool = False,
+    check_guard: bool = False,
+    record: Callable[[str], None] | None = None,
+) -> Outcome:
+    """With `unrolling`, loops of known length are written out instead of folded."""
+    with ex.workspace(), Solver(budget, thorough, record) as solver:
+        world = World(solver, statement.over == REALS, statement.over != BITS)
+        world.partners, world.unrolling = _partners(statement), unrolling
+        try:
+            outcome = _obstacle(statement, world, check_guard)
+        except Unmodelled as error:
+            return Outcome(str(error))
+        except (OutOfBudget, RecursionError):
+            return Outcome("the solver ran out of budget", out_of_budget=True)
+        return outcome._replace(out_of_budget=bool(outcome.obstacle) and solver.gave_up)

@@ -1,0 +1,76 @@
+"""What is known to be proved: the shipped list, then the user's cache, and else a proof made now.
+
+Looking a statement up loads no solver. Only proofs are written to disk, each as an empty file named by its
+fingerprint, so there is no content to corrupt and nothing for two processes to fight over.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
+from eqsat_tensor import cache
+from eqsat_tensor.ir.rule import Lemma, Statement
+from eqsat_tensor.prove import simple_lemmas
+
+# Raise this when an op's meaning changes or a flaw in the prover is fixed: older proofs then no longer count.
+VERSION = 1
+HEADER = f"eqsat-tensor proofs, version {VERSION}"
+SHIPPED = Path(__file__).with_name("shipped.txt")
+_ANSWERS: dict[str, bool] = {}
+
+
+@functools.cache
+def shipped() -> frozenset[str]:
+    try:
+        header, *lines = SHIPPED.read_text(errors="replace").splitlines()
+    except (OSError, ValueError):
+        return frozenset()
+    return frozenset(line.partition(" ")[0] for line in lines) if header == HEADER else frozenset()
+
+
+def _known(key: str, prove: Callable[[], bool]) -> bool:
+    if key not in _ANSWERS:
+        _ANSWERS[key] = key in shipped() or _cached(key, prove)
+    return _ANSWERS[key]
+
+
+def _cached(key: str, prove: Callable[[], bool]) -> bool:
+    folder = cache.folder()
+    mark = None if folder is None else folder / f"proofs-{VERSION}" / key
+    with contextlib.suppress(OSError):
+        if mark is not None and mark.is_file():
+            return True
+    proved = prove()
+    with contextlib.suppress(OSError):
+        if mark is not None and proved:
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
+    return proved
+
+
+def is_proved(statement: Statement) -> bool:
+    def prove() -> bool:
+        from eqsat_tensor.prove.statements import holds
+
+        return holds(statement)
+
+    return _known(statement.fingerprint, prove)
+
+
+def lemma_holds(lemma: Lemma, signed_zeros: bool) -> bool:
+    """For a lemma without holes. Without `signed_zeros`, 0.0 and -0.0 count as equal."""
+
+    def prove() -> bool:
+        from eqsat_tensor.prove.lemmas import prove_lemma
+
+        return prove_lemma(lemma, signed_zeros)
+
+    text = repr([signed_zeros, *(side.digest for side in lemma if side is not None)])
+    key = "lemma-" + hashlib.blake2b(text.encode(), digest_size=10).hexdigest()
+    if key not in _ANSWERS and (plain := simple_lemmas.decide(lemma, signed_zeros)) is not None:
+        _ANSWERS[key] = plain
+    return _known(key, prove)
