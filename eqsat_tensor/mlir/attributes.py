@@ -28,6 +28,7 @@ _PLAIN_MAP = re.compile(r"affine_map<[^<>]{1,400}->[^<>]{1,400}>")
 _SIZE = re.compile(r"(?:([0-9]+)|\?|\[\s*([0-9]+)\s*\])\s*x")
 _NUMBER = re.compile(r"-?\s*(?:0x[0-9a-fA-F]+|[0-9]+(\.[0-9]*(?:[eE][-+]?[0-9]+)?)?)")
 NAMED = re.compile(r"[#!][\w$.][\w$.-]*+(?<!-)|[#!][\w$.]+")
+_OLD_LAYOUT = re.compile(r"offset\s*:\s*([0-9]+|\?)\s*,\s*strides\s*:\s*(\[[-0-9?, ]*\])")
 _SYMBOL = re.compile(r"[\w$.]+")
 _INSIDE_TEXT = re.compile(rf"{STRING.pattern}|[#!][\w$.]++(?!<)|(?:\s++|//[^\n]*+)++")
 _TYPE_WORDS = ("tensor", "vector", "memref", "complex", "tuple")
@@ -170,12 +171,19 @@ class AttributeParser(Scanner):
                 raise Invalid(size.start(), f"'{size[0][:-1]}' cannot be a size of a {kind}")
         element, extra = self.type(), ""
         if self.accept(","):
-            extra = ", ".join(map(Speller().whole_attribute, self.separated(self.attribute)))
+            extra = ", ".join(self.separated(self._type_parameter))
         self.expect(">")
         self.depth -= 1
         if unranked:
             return f"{kind}<*x{element}{', ' if extra else ''}{extra}>"
         return Shaped(kind, tuple(shape), element, extra, tuple(scalable))
+
+    def _type_parameter(self) -> str:
+        if layout := self.match(_OLD_LAYOUT):
+            self.outdated = True
+            return f"strided<{layout[2]}, offset: {layout[1]}>"
+        attribute = self.attribute()
+        return str(attribute) if type(attribute) is int else Speller().whole_attribute(attribute)
 
     def function_type(self) -> FunctionType:
         inputs = self.listed("(", self.type)
@@ -202,7 +210,7 @@ class AttributeParser(Scanner):
             path.append(self.symbol_name())
         return Raw("::".join(map(symbol_text, path)))
 
-    def attribute(self) -> Attribute:
+    def attribute(self, typed: bool = True) -> Attribute:
         start = self.position
         first = self.text[start : start + 1]
         if first == '"':
@@ -215,7 +223,7 @@ class AttributeParser(Scanner):
         if first == "@":
             return self.symbol()
         if first == "#":
-            return self._dialect_attribute()
+            return self._dialect_attribute(typed)
         if number := self.match(_NUMBER):
             return self._number(number)
         word = self.peek_word()
@@ -247,7 +255,7 @@ class AttributeParser(Scanner):
         value = integer_value(text, number.start())
         return value if of == "i64" else Number(text, of)
 
-    def _dialect_attribute(self) -> Attribute:
+    def _dialect_attribute(self, typed: bool) -> Attribute:
         start, text = self.position, self.take(NAMED, "an attribute")
         if self.at("<") and self.position == self.previous:
             text += self.bracketed()
@@ -255,7 +263,7 @@ class AttributeParser(Scanner):
             value = self._alias(text, start)
             assert not isinstance(value, Shaped)
             return value
-        return Raw(f"{text} : {self._typed()}" if self._at_colon() else text)
+        return Raw(f"{text} : {self._typed()}" if typed and self._at_colon() else text)
 
     def _affine_map(self) -> Attribute:
         plain = _PLAIN_MAP.match(self.text, self.position)
@@ -305,7 +313,7 @@ class AttributeParser(Scanner):
             return self.bracket_end(start)
         return end + 1
 
-    def dictionary(self) -> dict[str, Attribute]:
+    def dictionary(self, opener: str = "{") -> dict[str, Attribute]:
         entries: dict[str, Attribute] = {}
 
         def entry() -> None:
@@ -315,7 +323,7 @@ class AttributeParser(Scanner):
                 raise Invalid(start, f"the attribute '{key}' is given twice")
             entries[key] = self.attribute() if self.accept("=") else UNIT
 
-        self.listed("{", entry)
+        self.listed(opener, entry)
         return entries
 
     def optional_dictionary(self) -> dict[str, Attribute]:

@@ -9,7 +9,7 @@ from typing import Any
 from eqsat_tensor.mlir.attributes import AttributeParser
 from eqsat_tensor.mlir.scanner import Invalid
 from eqsat_tensor.mlir.spelling import Speller, string_text
-from eqsat_tensor.mlir.tree import UNIT, AffineMap, Attribute, Ints, Number, Raw
+from eqsat_tensor.mlir.tree import UNIT, Attribute, Ints, Number, Raw
 
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 FLOAT_PREDICATES = tuple("false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true".split())  # noqa: SIM905
@@ -57,7 +57,7 @@ def _stripped(prefix: str) -> Codec:
         if parser.at('"'):
             parser.outdated = True
             return Raw(f"{prefix}<{parser.string()}>")
-        attribute = Raw(prefix + parser.bracketed()) if parser.at("<") else parser.attribute()
+        attribute = Raw(prefix + parser.bracketed()) if parser.at("<") else parser.attribute(typed=False)
         if not fits(attribute):
             raise Invalid(start, f"expected {prefix}<...>")
         return attribute
@@ -85,8 +85,6 @@ def is_integer_list(attribute: Attribute | None) -> bool:
 
 CODECS = {
     "any": _any(lambda attribute: attribute is not None, "an attribute"),
-    "map": _any(lambda attribute: isinstance(attribute, AffineMap), "an affine map"),
-    "list": _any(is_integer_list, "a list of integers"),
     "lists": _any(lambda lists: isinstance(lists, tuple) and all(map(is_integer_list, lists)), "lists of integers"),
     "int": Codec(AttributeParser.integer, lambda speller, number: str(number), lambda number: type(number) is int),
     "index": Codec(

@@ -1,24 +1,20 @@
-"""Custom forms that bind names or hold regions: functions, loops, branches, masks and affine operands."""
+"""Custom forms that bind names or hold regions: functions, loops, branches and masks."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from eqsat_tensor.mlir.affine import ExpressionParser, expression_text
 from eqsat_tensor.mlir.formats import Syntax, is_mixed
 from eqsat_tensor.mlir.scanner import Invalid, Unreadable
 from eqsat_tensor.mlir.spelling import symbol_text
 from eqsat_tensor.mlir.tree import (
     UNIT,
-    AffineMap,
     Attribute,
     Block,
     FunctionType,
     Ints,
-    Number,
     Operation,
-    Shaped,
     Type,
     Value,
     make,
@@ -55,7 +51,7 @@ def _assignments(parser: Parser) -> tuple[list[Value], list[Use]]:
     return [value for value, _ in pairs], [use for _, use in pairs]
 
 
-def _carried(parser: Parser, keyword: str) -> tuple[list[Value], list[Value]]:
+def carried(parser: Parser, keyword: str) -> tuple[list[Value], list[Value]]:
     """The block arguments and the initial values of `keyword(%a = %x) -> (type)`."""
     start = parser.position
     if not parser.accept_word(keyword):
@@ -78,7 +74,7 @@ def _assignments_text(printer: Printer, arguments: Sequence[Value], initial: Seq
     )
 
 
-def _carried_text(printer: Printer, keyword: str, op: Operation, initial: Sequence[Value]) -> str:
+def carried_text(printer: Printer, keyword: str, op: Operation, initial: Sequence[Value]) -> str:
     if not initial:
         return ""
     pairs = _assignments_text(printer, op.body.arguments[-len(initial) :], initial)
@@ -176,7 +172,7 @@ class For(Syntax):
             uses.append(parser.use())
             if keyword:
                 parser.expect_word(keyword)
-        arguments, initial = _carried(parser, "iter_args")
+        arguments, initial = carried(parser, "iter_args")
         if parser.accept(":"):
             variable.type = parser.type()
         op = make(name, *(parser.resolve(use, variable.type) for use in uses), initial, results=types_of(arguments))
@@ -194,7 +190,7 @@ class For(Syntax):
         lower, upper, step = map(printer.value, op.operands[:3])
         text = " unsigned" if "unsignedCmp" in op.attributes else ""
         text += f" {printer.value(variable)} = {lower} to {upper} step {step}"
-        text += _carried_text(printer, "iter_args", op, op.operands[3:])
+        text += carried_text(printer, "iter_args", op, op.operands[3:])
         text += "" if variable.type == "index" else f" : {variable.type}"
         return f"{text} {body}{printer.optional_dictionary(op.attributes, ['unsignedCmp'])}"
 
@@ -220,7 +216,7 @@ class Forall(Syntax):
             for keyword in ("to", "step"):
                 parser.expect_word(keyword)
                 ranges.append(bounds())
-        arguments, initial = _carried(parser, "shared_outs")
+        arguments, initial = carried(parser, "shared_outs")
         op = make(name, *(parser.indices(uses) for uses, _ in ranges), initial, results=types_of(arguments))
         op.regions = [parser.region([*variables, *arguments], "scf.forall.in_parallel")]
         op.attributes = {key: static for key, (_, static) in zip(FORALL_BOUNDS, ranges)}
@@ -245,7 +241,7 @@ class Forall(Syntax):
         text = f" ({printer.values(variables)}) " + (
             f"in ({upper})" if normal else f"= ({lower}) to ({upper}) step ({step})"
         )
-        text += _carried_text(printer, "shared_outs", op, initial)
+        text += carried_text(printer, "shared_outs", op, initial)
         return f"{text} {body}{printer.optional_dictionary(op.attributes, FORALL_BOUNDS)}"
 
 
@@ -334,143 +330,6 @@ class Mask(Syntax):
         return f" {printer.values(op.operands)} {body}{rest} : {printer.type(op.operands[0].type)}{results}"
 
 
-def _applied_map(parser: Parser) -> tuple[AffineMap, list[Value]]:
-    """`#map(%i, %j)[%n]`."""
-    start, affine_map = parser.position, parser.attribute()
-    if not isinstance(affine_map, AffineMap):
-        raise Invalid(start, "this should be an affine map")
-    dims = parser.listed("(", parser.use)
-    symbols = parser.listed("[", parser.use) if parser.at("[") else []
-    if (len(dims), len(symbols)) != (affine_map.dims, affine_map.symbols):
-        wanted = f"{affine_map.dims} dimensions and {affine_map.symbols} symbols"
-        raise Invalid(start, f"the map takes {wanted}, but is given {len(dims)} and {len(symbols)}")
-    return affine_map, parser.indices(dims + symbols)
-
-
-def _applied_text(printer: Printer, affine_map: Attribute, operands: Sequence[Value]) -> str:
-    assert isinstance(affine_map, AffineMap)
-    symbols = f"[{printer.values(operands[affine_map.dims :])}]" if affine_map.symbols else ""
-    return f"{printer.attribute(affine_map)}({printer.values(operands[: affine_map.dims])}){symbols}"
-
-
-def _takes(affine_map: Attribute | None, operands: Sequence[Value]) -> bool:
-    return isinstance(affine_map, AffineMap) and types_of(operands) == ["index"] * (
-        affine_map.dims + affine_map.symbols
-    )
-
-
-class AffineApply(Syntax):
-    def __init__(self) -> None:
-        super().__init__("operands*", "result", "map")
-
-    def parse(self, parser: Parser, name: str) -> Operation:
-        affine_map, operands = _applied_map(parser)
-        return make(name, operands, results=["index"], attributes=parser.optional_dictionary() | {"map": affine_map})
-
-    def fits(self, op: Operation) -> bool:
-        return _takes(op.attributes.get("map"), op.operands) and op.results[0].type == "index" and not op.regions
-
-    def write(self, printer: Printer, op: Operation) -> str:
-        text = _applied_text(printer, op.attributes["map"], op.operands)
-        return f" {text}{printer.optional_dictionary(op.attributes, ['map'])}"
-
-
-class AffineFor(Syntax):
-    def _bound(self, parser: Parser, keyword: str) -> tuple[AffineMap, list[Value]]:
-        parser.accept_word(keyword)
-        if parser.at("%"):
-            return AffineMap(0, 1, ("s0",)), parser.indices([parser.use()])
-        return _applied_map(parser) if parser.at(("#", "affine_map")) else (AffineMap(0, 0, (parser.integer(),)), [])
-
-    def _bound_text(self, printer: Printer, keyword: str, bound: Attribute, operands: Sequence[Value]) -> str:
-        assert isinstance(bound, AffineMap)
-        if bound == AffineMap(0, 1, ("s0",)):
-            return printer.values(operands)
-        if not operands and [type(result) for result in bound.results] == [int]:
-            return str(bound.results[0])
-        return (f"{keyword} " if len(bound.results) > 1 else "") + _applied_text(printer, bound, operands)
-
-    def parse(self, parser: Parser, name: str) -> Operation:
-        variable = parser.new_value()
-        parser.expect("=")
-        lower, lower_operands = self._bound(parser, "max")
-        parser.expect_word("to")
-        upper, upper_operands = self._bound(parser, "min")
-        step = Number(str(parser.integer() if parser.accept_word("step") else 1), "index")
-        arguments, initial = _carried(parser, "iter_args")
-        op = make(name, lower_operands, upper_operands, initial, results=types_of(arguments))
-        op.regions = [parser.region([variable, *arguments], "affine.yield")]
-        op.attributes = parser.optional_dictionary() | {"lowerBoundMap": lower, "upperBoundMap": upper, "step": step}
-        return op
-
-    def fits(self, op: Operation) -> bool:
-        lower, upper, initial = op.groups()
-        return (
-            _takes(op.attributes.get("lowerBoundMap"), lower)
-            and _takes(op.attributes.get("upperBoundMap"), upper)
-            and isinstance(op.attributes.get("step"), Number)
-            and types_of(initial) == types_of(op.results)
-            and has_body(op, ["index", *types_of(initial)], "affine.yield")
-        )
-
-    def write(self, printer: Printer, op: Operation) -> str:
-        lower, upper, initial = op.groups()
-        body, step = printer.region(op.regions[0], False, "affine.yield"), op.attributes["step"]
-        assert isinstance(step, Number)
-        text = f" {printer.value(op.body.arguments[0])} = "
-        text += self._bound_text(printer, "max", op.attributes["lowerBoundMap"], lower)
-        text += " to " + self._bound_text(printer, "min", op.attributes["upperBoundMap"], upper)
-        text += ("" if step.text == "1" else f" step {step.text}") + _carried_text(printer, "iter_args", op, initial)
-        return f"{text} {body}{printer.optional_dictionary(op.attributes, self.inherent)}"
-
-
-class AffineAccess(Syntax):
-    """`affine.load` and `affine.store`, whose subscripts are affine expressions of values."""
-
-    def parse(self, parser: Parser, name: str) -> Operation:
-        stored = [parser.use()] if name == "affine.store" else []
-        if stored:
-            parser.expect(",")
-        start, base = parser.position, parser.use()
-        seen: dict[str, dict[Value, int]] = {"d": {}, "s": {}}
-
-        def variable() -> str:
-            letter = "s" if parser.accept_word("symbol") else "d"
-            if letter == "s":
-                parser.expect("(")
-            value = parser.resolve(parser.use(), "index")
-            if letter == "s":
-                parser.expect(")")
-            return f"{letter}{seen[letter].setdefault(value, len(seen[letter]))}"
-
-        results = tuple(parser.listed("[", ExpressionParser(parser, variable).expression))
-        attributes = parser.optional_dictionary() | {"map": AffineMap(len(seen["d"]), len(seen["s"]), results)}
-        parser.expect(":")
-        memory = parser.type()
-        if not isinstance(memory, Shaped) or len(memory.shape) != len(results):
-            raise Invalid(start, f"{len(results)} subscripts do not fit {memory}")
-        groups = [*(parser.resolve(use, memory.element) for use in stored), parser.resolve(base, memory)]
-        results_types = [] if stored else [memory.element]
-        return make(name, *groups, [*seen["d"], *seen["s"]], results=results_types, attributes=attributes)
-
-    def fits(self, op: Operation) -> bool:
-        return _takes(op.attributes.get("map"), op.groups()[-1]) and not op.regions
-
-    def write(self, printer: Printer, op: Operation) -> str:
-        *stored, (base,), operands = op.groups()
-        subscripts = op.attributes["map"]
-        assert isinstance(subscripts, AffineMap)
-
-        def name(variable: str) -> str:
-            if variable[0] == "d":
-                return printer.value(operands[int(variable[1:])])
-            return f"symbol({printer.value(operands[subscripts.dims + int(variable[1:])])})"
-
-        text = f" {printer.values(stored[0])}," if stored else ""
-        text += f" {printer.value(base)}[{', '.join(expression_text(result, name) for result in subscripts.results)}]"
-        return f"{text}{printer.optional_dictionary(op.attributes, ['map'])} : {printer.type(base.type)}"
-
-
 _SIGNATURE = "function_type arg_attrs res_attrs"
 SYNTAX: dict[str, Syntax] = {
     "func.func": Function(inherent=f"{_SIGNATURE} sym_name sym_visibility no_inline"),
@@ -481,7 +340,4 @@ SYNTAX: dict[str, Syntax] = {
     "scf.if": If("condition", "results*"),
     "scf.while": While("initial*", "results*"),
     "vector.mask": Mask("mask other?", "results*"),
-    "affine.for": AffineFor("lower* upper* initial*", "results*", "lowerBoundMap upperBoundMap step", True),
-    "affine.load": AffineAccess("base indices*", "result", "map"),
-    "affine.store": AffineAccess("value base indices*", "", "map"),
 }

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from eqsat_tensor.mlir import control_forms, linalg_forms
+from eqsat_tensor.mlir import affine_forms, control_forms, linalg_forms
 from eqsat_tensor.mlir.affine import projection
 from eqsat_tensor.mlir.attributes import AttributeParser
 from eqsat_tensor.mlir.formats import Draft, Format, Syntax
 from eqsat_tensor.mlir.scanner import Invalid, Scanner
-from eqsat_tensor.mlir.tree import Attribute, Operation, Raw, Shaped, Type, Value
+from eqsat_tensor.mlir.tree import AffineMap, Attribute, Operation, Raw, Shaped, Type, Value
 
-SYNTAX: dict[str, Syntax] = {**control_forms.SYNTAX, **linalg_forms.SYNTAX}
+SYNTAX: dict[str, Syntax] = {**affine_forms.SYNTAX, **control_forms.SYNTAX, **linalg_forms.SYNTAX}
 
 _FAST = "(? fastmath#fastmath:fastmath?)"
 _WRAP = "(? overflow#overflowFlags:overflow?)"
@@ -92,6 +92,8 @@ def _transfer_defaults(op: Operation) -> dict[str, Attribute]:
     defaults: dict[str, Attribute] = {"in_bounds": (False,) * moved}
     if 0 <= moved <= rank:
         defaults["permutation_map"] = projection(rank, range(rank - moved, rank))
+    elif not rank and vector.shape == (1,):
+        defaults["permutation_map"] = AffineMap(0, 0, (0,))
     return defaults
 
 
@@ -208,7 +210,6 @@ _define("linalg", "softmax", Format(
     "source dest", "result?",
     " ATTRS dimension(#dimension:int) ins($source : !source) outs($dest : !dest)(? -> !result?)"))
 
-_define("affine", "apply min max", control_forms.AffineApply())
 _define("affine", "linearize_index", Format(
     "indices*:index basis*:index", "result:index",
     "(? #disjoint:disjoint?) [$indices] by ({basis/static_basis}) ATTRS : index", segmented=True))
@@ -241,11 +242,9 @@ _define("vector", "insert", Format(
     " $value, $dest[{position/static_position}] ATTRS : !value into !dest"))
 _define("vector", "extract_strided_slice", Format(
     "source", "result", " $source ATTRS : !source to !result",
-    " $source offsets = #offsets:list, sizes = #sizes:list, strides = #strides:list ATTRS : !source to !result",
     inherent="offsets sizes strides"))
 _define("vector", "insert_strided_slice", Format(
     "source dest", "result:=dest", " $source, $dest ATTRS : !source into !dest",
-    " $source, $dest offsets = #offsets:list, strides = #strides:list ATTRS : !source into !dest",
     inherent="offsets strides"))
 _define("vector", "create_mask", Format("bounds*:index", "result", " $bounds ATTRS : !result"))
 _define("vector", "constant_mask", Format("", "result", " #mask_dim_sizes:ints ATTRS : !result"))
@@ -337,6 +336,15 @@ _define("xegpu", "store_nd", Format(
 _define("xegpu", "dpas", Format(
     "a b acc?", "result", " $a, $b(?, $acc?) ATTRS : !a, !b(?, !acc?) -> !result",
     inherent="layout_a layout_b layout_cd"))
+_define("xegpu", "create_tdesc", Format("source lanes", "result", " $source, $lanes ATTRS : TYPES -> !result"))
+_define("xegpu", "update_offset", Format("source lanes", "result:=source", " $source, $lanes ATTRS : TYPES"))
+_define("xegpu", "prefetch", Format(
+    "source lanes?", "", " $source(?[$lanes]?) PROPS : TYPES", inherent=f"{_HINTS} offset_align_byte"))
+_define("xegpu", "load", Format(
+    "source lanes? mask", "result", " $source(?[$lanes]?), $mask PROPS : TYPES -> !result",
+    inherent=f"{_HINTS} chunk_size"))
+_define("xegpu", "store", Format(
+    "value dest lanes? mask", "", " $value, $dest(?[$lanes]?), $mask PROPS : TYPES", inherent=f"{_HINTS} chunk_size"))
 
 # Ops that MLIR 22 no longer has; `modernize.py` turns them into its own.
 _define("linalg", "init_tensor", Format("sizes*:index", "result", " [{sizes/static_sizes}] ATTRS : !result"))
@@ -374,6 +382,8 @@ _RENAMED = {
 }
 _HEIRS_OF_STD = ("func", "arith", "math", "memref", "cf", "builtin")
 _OPEN_ENDED = ("vector", "memref", "bufferization", "affine")
+_KEYWORD = re.compile(r"(?!(?:loc|return|call)\b)[a-z_]+\b[^.<]")
+_LATER_FLAG = re.compile(r"(?:nneg|exact|to_nearest_even|to_nearest_away|downward|upward|toward_zero)\b")
 
 
 def current_name(written: str) -> str:
@@ -391,5 +401,17 @@ def is_settled(name: str, failure: Invalid, scanner: Scanner) -> bool:
     dialect = name.partition(".")[0]
     if dialect in ("xegpu", "gpu", "util"):
         return False
-    at_keyword = re.compile(r"[a-z_]+\b[^.<]").match(scanner.text, failure.position)
+    if dialect == "arith":
+        return not _LATER_FLAG.match(scanner.text, failure.position)
+    at_keyword = _KEYWORD.match(scanner.text, failure.position)
     return not (at_keyword and dialect in _OPEN_ENDED and not failure.message.startswith("expected a"))
+
+
+def has_tail(name: str, scanner: Scanner) -> bool:
+    """Whether a keyword follows on the op's own line, as a clause from some other release would."""
+    on_its_line = scanner.text.find("\n", scanner.previous, scanner.position) < 0
+    return (
+        on_its_line
+        and name.startswith(("gpu", "xegpu", *_OPEN_ENDED))
+        and bool(_KEYWORD.match(scanner.text, scanner.position))
+    )

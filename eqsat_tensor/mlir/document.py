@@ -20,7 +20,6 @@ from eqsat_tensor.mlir.printer import Printer
 from eqsat_tensor.mlir.scanner import Invalid, Source, Unreadable
 from eqsat_tensor.mlir.spelling import Speller
 from eqsat_tensor.mlir.tree import AffineMap, Attribute, Operation, Raw, Shaped
-from eqsat_tensor.mlir.verify import verify
 
 if TYPE_CHECKING:
     from eqsat_tensor.ir.term import Term
@@ -135,7 +134,7 @@ class MlirFile(Mapping[str, Program]):
         indent = before if before.isspace() else ""
         printer = Printer(generic, _abbreviations(span), locations=True, indent=indent)
         comments = [line.strip() for comment in span.comments for line in comment.split("\n") if line.strip()]
-        kept = "".join(f"{line}\n{indent}" for line in comments if not line.startswith("// -----"))
+        kept = "".join(f"{line}\n{indent}" for line in comments)
         return [kept, *printer.pieces(printer.top(op))]
 
 
@@ -185,10 +184,12 @@ def parse_mlir(
     try:
         found = outline(source.text)
         for span in found.functions:
-            if span.op is not None:
-                verify(span.op)
+            span.check()
         if mlir_opt is not False and (unread := [span for span in found.functions if span.op is None]):
             read_through_tools(unread, source.text, tools or find_tools(None), tool_seconds)
+        for span in found.functions:
+            if span.doubt:
+                raise span.doubt
         return MlirFile(source, found)
     except Invalid as failure:
         raise ParseError(failure.message, source.locate(max(failure.position, 0)), failure.hint) from None

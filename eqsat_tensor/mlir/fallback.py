@@ -13,8 +13,6 @@ from eqsat_tensor.errors import Error, Location
 from eqsat_tensor.mlir import limits
 from eqsat_tensor.mlir.outline import Span, outline
 from eqsat_tensor.mlir.scanner import Invalid
-from eqsat_tensor.mlir.tree import Operation
-from eqsat_tensor.mlir.verify import verify
 
 _FLAGS = ("--split-input-file", "--allow-unregistered-dialect", "--mlir-print-op-generic", "--mlir-print-local-scope")
 # A function is sent alone, without the callees and the module that its verifier would look for.
@@ -50,10 +48,10 @@ def _alone(span: Span, text: str) -> str:
     return "\n".join(pieces).replace(_SPLIT, "//") + "\n"
 
 
-def _run(tool: str, chunks: Sequence[str], deadline: float) -> list[str]:
+def _run(tool: str, chunks: Sequence[str], verifying: bool, deadline: float) -> list[str]:
     """What the tool prints for each chunk; nothing for one that it rejects."""
-    for flags in ((*_FLAGS, *_UNVERIFIED), _FLAGS):
-        data = f"{_SPLIT}\n".join(chunks).encode(errors="replace")
+    data = f"{_SPLIT}\n".join(chunks).encode(errors="replace")
+    for flags in [_FLAGS] if verifying else [(*_FLAGS, *_UNVERIFIED), _FLAGS]:
         try:
             done = subprocess.run([tool, *flags], input=data, capture_output=True, timeout=deadline - time.monotonic())
         except (OSError, subprocess.TimeoutExpired):
@@ -63,30 +61,32 @@ def _run(tool: str, chunks: Sequence[str], deadline: float) -> list[str]:
     return []
 
 
-def _function(printed: str, span: Span) -> Operation | None:
+def _take(printed: str, span: Span) -> None:
     try:
         found = outline(printed).functions
-        op = found[0].op if len(found) == 1 and found[0].name == span.name else None
-        if op is not None:
-            verify(op)
+        if len(found) != 1 or found[0].name != span.name:
+            return
+        span.doubt = None
+        found[0].check()
     except Invalid:
-        return None
+        return
+    span.op = op = found[0].op
     if op is not None:
         for inner in op.walk():
             inner.start = inner.end = span.start
         if op.regions and op.regions[0]:
             for argument, written in zip(op.body.arguments, span.arguments):
                 argument.name, argument.location = written.name, written.location
-    return op
 
 
 def read_through_tools(spans: Sequence[Span], text: str, tools: Sequence[str], seconds: float | None = None) -> None:
-    """Give an `op` to each of these functions that one of the tools can read."""
+    """Give an `op` to each of these functions that one of the tools can read, and clear the doubts that one can."""
     deadline = time.monotonic() + (limits.TOOL_SECONDS if seconds is None else seconds)
     if all(span.problem and _IREE_DIALECT.search(span.problem.message) for span in spans):
         tools = sorted(tools, key=lambda tool: "iree" not in os.path.basename(tool))
     for tool in tools:
-        pending = [span for span in spans if span.op is None]
-        if pending:
-            for span, printed in zip(pending, _run(tool, [_alone(span, text) for span in pending], deadline)):
-                span.op = _function(printed, span)
+        for verifying in (False, True):
+            if pending := [span for span in spans if span.op is None and (span.doubt is not None) == verifying]:
+                printed = _run(tool, [_alone(span, text) for span in pending], verifying, deadline)
+                for span, chunk in zip(pending, printed):
+                    _take(chunk, span)

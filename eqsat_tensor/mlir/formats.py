@@ -8,7 +8,8 @@
 | `#name:codec` | an attribute, spelled as `CODECS` says |
 | `(? ... ?)` | read if its first piece is there, written if its first variable is |
 | `ATTRS`, `PROPS` | the other attributes, as `{...}` or `<{...}>` |
-| `SIGNATURE`, `REGION` | `(operand types) -> result types`, and a region |
+| `TYPES`, `SIGNATURE` | all operands' types, and `(those) -> result types` |
+| `REGION` | a region |
 
 Anything else is literal, and spaces are written as they stand. A group is declared as `name`, `name?` or `name*`,
 followed by `:rule` if the format leaves its type out: a type, `=other`, `element=other` or `bool=other`.
@@ -156,6 +157,7 @@ class Format(Syntax):
         spelled = re.findall(r"#(\w+):|/(\w+)\}", formats[0])
         super().__init__(operands, results, " ".join([inherent, *map("".join, spelled)]), segmented)
         self.formats, self.infer, self.defaults = formats, infer, defaults
+        self.unspelled = frozenset(inherent.split())
         self.groups = {group.name: group for group in (*self.operands, *self.results)}
 
     @cached_property
@@ -203,20 +205,22 @@ class Format(Syntax):
                 draft.attributes[piece.name] = CODECS[piece.detail].read(parser)
             elif kind == "REGION":
                 draft.regions.append(parser.region())
-            elif kind == "SIGNATURE":
-                self._read_signature(parser, draft)
+            elif kind in ("SIGNATURE", "TYPES"):
+                self._read_types(parser, draft, kind == "SIGNATURE")
             else:
-                draft.attributes.update(parser.properties_and_attributes(self.inherent if kind == "PROPS" else None))
+                draft.attributes.update(parser.attribute_clauses(self.unspelled, kind == "PROPS"))
 
-    def _read_signature(self, parser: Parser, draft: Draft) -> None:
-        start, signature = parser.position, parser.function_type()
-        inputs = list(signature.inputs)
+    def _read_types(self, parser: Parser, draft: Draft, with_results: bool) -> None:
+        start = parser.position
+        inputs = parser.listed("(", parser.type) if with_results else parser.separated(parser.type)
         if len(inputs) != (count := sum(map(len, draft.uses.values()))):
             raise Invalid(start, f"the op has {count} operands, but this lists {len(inputs)} types")
         for group in self.operands:
             count = len(draft.uses.get(group.name, ()))
             draft.types[group.name], inputs = inputs[:count], inputs[count:]
-        draft.types[self.results[0].name] = list(signature.results)
+        if with_results:
+            parser.expect("->")
+            draft.types[self.results[0].name] = parser.result_types()
 
     def _starts(self, parser: Parser, pieces: Sequence[Piece]) -> bool:
         first = pieces[1] if pieces[0].kind == " " else pieces[0]
@@ -317,8 +321,8 @@ class Format(Syntax):
                 parts.append(CODECS[piece.detail].write(printer, op.attributes[piece.name]))
             elif kind == "REGION":
                 parts.append(printer.region(op.regions[0]))
-            elif kind == "SIGNATURE":
-                parts.append(printer.signature(op))
+            elif kind in ("SIGNATURE", "TYPES"):
+                parts.append(printer.signature(op) if kind == "SIGNATURE" else printer.types_of(op.operands))
             else:
                 parts[-1] = None  # the dictionary, known at the end, takes the place of the space before it
 

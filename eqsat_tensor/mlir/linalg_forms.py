@@ -101,12 +101,12 @@ class Named(Syntax):
         attributes: dict[str, Attribute] = {}
         if name == "linalg.elementwise" and parser.at("<") and not parser.at("<{"):
             attributes["kind"], parser.outdated = Raw(f"#linalg.elementwise_kind{parser.bracketed()}"), True
-        attributes.update(parser.properties_and_attributes(()))
+        attributes.update(parser.attribute_clauses(bracketed=True))
         while (key := parser.peek_word()) in ("kind", "indexing_maps"):
             parser.expect(key)
             parser.expect("=")
             attributes[key] = parser.attribute()
-        attributes.update(parser.properties_and_attributes(()))
+        attributes.update(parser.attribute_clauses(bracketed=True))
         inputs, outputs = _ins_and_outs(parser)
         attributes.update(parser.optional_dictionary())
         return make(name, inputs, outputs, results=_results(parser), attributes=attributes)

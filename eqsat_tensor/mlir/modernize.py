@@ -157,6 +157,14 @@ def _retired_linalg(op: Operation) -> list[Operation]:
     return [op]
 
 
+def _elementwise(op: Operation) -> list[Operation] | None:
+    if named.enum_word(op, "kind") not in named.LATER_UNARY:
+        return None
+    _spell_out(op)
+    op.name = "linalg.generic"
+    return [op]
+
+
 def _spell_out(op: Operation) -> None:
     try:
         maps, iterators, body = named.generalize(op)
@@ -164,7 +172,7 @@ def _spell_out(op: Operation) -> None:
         raise Invalid(op.start, f"'{op.name}': {error.message}") from None
     except named.NoBody as error:
         raise Unreadable(op.start, f"'{op.name}': {error.message}") from None
-    kept = {key: attribute for key, attribute in op.attributes.items() if key not in ("fun", "cast")}
+    kept = {key: attribute for key, attribute in op.attributes.items() if key not in ("fun", "cast", "kind")}
     op.attributes, op.regions = kept | {"indexing_maps": maps, "iterator_types": iterators}, [[body]]
 
 
@@ -184,6 +192,7 @@ def _fill(op: Operation) -> list[Operation] | None:
 _REWRITES: dict[str, Callable[[Operation], list[Operation] | None]] = {
     "linalg.init_tensor": _init_tensor,
     "linalg.map": _map,
+    "linalg.elementwise": _elementwise,
     "linalg.fill": _fill,
     "vector.splat": _splat,
     "vector.extractelement": _element_access,
@@ -197,3 +206,7 @@ _REWRITES: dict[str, Callable[[Operation], list[Operation] | None]] = {
     ),
     **{f"linalg.{name}": _retired_linalg for name in named.RETIRED},
 }
+RETIRED = frozenset(("linalg.init_tensor", "vector.splat", "vector.extractelement", "vector.insertelement")).union(
+    f"linalg.{name}" for name in named.RETIRED
+)
+"""The ops that are read only to be replaced."""

@@ -99,8 +99,10 @@ _FUNCTIONS = {
     },
 }
 _SYNONYMS = {"max": "max_signed", "min": "min_signed", "sum": "add"}
-_UNARY = ("exp", "log", "abs", "ceil", "floor", "negf", "round", "sqrt", "rsqrt", "tanh", "erf", "reciprocal", "square")
-_POINTWISE = (*_UNARY, "add", "sub", "mul", "div", "div_unsigned", "max", "min", "powf", "select", "copy", "fill")
+UNARY = ("exp", "log", "abs", "ceil", "floor", "negf", "round", "sqrt", "rsqrt", "tanh", "erf", "reciprocal", "square")
+LATER_UNARY = ("sin", "cos", "tan", "asin", "acos", "atan", "asinh", "acosh", "atanh", "log2", "log10", "log1p")
+"""Kinds of `linalg.elementwise` that MLIR 22 does not have yet."""
+_POINTWISE = (*UNARY, "add", "sub", "mul", "div", "div_unsigned", "max", "min", "powf", "select", "copy", "fill")
 _WITH_MAPS = ("matmul", "batch_matmul", "batch_reduce_matmul", "contract", "elementwise")
 
 NAMES = (*SUBSCRIPTS, *_POINTWISE, "contract", "elementwise")
@@ -240,8 +242,10 @@ class BodyBuilder:
     def apply(self, function: str, *operands: Value) -> Value:
         of = operands[-1].type
         function = _SYNONYMS.get(function, function)
-        if len(operands) != (3 if function == "select" else 1 if function in _UNARY else 2):
+        if len(operands) != (3 if function == "select" else 1 if function in (*UNARY, *LATER_UNARY) else 2):
             raise Malformed(f"'{function}' cannot take {len(operands)} inputs")
+        if function in LATER_UNARY:
+            return self.add(f"math.{function}", *operands)
         if function == "select":
             return self.add("arith.select", *operands)
         if function == "square":

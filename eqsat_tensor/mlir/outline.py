@@ -13,6 +13,7 @@ from eqsat_tensor.mlir.printer import Printer
 from eqsat_tensor.mlir.scanner import CLOSERS, WORD, Invalid, PastLimit, Unreadable
 from eqsat_tensor.mlir.spelling import symbol_text
 from eqsat_tensor.mlir.tree import UNIT, Attribute, Dense, Operation, Raw, Shaped, Value
+from eqsat_tensor.mlir.verify import verify
 
 _FUNCTION = re.compile(
     r"(?:(?:func|gpu|util|builtin)\.)?func(?=\s*(?:(?:private|public|nested)\s*)?@)"
@@ -43,6 +44,7 @@ class Span:
     header: Operation | None = None  # without a body, where only the body is unreadable
     arguments: list[Value] = field(default_factory=list)
     problem: Unreadable | None = None
+    doubt: Invalid | None = None  # the file is refused for it, unless the user's own tool accepts the function
     outdated: bool = False
     has_custom: bool = False
     has_generic: bool = False
@@ -51,6 +53,18 @@ class Span:
     @property
     def is_declaration(self) -> bool:
         return self.op is not None and not any(self.op.regions)
+
+    def check(self) -> None:
+        try:
+            if self.op is not None:
+                verify(self.op)
+        except PastLimit:
+            raise
+        except Invalid as failure:
+            self.suspect(failure)
+
+    def suspect(self, failure: Invalid) -> None:
+        self.op, self.doubt, self.problem = None, failure, Unreadable(failure.position, failure.message)
 
 
 @dataclass
@@ -90,7 +104,11 @@ class Outline:
 
 
 def outline(text: str) -> Outline:
-    return _Skimmer(text).file()
+    skimmer = _Skimmer(text)
+    try:
+        return skimmer.file()
+    except Invalid as failure:  # perhaps only the consequence of an earlier mistake
+        raise next((span.doubt for span in skimmer.outline.functions if span.doubt), failure) from None
 
 
 class _Skimmer:
@@ -276,6 +294,7 @@ class _Skimmer:
         parser = self.parser
         start, depth = parser.position, parser.depth
         span = Span("", start, start, parser.aliases, self.chunk_start)
+        self.outline.functions.append(span)
         parser.begin_function()
         try:
             span.op = parser.operation()[-1] if parser.at('"') else self._custom_function(span)
@@ -287,8 +306,13 @@ class _Skimmer:
         except Unreadable as problem:
             span.op, span.problem, parser.depth = None, problem, depth
             self._skip_function(span)
+        except Invalid as failure:
+            if isinstance(failure, PastLimit) or span.header is None:
+                raise
+            span.suspect(failure)
+            parser.depth = depth
+            self._skip_function(span)
         span.end = parser.previous
-        self.outline.functions.append(span)
 
     def _custom_function(self, span: Span) -> Operation:
         parser = self.parser

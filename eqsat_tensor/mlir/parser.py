@@ -8,7 +8,8 @@ from typing import TypeAlias
 
 from eqsat_tensor.mlir import limits
 from eqsat_tensor.mlir.attributes import SCALAR, AttributeParser
-from eqsat_tensor.mlir.dialects import SYNTAX, current_name, is_settled
+from eqsat_tensor.mlir.codecs import CODECS
+from eqsat_tensor.mlir.dialects import SYNTAX, current_name, has_tail, is_settled
 from eqsat_tensor.mlir.modernize import adopt_generic, modernize
 from eqsat_tensor.mlir.scanner import WORD, Invalid, PastLimit, Unreadable, integer_value
 from eqsat_tensor.mlir.tree import DYNAMIC, Attribute, Block, Ints, Operation, Region, Shaped, Type, Value
@@ -22,6 +23,7 @@ _DEFINITION = re.compile(rf"%{_NAME}")
 _RESULT = re.compile(rf"%{_NAME}(?:\s*:\s*([0-9]+))?")
 _LABEL = re.compile(rf"\^{_NAME}")
 _ANOTHER_USE = re.compile(r",(?:\s++|//[^\n]*+)*+(?=%)")
+_PROPERTIES = re.compile(r"<(?=\s*\{)")
 _DEFAULTS = {"fastmath": "#arith.fastmath<none>", "overflowFlags": "#arith.overflow<none>"}
 
 
@@ -46,7 +48,7 @@ class Parser(AttributeParser):
         self._values: dict[str, list[Value]] = {}
         self._scope: list[str] = []
         self._forward: dict[tuple[str, int], tuple[Value, int]] = {}
-        self._operations = 0
+        self._operations = self._region_start = 0
         self.has_custom = self.has_generic = False  # of the ops that have both forms
 
     def end_function(self) -> None:
@@ -132,7 +134,7 @@ class Parser(AttributeParser):
             value.name = name
             if self._forward and (name, number) in self._forward:
                 early, used = self._forward.pop((name, number))
-                if not may_be_used:
+                if not may_be_used or used < self._region_start:
                     raise Invalid(used, f"%{name} is used before it is defined")
                 if differ(early.type, value.type):
                     raise Invalid(used, f"%{name} is used as {early.type}, but it is {value.type}")
@@ -141,24 +143,46 @@ class Parser(AttributeParser):
         self._scope.append(name)
         return values
 
-    def properties_and_attributes(self, inherent: Collection[str] | None = None) -> dict[str, Attribute]:
-        """`<{...}> {...}`. Releases disagree on which of the two holds the `inherent` attributes."""
+    def attribute_clauses(self, inherent: Collection[str] = (), bracketed: bool = False) -> dict[str, Attribute]:
+        """`{...}`, after `<{...}>` if `bracketed`. Releases disagree on where the `inherent` attributes go."""
         entries: dict[str, Attribute] = {}
-        if self.at("<") and self.accept("<"):
-            entries = self.dictionary()
+        while inherent and not self.at((":", "{", "<")) and (key := self.peek_word()) in inherent:
+            self.expect(key)
+            entries[key], self.outdated = self._clause_value(key), True
+            self.accept(",")
+        if self.match(_PROPERTIES):
+            entries |= self.dictionary()
             self.expect(">")
-            self.outdated |= inherent is None
-        plain = self.optional_dictionary()
-        self.outdated |= any(key in plain for key in inherent or ())
-        return entries | plain
+            self.outdated |= not bracketed
+        elif inherent and self.at("<"):
+            entries, self.outdated = entries | self.dictionary("<"), True
+        return entries | self.optional_dictionary()
+
+    def _clause_value(self, key: str) -> Attribute:
+        """`= value` or `(value)`. A colon after it starts the op's types, not the value's."""
+        enclosed = self.accept("(")
+        if not enclosed:
+            self.expect("=")
+        value: Attribute
+        if self.text[self.position : self.position + 1].isdigit():
+            value = self.integer()
+        elif key == "kind":
+            value = CODECS["kind"].read(self)
+        else:
+            value = self.attribute(typed=False)
+        if enclosed:
+            self.expect(")")
+        return value
 
     def region(self, arguments: Sequence[Value] = (), terminator: str = "", unordered: bool = False) -> Region:
         """`arguments` were named before the brace. `terminator` is added where the text leaves it out."""
         start = self.position
         self.expect("{")
         self.descend()
-        outer, self._scope = self._scope, []
+        outer = self._scope, self._region_start
+        self._scope, self._region_start = [], start
         blocks: Region = []
+        labels: set[str] = set()
         if arguments or not self.at(("^", "}")) or (terminator and self.at("}")):
             blocks.append(Block([self._define(v.name, [v], start, False)[0] for v in arguments]))
         while not self.accept("}"):
@@ -166,8 +190,9 @@ class Parser(AttributeParser):
             if label := self.match(_LABEL) if self.at("^") else None:
                 declared = self.listed("(", self.argument) if self.at("(") else []
                 self.expect(":")
-                if any(block.label == label[1] for block in blocks[-1000:]):
+                if label[1] in labels:
                     raise Invalid(position, f"^{label[1]} is defined twice")
+                labels.add(label[1])
                 blocks.append(Block([self._define(v.name, [v], position, True)[0] for v in declared], [], label[1]))
             elif self.at_end():
                 raise Invalid(start, "this '{' is never closed")
@@ -175,7 +200,7 @@ class Parser(AttributeParser):
                 blocks[-1].operations += self.operation(unordered or len(blocks) > 1)
         for name in self._scope:
             del self._values[name]
-        self._scope = outer
+        self._scope, self._region_start = outer
         self.depth -= 1
         if terminator and (not blocks[-1].operations or blocks[-1].operations[-1].name != terminator):
             inner = [[Block()]] if terminator == "scf.forall.in_parallel" else []
@@ -221,12 +246,16 @@ class Parser(AttributeParser):
             name = current_name(written)
             self.outdated |= name != written and written not in ("return", "call", "call_indirect", "module")
         syntax = SYNTAX.get(name)
+        if written == "constant" and self.at("@"):
+            name, syntax = "func.constant", None
         if syntax is None:
             if "." not in name and name not in ("yield", "unrealized_conversion_cast"):
                 raise Invalid(start, f"expected an op, but found '{name}'", "an op's name starts with its dialect")
             raise Unreadable(start, f"the custom syntax of '{name}' is not known")
         try:
             op = syntax.parse(self, name)
+            if has_tail(name, self):
+                self.expected("the op to end")
         except Invalid as failure:
             if isinstance(failure, PastLimit) or is_settled(name, failure, self):
                 raise
