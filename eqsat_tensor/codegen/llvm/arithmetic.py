@@ -1,0 +1,235 @@
+"""Scalar ops on one lane or on a register of lanes.
+
+f16 and bf16 are held as their bits. Each op widens them to f32 and rounds its result, as the interpreter does.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from eqsat_tensor.codegen.llvm import elementary
+from eqsat_tensor.codegen.llvm.builder import FLOATS, Builder, Value, bits_of, constant, type_text
+from eqsat_tensor.errors import UnsupportedError
+from eqsat_tensor.ir.body import ELEMENT, POSITION
+from eqsat_tensor.ir.leaves import CONSTANT
+from eqsat_tensor.ir.scalars import DIVISIONS
+from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.types import BITS, FLOAT_BITS
+from eqsat_tensor.ir.values import NDArray
+
+_INSTRUCTIONS = {
+    **{"addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv", "remf": "frem"},
+    **{"addi": "add", "subi": "sub", "muli": "mul", "andi": "and", "ori": "or", "xori": "xor"},
+    **{"shli": "shl", "shrsi": "ashr", "shrui": "lshr"},
+}
+_INTRINSICS = {
+    **{"maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin", "absf": "fabs"},
+    **{name: name for name in ("copysign", "sqrt", "floor", "ceil", "trunc", "round")},
+    "roundeven": "nearbyint",
+}
+_EXTREMES = ("maximumf", "minimumf", "maxnumf", "minnumf")
+_RESIZES = {"extsi": "sext", "index_cast": "sext", "extui": "zext", "index_castui": "zext", "trunci": "trunc"}
+
+
+def element_of(dtype: str) -> str:
+    """The LLVM type of a value in a register."""
+    if dtype not in BITS:
+        raise UnsupportedError(f"values of type {dtype} cannot be compiled")
+    return {"f32": "float", "f64": "double"}.get(dtype, f"i{BITS[dtype]}")
+
+
+def literal(array: NDArray, dtype: str) -> Value:
+    return constant(element_of(dtype), (array.view(np.int16) if dtype in ("f16", "bf16") else array).item())
+
+
+class Arithmetic:
+    def __init__(self, builder: Builder, isa: str) -> None:
+        self.builder, self.isa = builder, isa
+
+    def evaluate(
+        self,
+        steps: Sequence[Term],
+        leaf: Callable[[Term], Value],
+        width: int = 1,
+        live: int = 1,
+        relaxed: bool = False,
+        memo: dict[tuple[object, ...], Value] | None = None,
+    ) -> dict[Term, Value]:
+        """A body's steps, of which the first `live` lanes matter. `leaf` gives elements and positions."""
+        values: dict[Term, Value] = {}
+        memo = {} if memo is None else memo
+        for step in steps:
+            if step.op is CONSTANT:
+                values[step] = self.builder.splat(literal(step.attrs.value.array, step.dtype), width)
+            elif step.op in (ELEMENT, POSITION):
+                values[step] = leaf(step)
+            else:
+                operands = [values[arg] for arg in step.args]
+                key = (step, width, live, *(operand.text for operand in operands))
+                values[step] = memo[key] = memo.get(key) or self.step(step, operands, live, relaxed)
+        return values
+
+    def step(self, term: Term, operands: Sequence[Value], live: int = 1, relaxed: bool = False) -> Value:
+        name, source, b = term.attrs.name, term.args[-1].dtype, self.builder
+        if name == "select":
+            return b.select(*operands)
+        if name == "bitcast":
+            return b.cast("bitcast", operands[0], element_of(term.dtype))
+        if name in DIVISIONS:
+            return self._divide(name, operands[0], operands[1], live)
+        if name in ("cmpi", "cmpf"):
+            return b.compare(term.attrs.option, *(self._widen(operand, source) for operand in operands))
+        if term.attrs.option:
+            return self._convert(name, self._widen(operands[0], source), term.dtype)
+        return self.apply(name, source, operands, relaxed)
+
+    def apply(self, name: str, dtype: str, operands: Sequence[Value], relaxed: bool = False) -> Value:
+        """An op whose operands and result have one type."""
+        result = self._compute(name, dtype, [self._widen(operand, dtype) for operand in operands], relaxed)
+        return self._narrow(result, dtype) if dtype in FLOAT_BITS else result
+
+    def _compute(self, name: str, dtype: str, operands: Sequence[Value], relaxed: bool) -> Value:
+        b, x = self.builder, operands[0]
+        if name in _INSTRUCTIONS:
+            return b.binary(
+                _INSTRUCTIONS[name] + " contract" * (relaxed and name in ("addf", "subf", "mulf")), *operands
+            )
+        if name in _INTRINSICS:
+            return b.intrinsic(_INTRINSICS[name], *operands)
+        if name in _EXTREMES:
+            return self._extreme(name, x, operands[1], relaxed)
+        if name == "negf":
+            return b.emit(x.element, x.width, f"fneg {x}")
+        if name == "absi":
+            return b.intrinsic("abs", x, constant("i1", 0))
+        if name == "fma" and BITS[dtype] > 16:
+            return b.intrinsic("fma", *operands)
+        if name in elementary.FUNCTIONS and x.element == "float":
+            return elementary.FUNCTIONS[name](b, x)
+        if name != "rsqrt" or not relaxed:
+            operands = [b.cast("fpext", operand, "double") for operand in operands]
+        if name == "fma":
+            return b.intrinsic("fmuladd", *operands)
+        if name == "rsqrt":
+            return b.binary("fdiv", constant(operands[0].element, 1.0, x.width), b.intrinsic("sqrt", operands[0]))
+        lanes = [[b.lane(operand, lane) for operand in operands] for lane in range(x.width)]
+        return b.assemble([b.call("double", name.replace("powf", "pow"), *lane) for lane in lanes], x.width)
+
+    def _extreme(self, name: str, x: Value, y: Value, relaxed: bool) -> Value:
+        b, larger = self.builder, name.startswith("max")
+        order = "gt" if larger else "lt"
+        x, y = (y, x) if x.number is not None else (x, y)
+        if y.number is not None and not math.isnan(y.number):
+            # Against a constant, one comparison settles NaN and the sign of zero.
+            loses_ties = y.number == 0 and (math.copysign(1, y.number) < 0) == larger
+            predicate = ("o" if "num" in name else "u") + (f"{order[0]}e" if loses_ties else order)
+            return b.select(b.compare(predicate, x, y), x, y)
+        if "num" in name:
+            x = b.select(b.compare("uno", x, x), y, x)
+            y = b.select(b.compare("uno", y, y), x, y)
+        elif self.isa == "neon" or not relaxed:
+            return b.intrinsic(name[:-1], x, y)
+        # x86's max gives its second operand on a tie. Joining both orders' bits picks the right zero.
+        integer = f"i{bits_of(x.element)}"
+        first, second = (
+            b.cast("bitcast", b.select(b.compare(f"o{order}", p, q), p, q), integer) for p, q in ((x, y), (y, x))
+        )
+        joined = b.binary("and" if larger else "or", first, second)
+        if larger and "num" not in name:  # `or` keeps a NaN, but `and` does not
+            joined = b.binary("or", joined, b.cast("sext", b.compare("uno", x, y), integer))
+        return b.cast("bitcast", joined, x.element)
+
+    def _divide(self, name: str, x: Value, y: Value, live: int) -> Value:
+        b, signed = self.builder, name.endswith("si")
+        one = constant(x.element, 1, x.width)
+        if y.number is None or y.number in (0, -1) or x.element == "i1":
+            if live < x.width:
+                y = b.shuffle(y, one, [lane if lane < live else x.width for lane in range(x.width)])
+            x, y = (b.emit(value.element, value.width, f"freeze {value}") for value in (x, y))
+            self._require_all(b.compare("ne", y, 0), f"{name} divides by zero")
+            if name == "remsi":
+                y = b.select(b.compare("eq", y, -1), one, y)
+            elif signed:
+                lowest = -(1 << bits_of(x.element) - 1)
+                fits = b.binary("or", b.compare("ne", x, lowest), b.compare("ne", y, -1))
+                self._require_all(fits, f"{name} overflows on {lowest} / -1")
+        prefix = "s" if signed else "u"
+        if name.startswith("rem"):
+            return b.binary(f"{prefix}rem", x, y)
+        quotient = b.binary(f"{prefix}div", x, y)
+        if name.startswith("div"):
+            return quotient
+        inexact = b.compare("ne", b.binary("mul", quotient, y), x)
+        if signed:
+            cut_the_wrong_way = b.compare("slt" if name == "floordivsi" else "sge", b.binary("xor", x, y), 0)
+            inexact = b.binary("and", inexact, cut_the_wrong_way)
+        return b.binary("sub" if name == "floordivsi" else "add", quotient, b.cast("zext", inexact, x.element))
+
+    def _require_all(self, lanes: Value, message: str) -> None:
+        b = self.builder
+        b.require(lanes if lanes.width == 1 else b.call("i1", f"llvm.vector.reduce.and.{lanes.suffix}", lanes), message)
+
+    def _convert(self, name: str, x: Value, dtype: str) -> Value:
+        b, element = self.builder, element_of(dtype)
+        if name in _RESIZES:
+            return b.cast("trunc" if bits_of(element) < bits_of(x.element) else _RESIZES[name], x, element)
+        if name in ("fptosi", "fptoui"):
+            return b.cast(name, x, element)
+        if name in ("sitofp", "uitofp"):
+            x = b.cast(name, x, element if element in FLOATS else "double" if bits_of(x.element) > 16 else "float")
+        return self._narrow(x, dtype)
+
+    def _widen(self, x: Value, dtype: str) -> Value:
+        """A 16-bit float as an f32; anything else as it is."""
+        b = self.builder
+        if dtype not in ("f16", "bf16"):
+            return x
+        if dtype == "f16" and self.isa != "sse":
+            return b.cast("fpext", b.cast("bitcast", x, "half"), "float")
+        high = b.binary("shl", b.cast("zext", x, "i32"), 16)
+        if dtype == "bf16":
+            return b.cast("bitcast", high, "float")
+        moved = b.binary("lshr", b.binary("and", high, 0x7FFF0000), 3)
+        finite = b.binary("fmul", b.cast("bitcast", moved, "float"), 2.0**112)
+        special = b.cast("bitcast", b.binary("or", moved, 0x7F800000), "float")
+        size = b.select(b.compare("ult", moved, 0x7C00 << 13), finite, special)
+        return b.intrinsic("copysign", size, b.cast("bitcast", high, "float"))
+
+    def _narrow(self, x: Value, dtype: str) -> Value:
+        """An f32 or f64 rounded once to `dtype`."""
+        b = self.builder
+        if BITS[dtype] > 16:
+            return b.cast("fpext" if dtype == "f64" else "fptrunc", x, element_of(dtype))
+        x = self._round_to_odd(x) if x.element == "double" else x
+        if dtype == "f16" and self.isa != "sse":
+            half = b.cast("fptrunc", x, "half")
+            return b.emit("i16", x.width, f"bitcast {half} to {type_text('i16', x.width)}")
+        bits = b.cast("bitcast", x, "i32")
+        high = b.binary("lshr", bits, 16)
+        if dtype == "bf16":
+            rounded, nan = self._shift_to_even(bits, 16), b.binary("or", high, 0x40)
+        else:
+            size = b.intrinsic("fabs", x)
+            normal = self._shift_to_even(b.binary("sub", b.cast("bitcast", size, "i32"), 112 << 23), 13)
+            normal = b.intrinsic("umin", normal, constant("i32", 0x7C00, x.width))
+            subnormal = b.binary("sub", b.cast("bitcast", b.binary("fadd", size, 0.5), "i32"), 126 << 23)
+            unsigned = b.select(b.compare("olt", size, 2.0**-14), subnormal, normal)
+            rounded, nan = b.binary("or", unsigned, b.binary("and", high, 0x8000)), b.binary("or", high, 0x7E00)
+        return b.cast("trunc", b.select(b.compare("uno", x, x), nan, rounded), "i16")
+
+    def _shift_to_even(self, bits: Value, shift: int) -> Value:
+        b = self.builder
+        odd = b.binary("and", b.binary("lshr", bits, shift), 1)
+        return b.binary("lshr", b.binary("add", b.binary("add", bits, (1 << shift - 1) - 1), odd), shift)
+
+    def _round_to_odd(self, x: Value) -> Value:
+        """An f32 that rounds to 16 bits as the f64 would (Boldo and Melquiond)."""
+        b = self.builder
+        near = b.cast("fptrunc", x, "float")
+        back = b.cast("fpext", near, "double")
+        overshot = b.compare("ogt", b.intrinsic("fabs", back), b.intrinsic("fabs", x))
+        cut = b.binary("sub", b.cast("bitcast", near, "i32"), b.cast("zext", overshot, "i32"))
+        return b.cast("bitcast", b.binary("or", cut, b.cast("zext", b.compare("one", back, x), "i32")), "float")

@@ -1,0 +1,350 @@
+"""Writing LLVM IR as text: values, instructions, structured control flow and outlined functions."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias
+
+from eqsat_tensor.runtime.support import FIRST_MESSAGE
+
+FLOATS = ("half", "float", "double")
+_BITS = {"half": 16, "float": 32, "double": 64, "ptr": 64}
+_LOCAL = re.compile(r"%v\d+|\bb\d+\b")
+_DEFINED = re.compile(r"^(%v\d+) =", re.MULTILINE)
+
+# Instructions, with nested lists where more may be added later.
+Lines: TypeAlias = list[Any]
+
+
+def type_text(element: str, width: int) -> str:
+    return element if width == 1 else f"<{width} x {element}>"
+
+
+def bits_of(element: str) -> int:
+    return _BITS.get(element) or int(element[1:])
+
+
+class Value(NamedTuple):
+    """A scalar if `width` is 1, else a vector. `number` is set for a constant with equal lanes."""
+
+    element: str
+    width: int
+    text: str
+    number: float | None = None
+
+    @property
+    def type(self) -> str:
+        return type_text(self.element, self.width)
+
+    @property
+    def suffix(self) -> str:
+        """The type as the names of intrinsics spell it."""
+        scalar = f"f{_BITS[self.element]}" if self.element in FLOATS else self.element
+        return scalar if self.width == 1 else f"v{self.width}{scalar}"
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+
+def constant(element: str, number: float, width: int = 1) -> Value:
+    if element in FLOATS:
+        if element == "float":
+            number = struct.unpack("f", struct.pack("f", number))[0]
+        text = f"0x{struct.unpack('Q', struct.pack('d', number))[0]:016X}"
+    else:
+        half = 1 << bits_of(element) - 1
+        text = str(bool(number)).lower() if element == "i1" else str((int(number) + half) % (2 * half) - half)
+    return Value(element, width, text if width == 1 else f"splat ({element} {text})", number)
+
+
+def constants(items: Sequence[Value]) -> Value:
+    """A vector of scalar constants."""
+    return items[0] if len(items) == 1 else Value(items[0].element, len(items), f"<{', '.join(map(str, items))}>")
+
+
+def i64(number: int) -> Value:
+    return constant("i64", number)
+
+
+def pointer(text: str) -> Value:
+    return Value("ptr", 1, text)
+
+
+def poison(element: str, width: int) -> Value:
+    return Value(element, width, "poison")
+
+
+def _flatten(lines: Lines) -> Iterator[str]:
+    for line in lines:
+        if isinstance(line, str):
+            yield line
+        else:
+            yield from _flatten(line)
+
+
+class Function:
+    """One function in the making. `failures` maps each status that it can return early to a label."""
+
+    def __init__(self) -> None:
+        self.allocations: Lines = []
+        self.lines: Lines = []
+        self.label = "entry"
+        self.failures: dict[int, str] = {}
+
+    def body(self) -> str:
+        exits = (f"{label}:\nret i32 {status}" for status, label in self.failures.items())
+        return "\n".join([*_flatten([self.allocations, self.lines]), *exits])
+
+
+class Builder:
+    """Names are unique in the module, so an outlined function finds what it captures by the names that it uses.
+
+    `epoch` changes at every store and every fork in control: while it stands, a load gives the same value whenever it
+    is made. `known` caches values that dominate the current point.
+    """
+
+    def __init__(self) -> None:
+        self.function = Function()
+        self.epoch = 0
+        self.known: dict[Any, Value] = {}
+        self.messages: dict[str, int] = {}
+        self._numbers = itertools.count()
+        self._types: dict[str, str] = {}
+        self._declarations: dict[str, str] = {}
+        self._globals: dict[str, str] = {}
+        self._outlined: dict[str, str] = {}
+        self._definitions: list[str] = []
+
+    def name(self, element: str, width: int = 1) -> Value:
+        value = Value(element, width, f"%v{next(self._numbers)}")
+        self._types[value.text] = value.type
+        return value
+
+    def statement(self, text: str) -> None:
+        self.function.lines.append(text)
+
+    def emit(self, element: str, width: int, text: str) -> Value:
+        value = self.name(element, width)
+        self.function.lines.append(f"{value.text} = {text}")
+        return value
+
+    def binary(self, op: str, a: Value, b: Value | float) -> Value:
+        right = b if isinstance(b, Value) else constant(a.element, b, a.width)
+        return self.emit(a.element, a.width, f"{op} {a}, {right.text}")
+
+    def compare(self, predicate: str, a: Value, b: Value | float) -> Value:
+        right = b if isinstance(b, Value) else constant(a.element, b, a.width)
+        return self.emit("i1", a.width, f"{'fcmp' if a.element in FLOATS else 'icmp'} {predicate} {a}, {right.text}")
+
+    def select(self, condition: Value, a: Value, b: Value) -> Value:
+        if condition.number is not None:
+            return a if condition.number else b
+        return self.emit(a.element, a.width, f"select {condition}, {a}, {b}")
+
+    def cast(self, op: str, value: Value, element: str) -> Value:
+        if value.element == element:
+            return value
+        return self.emit(element, value.width, f"{op} {value} to {type_text(element, value.width)}")
+
+    def call(self, element: str, name: str, *arguments: Value | str, width: int = 1) -> Value:
+        """Calls an external function, declaring it. An argument given as text is `type attributes value`."""
+        result = type_text(element, width)
+        types = ", ".join(item.type if isinstance(item, Value) else item.split()[0] for item in arguments)
+        self._declarations.setdefault(name, f"declare {result} @{name}({types})")
+        text = f"call {result} @{name}({', '.join(map(str, arguments))})"
+        if element != "void":
+            return self.emit(element, width, text)
+        self.statement(text)
+        return poison(element, 1)
+
+    def intrinsic(self, name: str, first: Value, *others: Value) -> Value:
+        return self.call(first.element, f"llvm.{name}.{first.suffix}", first, *others, width=first.width)
+
+    def lane(self, vector: Value, lane: int) -> Value:
+        if vector.number is not None:
+            return constant(vector.element, vector.number)
+        return vector if vector.width == 1 else self.emit(vector.element, 1, f"extractelement {vector}, i32 {lane}")
+
+    def assemble(self, scalars: Sequence[Value], width: int) -> Value:
+        if width == 1:
+            return scalars[0]
+        vector = poison(scalars[0].element, width)
+        for lane, scalar in enumerate(scalars):
+            vector = self.emit(vector.element, width, f"insertelement {vector}, {scalar}, i32 {lane}")
+        return vector
+
+    def shuffle(self, a: Value, b: Value | None, lanes: Sequence[int]) -> Value:
+        """A negative lane is left undefined."""
+        mask = ", ".join(f"i32 {lane}" if lane >= 0 else "i32 poison" for lane in lanes)
+        second = b or poison(a.element, a.width)
+        return self.emit(a.element, len(lanes), f"shufflevector {a}, {second}, <{len(lanes)} x i32> <{mask}>")
+
+    def splat(self, scalar: Value, width: int) -> Value:
+        if scalar.number is not None:
+            return constant(scalar.element, scalar.number, width)
+        return scalar if width == 1 else self.shuffle(self.assemble([scalar], width), None, [0] * width)
+
+    def offset(self, base: Value, element: str, count: Value | int) -> Value:
+        amount = i64(count) if isinstance(count, int) else count
+        return base if amount.number == 0 else self.emit("ptr", 1, f"getelementptr {element}, {base}, {amount}")
+
+    def load(self, element: str, address: Value, width: int = 1) -> Value:
+        return self.emit(element, width, f"load {type_text(element, width)}, {address}, align {bits_of(element) // 8}")
+
+    def store(self, value: Value, address: Value) -> None:
+        self.statement(f"store {value}, {address}, align {bits_of(value.element) // 8}")
+        self.epoch += 1
+
+    def copy_bytes(self, target: Value, source: Value, count: Value) -> None:
+        self.call("void", "llvm.memcpy.p0.p0.i64", target, source, count, constant("i1", 0))
+        self.epoch += 1
+
+    def stack(self, type_: str) -> Value:
+        value = self.name("ptr")
+        self.function.allocations.append(f"{value.text} = alloca {type_}")
+        return value
+
+    def data(self, initializer: str) -> Value:
+        """The address of constant data, given as `type value`."""
+        return pointer(self._globals.setdefault(initializer, f"@data{len(self._globals)}"))
+
+    def mark(self) -> Lines:
+        """The current point, to come back to with `at`."""
+        lines: Lines = []
+        self.function.lines.append(lines)
+        return lines
+
+    @contextmanager
+    def at(self, mark: Lines) -> Iterator[None]:
+        """Adds straight-line code at an earlier point."""
+        saved = self.function.lines, self.known
+        self.function.lines, self.known = mark, {}
+        yield
+        self.function.lines, self.known = saved
+
+    def label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def start(self, label: str) -> None:
+        self.statement(f"{label}:")
+        self.function.label = label
+
+    def require(self, condition: Value, status: int | str) -> None:
+        """Returns from the function unless the condition holds. Text is a message about undefined behaviour."""
+        if condition.number:
+            return
+        if isinstance(status, str):
+            status = self.messages.setdefault(status, FIRST_MESSAGE + len(self.messages))
+        if status not in self.function.failures:
+            self.function.failures[status] = self.label()
+        fine = self.label()
+        self.statement(f"br {condition}, label %{fine}, label %{self.function.failures[status]}, !prof !0")
+        self.start(fine)
+
+    def leave(self, value: Value) -> None:
+        self.statement(f"ret {value}")
+        self.start(self.label())
+
+    def forward(self, status: Value) -> None:
+        """Returns a callee's status unless it is zero."""
+        self.branch(self.compare("ne", status, 0), lambda: self.leave(status))
+
+    def _nested(self, label: str, body: Callable[[], Sequence[Value] | None]) -> list[Value]:
+        outer, self.known = self.known, dict(self.known)
+        self.start(label)
+        self.epoch += 1
+        results = list(body() or ())
+        self.epoch += 1
+        self.known = outer
+        return results
+
+    def _merge(
+        self, first: Sequence[Value], first_label: str, second: Sequence[Value], second_label: str
+    ) -> list[Value]:
+        return [
+            self.emit(a.element, a.width, f"phi {a.type} [{a.text}, %{first_label}], [{b.text}, %{second_label}]")
+            for a, b in zip(first, second, strict=True)
+        ]
+
+    def branch(
+        self,
+        condition: Value,
+        then: Callable[[], Sequence[Value] | None],
+        otherwise: Callable[[], Sequence[Value] | None] = lambda: None,
+    ) -> list[Value]:
+        yes, no, after = self.label(), self.label(), self.label()
+        self.statement(f"br {condition}, label %{yes}, label %{no}")
+        first, first_label = self._nested(yes, then), self.function.label
+        self.statement(f"br label %{after}")
+        second, second_label = self._nested(no, otherwise), self.function.label
+        self.statement(f"br label %{after}")
+        self.start(after)
+        return self._merge(first, first_label, second, second_label)
+
+    def loop(
+        self,
+        start: Value,
+        stop: Value,
+        step: Value,
+        initial: Sequence[Value],
+        body: Callable[[Value, list[Value]], Sequence[Value] | None],
+    ) -> list[Value]:
+        """`body(counter, carried)` gives the next carried values."""
+        head, after, before = self.label(), self.label(), self.function.label
+        self.statement(f"br {self.compare('slt', start, stop)}, label %{head}, label %{after}")
+        names = [self.name(value.element, value.width) for value in (start, *initial)]
+        phis: Lines = []
+
+        def iterate() -> Sequence[Value] | None:
+            self.function.lines.append(phis)
+            return body(names[0], names[1:])
+
+        results, last = self._nested(head, iterate), self.function.label
+        following = self.binary("add nsw", names[0], step)
+        self.statement(f"br {self.compare('slt', following, stop)}, label %{head}, label %{after}")
+        for name, first, later in zip(names, (start, *initial), (following, *results), strict=True):
+            phis.append(f"{name.text} = phi {name.type} [{first.text}, %{before}], [{later.text}, %{last}]")
+        self.start(after)
+        return self._merge(initial, before, results, last)
+
+    def outline(self, parameters: str, body: Callable[[], None]) -> tuple[Value, Value]:
+        """`body` as a function `i32 (ptr captured, parameters...)`, and its first argument. Equal ones are shared."""
+        outer = self.function, self.known
+        self.function, self.known = Function(), {}
+        self.epoch += 1
+        body()
+        self.statement("ret i32 0")
+        text = self.function.body()
+        self.function, self.known = outer
+        defined = set(_DEFINED.findall(text))
+        captured = [name for name in dict.fromkeys(_LOCAL.findall(text)) if name[0] == "%" and name not in defined]
+        record = "{" + ", ".join(self._types[name] for name in captured) + "}"
+        block, loads = self.stack(record), []
+        for number, name in enumerate(captured):
+            field = self.emit("ptr", 1, f"getelementptr {record}, {block}, i32 0, i32 {number}")
+            self.statement(f"store {self._types[name]} {name}, {field}")
+            loads.append(f"%field{number} = getelementptr {record}, ptr %captured, i32 0, i32 {number}")
+            loads.append(f"{name} = load {self._types[name]}, ptr %field{number}")
+        renamed: dict[str, str] = {}
+        text = _LOCAL.sub(
+            lambda found: renamed.setdefault(found[0], f"{found[0].rstrip('0123456789')}{len(renamed)}"),
+            "\n".join([*loads, text]),
+        )
+        if text not in self._outlined:
+            self._outlined[text] = f"@loop{len(self._outlined)}"
+            self.define(f"internal i32 {self._outlined[text]}(ptr %captured, {parameters})", text)
+        return pointer(self._outlined[text]), block
+
+    def define(self, heading: str, body: str) -> None:
+        indented = "\n".join(line if line.endswith(":") else f"  {line}" for line in body.split("\n"))
+        self._definitions.append(f"define {heading} #0 {{\nentry:\n{indented}\n}}")
+
+    def module(self, attributes: str) -> str:
+        data = (f"{name} = private unnamed_addr constant {value}, align 64" for value, name in self._globals.items())
+        footer = f'attributes #0 = {{ noinline nounwind {attributes} }}\n!0 = !{{!"branch_weights", i32 100000, i32 1}}'
+        parts = ["\n".join(data), *self._definitions, "\n".join(self._declarations.values()), footer]
+        return "\n\n".join(filter(None, parts)) + "\n"

@@ -1,0 +1,83 @@
+"""Getting a program ready to lower: packs are spelled out, and what depends on no input becomes a constant."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from eqsat_tensor.codegen.llvm.schedule import destinations, operand_refs
+from eqsat_tensor.ir.control import TUPLE
+from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INPUT, constant
+from eqsat_tensor.ir.program import Program
+from eqsat_tensor.ir.rebuild import Rebuilder
+from eqsat_tensor.ir.scope import ROOT, Scope
+from eqsat_tensor.ir.shapes import CAST, EXPAND, PACK, UNPACK, decompose
+from eqsat_tensor.ir.slices import EXTRACT_SLICE
+from eqsat_tensor.ir.structured import STRUCTURED
+from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ir.types import is_static
+
+
+class _Decomposer(Rebuilder):
+    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+        term = super().build(old, args, attrs, scope)
+        return decompose(term) if term.op in (PACK, UNPACK) else term
+
+
+def without_packs(program: Program) -> Program:
+    if not any(term.op in (PACK, UNPACK) for term in walk(program.roots)):
+        return program
+    return program.with_root(_Decomposer()(program.root))
+
+
+def _is_free(term: Term) -> bool:
+    """Whether a term is a view of a leaf, which takes no work."""
+    while term.op in (EXTRACT_SLICE, EXPAND, CAST):
+        term = term.args[0]
+    return term.op in (CONSTANT, EMPTY)
+
+
+def _is_start(term: Term, user: Term | None) -> bool:
+    """Whether this is a fill or a broadcast that is only updated or returned. Copying it would take as long."""
+    if term.op is not STRUCTURED or term.attrs.maps.reductions or not all(map(_is_free, term.args)):
+        return False
+    if any(arg.ndim >= term.ndim for arg in term.args[:-1]):
+        return False
+    if user is None or user.op in (EXTRACT_SLICE, TUPLE) or term.scope is not user.scope:
+        return not term.args[:-1] or user is None
+    return (term, 0) in [operand_refs(user)[operand] for operand in destinations(user)]
+
+
+def constant_parts(program: Program) -> list[Term]:
+    """The largest tensors that depend on no input and no symbol, and are worth computing ahead."""
+    closed: set[Term] = set()
+    uses: list[tuple[Term, Term | None]] = [(root, None) for root in program.roots]
+    for term in walk(program.roots):
+        symbolic = any(atom.kind == "symbol" for value in term.symbolic for atom in value.leaves)
+        if term.op is not INPUT and not symbolic and all(need in closed for need in term.needs):
+            closed.add(term)
+        else:
+            uses += [(need, term) for need in term.needs]
+    parts: dict[Term, None] = {}
+    seen: set[Term] = set()
+    while uses:
+        term, user = uses.pop()
+        if term not in closed:
+            continue
+        if term.scope is not ROOT or term.op is TUPLE:
+            uses += [(need, term) for need in term.needs if term not in seen]
+            seen.add(term)
+        elif term.kind == "tensor" and is_static(term.shape) and not _is_free(term) and not _is_start(term, user):
+            parts[term] = None
+    return list(parts)
+
+
+def fold_constants(program: Program, run: Callable[[Program], Any]) -> Program:
+    """`run` computes the results of a program without inputs."""
+    parts = constant_parts(program)
+    if not parts:
+        return program
+    results = run(Program(program.name, (), tuple(parts)))
+    arrays = [results] if len(parts) == 1 else results
+    folded = {part: constant(array, part.type) for part, array in zip(parts, arrays)}
+    return program.with_root(Rebuilder(terms=folded)(program.root))

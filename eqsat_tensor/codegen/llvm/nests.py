@@ -1,0 +1,109 @@
+"""The structured op. On tensors it is a plain loop nest; on vectors it is unrolled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from eqsat_tensor.codegen.llvm.builder import Value
+from eqsat_tensor.codegen.llvm.context import Context, Handler, Lowered
+from eqsat_tensor.codegen.llvm.transfers import as_view, load_vector
+from eqsat_tensor.codegen.llvm.unrolling import Unrolled, can_unroll
+from eqsat_tensor.codegen.llvm.vectors import uniform
+from eqsat_tensor.codegen.llvm.views import View, dot
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.body import ELEMENT
+from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents
+from eqsat_tensor.ir.term import Op, Term
+
+
+def _structured(context: Context, term: Term) -> Sequence[Lowered]:
+    if can_unroll(context, term):
+        operands = [
+            uniform(context.value(arg), arg.dtype, ()) if arg.kind == "scalar" else context.value(arg)
+            for arg in term.args
+        ]
+        return Unrolled(context, term, operands).results()
+    maps = term.attrs.maps
+    inputs = [context.value(arg) if arg.kind == "scalar" else as_view(context, arg) for arg in term.args[: maps.inputs]]
+    outputs = [_output(context, term, leaf, inputs) for leaf in range(maps.outputs)]
+    _emit_nest(context, term, [*inputs, *outputs])
+    return [
+        view if context.in_memory(arg.type) else load_vector(context, view)
+        for arg, view in zip(term.args[maps.inputs :], outputs)
+    ]
+
+
+def _output(context: Context, term: Term, leaf: int, inputs: Sequence[Value | View]) -> View:
+    maps, operand, sizes = term.attrs.maps, term.attrs.maps.inputs + leaf, extents(term)
+    if not context.in_memory(term.args[operand].type):
+        return as_view(context, term.args[operand])
+
+    def in_step(view: View) -> list[int]:
+        """The inputs whose every element is read just before the output's element in its place is written."""
+        return [
+            number
+            for number, other in enumerate(inputs)
+            if isinstance(other, View) and other.is_same(view) and maps.maps[number] == maps.maps[operand]
+            if not maps.reductions
+        ]
+
+    keep = operand in term.attrs.body.used or any(ix.bounds(sizes[loop])[0] < 1 for loop in maps.reductions)
+    return context.region.destination(term, leaf, context.value(term.args[operand]), keep, harmless=in_step)
+
+
+def _loop_order(maps: Maps, sizes: Sequence[Size], operands: Sequence[Value | View]) -> tuple[list[int], list[int]]:
+    """The outer loops, and the inner ones across which the outputs stay in registers.
+
+    Reductions keep their order. They are innermost unless the output's last axis is contiguous in every operand.
+    """
+    parallel = [loop for loop in maps.dims[-1] if loop is not None]
+    last = next((loop for loop in parallel[::-1] if sizes[loop] != 1), None)
+    if last is not None and ix.bounds(sizes[last])[1] >= 8:
+        step = [int(loop == last) for loop in range(maps.rank)]
+        strides = [
+            dot([ix.at_point(result, step) - ix.at_point(result, [0] * maps.rank) for result in results], view.strides)
+            for view, results in zip(operands, maps.maps)
+            if isinstance(view, View)
+        ]
+        if all(stride in (0, 1) for stride in strides):
+            return [*(loop for loop in parallel if loop != last), *maps.reductions, last], []
+    return parallel, list(maps.reductions)
+
+
+def _emit_nest(context: Context, term: Term, operands: Sequence[Value | View]) -> None:
+    (maps, body, origin), sizes, memory = term.attrs, extents(term), context.memory
+    outer, inner = _loop_order(maps, sizes, operands)
+    outputs = [(view, dims) for view, dims in list(zip(operands, maps.dims))[maps.inputs :] if isinstance(view, View)]
+
+    def compute(counters: dict[int, Size], totals: list[Value]) -> list[Value]:
+        point = [counters[loop] for loop in range(maps.rank)]
+
+        def leaf(step: Term) -> Value:
+            if step.op is not ELEMENT:
+                return context.indexes.size(origin[step.attrs.loop] + point[step.attrs.loop])
+            number, operand = step.attrs.operand, operands[step.attrs.operand]
+            if number >= maps.inputs:
+                return totals[number - maps.inputs]
+            if isinstance(operand, Value):
+                return operand
+            return memory.load(operand, [ix.at_point(result, point) for result in maps.maps[number]])
+
+        values = context.arithmetic.evaluate(body.steps, leaf, relaxed=body.relaxed)
+        return [values[result] for result in body.results]
+
+    def update(point: list[Size], _: list[Value]) -> None:
+        counters = dict(zip(outer, point))
+        places = [(view, [counters[loop] for loop in dims]) for view, dims in outputs]
+        totals = context.indexes.nest(
+            [sizes[loop] for loop in inner],
+            lambda rest, totals: compute(counters | dict(zip(inner, rest)), totals),
+            [memory.load(*place) for place in places],
+        )
+        for total, place in zip(totals, places):
+            memory.store(total, *place)
+
+    context.indexes.nest([sizes[loop] for loop in outer], update)
+
+
+HANDLERS: dict[Op, Handler] = {STRUCTURED: _structured}

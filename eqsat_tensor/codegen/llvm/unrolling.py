@@ -1,0 +1,187 @@
+"""The structured op on vectors: one loop runs along the lanes, and all the others are unrolled."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from eqsat_tensor.codegen.llvm.builder import Value, constants, i64
+from eqsat_tensor.codegen.llvm.context import Context
+from eqsat_tensor.codegen.llvm.vectors import (
+    Gatherer,
+    Piece,
+    Segment,
+    Vector,
+    from_segments,
+    lanes_for,
+    piece_count,
+    segments,
+)
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.body import ELEMENT
+from eqsat_tensor.ir.numeric import number
+from eqsat_tensor.ir.structured import extents
+from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ir.values import NDArray
+
+# Beyond this many instructions an op is a loop nest over memory, which keeps compilation quick.
+_MOST_INSTRUCTIONS = 6000
+
+
+def _lanes(context: Context, term: Term) -> int:
+    body = term.attrs.body
+    return lanes_for((step.dtype for step in body.steps), context.target.vector_bytes)
+
+
+def can_unroll(context: Context, term: Term) -> bool:
+    if term.args[-1].kind != "vector" or any(context.in_memory(arg.type) for arg in term.args):
+        return False
+    maps, sizes = term.attrs.maps, extents(term)
+    pieces = piece_count(term.args[-1].shape, _lanes(context, term))
+    repeats = math.prod(sizes[loop] for loop in maps.reductions)  # type: ignore[misc]
+    return bool(pieces * repeats * len(term.attrs.body.operations) <= _MOST_INSTRUCTIONS or repeats == 1)
+
+
+class Unrolled:
+    """`spread[n]` holds operand `n`'s element for every point of the loops."""
+
+    def __init__(self, context: Context, term: Term, operands: Sequence[Vector]) -> None:
+        self.context, self.builder, self.operands = context, context.builder, operands
+        self.maps, self.body, self.origin = term.attrs
+        self.sizes: list[int] = list(extents(term))  # type: ignore[arg-type]
+        self.lanes = _lanes(context, term)
+        self.gatherers = [Gatherer(self.builder, operand) for operand in operands]
+        self.memo: dict[tuple[object, ...], Value] = {}
+        self.outputs = range(self.maps.inputs, len(operands))
+
+    def results(self) -> list[Vector]:
+        if not math.prod(self.sizes):
+            return [self.operands[output] for output in self.outputs]
+        grid = dict(zip((ix.dim(loop).atom for loop in range(len(self.sizes))), np.indices(self.sizes, sparse=True)))
+        self.spread: list[NDArray] = [
+            # An index that is out of bounds has already failed the op's promise.
+            np.broadcast_to(
+                operand.elements[
+                    tuple(np.clip(number(r, grid), 0, n - 1) for r, n in zip(map_, operand.elements.shape))
+                ],
+                self.sizes,
+            )
+            for operand, map_ in zip(self.operands, self.maps.maps)
+        ]
+        axis = self._lane_loop()
+        cells = self._across(axis) if axis in self.maps.reductions else self._along(axis)
+        shape = [size if loop in self.maps.parallel else 1 for loop, size in enumerate(self.sizes)]
+        results = []
+        for which, output in enumerate(self.outputs):
+            whole = from_segments(self.body.dtypes[output], shape, ((at, Piece(row[which])) for at, row in cells))
+            order = self.maps.dims[output] + self.maps.reductions
+            elements = whole.elements.transpose(order).reshape(self.operands[output].elements.shape)
+            results.append(whole._replace(elements=elements))
+        return results
+
+    def _lane_loop(self) -> int | None:
+        """The output's last long axis, unless another loop needs clearly fewer instructions."""
+        candidates = list(self.maps.dims[-1][::-1])
+        if self.maps.reductions:
+            combiners = self.body.combiners
+            if combiners and (self.body.relaxed or not any(name in ("addf", "mulf") for name, _ in combiners)):
+                candidates += self.maps.reductions[::-1]
+        else:
+            candidates = [loop for loop in candidates if self.sizes[loop] > 1][:1]
+        candidates = [loop for loop in candidates if self.sizes[loop] > 1]
+        return min(candidates, key=self._instructions, default=None) if len(candidates) != 1 else candidates[0]
+
+    def _instructions(self, loop: int) -> float:
+        pieces = -(-self.sizes[loop] // self.lanes)
+        count = float(math.prod(self.sizes) // self.sizes[loop] * pieces * max(1, len(self.body.operations)))
+        if loop in self.maps.reductions:
+            count += self.operands[-1].elements.size * 2 * math.log2(2 * min(self.lanes, self.sizes[loop]))
+        for operand in self.body.used:
+            first, second = (self.spread[operand].take(at, loop).flat[0] for at in (0, 1))
+            size = self.operands[operand].elements.size
+            if first == second:
+                count += size / 4
+            elif second != first + 1:
+                count += size * 3 / min(self.lanes, self.sizes[loop]) * (2 if operand in self.outputs else 1)
+        return count
+
+    def _where(self, start: Sequence[int], axis: int | None, count: int) -> tuple[object, ...]:
+        return (*(slice(at, at + count) if loop == axis else at for loop, at in enumerate(start)), ...)
+
+    def _operand(self, operand: int, start: Sequence[int], axis: int | None, segment: Segment) -> Value:
+        return self.gatherers[operand](self.spread[operand][self._where(start, axis, segment.count_)], segment.width)  # type: ignore[index]
+
+    def _run(
+        self, steps: Sequence[Term], start: Sequence[int], axis: int | None, segment: Segment, totals: dict[int, Value]
+    ) -> dict[Term, Value]:
+        b, width = self.builder, segment.width
+
+        def leaf(step: Term) -> Value:
+            if step.op is ELEMENT:
+                return totals.get(step.attrs.operand) or self._operand(step.attrs.operand, start, axis, segment)
+            loop = step.attrs.loop
+            first = b.splat(self.context.indexes.size(self.origin[loop] + start[loop]), width)
+            return b.binary("add", first, constants([i64(lane) for lane in range(width)])) if loop == axis else first
+
+        return self.context.arithmetic.evaluate(steps, leaf, width, segment.count_, self.body.relaxed, self.memo)
+
+    def _cells(self, axis: int | None) -> list[Segment]:
+        """The outputs' registers. The shorter loops run fastest, so that few operands wait in registers."""
+        shape = [size if loop in self.maps.parallel else 1 for loop, size in enumerate(self.sizes)]
+        counts = [-(-size // self.lanes) if loop == axis else size for loop, size in enumerate(shape)]
+        order = sorted(range(len(shape)), key=lambda loop: -counts[loop] * bool(self.maps.reductions))
+        return sorted(segments(shape, axis, self.lanes), key=lambda cell: [cell.start[loop] for loop in order])
+
+    def _along(self, axis: int | None) -> list[tuple[Segment, list[Value]]]:
+        """The lanes are different outputs, each reduced in order."""
+        cells = self._cells(axis)
+        totals: list[dict[int, Value]] = [{} for _ in cells]
+        for point in itertools.product(*(range(self.sizes[loop]) for loop in self.maps.reductions)):
+            at = dict(zip(self.maps.reductions, point))
+            for cell, total in zip(cells, totals):
+                start = [at.get(loop, own) for loop, own in enumerate(cell.start)]
+                values = self._run(self.body.steps, start, axis, cell, total)
+                total.update(zip(self.outputs, (values[result] for result in self.body.results)))
+        return [(cell, list(total.values())) for cell, total in zip(cells, totals)]
+
+    def _across(self, axis: int | None) -> list[tuple[Segment, list[Value]]]:
+        """The lanes are parts of one output, and are folded at the end."""
+        combiners = self.body.combiners
+        steps = list(walk(value for _, value in combiners))
+        shape = [size if loop in self.maps.reductions else 1 for loop, size in enumerate(self.sizes)]
+        results = []
+        for cell in self._cells(None):
+            partial: list[dict[int, Value]] = [{} for _ in combiners]  # by the number of lanes that count
+            for part in segments(shape, axis, self.lanes):
+                values = self._run(steps, [a + b for a, b in zip(cell.start, part.start)], axis, part, {})
+                for sums, (name, value) in zip(partial, combiners):
+                    earlier, count = sums.get(part.count_), part.count_
+                    sums[count] = self._combine(name, value, earlier, values[value]) if earlier else values[value]
+            totals = []
+            for output, sums, (name, value) in zip(self.outputs, partial, combiners):
+                total = self._operand(output, cell.start, None, cell)
+                for count, lanes in sums.items():
+                    total = self._combine(name, value, total, self._fold(name, value, lanes, count))
+                totals.append(total)
+            results.append((cell, totals))
+        return results
+
+    def _combine(self, name: str, value: Term, a: Value, b: Value) -> Value:
+        return self.context.arithmetic.apply(name, value.dtype, (a, b), self.body.relaxed)
+
+    def _fold(self, name: str, value: Term, lanes: Value, count: int) -> Value:
+        b = self.builder
+        while count > 1:
+            half = lanes.width // 2
+            low, high = (
+                b.shuffle(lanes, None, range(start, start + half)) if half > 1 else b.lane(lanes, start)
+                for start in (0, half)
+            )
+            lanes = self._combine(name, value, low, high)
+            if count < 2 * half:
+                lanes = b.shuffle(lanes, low, [lane + half * (lane >= count - half) for lane in range(half)])
+            count = half
+        return lanes
