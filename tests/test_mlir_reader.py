@@ -21,6 +21,7 @@ from eqsat_tensor.ir.interpreter import evaluate
 from eqsat_tensor.ir.memory import OPAQUE
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.mlir import limits, parse_mlir
+from eqsat_tensor.mlir.inlining import inline_calls
 
 SAMPLES = {path.stem: path.read_text(encoding="utf-8") for path in (Path(__file__).parent / "mlir_samples").iterdir()}
 UNKNOWN_SYNTAX = """#swap = affine_map<(i) -> (7 - i)>
@@ -84,6 +85,36 @@ def test_the_terms_mean_what_the_text_does(sample, name):
 
 def test_resources_and_calls_are_run():
     np.testing.assert_array_equal(evaluate(parse_mlir(SAMPLES["tensors"])["weights"], np.ones(2, np.float32)), [6, 8])
+
+
+def test_inlining_leaves_only_recursive_calls():
+    file = parse_mlir("""
+    func.func @main(%x: tensor<?xf32>, %n: index) -> tensor<?xf32> {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %r = scf.for %i = %c1 to %n step %c1 iter_args(%t = %x) -> (tensor<?xf32>) {
+        %head = func.call @head(%t, %i) : (tensor<?xf32>, index) -> tensor<?xf32>
+        %size = tensor.dim %head, %c0 : tensor<?xf32>
+        %u = tensor.insert_slice %head into %t[1] [%size] [1] : tensor<?xf32> into tensor<?xf32>
+        scf.yield %u : tensor<?xf32>
+      }
+      %kept = bufferization.materialize_in_destination %r in %x : (tensor<?xf32>, tensor<?xf32>) -> tensor<?xf32>
+      return %kept : tensor<?xf32>
+    }
+    func.func @head(%t: tensor<?xf32>, %n: index) -> tensor<?xf32> {
+      %r = tensor.extract_slice %t[0] [%n] [1] : tensor<?xf32> to tensor<?xf32>
+      return %r : tensor<?xf32>
+    }
+    func.func @forever() {
+      call @forever() : () -> ()
+      return
+    }""")
+    inlined = inline_calls(file["main"])
+    assert opaque_ops(inlined) == []
+    np.testing.assert_array_equal(evaluate(inlined, floats(6), 4), evaluate(file["main"], floats(6), 4))
+    assert opaque_ops(inline_calls(file["forever"])) == ["func.call"]
+    with pytest.raises(Error, match="nest too deeply"):
+        evaluate(file["forever"])
 
 
 def test_softmax_and_reductions_that_keep_an_axis():

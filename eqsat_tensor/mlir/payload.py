@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from eqsat_tensor.ir.program import Program
 from eqsat_tensor.mlir.control_forms import FUNCTIONS
 from eqsat_tensor.mlir.printer import Printer
 from eqsat_tensor.mlir.tree import FunctionType, Operation, Type, Value
@@ -30,19 +31,27 @@ class Signature:
         return function
 
 
+@dataclass(frozen=True)
+class Meaning:
+    """How to run an op and what it calls, where known. `context` names what those depend on beyond its text."""
+
+    evaluate: Callable[..., Sequence[Any]] | None = None
+    callee: Callable[[], Program | None] | None = None
+    context: str = ""
+
+
 class Unmodelled:
     """An op closed over `inputs`: its operands, then the values from outside that its regions use.
 
-    Two are equal if they differ only in names and locations. `evaluate` is the op's meaning, where one is known,
-    and `context` names whatever else that meaning depends on.
+    Two are equal if they differ only in names and locations, and have one `Meaning.context`.
     """
 
-    def __init__(self, op: Operation, evaluate: Callable[..., Sequence[Any]] | None = None, context: str = "") -> None:
-        self.name, self.evaluate = op.name, evaluate
+    def __init__(self, op: Operation, meaning: Meaning) -> None:
+        self.name, self.evaluate, self.callee = op.name, meaning.evaluate, meaning.callee
         self.operation = replace(op, operands=[Value(value.type) for value in op.operands])
         self.captures = op.captures() if op.regions else []
         self.inputs = (*self.operation.operands, *self.captures)
-        self.key = self._digest(context)
+        self.key = self._digest(meaning.context)
 
     @property
     def operand_types(self) -> list[Type]:

@@ -163,7 +163,7 @@ def _as_written(term: Term, value: Value) -> Term:
 
 def _opaque(context: Context, op: Operation) -> list[Term]:
     state = context.current_state()
-    payload = Unmodelled(op, *meaning(op, context.callee))
+    payload = Unmodelled(op, meaning(op, context.callee))
     operands = [context.terms[value] for value in (*op.operands, *payload.captures)]
     results = list(map(term_type, (value.type for value in op.results), result_sizes(context, op)))
     context.state, *values = control.unbundle(memory.opaque(state, payload, operands, results))

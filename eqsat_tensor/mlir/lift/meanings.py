@@ -20,6 +20,7 @@ from eqsat_tensor.ir.values import Array, moved
 from eqsat_tensor.mlir import named
 from eqsat_tensor.mlir.lift.context import Context
 from eqsat_tensor.mlir.outline import Span
+from eqsat_tensor.mlir.payload import Meaning
 from eqsat_tensor.mlir.spelling import symbol_text
 from eqsat_tensor.mlir.tree import DYNAMIC, Ints, Operation, Raw, Shaped, Value
 from eqsat_tensor.mlir.verify import dropped_axes
@@ -187,9 +188,8 @@ class Callees:
         return partial(self.programs.get, id(spans[0])), f"{self._digest}:{spans[0].start}"
 
 
-def meaning(op: Operation, find_callee: Callable[[str], Any]) -> tuple[Callable[..., list[Any]] | None, str]:
-    """How to run the op, and whatever that depends on beyond the op's own text."""
+def meaning(op: Operation, find_callee: Callable[[str], Any]) -> Meaning:
     if op.segments is not None and op.name == "func.call" and isinstance(symbol := op.attributes["callee"], Raw):
         callee, identity = find_callee(symbol.text)
-        return partial(_call, callee, op), identity
-    return partial(_MEANINGS[op.name], op) if op.segments is not None and op.name in _MEANINGS else None, ""
+        return Meaning(partial(_call, callee, op), callee, identity)
+    return Meaning(partial(_MEANINGS[op.name], op) if op.segments is not None and op.name in _MEANINGS else None)
