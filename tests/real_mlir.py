@@ -110,6 +110,13 @@ def _wrapper(name, signature):
         arguments.append(f"%a{number}" if box == of else f"%u{number}")
         if not isinstance(of, Shaped):
             lines.append(f"%u{number} = tensor.extract %a{number}[] : {box}")
+        elif box != of and of.element == "i1":  # a transfer would take the buffer's bytes for packed bits
+            wide = f"tensor<{''.join(f'{size}x' for size in of.shape)}i8>", str(of).replace("i1>", "i8>")
+            lines.append(f"%w{number} = tensor.empty() : {wide[0]}")
+            lines.append(f"%c{number} = linalg.copy ins(%a{number} : {box}) outs(%w{number} : {wide[0]}) -> {wide[0]}")
+            lines.append(f"%p{number} = ub.poison : i8")
+            lines.append(f"%v{number} = vector.transfer_read %c{number}[{corner(of)}], %p{number} : {', '.join(wide)}")
+            lines.append(f"%u{number} = arith.trunci %v{number} : {wide[1]} to {of}")
         elif box != of:
             lines.append(f"%p{number} = ub.poison : {of.element}")
             lines.append(f"%u{number} = vector.transfer_read %a{number}[{corner(of)}], %p{number} : {box}, {of}")
