@@ -5,15 +5,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from eqsat_tensor.ir.body import COMBINERS
-from eqsat_tensor.ir.scalars import DIVISIONS, Arith
+from eqsat_tensor.ir.scalars import DIVISIONS, Arith, compute
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, INTEGER_BITS, numpy_dtype
+from eqsat_tensor.ir.values import Array
 from eqsat_tensor.prove import expr as ex
 from eqsat_tensor.prove import simple_lemmas
 from eqsat_tensor.prove.expr import BOOL, INT, Expr, Sort
@@ -103,6 +105,39 @@ def is_neutral(name: str, value: Expr, rounding: bool) -> bool:
     if not isinstance(value.head, Number):
         return False
     return simple_lemmas.is_neutral(name, value.head.value, value.head.dtype, not rounding)
+
+
+def _constants(expr: Expr, depth: int = 6) -> list[Expr]:
+    """Some constants that `expr` is in one case or another."""
+    if isinstance(expr.head, Number):
+        return [expr]
+    if depth and expr.kind == "ite":
+        return list(dict.fromkeys(found for side in expr.args[1:] for found in _constants(side, depth - 1)))[:4]
+    return [value for _, value in _worked_out(expr, depth - 1)] if depth else []
+
+
+def _worked_out(expr: Expr, depth: int = 6) -> Iterator[tuple[Expr, Expr]]:
+    """The op of `expr` on constants that its operands may be, with the interpreter's result."""
+    if not isinstance(expr.head, Arith) or expr.head.name in DIVISIONS or expr.sort not in (*BITS, REAL):
+        return
+    for args in itertools.product(*(_constants(arg, depth) for arg in expr.args)):
+        if expr.sort == REAL and (expr.head.name != "mulf" or any(arg.head.value for arg in args)):
+            continue
+        with np.errstate(all="ignore"):
+            result = compute(expr.head, *(Array(np.asarray(arg.head.value)) for arg in args))
+        if result.poison is None and not any(arg.head.value != arg.head.value for arg in args):
+            value = args[0] if expr.sort == REAL else constant(result.data, expr.sort)
+            yield ex.apply(expr.head, args, expr.sort), value
+
+
+def facts(expr: Expr, rounding: bool) -> Iterator[Expr]:
+    """What z3 is told about an op that it otherwise takes as an unknown function."""
+    yield from itertools.starmap(ex.same, _worked_out(expr))
+    if name := combiner(expr):
+        yield ex.same(expr, ex.apply(expr.head, expr.args[::-1], expr.sort))
+        for kept, other in (expr.args, expr.args[::-1]):
+            neutral = [value for value in _constants(other) if is_neutral(name, value, rounding)]
+            yield from (ex.implies(ex.same(other, value), ex.same(expr, kept)) for value in neutral)
 
 
 def precise_sort(sort: Sort) -> str | None:

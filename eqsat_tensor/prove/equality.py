@@ -11,13 +11,14 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from eqsat_tensor.prove import arithmetic, guess
+from eqsat_tensor.prove import algebra, arithmetic, guess
 from eqsat_tensor.prove import expr as ex
 from eqsat_tensor.prove.expr import Expr
 from eqsat_tensor.prove.solver import Facts, Solver
 
 _MOST_CUTS = 6
 _MOST_PAIRS = 36
+_MOST_OPERANDS = 8
 
 
 class Steps(NamedTuple):
@@ -114,10 +115,8 @@ def _in_turn(groups: Sequence[list[Steps]]) -> list[Steps]:
 
 
 class Equality:
-    """With `rounding`, float sums and products count as associative."""
-
-    def __init__(self, solver: Solver, rounding: bool) -> None:
-        self.solver, self.rounding = solver, rounding
+    def __init__(self, solver: Solver) -> None:
+        self.solver, self.rounding = solver, solver.rounding
         self._known: dict[tuple[Expr, Expr, Expr], bool] = {}
 
     def equal(self, facts: Facts, a: Expr, b: Expr) -> bool:
@@ -132,10 +131,14 @@ class Equality:
 
     def _equal(self, facts: Facts, a: Expr, b: Expr) -> bool:
         is_group = isinstance(a.sort, tuple) and a.sort[0] == "tuple"
+        if self.solver.thorough and self._by_operands(facts, a, b):
+            return True
         if not a.binds and not b.binds:
             if is_group:
                 return self._by_items(facts, a, b)
             if self.solver.thorough and self.solver.proves(facts, ex.same(a, b), guess=True):
+                return True
+            if self.solver.thorough and _same_function(a, b) and self._all_alike(facts, a, b):
                 return True
             return self.solver.proves(facts, ex.same(a, b))
         for side in (a, b):
@@ -151,7 +154,7 @@ class Equality:
             return self._by_elements(facts, a, b)
         if "group" in (a.kind, b.kind):
             return self._by_items(facts, a, b)
-        if a.kind == b.kind and a.head == b.head and len(a.args) == len(b.args) and a.kind in ("app", "at", "item"):
+        if _same_function(a, b):
             if self.all_equal(facts, a.args, b.args):
                 return True
             if arithmetic.combiner(a) and self.all_equal(facts, a.args, b.args[::-1]):
@@ -164,6 +167,28 @@ class Equality:
         if not self.solver.proves(facts, ex.all_of(ex.same(a, b) for a, b in plain)):
             return False
         return all(self.equal(facts, *pair) for pair in pairs if pair not in plain)
+
+    def _by_operands(self, facts: Facts, a: Expr, b: Expr) -> bool:
+        """Both combine the same operands with one associative op, in whatever order."""
+        name = arithmetic.combiner(a)
+        if name != arithmetic.combiner(b) or not algebra.is_associative(name, self.rounding):
+            return False
+        first, second = algebra.operands(a, a.head), algebra.operands(b, a.head)
+        if len(first) != len(second) or not 2 < len(first) <= _MOST_OPERANDS:
+            return False
+        for operand in first:
+            candidates = sorted(second, key=lambda other, operand=operand: _distance(operand, other))  # type: ignore[misc]
+            match = next((other for other in candidates if self.equal(facts, operand, other)), None)
+            if match is None:
+                return False
+            second.remove(match)
+        return True
+
+    def _all_alike(self, facts: Facts, a: Expr, b: Expr) -> bool:
+        """If just one operand differs, comparing that alone spares z3 the bits of the op around it."""
+        pairs = zip(a.args, b.args)
+        differing = [(x, y) for x, y in pairs if not self.solver.proves(facts, ex.same(x, y), guess=True)]
+        return len(differing) == 1 and self.equal(facts, *differing[0])
 
     def _by_items(self, facts: Facts, a: Expr, b: Expr) -> bool:
         items = range(len(a.sort) - 1)
@@ -244,13 +269,10 @@ class Equality:
             variables = [ex.item(accumulator, n) for n in range(len(accumulator.sort) - 1)]
             columns = [[ex.item(s.step, n) for s in side] for n in range(len(variables))]
         for column, variable in zip(columns, variables):
-            names = {name for step in column for name in _combiners(step, variable, accumulator)}
-            if len(names) > 1 or not all(map(self.associative, names)):
+            names = {name for step in column for name in algebra.combiners(step, variable, accumulator)}
+            if len(names) > 1 or not all(algebra.is_associative(name, self.rounding) for name in names):
                 return False
         return True
-
-    def associative(self, name: str | None) -> bool:
-        return name is not None and (self.rounding or name not in ("addf", "mulf"))
 
     def _timetable(
         self,
@@ -263,7 +285,11 @@ class Equality:
     ) -> Expr | None:
         """What this side does at the stamp `clock`, once its stamps are shown to rise, or else to be distinct."""
         result, claims = accumulator, []
+        every_key = {key for steps in side for key in steps.keys}
         for steps, stamp in zip(side, stamps):
+            foreign = {accumulator, *every_key}.difference(steps.keys)
+            if not all(own.free.isdisjoint(foreign) for own in stamp):
+                return None
             keys = guess.solutions(steps.keys, [own - time for own, time in zip(stamp, clock)])[0]
             back = ex.substitution(dict(zip(clock, stamp)))
             claims.append(ex.implies(steps.live, ex.all_same([back(key) for key in keys], steps.keys)))
@@ -283,27 +309,10 @@ class Equality:
             claims.append(ex.implies(one.live & put(other.live), claim))
         return result if all(self.solver.proves(facts, claim) for claim in claims) else None
 
-    def regrouped(self, root: Expr) -> Expr:
-        """With each `combine(x, fold of combine)` made one fold that starts from `x`: partial results, undone."""
-        done: dict[Expr, Expr] = {}
-        for part in ex.parts([root], lambda part: part.binds):
-            new = ex.rebuild(part, [done[arg] for arg in part.args]) if part.binds else part
-            if part.binds and self.associative(arithmetic.combiner(new)):
-                a, b = new.args if _partial(new.args[1], new.head.name) else new.args[::-1]
-                new = self._combined(new, a, b) if _partial(b, new.head.name) else new
-            done[part] = new
-        return done[root]
 
-    def _combined(self, like: Expr, total: Expr, part: Expr) -> Expr:
-        name = like.head.name
-        if arithmetic.is_neutral(name, part, self.rounding):
-            return total
-        if part.kind == "ite":
-            return ex.choose(part.args[0], *(self._combined(like, total, side) for side in part.args[1:]))
-        if part.kind == "fold" and _partial(part, name):
-            part = ex.renamed(part)
-            return ex.rebuild(part, [self._combined(like, total, part.args[0]), *part.args[1:]])
-        return ex.apply(like.head, (total, part), like.sort)
+def _same_function(a: Expr, b: Expr) -> bool:
+    alike = (a.kind, a.head, [arg.sort for arg in a.args]) == (b.kind, b.head, [arg.sort for arg in b.args])
+    return alike and a.kind in ("app", "at", "item")
 
 
 def _length(fold: Expr) -> int:
@@ -337,27 +346,3 @@ def _stampings(model: Steps, everything: list[Steps]) -> Iterator[tuple[tuple[Ex
                 found.append(steps.keys)
         options.append(found)
     return itertools.product(*options)
-
-
-def _combiners(step: Expr, variable: Expr, accumulator: Expr) -> Iterator[str | None]:
-    """The ops with which `step` combines `variable` and values that do not use the accumulator; None if it does not."""
-    if step is variable:
-        return
-    if step.kind == "ite" and accumulator not in step.args[0].free:
-        for side in step.args[1:]:
-            yield from _combiners(side, variable, accumulator)
-    elif step.kind == "fold" and accumulator not in step.args[1].free | step.args[2].free:
-        yield from _combiners(step.args[0], variable, accumulator)
-        yield from _combiners(step.args[2], step.head.accumulator, step.head.accumulator)
-    elif arithmetic.combiner(step) and len(using := [arg for arg in step.args if accumulator in arg.free]) == 1:
-        yield step.head.name
-        yield from _combiners(using[0], variable, accumulator)
-    else:
-        yield None
-
-
-def _partial(expr: Expr, name: str) -> bool:
-    """Whether `expr` is, in some case, a fold that only combines with the op `name`."""
-    if expr.kind == "ite":
-        return expr.binds and any(_partial(side, name) for side in expr.args[1:])
-    return expr.kind == "fold" and set(_combiners(expr.args[2], *[expr.head.accumulator] * 2)) == {name}

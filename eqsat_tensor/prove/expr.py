@@ -149,7 +149,7 @@ def fresh(name: str, sort: Sort = INT) -> Expr:
 
 def twin(expr: Expr, sort: Sort = None) -> Expr:
     """A variable to bind in place of `expr`. It is the same one each time, so that equal folds are one formula."""
-    return _node("var", ("twin", expr.number), (), sort or expr.sort)
+    return _node("var", ("twin", expr.number, "bound"), (), sort or expr.sort)
 
 
 def axes(rank: int) -> tuple[Expr, ...]:
@@ -200,6 +200,11 @@ def _product(left: Polynomial, right: Polynomial) -> Polynomial:
         part = tuple(sorted(first + second, key=age)) if first and second else first or second
         total[part] = total.get(part, 0) + a * b
     return total
+
+
+def without(part: Monomial, factor: Expr) -> Monomial:
+    place = part.index(factor)
+    return part[:place] + part[place + 1 :]
 
 
 def divide(a: Expr, b: Expr) -> Expr:

@@ -31,7 +31,9 @@ def equations(pattern: Expr, target: Expr) -> list[Expr]:
         elif a.kind == b.kind == "fold":
             queue += [(a.args[0], b.args[0]), (a.args[2], b.args[2]), (a.args[0], b), (a, b.args[0])]
         elif a.kind == "fold" or b.kind == "fold":
-            queue += itertools.product(*(side.args[::2] if side.kind == "fold" else (side,) for side in (a, b)))
+            queue += itertools.product(
+                a.args[::2] if a.kind == "fold" else (a,), b.args[::2] if b.kind == "fold" else (b,)
+            )
         elif a.kind == b.kind == "pack":
             queue.append((a.args[0], ex.at(b, a.head.keys) if a.sort == b.sort else b.args[0]))
         elif a.kind == b.kind and a.head == b.head and a.kind in ("app", "at", "item", "group"):
@@ -99,7 +101,7 @@ def _solve(unknowns: frozenset[Expr], tiers: list[list[Expr]], found: dict[Expr,
     for tier in tiers:
         for equation in tier:
             if (form := _linear(equation, unknowns)) is not None:
-                unknown = max(form[0], key=lambda each: _weight(form[0][each]))  # type: ignore[index]
+                unknown = max(form[0], key=lambda each: _weight(form[0][each]))
                 options.setdefault((unknown, quotient(-form[1], form[0][unknown])), len(form[0]))
         if options:
             break

@@ -14,8 +14,9 @@ from eqsat_tensor.prove.values import Unmodelled
 
 
 def prove_lemma(lemma: Lemma, signed_zeros: bool) -> bool:
-    with ex.workspace(), Solver(Budget().times(0.25), thorough=True) as solver:
+    with ex.workspace():
         try:
+            solver = Solver(Budget().times(0.25), thorough=True)
             world = World(solver)
             _, defined, lhs, rhs = lemma_claim(Region(world), lemma)
             equal = ex.same(lhs, rhs)

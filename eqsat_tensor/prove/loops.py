@@ -294,7 +294,6 @@ def _unrolled(region: Region, term: Term, value: Value) -> Value | None:
     ranges = [range(*(size or 0 for size in found)) for found in bounds]
     if math.prod(map(len, ranges)) > _LONGEST_UNROLLING:
         return None
-    region.world.unrolled = True
     for point in itertools.product(*ranges):
         inner = Region(region.world, scope, region)
         inner.atoms = {variable.atom: ex.number(at) for variable, at in zip(scope.variables, point)}

@@ -33,16 +33,15 @@ def encodes(*names: str) -> Callable[[Encoder], Encoder]:
 class World:
     """What both sides of a claim share. `facts` hold throughout. While `assuming`, demands are granted, not owed."""
 
-    def __init__(self, solver: Solver, reals: bool = False, rounding: bool = False) -> None:
-        self.solver, self.reals = solver, reals
-        self.equality = Equality(solver, rounding)
+    def __init__(self, solver: Solver) -> None:
+        self.solver, self.reals = solver, solver.reals
+        self.equality = Equality(solver)
         self.facts: list[Expr] = []
         self.assuming = True
         self.symbols: dict[Atom, Expr] = {}
         self.inputs: dict[Term, Any] = {}
         self.partners: dict[Term, tuple[Term, Term]] = {}
         self.unrolling = False
-        self.unrolled = False
 
     def symbol(self, atom: Atom) -> Expr:
         if atom not in self.symbols:
@@ -75,7 +74,8 @@ class Region:
     def run(self, root: Term) -> Value:
         for term in region_terms([root], self.scope, given=self.values):
             self.step(term)
-        return self[root]
+        value: Value = self[root]
+        return value
 
     def __getitem__(self, term: Term) -> Any:
         region: Region | None = self

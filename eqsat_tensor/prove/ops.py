@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +23,7 @@ from eqsat_tensor.prove.solver import Axiom
 from eqsat_tensor.prove.values import Demand, Tensor, Value, packed_sort, tensors, unpacked
 
 _LARGEST_TABLE = 64
+_LONGEST_WRITTEN_OUT = 128
 
 
 @encodes("input")
@@ -169,7 +172,7 @@ def _collapse(region: Region, term: Term, source: Tensor) -> Value:
 def _concat(region: Region, term: Term, *pieces: Tensor) -> Value:
     axis, point = term.attrs.axis, list(pieces[0].axes)
     element = pieces[0].element
-    for before, piece in zip(pieces, pieces[1:]):
+    for before, piece in itertools.pairwise(pieces):
         point[axis] -= before.shape[axis]
         element = ex.choose(point[axis] >= 0, piece.at(point), element)
     return Tensor(region.sizes(term.shape), element)
@@ -263,10 +266,10 @@ def stored(region: Region, state: Tensor, memref: Tensor, touched: Expr, element
 
     point, value = tuple(ex.fresh("i") for _ in memref.shape), ex.fresh("value", element.sort)
     solver, cell = region.world.solver, ex.apply("stored", [value], CELL)
-    if not any(axiom.triggers[0].args[:1] == (whole,) for axiom in solver.axioms):
+    if not any(axiom.trigger.args[:1] == (whole,) for axiom in solver.axioms):
         distinct = ex.implies(ex.box(point, memref.shape), ex.all_same(place(memref.at(point)), point))
-        solver.axioms.append(Axiom(point, (memref.at(point),), distinct))
-        solver.axioms.append(Axiom((value,), (cell,), ex.same(ex.apply("loaded", [cell], value.sort), value)))
+        solver.axioms.append(Axiom(point, memref.at(point), distinct))
+        solver.axioms.append(Axiom((value,), cell, ex.same(ex.apply("loaded", [cell], value.sort), value)))
     (address,) = state.axes
     put = ex.substitution(dict(zip(memref.axes, place(address))))
     here = ex.same(put(memref.element), address) & put(ex.box(memref.axes, memref.shape) & touched)
@@ -328,7 +331,9 @@ def _structured(region: Region, term: Term, *operands: Tensor) -> Value:
         cells = [recurrence.Cell(*cell) for cell in zip(accumulators, inits, results)]
         units = {point[loop]: ex.ZERO for loop in maps.reductions if sizes[loop] is ex.ONE}
         runs = [recurrence.of_cells(now, live, cells, n).settled(units) for n in range(len(cells))]
-        results = [run.final for run in runs]
+        counts = [ex.constant_value(sizes[loop]) or 0 for loop in maps.reductions]
+        short = region.world.unrolling and 0 < math.prod(counts) <= _LONGEST_WRITTEN_OUT
+        results = [run.written_out(counts) if short else run.final for run in runs]
         if any(not demand.condition.free.isdisjoint(accumulators) for demand in inner.demands):
             so_far = {accumulator: run.before for accumulator, run in zip(accumulators, runs)}
     for operand, results_of, place in zip(operands, maps.maps, places):

@@ -6,6 +6,7 @@ of cells whose next values depend on no others is a fold. Where one iteration al
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -48,6 +49,14 @@ class Run(NamedTuple):
     @property
     def before(self) -> Expr:
         return self.after(ex.earlier(self.counters, self.now))
+
+    def written_out(self, counts: Sequence[int]) -> Expr:
+        """The final value without a fold, where every counter is below its count."""
+        value = self.cell.init
+        for point in itertools.product(*(range(n) for n, own in zip(counts, self.counters) if own in self.keys)):
+            put = ex.substitution({self.cell.variable: value} | dict(zip(self.keys, map(ex.number, point))))
+            value = ex.choose(put(self.live), put(self.cell.step), value)
+        return value if self.which is None else ex.item(value, self.which)
 
     def settled(self, values: Mapping[Expr, Expr]) -> Run:
         """Without the counters that are known to have one value wherever a step changes anything."""

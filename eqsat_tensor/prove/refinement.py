@@ -7,17 +7,31 @@ from typing import NamedTuple
 
 from eqsat_tensor.ir.body import ELEMENT, POSITION
 from eqsat_tensor.ir.control import LOOP
+from eqsat_tensor.ir.leaves import INPUT
 from eqsat_tensor.ir.rule import BITS, REALS, Lemma, Statement
 from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.prove import algebra, arithmetic, guess, loops, ops  # noqa: F401  (loops registers its encoders)
 from eqsat_tensor.prove import expr as ex
-from eqsat_tensor.prove import guess, loops, ops
 from eqsat_tensor.prove.expr import Expr
 from eqsat_tensor.prove.meaning import Region, World, is_abstract
 from eqsat_tensor.prove.solver import Axiom, Budget, Facts, OutOfBudget, Solver
 from eqsat_tensor.prove.values import Demand, Tensor, Unmodelled, tensors
 
-__all__ = ["Outcome", "attempt", "lemma_claim", "loops"]
 _MOST_GRANTS = 24
+
+
+class Method(NamedTuple):
+    """`thorough` adds the costly theories, and `unrolling` writes out loops and reductions of known length.
+
+    With `strict_guard`, that the guard can hold is checked with real multiplication. With `fills_empty`, the right
+    side may hold anything where the left one is `empty`.
+    """
+
+    budget: Budget = Budget()
+    thorough: bool = False
+    unrolling: bool = False
+    strict_guard: bool = False
+    fills_empty: bool = False
 
 
 class Outcome(NamedTuple):
@@ -47,7 +61,7 @@ def _assume(region: Region, lemma: Lemma) -> None:
             region.world.facts.append(fact)
         else:
             trigger = fact if fact in ex.conjuncts(defined) else lhs
-            region.world.solver.axioms.append(Axiom(variables, (trigger,), fact))
+            region.world.solver.axioms.append(Axiom(variables, trigger, fact))
 
 
 def _instances(grant: Demand, owed: Demand) -> Iterator[tuple[Expr, Expr]]:
@@ -82,18 +96,31 @@ def _is_met(world: World, owed: Demand, grants: Sequence[Demand]) -> bool:
     return solver.proves(facts, goal)
 
 
-def _same_elements(world: World, left: Tensor, right: Tensor) -> bool:
+def _filled(element: Expr, filler: Expr) -> Expr:
+    choices = ex.parts([element], lambda part: part.kind == "ite")
+    done = {arithmetic.undefined(element.sort): filler}
+    for part in choices:
+        if part.kind == "ite" and not done.keys().isdisjoint(part.args[1:]):
+            done[part] = ex.choose(part.args[0], *(done.get(side, side) for side in part.args[1:]))
+    return done.get(element, element)
+
+
+def _same_elements(world: World, left: Tensor, right: Tensor, fills_empty: bool) -> bool:
     point = [ex.fresh("i") for _ in left.shape]
     facts, a, b = (*world.facts, ex.box(point, left.shape)), left.at(point), right.at(point)
-    equality = world.equality
-    return equality.equal(facts, a, b) or equality.equal(facts, equality.regrouped(a), equality.regrouped(b))
+    equality, a = world.equality, _filled(a, b) if fills_empty else a
+    solver = world.solver
+    if equality.equal(facts, a, b):
+        return True
+    forms = (algebra.Regrouper(solver.rounding, expands) for expands in (False, True)[: 1 + solver.thorough])
+    return any(equality.equal(facts, regroup(a), regroup(b)) for regroup in forms)
 
 
-def _obstacle(statement: Statement, world: World, check_guard: bool) -> Outcome:
+def _obstacle(statement: Statement, world: World, method: Method) -> Outcome:
     region, solver = Region(world), world.solver
     for term in walk([statement.lhs, statement.rhs]):
-        if term.op.name == "input":
-            region.step(term) if term.scope is region.scope and not term.hidden else None
+        if term.op is INPUT and term not in region.values and not term.hidden:
+            region.step(term)
     if not any(atom.kind != "symbol" for atom in getattr(statement.when, "leaves", ())):
         world.facts.append(region.condition(statement.when))
     left = list(tensors(region.run(statement.lhs)))
@@ -102,8 +129,8 @@ def _obstacle(statement: Statement, world: World, check_guard: bool) -> Outcome:
         _assume(region, lemma)
     grants, region.demands, world.assuming = region.demands, [], False
     right = list(tensors(region.run(statement.rhs)))
-    if check_guard and solver.check(ex.all_of(world.facts), exact=True) == "unsat":
-        return Outcome("the guard can never hold where the left side is defined", vacuous=True)
+    if solver.check(ex.all_of(world.facts), exact=method.strict_guard) == "unsat":
+        return Outcome("it has an impossible guard: that never holds where the left side is defined", vacuous=True)
     if [(len(t.shape), t.element.sort) for t in left] != [(len(t.shape), t.element.sort) for t in right]:
         return Outcome("the sides have different types")
     shapes = ex.all_of(ex.all_same(a.shape, b.shape) for a, b in zip(left, right))
@@ -115,7 +142,7 @@ def _obstacle(statement: Statement, world: World, check_guard: bool) -> Outcome:
     for demand in dict.fromkeys(region.demands):
         if not _is_met(world, demand, grants):
             return Outcome(f"the right side may be undefined ({demand.what})")
-    same = all(_same_elements(world, a, b) for a, b in zip(left, right))
+    same = all(_same_elements(world, a, b, method.fills_empty) for a, b in zip(left, right))
     return Outcome("" if same else "the elements may differ")
 
 
@@ -129,23 +156,20 @@ def _partners(statement: Statement) -> dict[Term, tuple[Term, Term]]:
     return {}
 
 
-def attempt(
-    statement: Statement,
-    budget: Budget,
-    thorough: bool = False,
-    *,
-    unrolling: bool = False,
-    check_guard: bool = False,
-    record: Callable[[str], None] | None = None,
-) -> Outcome:
-    """With `unrolling`, loops of known length are written out instead of folded."""
-    with ex.workspace(), Solver(budget, thorough, record) as solver:
-        world = World(solver, statement.over == REALS, statement.over != BITS)
-        world.partners, world.unrolling = _partners(statement), unrolling
+def attempt(statement: Statement, method: Method, inspect: Callable[[World, Outcome], None] | None = None) -> Outcome:
+    """`inspect` is called at the end, while the proof's formulas still exist."""
+    with ex.workspace():
+        solver = Solver(method.budget, method.thorough, statement.over == REALS, statement.over != BITS)
+        world = World(solver)
+        world.partners, world.unrolling = _partners(statement), method.unrolling
         try:
-            outcome = _obstacle(statement, world, check_guard)
+            outcome = _obstacle(statement, world, method)
         except Unmodelled as error:
-            return Outcome(str(error))
+            outcome = Outcome(str(error))
         except (OutOfBudget, RecursionError):
-            return Outcome("the solver ran out of budget", out_of_budget=True)
-        return outcome._replace(out_of_budget=bool(outcome.obstacle) and solver.gave_up)
+            outcome = Outcome("the solver ran out of budget", out_of_budget=True)
+        if solver.gave_up and outcome.obstacle and not outcome.out_of_budget:
+            outcome = Outcome(f"{outcome.obstacle}, and the solver ran out of budget", out_of_budget=True)
+        if inspect is not None:
+            inspect(world, outcome)
+        return outcome

@@ -18,7 +18,8 @@ from eqsat_tensor.prove.expr import BOOL, INT, Expr, Monomial, Sort
 # (scaled f d m) holds whenever m = d * f.
 _PRELUDE = """(declare-fun times (Int Int) Int)
 (define-fun scaled ((f Int) (d Int) (m Int)) Bool
- (and (or (< f 0) (< d 1) (>= m f)) (or (< f 0) (> d (- 1)) (<= m (- f))) (or (distinct d 0) (= m 0))))"""
+ (and (or (< f 0) (< d 1) (>= m f)) (or (< f 0) (> d (- 1)) (<= m (- f)))
+      (or (distinct d 0) (= m 0)) (or (distinct d 1) (= m f)) (or (distinct d (- 1)) (= m (- f)))))"""
 _OPERATORS = {"eq": "=", "and": "and", "not": "not", "ite": "ite"}
 _MOST_COFACTORS = 40
 
@@ -54,6 +55,16 @@ class Script:
                         text = f"e{expr.number}"
                     names[expr] = text
         return names[root]
+
+    def probe(self, expr: Expr) -> str:
+        """A constant through which a model gives the value of `expr`, once the two are asserted equal."""
+        return self._call(("probe", expr.number), (), expr.sort)
+
+    def any_of(self, queries: Sequence[Sequence[str]]) -> str:
+        """A whole script that is satisfiable if one of the queries is."""
+        named = [f"(define-fun q{n} () Bool (and true\n {' '.join(query)}))" for n, query in enumerate(queries)]
+        claim = f"(assert (or false false {' '.join(f'q{n}' for n in range(len(queries)))}))"
+        return "\n".join(["(set-logic ALL)", *self.lines, *named, claim, "(check-sat)", ""])
 
     def _sort(self, sort: Sort) -> str:
         if sort not in self._sorts:
@@ -111,7 +122,7 @@ class Script:
         if total not in self._cofactors:
             found = self._cofactors[total] = []
             for factor in dict.fromkeys(atom for part, _ in total.head if len(part) > 1 for atom in part):
-                rest = {_without(part, factor): amount for part, amount in total.head if factor in part}
+                rest = {ex.without(part, factor): amount for part, amount in total.head if factor in part}
                 offset = rest.pop((), 0)
                 sign = 1 if next(iter(rest.values())) > 0 else -1
                 cofactor = ex.from_terms(rest) * sign
@@ -136,8 +147,3 @@ class Script:
         if exact:
             facts += [f"(= {self._monomial(p)} (* {self._names[p[0]]} {self._monomial(p[1:])}))" for p in products]
         return facts
-
-
-def _without(part: Monomial, factor: Expr) -> Monomial:
-    place = part.index(factor)
-    return part[:place] + part[place + 1 :]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
-from z3 import z3core
+import z3
 
 from eqsat_tensor.ir.scalars import Arith
 from eqsat_tensor.prove import arithmetic
@@ -14,9 +15,10 @@ from eqsat_tensor.prove.expr import Expr
 from eqsat_tensor.prove.smtlib import Script
 
 Facts: TypeAlias = tuple[Expr, ...]
-# z3 does not count every step. This much real time ends a query that slips through; it is then `unknown`.
+# z3 does not count every step. This much real time ends a query that slips through, and the proof with it.
 _LAST_RESORT_MS = 20_000
-_BIT_BLAST = "(check-sat-using (then simplify propagate-values solve-eqs fpa2bv simplify bit-blast smt))"
+_BIT_BLASTING = ("propagate-values", "fpa2bv", "simplify", "bit-blast", "smt")
+_CHEAP_STEPS = 10  # a step on bits is about this much quicker than one on integers
 
 
 class OutOfBudget(Exception):
@@ -27,45 +29,65 @@ class Budget(NamedTuple):
     """z3's steps for one query and for all, the number of queries, and the number of formulas."""
 
     query: int = 2_000_000
-    total: int = 20_000_000
+    total: int = 10_000_000
     queries: int = 1500
     formulas: int = 150_000
 
     def times(self, factor: float) -> Budget:
-        return Budget(*(max(1, min(int(limit * factor), 2**31)) for limit in self))
+        return Budget(*(max(1, int(min(limit * factor, 2**32 // _CHEAP_STEPS))) for limit in self))
 
 
 class Axiom(NamedTuple):
-    """`fact` holds for all `variables`. It is instantiated wherever a query has a formula like one of `triggers`."""
+    """`fact` holds for all `variables`. It is instantiated wherever a query has a formula like `trigger`."""
 
     variables: tuple[Expr, ...]
-    triggers: tuple[Expr, ...]
+    trigger: Expr
     fact: Expr
 
 
 class _Session:
-    def __init__(self, precise: bool) -> None:
-        self.script, self.sent, self.used = Script(precise), 0, 0
-        configuration = z3core.Z3_mk_config()
-        self.context = z3core.Z3_mk_context_rc(configuration)
-        z3core.Z3_del_config(configuration)
-        self.handler = z3core.Z3_set_error_handler(self.context, lambda *_: None)
-        self.send(f"(set-option :timeout {_LAST_RESORT_MS})")
+    """One z3 solver, which keeps its declarations from one query to the next."""
 
-    def send(self, commands: str) -> str:
+    def __init__(self, precise: bool, reals: bool, limit: int) -> None:
+        self.script, self.sent, self.used = Script(precise), 0, 0
+        self.scale = _CHEAP_STEPS if precise and not reals else 1
+        self.settled: list[list[str]] = []
+        context = z3.Context()
+        if not precise:
+            self.solver = z3.SimpleSolver(context)
+        else:
+            expand = z3.With(z3.Tactic("simplify", context), som=True)
+            rest = ("default",) if reals else _BIT_BLASTING
+            self.solver = z3.Then("simplify", "solve-eqs", expand, *rest, ctx=context).solver()
+        self.solver.set(rlimit=limit * self.scale, timeout=_LAST_RESORT_MS, ctrl_c=False)
+
+    def ask(self, assertions: Sequence[str], wanted: Sequence[str]) -> tuple[str, list[Any]]:
         pending, self.sent = self.script.lines[self.sent :], len(self.script.lines)
-        return str(z3core.Z3_eval_smtlib2_string(self.context, "\n".join([*pending, commands])))
+        self.solver.push()
+        self.solver.from_string("\n".join([*pending, *(f"(assert {text})" for text in assertions)]))
+        answer = str(self.solver.check())
+        self.used = self.solver.statistics().get_key_value("rlimit count") // self.scale
+        values = []
+        if answer == "sat" and wanted:
+            model = self.solver.model()
+            found = {declared.name(): declared for declared in model.decls()}
+            values = [model.eval(found[name](), True) for name in wanted]
+        elif answer == "unknown" and "timeout" in self.solver.reason_unknown():
+            raise OutOfBudget
+        self.solver.pop()
+        return answer, values
 
 
 class Solver:
     """A `thorough` solver tries real multiplication, and IEEE and bit-vector arithmetic, where the plain query fails.
 
-    `record` is given each query that a proof rests on, as a whole SMT-LIB script.
+    With `rounding`, the sign of a zero sum may be lost. `failures` are the queries of goals that did not follow.
     """
 
-    def __init__(self, budget: Budget, thorough: bool = False, record: Callable[[str], None] | None = None) -> None:
-        self.budget, self.thorough, self.record = budget, thorough, record
+    def __init__(self, budget: Budget, thorough: bool = False, reals: bool = False, rounding: bool = False) -> None:
+        self.budget, self.thorough, self.reals, self.rounding = budget, thorough, reals, rounding
         self.axioms: list[Axiom] = []
+        self.failures: list[Expr] = []
         self.queries = 0
         self.gave_up = False
         self._sessions: dict[bool, _Session] = {}
@@ -73,18 +95,9 @@ class Solver:
         self._notable: dict[Expr, list[Expr]] = {}
         self._instances: dict[tuple[Expr, int], list[Expr]] = {}
 
-    def __enter__(self) -> Solver:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for session in self._sessions.values():
-            z3core.Z3_del_context(session.context)
-
     def tick(self) -> None:
-        used = sum(session.used for session in self._sessions.values())
-        if self.queries > self.budget.queries or used > self.budget.total:
-            raise OutOfBudget
-        if ex.size_of_workspace() > self.budget.formulas:
+        used, budget = sum(session.used for session in self._sessions.values()), self.budget
+        if self.queries > budget.queries or used > budget.total or ex.size_of_workspace() > budget.formulas:
             raise OutOfBudget
 
     def proves(self, facts: Facts, goal: Expr, guess: bool = False) -> bool:
@@ -92,52 +105,57 @@ class Solver:
         known = ex.all_of(facts)
         if set(ex.conjuncts(goal)) <= set(ex.conjuncts(known)):
             return True
-        query = known & ~goal
-        key = (query, guess or not self.thorough)
-        if key not in self._answers:
-            answer = self.check(query)
-            if answer != "unsat" and not key[1]:
-                answer = self._check_thoroughly(query)
-            self._answers[key] = answer == "unsat"
-        return self._answers[key]
+        query, plain = known & ~goal, guess or not self.thorough
+        if (query, plain) not in self._answers:
+            self._answers[query, plain] = self.check(query) == "unsat" or (not plain and self._impossible(query))
+        if not guess and not self._answers[query, plain]:
+            self.failures.append(query)
+        return self._answers[query, plain]
 
-    def _check_thoroughly(self, query: Expr) -> str:
-        notable = self._closure(query)[1]
-        if any(isinstance(part.head, Arith | arithmetic.Number) for part in notable):
-            return self.check(query, precise=True)
-        return self.check(query, exact=True) if any(part.kind == "sum" for part in notable) else "sat"
+    def has_arithmetic(self, query: Expr) -> bool:
+        return any(isinstance(part.head, Arith | arithmetic.Number) for part in self._closure(query)[1])
+
+    def _impossible(self, query: Expr) -> bool:
+        if self.has_arithmetic(query) and self.check(query, precise=True) == "unsat":
+            return True
+        return any(part.kind == "sum" for part in self._closure(query)[1]) and self.check(query, exact=True) == "unsat"
 
     def check(self, query: Expr, precise: bool = False, exact: bool = False) -> str:
-        """sat, unsat or unknown. Only with `precise` and `exact`, and without binders, does sat mean a real model."""
+        """sat, unsat or unknown. `precise` gives scalar ops their meaning, and `exact` products of sizes theirs."""
         return self.solve(query, (), precise, exact)[0]
 
-    def solve(self, query: Expr, wanted: Sequence[Expr], precise: bool, exact: bool) -> tuple[str, list[str]]:
-        """The answer and, if it is sat, the text of each wanted value."""
+    def solve(self, query: Expr, wanted: Sequence[Expr], precise: bool, exact: bool) -> tuple[str, list[Any]]:
+        """The answer and, if it is sat, z3's value for each wanted formula."""
         if query is ex.FALSE:
             return "unsat", []
         self.queries += 1
         self.tick()
         if precise not in self._sessions:
-            self._sessions[precise] = _Session(precise)
+            self._sessions[precise] = _Session(precise, self.reals, self.budget.query)
         session = self._sessions[precise]
-        formulas, notable = self._closure(query)
-        script, names = session.script, [session.script.name(value) for value in wanted]
-        texts = [*map(script.name, formulas), *script.product_facts((e for e in notable if e.kind == "sum"), exact)]
-        assertions = "\n".join(f"(assert {text})" for text in texts)
-        reals = any(part.sort == arithmetic.REAL for part in notable)
-        command = _BIT_BLAST if precise and not reals else "(check-sat-using default)" if precise else "(check-sat)"
-        limit = self.budget.query * (10 if precise else 1)
-        reply = session.send(
-            f"(push)\n{assertions}\n(set-option :rlimit {limit}){command}(set-option :rlimit 0)(get-info :rlimit)"
-        )
-        answer = reply.split()[0] if reply.startswith(("sat", "unsat")) else "unknown"
-        session.used = int(reply.rsplit(":rlimit", 1)[1].strip(" )\n")) // (10 if precise else 1)
-        values = [session.send(f"(eval {name} :completion true)").strip() for name in names if answer == "sat"]
-        session.send("(pop)")
+        assertions = self._assertions(session.script, query, exact)
+        probes = [session.script.probe(value) for value in wanted]
+        assertions += [f"(= {probe} {session.script.name(value)})" for probe, value in zip(probes, wanted)]
+        answer, values = session.ask(assertions, probes)
         self.gave_up |= answer == "unknown"
-        if answer == "unsat" and self.record is not None:
-            self.record("\n".join(["(set-logic ALL)", *script.lines, assertions, "(check-sat)\n"]))
+        if answer == "unsat":
+            session.settled.append(assertions)
         return answer, values
+
+    def _assertions(self, script: Script, query: Expr, exact: bool) -> list[str]:
+        formulas, notable = self._closure(query)
+        return [*map(script.name, formulas), *script.product_facts((e for e in notable if e.kind == "sum"), exact)]
+
+    def obligations(self) -> dict[str, str]:
+        """What z3 found impossible, as SMT-LIB scripts by a suffix for their names. Each must be unsat."""
+        sessions = self._sessions.items()
+        found = {".precise" * precise: each.script.any_of(each.settled) for precise, each in sessions if each.settled}
+        return found or {"": Script(False).any_of([])}
+
+    def open_obligation(self) -> dict[str, str]:
+        """The last goal that did not follow."""
+        script = Script(precise=True)
+        return {".open": script.any_of([self._assertions(script, self.failures[-1], True)])} if self.failures else {}
 
     def _notable_parts(self, formula: Expr) -> list[Expr]:
         """Those that facts may be known about."""
@@ -160,25 +178,28 @@ class Solver:
     def _facts_about(self, part: Expr) -> list[Expr]:
         key = (part, len(self.axioms))
         if key not in self._instances:
-            self._instances[key] = [*_built_in_facts(part), *self._axiom_instances(part)]
+            found = itertools.chain(_division_facts(part), arithmetic.facts(part, self.rounding), self._axioms(part))
+            self._instances[key] = list(found)
         return self._instances[key]
 
-    def _axiom_instances(self, part: Expr) -> Iterable[Expr]:
-        for axiom in self.axioms:
-            for trigger in axiom.triggers:
-                if (trigger.kind, trigger.head, trigger.sort) == (part.kind, part.head, part.sort):
-                    values: dict[Expr, Expr] = {}
-                    _bind(trigger, part, axiom.variables, values)
-                    yield ex.substitute(axiom.fact, values)
+    def _axioms(self, part: Expr) -> Iterator[Expr]:
+        for variables, trigger, fact in self.axioms:
+            if (trigger.kind, trigger.head, trigger.sort) == (part.kind, part.head, part.sort):
+                values: dict[Expr, Expr] = {}
+                _bind(trigger, part, variables, values)
+                yield ex.substitute(fact, values)
 
 
-def _built_in_facts(part: Expr) -> Iterable[Expr]:
+def _division_facts(part: Expr) -> Iterator[Expr]:
     if part.kind == "div" and ex.constant_value(part.args[1]) is None:
         dividend, divisor = part.args
         multiple = part * divisor
         yield ex.implies(divisor > 0, (multiple <= dividend) & (dividend < multiple + divisor))
-    elif arithmetic.combiner(part):
-        yield ex.same(part, ex.apply(part.head, part.args[::-1], part.sort))
+        whole = ex.from_terms({ex.without(p, divisor): n for p, n in ex.terms(dividend).items() if divisor in p})
+        if whole is not ex.ZERO:
+            rest = ex.divide(dividend - whole * divisor, divisor)
+            yield ex.implies(divisor > 0, ex.same(part, whole + rest))
+            yield from _division_facts(rest)
 
 
 def _bind(pattern: Expr, found: Expr, variables: Sequence[Expr], values: dict[Expr, Expr]) -> None:
