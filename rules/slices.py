@@ -1,14 +1,43 @@
-"""Folding slices into each other and into transfers."""
+"""Folding slices and inserts into each other, and into the ops that make their source."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
 
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.holes import splat
+from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, empty
 from eqsat_tensor.ir.rule import Statement, Use, schema, shape
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, Window, extract_slice, window
+from eqsat_tensor.ir.shapes import CAST, CONCAT, cast, concat
+from eqsat_tensor.ir.slices import (
+    EXTRACT,
+    EXTRACT_SLICE,
+    INSERT,
+    INSERT_SLICE,
+    Window,
+    extract,
+    extract_slice,
+    insert,
+    insert_slice,
+    window,
+)
+from eqsat_tensor.ir.structured import STRUCTURED, Maps, maps_of, projection, structured
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.rules.patterns import RANKS, any_window, sizes, subsets, tensor
+from eqsat_tensor.ir.types import Shaped, is_static
+from eqsat_tensor.rules.patterns import RANKS, any_op, any_window, overwritten, scalar, sizes, subsets, tensor
+from eqsat_tensor.rules.windows import (
+    apart,
+    contains,
+    equal,
+    is_dense,
+    is_parallel_insert,
+    may_bypass,
+    same_place,
+    shown,
+)
+
+Axes = tuple[int, ...]
 
 
 def compose(outer: Window, inner: Window) -> Window:
@@ -42,4 +71,301 @@ def fold_slices(term: Term, _: Any) -> Iterator[Use]:
     yield Use((len(first.sizes), first.dropped, term.attrs.dropped))
 
 
-RULES = [slice_of_slice]
+def _ranks() -> list[tuple[int]]:
+    return [(rank,) for rank in RANKS]
+
+
+def _windows() -> list[tuple[int, Axes]]:
+    return [*((rank, ()) for rank in RANKS), *((rank, (0,)) for rank in RANKS[1:])]
+
+
+def _plain_pairs() -> list[tuple[int, Axes, Axes]]:
+    return [*((rank, (), ()) for rank in RANKS), (2, (0,), ()), (2, (), (0,)), (3, (0,), ())]
+
+
+def _slice_params(term: Term) -> tuple[int, Axes]:
+    return len(term.attrs.sizes), term.attrs.dropped
+
+
+@schema("whole-slice", _ranks, vectors=True)
+def whole_slice(rank: int) -> Statement:
+    """A slice as large as its source is the source."""
+    x, where = tensor("x", sizes("n", rank)), any_window("a", rank)
+    return Statement(extract_slice(x, where), x, equal(where.sizes, x.shape))
+
+
+@whole_slice.forward(EXTRACT_SLICE)
+def drop_whole_slice(term: Term, context: Any) -> Iterator[Use]:
+    whole = term.args[0].shape
+    says_more = any(isinstance(size, int) and not isinstance(old, int) for size, old in zip(term.shape, whole))
+    if not term.attrs.dropped and not says_more and shown(equal(term.shape, whole), term, context):
+        yield Use((term.ndim,))
+
+
+@schema("whole-insert", lambda: [*_ranks(), (0,)], vectors=True)
+def whole_insert(rank: int) -> Statement:
+    """An insert that covers its destination is the inserted value."""
+    x, where = tensor("x", sizes("n", rank)), any_window("a", rank)
+    part = tensor("part", where.shape)
+    return Statement(insert_slice(part, x, where), part, equal(where.sizes, x.shape))
+
+
+@whole_insert.forward(INSERT_SLICE)
+def drop_whole_insert(term: Term, context: Any) -> Iterator[Use]:
+    covers = not term.attrs.dropped and shown(equal(term.attrs.sizes, term.shape), term, context)
+    if covers and not is_parallel_insert(term):
+        yield Use((term.ndim,))
+
+
+@schema("insert-of-slice", _windows, vectors=True)
+def insert_of_slice(rank: int, dropped: Axes) -> Statement:
+    """Putting a slice back where it came from changes nothing."""
+    x, where = tensor("x", sizes("n", rank)), any_window("a", rank, dropped)
+    return Statement(insert_slice(extract_slice(x, where), x, where), x)
+
+
+@insert_of_slice.forward(shape(INSERT_SLICE, {0: EXTRACT_SLICE}))
+def drop_round_trip(term: Term, _: Any) -> Iterator[Use]:
+    if term.args[0].args[0] is term.args[1]:
+        yield Use(_slice_params(term))
+
+
+@schema("insert-of-insert", _plain_pairs, vectors=True)
+def insert_of_insert(rank: int, first: Axes, second: Axes) -> Statement:
+    """A value that covers the tensor it is inserted into can take that tensor's place in a further insert."""
+    x, outer = tensor("x", sizes("n", rank)), any_window("a", rank, first)
+    middle, inner = tensor("middle", sizes("m", len(outer.kept))), any_window("b", len(outer.kept), second)
+    part, corner = tensor("part", inner.shape), window([0] * middle.ndim, inner.sizes, dropped=second)
+    twice = insert_slice(insert_slice(part, middle, inner), x, outer)
+    return Statement(twice, insert_slice(part, x, compose(outer, corner)), equal(inner.sizes, middle.shape))
+
+
+@insert_of_insert.forward(shape(INSERT_SLICE, {0: INSERT_SLICE}))
+def fold_inserts(term: Term, _: Any) -> Iterator[Use]:
+    inner = term.args[0]
+    if equal(inner.attrs.sizes, inner.shape) is not False:
+        yield Use((*_slice_params(term), inner.attrs.dropped))
+
+
+@schema("insert-through-slice", lambda: [((1,) * rank, *axes) for rank, *axes in _plain_pairs()], vectors=True)
+def insert_through_slice(strides: tuple[int, ...], first: Axes, second: Axes) -> Statement:
+    """An insert into a slice that is then put back is an insert into the whole."""
+    x, outer = tensor("x", sizes("n", len(strides))), any_window("a", len(strides), first)._replace(strides=strides)
+    inner = any_window("b", len(outer.kept), second)
+    part = tensor("part", inner.shape)
+    through = insert_slice(insert_slice(part, extract_slice(x, outer), inner), x, outer)
+    return Statement(through, insert_slice(part, x, compose(outer, inner)))
+
+
+@insert_through_slice.forward(shape(INSERT_SLICE, {0: shape(INSERT_SLICE, {1: EXTRACT_SLICE})}))
+def fold_insert_through(term: Term, _: Any) -> Iterator[Use]:
+    if term.args[0].args[1].args[0] is term.args[1] and is_static(term.attrs.strides):
+        yield Use((term.attrs.strides, term.attrs.dropped, term.args[0].attrs.dropped))
+
+
+@schema("overwritten-insert", lambda: [(rank, (), ()) for rank in RANKS], vectors=True)
+def overwritten_insert(rank: int, first: Axes, second: Axes) -> Statement:
+    """An insert that a later one covers is dropped."""
+    x, early, late = tensor("x", sizes("n", rank)), any_window("a", rank, first), any_window("b", rank, second)
+    old, new = tensor("old", early.shape), tensor("new", late.shape)
+    covered = same_place(early, late) | (equal(late.strides, [1] * rank) & contains(late, early))
+    return Statement(insert_slice(new, insert_slice(old, x, early), late), insert_slice(new, x, late), covered)
+
+
+@overwritten_insert.forward(shape(INSERT_SLICE, {1: INSERT_SLICE}))
+def drop_overwritten_insert(term: Term, _: Any) -> Iterator[Use]:
+    early, late = term.args[1].attrs, term.attrs
+    if early[:3] == late[:3] or (is_dense(late) and contains(late, early) is not False):
+        yield Use((term.ndim, early.dropped, late.dropped))
+
+
+@schema("slice-of-inserted", _windows, vectors=True)
+def slice_of_inserted(rank: int, dropped: Axes) -> Statement:
+    """The slice that was just inserted is the inserted value."""
+    where = any_window("a", rank, dropped)
+    part = tensor("part", where.shape)
+    return Statement(extract_slice(insert_slice(part, tensor("x", sizes("n", rank)), where), where), part)
+
+
+@slice_of_inserted.forward(shape(EXTRACT_SLICE, {0: INSERT_SLICE}))
+def forward_insert(term: Term, _: Any) -> Iterator[Use]:
+    written = term.args[0].attrs
+    if written.dropped == term.attrs.dropped and same_place(written, term.attrs) is not False:
+        yield Use(_slice_params(term))
+
+
+@schema("slice-within-insert", lambda: [(rank, (), ()) for rank in RANKS] + [(2, (0,), (0,))], vectors=True)
+def slice_within_insert(rank: int, first: Axes, second: Axes) -> Statement:
+    """A slice that lies within an insert is a slice of the inserted value."""
+    written, taken = any_window("a", rank, first, strided=False), any_window("b", rank, second)
+    part, kept = tensor("part", written.shape), written.kept
+    inner = window(
+        [taken.offsets[axis] - written.offsets[axis] for axis in kept],
+        [taken.sizes[axis] for axis in kept],
+        [taken.strides[axis] for axis in kept],
+        [kept.index(axis) for axis in second if axis in kept],
+    )
+    whole = insert_slice(part, tensor("x", sizes("n", rank)), written)
+    return Statement(extract_slice(whole, taken), extract_slice(part, inner), contains(written, taken))
+
+
+@slice_within_insert.forward(shape(EXTRACT_SLICE, {0: INSERT_SLICE}))
+def slice_the_part(term: Term, context: Any) -> Iterator[Use]:
+    written, taken = term.args[0].attrs, term.attrs
+    fits = is_dense(written) and set(written.dropped) <= set(taken.dropped) and contains(written, taken) is not False
+    if fits and may_bypass(term.args[0], context):
+        yield Use((len(taken.sizes), written.dropped, taken.dropped))
+
+
+@schema("slice-beside-insert", lambda: [(rank, (), ()) for rank in RANKS] + [(2, (0,), (0,))], vectors=True)
+def slice_beside_insert(rank: int, first: Axes, second: Axes) -> Statement:
+    """A slice that an insert does not touch is a slice of the old destination."""
+    x, written, taken = tensor("x", sizes("n", rank)), any_window("a", rank, first), any_window("b", rank, second)
+    whole = insert_slice(tensor("part", written.shape), x, written)
+    return Statement(extract_slice(whole, taken), extract_slice(x, taken), apart(written, taken))
+
+
+@slice_beside_insert.forward(shape(EXTRACT_SLICE, {0: INSERT_SLICE}))
+def slice_the_destination(term: Term, context: Any) -> Iterator[Use]:
+    written, taken = term.args[0].attrs, term.attrs
+    if apart(written, taken) is not False and may_bypass(term.args[0], context):
+        yield Use((len(taken.sizes), written.dropped, taken.dropped))
+
+
+@schema("slice-of-empty", _windows, vectors=True)
+def slice_of_empty(rank: int, dropped: Axes) -> Statement:
+    """A slice of arbitrary values is arbitrary values."""
+    taken = extract_slice(empty(Shaped("tensor", sizes("n", rank), "?T")), any_window("a", rank, dropped))
+    return Statement(taken, empty(taken.type))
+
+
+@slice_of_empty.forward(shape(EXTRACT_SLICE, {0: EMPTY}))
+def shrink_empty(term: Term, context: Any) -> Iterator[Use]:
+    if may_bypass(term.args[0], context):
+        yield Use(_slice_params(term))
+
+
+@schema("slice-of-splat", _windows, vectors=True)
+def slice_of_splat(rank: int, dropped: Axes) -> Statement:
+    """A slice of a constant whose elements are all equal is a smaller constant."""
+    value = scalar("value")
+    taken = extract_slice(splat(value, Shaped("tensor", sizes("n", rank), "?T")), any_window("a", rank, dropped))
+    return Statement(taken, splat(value, taken.type))
+
+
+@slice_of_splat.forward(shape(EXTRACT_SLICE, {0: CONSTANT}))
+def shrink_splat(term: Term, context: Any) -> Iterator[Use]:
+    if not term.args[0].attrs.value.array.ndim and is_static(term.shape) and may_bypass(term.args[0], context):
+        yield Use(_slice_params(term))
+
+
+def fill_maps(rank: int, scalars: int) -> Maps:
+    return maps_of([*[()] * scalars, projection(range(rank))])
+
+
+def is_fill(term: Term) -> bool:
+    """An op that gives every element the same value."""
+    if term.op is not STRUCTURED or term.attrs.maps is not fill_maps(term.attrs.maps.rank, len(term.args) - 1):
+        return False
+    return bool(overwritten(term)) and not term.attrs.body.positions and all(a.kind == "scalar" for a in term.args[:-1])
+
+
+@schema("slice-of-fill", lambda: [(rank, (), scalars) for rank in RANKS for scalars in (0, 1)], vectors=True)
+def slice_of_fill(rank: int, dropped: Axes, scalars: int) -> Statement:
+    """A slice of a fill is a smaller fill."""
+    op = any_op(fill_maps(rank, scalars), ignores=(scalars,), positions=False)
+    taken = extract_slice(op.term, any_window("a", rank, dropped))
+    return Statement(taken, structured(fill_maps(taken.ndim, scalars), op.body, [*op.inputs, empty(taken.type)]))
+
+
+@slice_of_fill.forward(shape(EXTRACT_SLICE, {0: STRUCTURED}))
+def shrink_fill(term: Term, context: Any) -> Iterator[Use]:
+    if is_fill(term.args[0]) and may_bypass(term.args[0], context):
+        yield Use((*_slice_params(term), len(term.args[0].args) - 1))
+
+
+@schema("slice-of-cast", _windows)
+def slice_of_cast(rank: int, dropped: Axes) -> Statement:
+    """A slice needs no cast before it."""
+    x, where = tensor("x", sizes("n", rank)), any_window("a", rank, dropped)
+    return Statement(extract_slice(cast(x, sizes("m", rank)), where), extract_slice(x, where))
+
+
+@slice_of_cast.forward(shape(EXTRACT_SLICE, {0: CAST}))
+def skip_cast(term: Term, _: Any) -> Iterator[Use]:
+    yield Use(_slice_params(term))
+
+
+@schema("cast-of-slice", _windows)
+def cast_of_slice(rank: int, dropped: Axes) -> Statement:
+    """A slice that is cast is taken with the cast's sizes."""
+    x, where = tensor("x", sizes("n", rank)), any_window("a", rank, dropped)
+    known = where._replace(sizes=any_window("b", rank, dropped).sizes)
+    return Statement(cast(extract_slice(x, where), known.shape), extract_slice(x, known))
+
+
+@cast_of_slice.forward(shape(CAST, {0: EXTRACT_SLICE}))
+def absorb_cast(term: Term, _: Any) -> Iterator[Use]:
+    yield Use(_slice_params(term.args[0]))
+
+
+@schema("slice-of-concat", lambda: [(rank, (), rank - 1, 2, which) for rank in (1, 2) for which in (0, 1)])
+def slice_of_concat(rank: int, dropped: Axes, axis: int, count: int, which: int) -> Statement:
+    """A slice that lies within one part of a concatenation is a slice of that part."""
+    common, lengths, where = sizes("n", rank), sizes("length", count), any_window("a", rank, dropped)
+    parts = [tensor(f"x{n}", (*common[:axis], length, *common[axis + 1 :])) for n, length in enumerate(lengths)]
+    offsets = list(where.offsets)
+    at = offsets[axis] = offsets[axis] - sum(lengths[:which])
+    within = (at >= 0) & (at + (where.sizes[axis] - 1) * where.strides[axis] < lengths[which])
+    own = extract_slice(parts[which], where._replace(offsets=tuple(offsets)))
+    return Statement(extract_slice(concat(parts, axis), where), own, within)
+
+
+@slice_of_concat.forward(shape(EXTRACT_SLICE, {0: CONCAT}))
+def slice_one_part(term: Term, context: Any) -> Iterator[Use]:
+    parts, axis, where = term.args[0].args, term.args[0].attrs.axis, term.attrs
+    first = where.offsets[axis]
+    for which, part in enumerate(parts):
+        within = (first >= 0) & (first + (where.sizes[axis] - 1) * where.strides[axis] < part.shape[axis])
+        if context.holds(within, term.scope):
+            yield Use((*_slice_params(term), axis, len(parts), which))
+            return
+        first -= part.shape[axis]
+
+
+@schema("element-of-slice", _windows, vectors=True)
+def element_of_slice(rank: int, dropped: Axes) -> Statement:
+    """An element of a slice is an element of the whole."""
+    x, where = tensor("x", sizes("n", rank)), any_window("a", rank, dropped)
+    point = sizes("at", len(where.kept), None)
+    moved = compose(where, window(point, [1] * len(point))).offsets
+    return Statement(extract(extract_slice(x, where), point), extract(x, moved))
+
+
+@element_of_slice.forward(shape(EXTRACT, {0: EXTRACT_SLICE}))
+def fold_element(term: Term, _: Any) -> Iterator[Use]:
+    if term.args[0].kind == "tensor" or is_static(term.attrs.indices):
+        yield Use(_slice_params(term.args[0]))
+
+
+@schema("element-of-insert", lambda: [(rank, same) for rank in RANKS for same in (True, False)], vectors=True)
+def element_of_insert(rank: int, same: bool) -> Statement:
+    """After an element is inserted, that place holds it and every other holds what it did."""
+    x, value = tensor("x", sizes("n", rank)), scalar("value")
+    written, taken = sizes("a", rank, None), sizes("b", rank, None)
+    hit, again = equal(written, taken), extract(insert(value, x, written), taken)
+    return Statement(again, value, hit) if same else Statement(again, extract(x, taken), ix.negate(hit))
+
+
+@element_of_insert.forward(shape(EXTRACT, {0: INSERT}))
+def forward_element(term: Term, context: Any) -> Iterator[Use]:
+    hit = equal(term.attrs.indices, term.args[0].attrs.indices)
+    if hit is True or (hit is False and may_bypass(term.args[0], context)):
+        yield Use((term.args[0].ndim, hit))
+
+
+RULES = [
+    *(slice_of_slice, whole_slice, whole_insert, insert_of_slice, insert_of_insert, insert_through_slice),
+    *(overwritten_insert, slice_of_inserted, slice_within_insert, slice_beside_insert, slice_of_empty, slice_of_splat),
+    *(slice_of_fill, slice_of_cast, cast_of_slice, slice_of_concat, element_of_slice, element_of_insert),
+]
