@@ -86,6 +86,9 @@ def shape_of(pattern: Term) -> Shape:
 class Use(NamedTuple):
     """A suggestion: try the statement `build(*params)`, with some variables, by name, set beforehand.
 
+    A hole `f` does not show its operands, so `f#1` may name the term that its operand 1 is to match; and `f` may be
+    given a loop, whose body every occurrence of the hole must then be a special case of.
+
     Nothing trusts it. The statement is still matched against the term, proved, and its guards settled.
     """
 

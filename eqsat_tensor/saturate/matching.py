@@ -8,7 +8,7 @@ from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import ELEMENT, POSITION, Body
-from eqsat_tensor.ir.control import CARRIED
+from eqsat_tensor.ir.control import CARRIED, carried_by
 from eqsat_tensor.ir.holes import HOLE, SPLAT
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
 from eqsat_tensor.ir.leaves import CONSTANT, INDEX_VALUE, INPUT, as_size, constant
@@ -40,7 +40,7 @@ def _match_body(pattern: Body, body: Body) -> dict[tuple[str, int], Function] | 
             known = holes.setdefault((wanted.attrs.name, wanted.attrs.result), function)
             if not asked.keys() <= set(places) or known != function:
                 return None
-        elif wanted.op is not found.op or (wanted.attrs != found.attrs and wanted.op is not ELEMENT) or (wanted.op is ELEMENT and wanted.attrs.operand != found.attrs.operand):
+        elif wanted.op is not found.op or (wanted.attrs[0] != found.attrs[0] if wanted.op is ELEMENT else wanted.attrs != found.attrs):
             return None
         else:
             pending += zip(wanted.args, found.args)
@@ -88,6 +88,10 @@ class Match:
         _require(scope.within(term.scope))
         if pattern.op is HOLE:
             self._open_holes.append((pattern, term))
+            for number, operand in enumerate(pattern.args):
+                if (named := self.given.get(f"{pattern.attrs.name}#{number}")) is not None:
+                    _require(any(step is named for step in walk([term], lambda step: step.scope.within(named.scope))))
+                    self._term(operand, named)
             return self._type(pattern.type, term.type, scope)
         if pattern.op is INPUT:
             return self._type(pattern.type, term.type, scope)
@@ -211,6 +215,11 @@ class Match:
                 _require(all(atom.parts[0] not in chain or atom in variables for atom in used))
         function = Function(found, parameters, variables, chain)
         key = (hole.attrs.name, hole.attrs.result)
+        if (model := self.given.get(hole.attrs.name)) is not None:
+            scope = model.attrs.scope
+            general = Function(model.args[1], (carried_by(model),), tuple(v.atom for v in scope.variables), (scope,))
+            self.holes[key] = general
+            return _require(scope.parent is self.root.scope and self._same(general, function))
         known = self.holes.setdefault(key, function)
         if known != function and not self._same(known, function):
             _require(self._same(function, known))  # the later one may be the more general spelling
