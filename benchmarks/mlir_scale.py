@@ -25,6 +25,7 @@ STEPS = (
 )
 CASES = {"500 ops": ("chain", 500), "5,000 ops": ("chain", 5000), "50,000 ops": ("chain", 50_000)}
 CASES |= {"10 MB of weights": ("weights", 10), "100 MB of weights": ("weights", 100)}
+CASES |= {"10 million listed floats": ("listed", 40)}
 
 
 def chain(count):
@@ -33,11 +34,12 @@ def chain(count):
     return "\n".join(["#same = affine_map<(i, j) -> (i, j)>", head, *lines, f"  return %v{count} : {TYPE}\n}}\n"])
 
 
-def weights(megabytes):
+def weights(megabytes, listed=False):
     count = megabytes * 250_000
-    digits, of = np.arange(count, dtype=np.float32).data.hex(), f"tensor<{count}xf32>"
+    of = f"tensor<{count}xf32>"
+    literal = f"[{'1.25e-01, ' * (count - 1)}2.0]" if listed else f'"0x{np.arange(count, dtype=np.float32).data.hex()}"'
     return (
-        f'func.func @main(%x: {of}) -> {of} {{\n  %w = arith.constant dense<"0x{digits}"> : {of}\n'
+        f"func.func @main(%x: {of}) -> {of} {{\n  %w = arith.constant dense<{literal}> : {of}\n"
         f"  %r = arith.addf %x, %w : {of}\n  return %r : {of}\n}}\n"
     )
 
@@ -45,7 +47,7 @@ def weights(megabytes):
 def measure(kind, size):
     from eqsat_tensor.mlir import parse_mlir
 
-    text = {"chain": chain, "weights": weights}[kind](size)
+    text = chain(size) if kind == "chain" else weights(size, kind == "listed")
     start = time.process_time()
     file = parse_mlir(text)
     read = time.process_time()

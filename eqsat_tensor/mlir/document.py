@@ -20,6 +20,7 @@ from eqsat_tensor.mlir.printer import Printer
 from eqsat_tensor.mlir.scanner import Invalid, Source, Unreadable
 from eqsat_tensor.mlir.spelling import Speller
 from eqsat_tensor.mlir.tree import AffineMap, Attribute, Operation, Raw, Shaped
+from eqsat_tensor.mlir.verify import verify_calls
 
 if TYPE_CHECKING:
     from eqsat_tensor.ir.term import Term
@@ -190,6 +191,7 @@ def parse_mlir(
         for span in found.functions:
             if span.doubt:
                 raise span.doubt
+        verify_calls([span.op for span in found.functions if span.op], [span.name for span in found.functions])
         return MlirFile(source, found)
     except Invalid as failure:
         raise ParseError(failure.message, source.locate(max(failure.position, 0)), failure.hint) from None

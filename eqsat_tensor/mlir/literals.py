@@ -6,6 +6,7 @@ import binascii
 import json
 import math
 import re
+import string
 from typing import Any
 
 import ml_dtypes
@@ -33,22 +34,31 @@ _FLOAT = re.compile(r"-?[0-9]+\.[0-9]*(?:[eE][-+]?[0-9]+)?")
 _INTEGER = re.compile(r"-?(?:0x[0-9a-fA-F]+|[0-9]+)")
 _FLOATS = re.compile(rf"(?:{_FLOAT.pattern},)*+")
 _HEX_START = re.compile(r'\s*"0x')
-_ENTRY = re.compile(r"[^][,]+")
-_NOISE = re.compile(r"\s+|//[^\n]*")
+_SMALL_INTEGERS = re.compile(r"(?:-?[0-9]{1,18},)*+")
+_COMMENT = re.compile(r"//[^\n]*")
+_TWO_WORDS = re.compile(r"\s(?<=[\w.]\s)\s*+[\w.]")
+_MISPLACED = re.compile(r"\][^],]|\[(?<=[^[,]\[)")
+_NO_SPACE, _NO_BRACKETS = str.maketrans("", "", string.whitespace), str.maketrans("", "", "[]")
+_ONLY_PUNCTUATION = str.maketrans("", "", string.ascii_letters + string.digits + "+-.")
 
 
 def _bits_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"u{dtype.itemsize}")
 
 
-def _entries(texts: list[str], of: Type, position: int) -> NDArray[Any]:
+def _entries(listed: str, of: Type, position: int) -> NDArray[Any]:
+    """`listed` has a comma after each entry. Plain numbers are read in bulk, since weights may come that way."""
     dtype = DTYPES[of]
     floating = str(of)[0] != "i"
     with np.errstate(over="ignore"):
-        if floating and _FLOATS.fullmatch(",".join(texts) + ","):
-            return np.array(list(map(float, texts))).astype(dtype)
+        if floating and _FLOATS.fullmatch(listed):
+            return np.fromstring(listed, np.float64, sep=",").astype(dtype)
+        if not floating and of != "i1" and _SMALL_INTEGERS.fullmatch(listed):
+            numbers, bits = np.fromstring(listed, np.int64, sep=","), 8 * dtype.itemsize
+            if -(2 ** (bits - 1)) <= int(numbers.min(initial=0)) and int(numbers.max(initial=0)) < 2**bits:
+                return numbers.astype(dtype)
         width, words = 1 if of == "i1" else dtype.itemsize * 8, []
-        for text in texts:
+        for text in listed.split(",")[:-1]:
             if floating and _FLOAT.fullmatch(text):
                 words.append(int(np.array(float(text)).astype(dtype).view(_bits_dtype(dtype))))
             elif of == "i1" and text in ("true", "false"):
@@ -104,17 +114,20 @@ def _dense_value(dense: Dense, position: int) -> NDArray[Any]:
     shape = _static_shape(of, position)
     if opening := _HEX_START.match(source, dense.start):
         return from_bytes(from_hex(source, opening.end(), source.rfind('"', opening.end(), end)), of, position)
-    text = _NOISE.sub("", dense.literal)
-    if not text and not math.prod(shape):
+    text = dense.literal
+    text = _COMMENT.sub("", text) if "/" in text else text
+    if _TWO_WORDS.search(text):
+        raise Invalid(position, "a comma is missing between two entries of this constant")
+    text = text.translate(_NO_SPACE)
+    if not math.prod(shape) and not text.strip("[],"):
         return np.zeros((), DTYPES[of.element])
-    if not text.startswith("["):
-        return _entries([text], of.element, position).reshape(())
-    skeleton = "0"
-    for size in reversed(shape):
-        skeleton = f"[{','.join([skeleton] * size)}]" if size * len(skeleton) <= len(text) else "?" * len(text)
-    if _ENTRY.sub("0", text) != skeleton:
+    skeleton = ""
+    for size in reversed(shape) if text.startswith("[") else ():
+        skeleton = f"[{','.join([skeleton] * size)}]" if size * (len(skeleton) + 1) <= len(text) else "?" * len(text)
+    if text.translate(_ONLY_PUNCTUATION) != skeleton or _MISPLACED.search(text):
         raise Invalid(position, f"the brackets and entries of this constant do not have the shape of {of}")
-    return _entries(_ENTRY.findall(text), of.element, position).reshape(shape)
+    text = text.translate(_NO_BRACKETS) + ","
+    return _entries(text, of.element, position).reshape(shape if skeleton else ())
 
 
 def value_of(attribute: Attribute, position: int) -> NDArray[Any] | None:
@@ -124,7 +137,7 @@ def value_of(attribute: Attribute, position: int) -> NDArray[Any] | None:
     if isinstance(attribute, int):
         attribute = Number(str(attribute), "i64")
     if isinstance(attribute, Number) and attribute.type in DTYPES:
-        return _entries([attribute.text], attribute.type, position).reshape(())
+        return _entries(f"{attribute.text},", attribute.type, position).reshape(())
     if isinstance(attribute, Dense) and isinstance(attribute.type, Shaped) and attribute.type.element in DTYPES:
         return _dense_value(attribute, position)
     return None

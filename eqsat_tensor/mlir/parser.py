@@ -187,7 +187,8 @@ class Parser(AttributeParser):
             blocks.append(Block([self._define(v.name, [v], start, False)[0] for v in arguments]))
         while not self.accept("}"):
             position = self.position
-            if label := self.match(_LABEL) if self.at("^") else None:
+            if self.at("^"):
+                label = self.match(_LABEL) or self.expected("a block such as ^bb0")
                 declared = self.listed("(", self.argument) if self.at("(") else []
                 self.expect(":")
                 if label[1] in labels:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
 from eqsat_tensor.mlir import limits, named
@@ -12,13 +12,17 @@ from eqsat_tensor.mlir.codecs import is_integer_list
 from eqsat_tensor.mlir.control_forms import FUNCTIONS, types_of
 from eqsat_tensor.mlir.parser import differ
 from eqsat_tensor.mlir.scanner import Invalid, PastLimit
+from eqsat_tensor.mlir.spelling import symbol_text
 from eqsat_tensor.mlir.tree import (
     DYNAMIC,
     AffineExpr,
     AffineMap,
+    Attribute,
     Block,
+    Dense,
     FunctionType,
     Ints,
+    Number,
     Operation,
     Shaped,
     Type,
@@ -54,6 +58,29 @@ def verify(function: Operation) -> None:
             _structured(op)
         elif op.name in _CHECKS:
             _CHECKS[op.name](op)
+
+
+def verify_calls(functions: Sequence[Operation], names: Collection[str]) -> None:
+    """`names` are those of all the file's functions, the unreadable ones too."""
+    signatures: dict[str, list[Attribute]] = {symbol_text(name): [] for name in names}
+    for function in functions:
+        signatures[symbol_text(str(function.attributes.get("sym_name", "")))].append(
+            function.attributes.get("function_type", "")
+        )
+    for call in (op for function in functions for op in function.walk() if op.name == "func.call" and op.segments):
+        symbol = getattr(call.attributes["callee"], "text", "")
+        if symbol not in signatures:
+            _refuse(call, f"calls {symbol}, which is not a function of this file")
+        if (
+            len(names) == len(functions)
+            and len(found := signatures[symbol]) == 1
+            and isinstance(found[0], FunctionType)
+        ):
+            wanted, given = (*found[0].inputs, *found[0].results), types_of([*call.operands, *call.results])
+            if (len(found[0].inputs), len(wanted)) != (len(call.operands), len(given)) or any(
+                map(differ, wanted, given)
+            ):
+                _refuse(call, f"does not fit the type of {symbol}, which is {found[0]}")
 
 
 def _refuse(op: Operation, problem: str, hint: str | None = None) -> NoReturn:
@@ -130,6 +157,9 @@ def _control(op: Operation) -> None:
 
 
 def _arithmetic(op: Operation) -> None:
+    value = op.attributes.get("value") if op.name == "arith.constant" else None
+    if isinstance(value, Number | Dense) and isinstance(value, Dense) != isinstance(value.type, Shaped):
+        _refuse(op, f"cannot give this literal the type {value.type}", "a tensor or vector is written dense<...>")
     if not op.operands or op.name in ("arith.select", "arith.bitcast"):
         return
     source, result = op.operands[0].type, op.results[0].type
