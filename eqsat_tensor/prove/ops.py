@@ -1,4 +1,4 @@
-"""The meaning of each op without a region. A property test holds each one to its NumPy meaning."""
+"""The meaning of the ops on scalars and tensors. A property test holds each one to its NumPy meaning."""
 
 from __future__ import annotations
 
@@ -9,18 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from eqsat_tensor.ir import shapes
+from eqsat_tensor.ir import shapes, xegpu
 from eqsat_tensor.ir.body import ELEMENT, POSITION
 from eqsat_tensor.ir.index import parts_of
 from eqsat_tensor.ir.structured import extents
 from eqsat_tensor.ir.term import Term, region_terms
-from eqsat_tensor.ir.transfers import CREATE_MASK
 from eqsat_tensor.prove import arithmetic, recurrence
 from eqsat_tensor.prove import expr as ex
-from eqsat_tensor.prove.expr import BOOL, INT, Expr
-from eqsat_tensor.prove.meaning import CELL, Region, encodes, scalar
-from eqsat_tensor.prove.solver import Axiom
-from eqsat_tensor.prove.values import Demand, Tensor, Value, packed_sort, tensors, unpacked
+from eqsat_tensor.prove.expr import BOOL, Expr
+from eqsat_tensor.prove.meaning import Region, encodes, scalar
+from eqsat_tensor.prove.values import Tensor, Value, packed_sort, tensors, unpacked
 
 _LARGEST_TABLE = 64
 _LONGEST_WRITTEN_OUT = 128
@@ -168,9 +166,11 @@ def _collapse(region: Region, term: Term, source: Tensor) -> Value:
     return Tensor(region.sizes(term.shape), source.at(point))
 
 
-@encodes("concat")
+@encodes("concat", "join_blocks")
 def _concat(region: Region, term: Term, *pieces: Tensor) -> Value:
     axis, point = term.attrs.axis, list(pieces[0].axes)
+    others = [piece.shape[:axis] + piece.shape[axis + 1 :] for piece in pieces]
+    region.demand("the parts differ in shape", ex.all_of(ex.all_same(others[0], shape) for shape in others))
     element = pieces[0].element
     for before, piece in itertools.pairwise(pieces):
         point[axis] -= before.shape[axis]
@@ -180,123 +180,19 @@ def _concat(region: Region, term: Term, *pieces: Tensor) -> Value:
 
 @encodes("pack", "unpack")
 def _packing(region: Region, term: Term, *_: Value) -> Value:
-    meaning = shapes.decompose(term)
+    return _spelled_as(region, term, shapes.decompose(term))
+
+
+@encodes("dpas")
+def _dpas(region: Region, term: Term, *_: Value) -> Value:
+    return _spelled_as(region, term, xegpu.contraction(term))
+
+
+def _spelled_as(region: Region, term: Term, meaning: Term) -> Value:
     for part in region_terms([meaning], term.scope, given=term.needs):
         region.step(part)
     found: Value = region[meaning]
     return found
-
-
-@encodes("create_mask")
-def _create_mask(region: Region, term: Term) -> Value:
-    limits = zip(ex.axes(term.ndim), region.sizes(term.attrs.limits))
-    return Tensor(region.sizes(term.shape), ex.all_of(lane < limit for lane, limit in limits))
-
-
-def _lane(region: Region, where: Any, lanes: Sequence[Expr], whole: Tensor, mask: Tensor | None) -> tuple[Expr, Any]:
-    """Whether a lane of a transfer is live, and its place in the whole."""
-    point = list(region.sizes(where.indices))
-    conditions = [] if mask is None else [mask.at([lanes[lane] for lane in where.spanned])]
-    for lane, axis, in_bounds in zip(lanes, where.axes, where.in_bounds):
-        if axis is not None:
-            point[axis] += lane
-            conditions.append(ex.TRUE if in_bounds else point[axis] < whole.shape[axis])
-    return ex.all_of(conditions), point
-
-
-def _transfer_demands(region: Region, term: Term, whole: Tensor, mask: Tensor | None) -> None:
-    where, shape = term.attrs, region.sizes(term.attrs.shape)
-    region.demand("a vector's size is negative", ex.all_of(size >= 0 for size in shape))
-    if mask is not None:
-        region.demand("the mask has another shape", ex.all_same(mask.shape, region.sizes(where.mask_shape)))
-    if mask is not None and term.args[-1].op is not CREATE_MASK:
-        lanes = tuple(ex.fresh("lane") for _ in shape)
-        live, point = _lane(region, where, lanes, whole, mask)
-        spanned = tuple(lanes[lane] for lane in where.spanned)
-        sizes = region.sizes(where.mask_shape)
-        demand = Demand(f"{term.op}: a live lane is out of bounds", ex.box(point, whole.shape))
-        hint = ex.apply("lane", [mask.at(spanned)], BOOL)
-        last = [size - 1 for size in sizes]
-        region.add(demand.over(spanned, ex.box(spanned, sizes) & live, last, hint, ex.apply("point", spanned, BOOL)))
-
-
-@encodes("read")
-def _read(region: Region, term: Term, whole: Tensor, filler: Tensor, mask: Tensor | None = None) -> Tensor:
-    _transfer_demands(region, term, whole, mask)
-    live, point = _lane(region, term.attrs, ex.axes(len(term.attrs.shape)), whole, mask)
-    return Tensor(region.sizes(term.attrs.shape), ex.choose(live, whole.at(point), filler.element))
-
-
-def in_transfer(region: Region, where: Any, point: Sequence[Expr], mask: Tensor | None) -> tuple[Expr, list[Expr]]:
-    """Whether a transfer touches this point of the whole, and with which lane."""
-    offsets = [at - start for at, start in zip(point, region.sizes(where.indices))]
-    lanes = [ex.ZERO if axis is None else offsets[axis] for axis in where.axes]
-    spanned = [lanes[lane] for lane in where.spanned]
-    conditions = [ex.same(offset, ex.ZERO) for axis, offset in enumerate(offsets) if axis not in where.axes]
-    conditions += [ex.box(spanned, region.sizes(where.mask_shape)), ex.TRUE if mask is None else mask.at(spanned)]
-    return ex.all_of(conditions), lanes
-
-
-@encodes("write")
-def _write(region: Region, term: Term, vector: Tensor, whole: Tensor, mask: Tensor | None = None) -> Value:
-    _transfer_demands(region, term, whole, mask)
-    region.demand("the vector has another shape", ex.all_same(vector.shape, region.sizes(term.attrs.shape)))
-    touched, lanes = in_transfer(region, term.attrs, whole.axes, mask)
-    return Tensor(whole.shape, ex.choose(touched, vector.at(lanes), whole.element))
-
-
-def contents(region: Region, state: Tensor, memref: Tensor, dtype: str) -> Tensor:
-    """What a memref holds. Different memrefs may overlap in any way."""
-    sort = region.world.sort(dtype)
-
-    def opened(cell: Expr) -> Expr:
-        if cell.kind == "ite":
-            return ex.choose(cell.args[0], opened(cell.args[1]), opened(cell.args[2]))
-        return cell.args[0] if cell.head == "stored" and cell.args[0].sort == sort else ex.apply("loaded", [cell], sort)
-
-    return Tensor(memref.shape, opened(state.at([memref.element])))
-
-
-def stored(region: Region, state: Tensor, memref: Tensor, touched: Expr, element: Expr) -> Tensor:
-    """The state once `element` is written where `touched` holds; both are over the memref's axes."""
-    whole = memref.element.args[0] if memref.element.kind == "at" else memref.packed
-
-    def place(address: Expr) -> list[Expr]:
-        return [ex.apply(("place", axis), [whole, address], INT) for axis in range(len(memref.shape))]
-
-    point, value = tuple(ex.fresh("i") for _ in memref.shape), ex.fresh("value", element.sort)
-    solver, cell = region.world.solver, ex.apply("stored", [value], CELL)
-    if not any(axiom.trigger.args[:1] == (whole,) for axiom in solver.axioms):
-        distinct = ex.implies(ex.box(point, memref.shape), ex.all_same(place(memref.at(point)), point))
-        solver.axioms.append(Axiom(point, memref.at(point), distinct))
-        solver.axioms.append(Axiom((value,), cell, ex.same(ex.apply("loaded", [cell], value.sort), value)))
-    (address,) = state.axes
-    put = ex.substitution(dict(zip(memref.axes, place(address))))
-    here = ex.same(put(memref.element), address) & put(ex.box(memref.axes, memref.shape) & touched)
-    return Tensor(state.shape, ex.choose(here, ex.apply("stored", [put(element)], CELL), state.element))
-
-
-@encodes("load")
-def _load(region: Region, term: Term, state: Tensor, memref: Tensor) -> Value:
-    return [state, _extract(region, term, contents(region, state, memref, term.args[1].dtype))]
-
-
-@encodes("store")
-def _store(region: Region, term: Term, state: Tensor, value: Tensor, memref: Tensor) -> Value:
-    return stored(region, state, memref, ex.all_same(memref.axes, region.sizes(term.attrs.indices)), value.element)
-
-
-@encodes("memory_read")
-def _memory_read(region: Region, term: Term, state: Tensor, memref: Tensor, *rest: Tensor) -> Value:
-    return [state, _read(region, term, contents(region, state, memref, term.args[1].dtype), *rest)]
-
-
-@encodes("memory_write")
-def _memory_write(region: Region, term: Term, state: Tensor, vector: Tensor, memref: Tensor, mask: Any = None) -> Value:
-    _transfer_demands(region, term, memref, mask)
-    region.demand("the vector has another shape", ex.all_same(vector.shape, region.sizes(term.attrs.shape)))
-    touched, lanes = in_transfer(region, term.attrs, memref.axes, mask)
-    return stored(region, state, memref, touched, vector.at(lanes))
 
 
 def run_scalars(region: Region, steps: Sequence[Term], leaves: dict[Term, Expr]) -> Region:

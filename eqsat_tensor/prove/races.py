@@ -9,9 +9,10 @@ from eqsat_tensor.ir.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.transfers import READ, WRITE
 from eqsat_tensor.prove import expr as ex
+from eqsat_tensor.prove.accesses import in_transfer
 from eqsat_tensor.prove.expr import BOOL, Expr
 from eqsat_tensor.prove.meaning import Region
-from eqsat_tensor.prove.ops import in_transfer, in_window
+from eqsat_tensor.prove.ops import in_window
 from eqsat_tensor.prove.values import Demand, tensors
 
 _RACE = "two iterations of a forall touch the same element"

@@ -87,7 +87,11 @@ def _is_met(world: World, owed: Demand, grants: Sequence[Demand]) -> bool:
     for grant in alike[:_MOST_GRANTS]:
         for guard, condition in _instances(grant, owed):
             if goal.binds or condition.binds:
-                if not world.equality.equal((*facts, guard), goal, condition):
+                pairs = zip(goal.args, condition.args) if is_abstract(goal) else ()
+                guard &= ex.all_of(ex.same(a, b) for a, b in pairs if a.sort == b.sort == ex.INT and not (a - b).binds)
+                if solver.proves(facts, ~guard, guess=True) or not world.equality.equal(
+                    (*facts, guard), goal, condition
+                ):
                     continue
                 condition = goal
             facts = (*facts, ex.implies(guard, condition))
