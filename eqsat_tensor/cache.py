@@ -2,8 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
+import json
 import os
+from functools import cache
 from pathlib import Path
+from typing import Any
+
+from eqsat_tensor import __version__
+from eqsat_tensor.errors import Error
+from eqsat_tensor.files import replace_file
 
 
 def folder() -> Path | None:
@@ -15,3 +24,40 @@ def folder() -> Path | None:
         return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "eqsat-tensor"
     except RuntimeError:
         return None
+
+
+@cache
+def _version() -> str:
+    """The release, and the size and age of each source file, so that an edited checkout never sees stale entries."""
+    package = Path(__file__).parent
+    folders = [package, *(package / name for name in ("rules", "extract"))]
+    stats = (path.stat() for each in folders for path in sorted(each.rglob("*.py")))
+    return repr((__version__, [(stat.st_size, stat.st_mtime_ns) for stat in stats]))
+
+
+def entry(kind: str, *key: object) -> Path | None:
+    """The file for a key, whose parts' `repr` must identify them. None if the cache is off or cannot be made."""
+    root = folder()
+    if root is None:
+        return None
+    try:
+        (root / kind).mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return root / kind / hashlib.sha256(ascii((key, _version())).encode()).hexdigest()[:40]
+
+
+def read(path: Path) -> Any:
+    """What `write` stored, or None for a file that is missing or damaged."""
+    try:
+        checksum, _, body = path.read_bytes().partition(b"\n")
+    except OSError:
+        return None
+    return json.loads(body) if hashlib.sha256(body).hexdigest().encode() == checksum else None
+
+
+def write(path: Path, value: Any) -> None:
+    """Atomic, so two writers leave one whole entry. A cache that cannot be written is no error."""
+    body = json.dumps(value).encode()
+    with contextlib.suppress(Error):
+        replace_file(path, hashlib.sha256(body).hexdigest().encode() + b"\n" + body)

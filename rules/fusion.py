@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import ELEMENT, trace
+from eqsat_tensor.ir.control import if_
+from eqsat_tensor.ir.holes import hole
 from eqsat_tensor.ir.leaves import empty
 from eqsat_tensor.ir.rule import ANY, Statement, Use, schema, shape
 from eqsat_tensor.ir.shapes import permute
 from eqsat_tensor.ir.structured import STRUCTURED, Maps, maps_of, structured
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.rules.patterns import (
+    ANYTHING,
     CONTRACTIONS,
     NAMED,
     PARALLEL,
@@ -215,4 +219,38 @@ def drop_copy(term: Term, _: Any) -> Iterator[Use]:
         yield Use((maps,))
 
 
-RULES = [merge_operands, unused_input, unused_output, plain_copy, fuse_producer, fuse_transposed_result, pack_operand]
+@schema("copy-result", lambda: [(rank,) for rank in RANKS])
+def copy_result(rank: int) -> Statement:
+    """A value is a copy of itself: the way back from `plain-copy`."""
+    x = tensor("x", sizes("n", rank))
+    return Statement(x, permute(x, range(rank)))
+
+
+add_copy = copy_result.step()
+
+
+def copy_use(term: Term) -> Use:
+    return Use((term.ndim,))
+
+
+@schema("version")
+def version() -> Statement:
+    """A computation is done in both branches of an `if`, so that each can be scheduled for the sizes that take it."""
+    work = partial(hole, "work", ANYTHING)
+    return Statement(work(), if_(ix.symbol("chosen", None) != 0, work, work))
+
+
+add_branch = version.step()
+
+
+RULES = [
+    version,
+    copy_result,
+    merge_operands,
+    unused_input,
+    unused_output,
+    plain_copy,
+    fuse_producer,
+    fuse_transposed_result,
+    pack_operand,
+]

@@ -76,7 +76,7 @@ def _splits() -> Iterator[tuple[Any, ...]]:
 
 @schema("split-reduction", _splits)
 def split_reduction(maps: Maps, combiner: str, dtype: str, accumulator_first: bool, lanes: bool) -> Statement:
-    """The innermost reduction becomes `parts` partial ones, which are then combined. With `lanes`, neighbouring elements
+    """The innermost reduction becomes `parts` partial ones, which are then combined. With `lanes`, adjacent elements
     go to different parts, which lie along a new last axis; otherwise each part, on a new first axis, takes a run."""
     op, _ = _combining(maps, combiner, dtype, accumulator_first)
     split, new = maps.reductions[-1], maps.rank

@@ -11,12 +11,28 @@ from typing import Any
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import LOOP, bundle, loop, unbundle
 from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.leaves import EMPTY, empty
 from eqsat_tensor.ir.rule import BITS, REORDERED, Statement, Use, schema, shape
 from eqsat_tensor.ir.scope import Range
+from eqsat_tensor.ir.shapes import UNPACK, Packing, unpack
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, extract_slice, insert_slice, window
 from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents, maps_of, structured
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.rules.patterns import NAMED, WINDOWS, AnyOp, any_op, can_cut, is_rising, loops_in, sizes, windowed
+from eqsat_tensor.ir.types import Shaped
+from eqsat_tensor.rules.patterns import (
+    NAMED,
+    RANKS,
+    WINDOWS,
+    AnyOp,
+    any_op,
+    any_window,
+    can_cut,
+    is_rising,
+    loops_in,
+    sizes,
+    tensor,
+    windowed,
+)
 
 
 def _tiled(op: AnyOp, loops: Sequence[int], kind: str) -> Term:
@@ -144,4 +160,45 @@ def unwindow(term: Term, _: Any) -> Iterator[Use]:
         yield Use((maps, tuple(sorted(units))))
 
 
-RULES = [tile, tile_parallel, slice_of_op, window_as_slice]
+@schema("tile-of-empty", lambda: [(rank,) for rank in RANKS], vectors=True)
+def tile_of_empty(rank: int) -> Statement:
+    """A tile of an empty tensor is a small empty tensor, so a fused producer needs no more room than one tile."""
+    part = any_window("part", rank, strided=False)
+    return Statement(
+        extract_slice(empty(Shaped("tensor", sizes("n", rank), "?T")), part), empty(Shaped("tensor", part.sizes, "?T"))
+    )
+
+
+@tile_of_empty.forward(shape(EXTRACT_SLICE, {0: EMPTY}), grows=True)
+def narrow_empty(term: Term, _: Any) -> Iterator[Use]:
+    yield Use((term.args[0].ndim,))
+
+
+@schema(
+    "tile-of-unpack", lambda: [((0, 1), (0, 1)), ((1, 0), (0, 1)), ((0, 1), (1, 0)), ((1, 0), (1, 0)), ((0,), (0,))]
+)
+def tile_of_unpack(axes: tuple[int, ...], order: tuple[int, ...]) -> Statement:
+    """A slice of an unpacked tensor that starts where a tile does is the unpacking of fewer tiles."""
+    rank, tiles = len(order), sizes("tile", len(axes), 1)
+    whole, first, lengths = sizes("n", rank), sizes("first", rank), sizes("size", rank, 1)
+    packing, step = Packing(axes, tiles, order, whole), dict(zip(axes, tiles))
+    x = tensor("x", (*sizes("outer", rank), *tiles))
+    part = window([at * step.get(axis, 1) for axis, at in enumerate(first)], lengths)
+    fewer = extract_slice(
+        x, window([*(first[axis] for axis in order), *[0] * len(axes)], packing.packed_shape(lengths))
+    )
+    return Statement(
+        extract_slice(unpack(x, axes, tiles, whole, order), part), unpack(fewer, axes, tiles, lengths, order)
+    )
+
+
+@tile_of_unpack.forward(shape(EXTRACT_SLICE, {0: UNPACK}), grows=True)
+def narrow_unpack(term: Term, _: Any) -> Iterator[Use]:
+    packing = term.args[0].attrs
+    step = dict(zip(packing.axes, packing.tiles))
+    yield Use(
+        (packing.axes, packing.order), {f"first{n}": at // step.get(n, 1) for n, at in enumerate(term.attrs.offsets)}
+    )
+
+
+RULES = [tile, tile_parallel, slice_of_op, window_as_slice, tile_of_empty, tile_of_unpack]

@@ -25,6 +25,9 @@ class Literal:
     def __repr__(self) -> str:
         return self.key
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return literal, (self.array,)
+
 
 _LITERALS: Table[Literal] = Table()
 

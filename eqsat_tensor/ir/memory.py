@@ -15,9 +15,9 @@ from eqsat_tensor.ir import slices, transfers
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.leaves import input_
 from eqsat_tensor.ir.slices import Point
-from eqsat_tensor.ir.term import Op, Term, make
+from eqsat_tensor.ir.term import Op, Term, make, walk
 from eqsat_tensor.ir.transfers import Transfer
-from eqsat_tensor.ir.types import STATE, Scalar, Tuple, Type
+from eqsat_tensor.ir.types import STATE, Scalar, Tuple, Type, flatten
 from eqsat_tensor.ir.values import Array, moved
 
 INITIAL_STATE = input_("", STATE)
@@ -121,3 +121,13 @@ def opaque(state: Term, payload: Any, operands: Sequence[Term], results: Sequenc
 
 def is_state(type_: Any) -> bool:
     return isinstance(type_, Scalar) and type_ == STATE
+
+
+def _carries_state(term: Term) -> bool:
+    return any(map(is_state, flatten(term.type)))
+
+
+def effects_in_order(root: Term) -> bool:
+    """Whether every op with effects lies on the one chain of states that ends in `root`."""
+    chain = set(walk([root], _carries_state))
+    return all(term in chain or term.op.floats or not _carries_state(term) for term in walk([root]))

@@ -44,7 +44,7 @@ class Operators:
     __le__, __ge__ = _both("less_equal")
     __matmul__, __rmatmul__ = _both("matmul", "arrays")
     __neg__ = _forward("pointwise", "negative")
-    __abs__ = _forward("pointwise", "absolute")
+    __abs__ = _forward("pointwise", "abs")
     __invert__ = _forward("pointwise", "invert")
     __getitem__ = _forward("arrays", "subscript")
     astype = _forward("pointwise", "astype")

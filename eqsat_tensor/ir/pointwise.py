@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from eqsat_tensor.errors import ShapeError
+from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir import leaves
 from eqsat_tensor.ir.body import trace
 from eqsat_tensor.ir.index import Condition, Index, Size
@@ -135,8 +136,8 @@ subtract = _operation("subtract", "subf", "subi")
 multiply = _operation("multiply", "mulf", "muli")
 divide = _operation("divide", "divf")
 floor_divide = _operation("floor_divide", None, "floordivsi")
-maximum = _operation("maximum", "maximumf", "maxsi")
-minimum = _operation("minimum", "minimumf", "minsi")
+_maximum = _operation("maximum", "maximumf", "maxsi")
+_minimum = _operation("minimum", "minimumf", "minsi")
 less = _operation("less", "cmpf.olt", "cmpi.slt")
 less_equal = _operation("less_equal", "cmpf.ole", "cmpi.sle")
 equal = _operation("equal", "cmpf.oeq", "cmpi.eq")
@@ -144,12 +145,22 @@ not_equal = _operation("not_equal", "cmpf.une", "cmpi.ne")
 bitwise_and = _operation("bitwise_and", None, "andi")
 bitwise_or = _operation("bitwise_or", None, "ori")
 bitwise_xor = _operation("bitwise_xor", None, "xori")
-absolute = _operation("abs", "absf", "absi")
+abs = _operation("abs", "absf", "absi")
 exp, log, sqrt, rsqrt, tanh, erf, sin, cos, floor, ceil, fma = (
     _operation(name, name)
     for name in ("exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sin", "cos", "floor", "ceil", "fma")
 )
 _negate, _power = _operation("negative", "negf"), _operation("power", "powf")
+
+
+def maximum(a: Any, b: Any) -> Any:
+    """Elementwise, as NumPy's: a NaN wins. Of two sizes, a size."""
+    return ix.maximum(a, b) if isinstance(a, int | Index) and isinstance(b, int | Index) else _maximum(a, b)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    """Elementwise, as NumPy's: a NaN wins. Of two sizes, a size."""
+    return ix.minimum(a, b) if isinstance(a, int | Index) and isinstance(b, int | Index) else _minimum(a, b)
 
 
 def negative(x: Term) -> Term:

@@ -38,6 +38,11 @@ class Program:
     def root(self) -> Term:
         return tuple_(self.roots)
 
+    @property
+    def digest(self) -> str:
+        """The same in every process for equal programs."""
+        return f"{self.name!a} {self.state is None} {tuple_([tuple_(self.inputs), self.root]).digest}"
+
     def with_root(self, root: Term) -> Program:
         roots = unbundle(root)
         return replace(self, state=None if self.state is None else roots.pop(0), results=tuple(roots))

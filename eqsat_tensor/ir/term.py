@@ -122,7 +122,7 @@ class Term(Operators):
     def __reduce__(self) -> tuple[Any, ...]:
         from eqsat_tensor.ir import serial
 
-        return serial.loads, (serial.dumps(self),)
+        return serial.decode_one, serial.encode([self])
 
 
 _TERMS: Table[Term] = Table()

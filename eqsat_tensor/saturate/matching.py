@@ -40,7 +40,9 @@ def _match_body(pattern: Body, body: Body) -> dict[tuple[str, int], Function] | 
             known = holes.setdefault((wanted.attrs.name, wanted.attrs.result), function)
             if not asked.keys() <= set(places) or known != function:
                 return None
-        elif wanted.op is not found.op or (wanted.attrs[0] != found.attrs[0] if wanted.op is ELEMENT else wanted.attrs != found.attrs):
+        elif wanted.op is not found.op or (
+            wanted.attrs[0] != found.attrs[0] if wanted.op is ELEMENT else wanted.attrs != found.attrs
+        ):
             return None
         else:
             pending += zip(wanted.args, found.args)
@@ -204,6 +206,9 @@ class Match:
     def _hole(self, hole: Term, found: Term) -> None:
         """The found term may use the enclosing loops' variables and carried values only through the hole's operands."""
         chain = tuple(self.scopes[scope] for scope in hole.scope.chain[1:])
+        if found is self.root:  # the whole left side: all of a closed term, which may then move into a region
+            _require(found.scope is ROOT)
+            chain = (ROOT,)
         parameters = tuple(self._operand(arg) for arg in hole.args)
         variables = tuple(getattr(ix.substitute(size, self.leaf), "atom", None) for size in hole.attrs.indices)
         allowed = {scope for scope in chain if all(v.atom in variables for v in scope.variables)}

@@ -140,7 +140,7 @@ class Rewriter:
         return next(self.results(direction, term), None)
 
     def normalize(self, term: Term, directions: Sequence[Direction], scope: Scope = ROOT) -> Term:
-        """Applies the directions wherever they fire in `scope` or deeper, leaves first. They must not undo one another."""
+        """Applies directions that do not undo one another wherever they fire in `scope` or deeper, leaves first."""
         return Normalizer(self, directions, scope)(term)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,16 +12,7 @@ from eqsat_tensor.ir.rule import Direction, Shape
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.saturate.egraph import EGraph
 from eqsat_tensor.saturate.rewriter import Rewriter, Step, within
-
-
-class StopReason(enum.StrEnum):
-    """`pruned`: no rule had more to add, but candidates or growing rewrites had been set aside."""
-
-    SATURATED = "saturated"
-    PRUNED = "pruned"
-    NODE_LIMIT = "node_limit"
-    ROUND_LIMIT = "round_limit"
-    TIME_LIMIT = "time_limit"
+from eqsat_tensor.saturate.stopping import StopReason
 
 
 class Limits(NamedTuple):
@@ -65,17 +55,22 @@ class Saturation:
         # Terms on which these directions have been run to a fixed point already.
         self.settled: dict[Term, frozenset[Direction]] = {}
 
-    def add(self, term: Term, origin: Origin = Origin()) -> None:  # noqa: B008
+    def add(self, term: Term, origin: Origin = Origin(), generated: bool = False) -> None:  # noqa: B008
+        """Only `generated` terms count toward the node limit."""
         fresh = self.egraph.add(term)
         self.origins.update(dict.fromkeys(fresh, origin))
-        self.inputs += 0 if origin.steps else len(fresh)
+        self.inputs += 0 if generated else len(fresh)
 
-    def equate(self, known: Term, found: Term, origin: Origin) -> None:
+    def equate(self, known: Term, found: Term, origin: Origin, free: bool = False) -> None:
         found = within(found, known.scope)
         if found is not known:
-            self.add(found, origin)
+            self.add(found, origin, generated=not free)
             self.egraph.union(known, found)
             self.edges.setdefault((known, found), origin)
+
+    def needs_restart(self) -> bool:
+        """Whether some class holds a value of an outer scope, or a tuple whose items its users cannot see."""
+        return any(found.op.name in ("within", "tuple") for _, found in self.edges)
 
     def prune(self, rule: str, count: int = 1) -> None:
         self.rewriter.tallies[rule].pruned += count

@@ -1,0 +1,7 @@
+"""`python -m eqsat_tensor`."""
+
+import sys
+
+from eqsat_tensor.cli import main
+
+sys.exit(main())

@@ -1,0 +1,185 @@
+"""`eqsat-tensor optimize`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import sys
+import time
+from typing import TYPE_CHECKING, Any
+
+from eqsat_tensor import files
+from eqsat_tensor.cli import terminal
+from eqsat_tensor.errors import Error, Location, TargetError
+
+if TYPE_CHECKING:
+    from eqsat_tensor.mlir.document import Function, MlirFile
+    from eqsat_tensor.search.result import Result
+
+_REPORT_FORMAT = 1
+
+
+def _tile(text: str) -> tuple[int, ...]:
+    sizes = [part.strip() for part in text.replace("x", ",").split(",")]
+    if not all(size.isdecimal() for size in sizes):
+        raise argparse.ArgumentTypeError(f"expected sizes such as 128,64,32, but got {text!r}")
+    return tuple(map(int, sizes))
+
+
+def _not_negative(kind: Any) -> Any:
+    def number(text: str) -> Any:
+        value = kind(text)
+        if not value >= 0:
+            raise argparse.ArgumentTypeError(f"expected 0 or more, but got {text}")
+        return value
+
+    return number
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("input", metavar="IN.mlir", help="the file, or - for standard input")
+    add("--target", default="cpu", help="generic, cpu (the default), a GPU's name or a TOML file")
+    add("-o", "--output", metavar="OUT", help="replace this file instead of writing to standard output")
+    add("--emit", choices=("mlir", "llvm", "triton", "egraph", "egglog"), default="mlir")
+    add("--generic", action="store_true", help="write MLIR's generic form")
+    add("--function", metavar="NAME", help="optimize this function alone")
+    add("--report", metavar="R.json", help="write each function's status and costs")
+    add("--html", metavar="PAGE.html", help="write a page that shows the result")
+    add("--explain", action="store_true", help="explain each choice on standard error")
+    add("--tile", type=_tile, metavar="M,N,K", help="pin each structured op's outer tile")
+    add("--edges", choices=("pad", "peel", "mask"), help="pin how partial tiles are handled")
+    add("--exact", action="store_true", help="keep results bit-identical")
+    add("--threads", type=int, help="for a CPU target")
+    add(
+        "--rules",
+        metavar="A,B",
+        help="families, rule names or Python files that export RULES; 'default' is all shipped",
+    )
+    add("--extractor", help="tree, greedy, exact, or FILE.py:NAME")
+    add("--cost-model", help="full, roofline, bytes, arithmetic, nodes, or FILE.py:NAME")
+    add("--measure", type=_not_negative(int), default=0, metavar="K", help="time the top K here and keep the fastest")
+    add("--time-limit", type=_not_negative(float), metavar="S", help="for the whole file")
+    add("--node-limit", type=_not_negative(int), metavar="N")
+    add("--round-limit", type=_not_negative(int), metavar="N")
+    add("--no-cache", action="store_true", help="neither read nor write cached results")
+    add("--mlir-opt", metavar="PATH", help="the mlir-opt or iree-opt that reads custom syntax unknown here")
+
+
+def _plugin(name: str | None) -> Any:
+    if name is None or ".py" not in name:
+        return name
+    from eqsat_tensor.lab.plugins import load
+
+    return load(name if ".py:" in name else f"{name}:RULES")
+
+
+def _options(arguments: argparse.Namespace) -> dict[str, Any]:
+    from eqsat_tensor.targets import target
+
+    device = target(arguments.target, **({} if arguments.threads is None else {"threads": arguments.threads}))
+    needs = {"llvm": ("cpu", "generic"), "triton": ("gpu",)}.get(arguments.emit, (device.kind,))
+    if device.kind not in needs:
+        raise TargetError(f"--emit {arguments.emit} needs a {needs[0].upper()} target, but got {device.name}")
+    rules = None if arguments.rules is None else [_plugin(name.strip()) for name in arguments.rules.split(",") if name]
+    plain = {
+        name: getattr(arguments, name) for name in ("tile", "edges", "exact", "node_limit", "round_limit", "measure")
+    }
+    plugins = {"extractor": _plugin(arguments.extractor), "cost_model": _plugin(arguments.cost_model)}
+    return {"target": device, "rules": rules, "cache": not arguments.no_cache, **plain, **plugins}
+
+
+def _read(arguments: argparse.Namespace) -> MlirFile:
+    from eqsat_tensor.mlir import parse_mlir
+
+    piped = arguments.input == "-"
+    data = sys.stdin.buffer.read() if piped else files.read_bytes(arguments.input)
+    return parse_mlir(data, "<stdin>" if piped else arguments.input, arguments.mlir_opt, arguments.time_limit)
+
+
+def _row(function: Function, status: str, reason: str = "", result: Result | None = None) -> dict[str, Any]:
+    costs = (
+        [None, None] if result is None else [c if math.isfinite(c) else None for c in (result.input_cost, result.cost)]
+    )
+    row = {"name": function.name, "status": status, "reason": reason or None, "input_cost": costs[0], "cost": costs[1]}
+    return row | {"stop_reason": result and result.stop_reason.value, "assumed": list(result.assumed) if result else []}
+
+
+def _emit(
+    arguments: argparse.Namespace, document: MlirFile, results: dict[str, Result], kept: set[str], target: Any
+) -> str:
+    if arguments.emit == "mlir":
+        return document.render({key: r.program for key, r in results.items() if key not in kept}, arguments.generic)
+    if not results:
+        raise Error(f"there is no function to write as {arguments.emit}", Location(arguments.input))
+    from eqsat_tensor.compiling import runnable
+
+    if arguments.emit == "triton":
+        from eqsat_tensor.codegen.triton import to_triton
+
+        return to_triton([runnable(result.program) for result in results.values()], target)
+    (key, result), *others = sorted(results.items(), key=lambda item: (item[0] != "main", -item[1].input_cost))
+    if others:
+        terminal.warn(f"--emit {arguments.emit} writes one function, @{key}; choose another with --function")
+    if arguments.emit == "llvm":
+        from eqsat_tensor import targets
+        from eqsat_tensor.codegen.llvm import emit_llvm
+
+        return emit_llvm(runnable(result.program), target if target.kind == "cpu" else targets.target("cpu"))
+    from eqsat_tensor.search.exporting import to_egglog, to_egraph_json
+
+    return (to_egraph_json if arguments.emit == "egraph" else to_egglog)(result._outcome)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    deadline = time.monotonic() + (math.inf if arguments.time_limit is None else arguments.time_limit)
+    from eqsat_tensor.search.api import optimize
+
+    options, rows, results, kept = _options(arguments), [], {}, set()
+    with terminal.progress() as show:
+        show(f"reading {arguments.input}")
+        document = _read(arguments)
+        if arguments.function is not None:
+            document[arguments.function]
+        waiting = len(document) if arguments.function is None else 1
+        for function in document.functions:
+            left = deadline - time.monotonic()
+            if arguments.function not in (None, function.key):
+                rows.append(_row(function, "skipped", "another function was asked for"))
+            elif function.program is None or (left < -0.5 and results):
+                reason = function.reason or "the time limit was reached before it"
+                terminal.warn(f"{function.at}: @{function.name} is copied unchanged: {reason}")
+                rows.append(_row(function, "skipped", reason))
+            else:
+                share = None if left == math.inf else max(0.0, left) * min(1.0, 2 / waiting)
+                waiting -= 1
+                try:
+                    tell = lambda text, name=function.name: show(f"@{name}: {text}")  # noqa: E731
+                    result = optimize(function.program, time_limit=share, progress=tell, **options)
+                except TargetError as error:
+                    raise TargetError(f"in @{function.name}: {error.message}", function.at, error.hint) from None
+                results[function.key] = result
+                longer = options["target"].kind == "generic" and document.grows(function.key, result.program)
+                if longer or result.program == function.program:
+                    kept.add(function.key)
+                rows.append(_row(function, "unchanged" if function.key in kept else "optimized", "", result))
+                if arguments.explain:
+                    print(result.explain(), file=sys.stderr)
+                elif result.assumed:
+                    terminal.warn(f"@{function.name} rests on assumed rules: {', '.join(result.assumed)}")
+        show("writing")
+        text = _emit(arguments, document, results, kept, options["target"])
+        if arguments.html:
+            from eqsat_tensor.lab.page import render
+
+            files.replace_file(arguments.html, render(list(results.items())))
+    if arguments.report:
+        report = {"version": _REPORT_FORMAT, "target": options["target"].name, "functions": rows}
+        files.replace_file(arguments.report, json.dumps(report, indent=2) + "\n")
+    if arguments.output in (None, "-"):
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode())
+    else:
+        files.replace_file(arguments.output, text)
+    return 0

@@ -1,0 +1,235 @@
+"""The CPU model: issue slots and latency in the innermost loops, and traffic between cache levels around them.
+
+A loop whose body's footprint fits in a cache fetches each line into that cache once; otherwise every iteration fetches
+its own again. Time is compute plus the share of each level's traffic that compute does not hide.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from eqsat_tensor.cost.cpu_ops import Slots, issue, vector_registers
+from eqsat_tensor.cost.footprint import Box, box
+from eqsat_tensor.cost.frame import Estimate, Frame
+from eqsat_tensor.cost.work import body_weight, bytes_moved, iterations
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.control import IF, LOOP, unbundle
+from eqsat_tensor.ir.kernels import CALL, callee
+from eqsat_tensor.ir.scope import ROOT, Scope
+from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE
+from eqsat_tensor.ir.structured import STRUCTURED, extents
+from eqsat_tensor.ir.term import Term, region_terms
+from eqsat_tensor.ir.transfers import READ, WRITE
+from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.targets import CpuTarget
+
+LEVELS = ("L2", "L3", "DRAM")
+EXPOSED = (0.3, 0.5, 0.9)  # the share of a level's transfer time that is not hidden
+JUMP_CYCLES = (1.0, 4.0, 25.0)  # for a row that the prefetchers did not see coming
+LOOP_CYCLES = 6.0  # entering and leaving a loop
+FORK_CYCLES = 4000.0
+CALL_SECONDS = 1e-6
+
+
+@dataclass
+class Summary:
+    """One run of some code. `traffic[level]` is the cycles spent on fetches from that level, if none hit before."""
+
+    cycles: float = 0.0
+    boxes: list[Box] = field(default_factory=list)
+    traffic: tuple[float, ...] = (0.0, 0.0, 0.0)
+    share: float = 1.0  # of the time that is left once threads have divided the work
+
+
+def _spilling(held: float, capacity: int) -> float:
+    """The share of a working set that a cache loses between one use and the next."""
+    return min(1.0, max(0.0, held / capacity - 0.6) / 0.8)
+
+
+class CpuModel:
+    name, unit = "full", "s"
+
+    def __init__(self, target: CpuTarget) -> None:
+        self.target = target
+        self.capacities = (target.l1_bytes, target.l2_bytes, target.l3_bytes * 3 // 4)
+        self.rates = (target.l2_bytes_per_cycle, target.l3_bytes_per_cycle, target.dram_bytes_per_cycle)
+
+    def estimate(self, root: Term, frame: Frame) -> Estimate:
+        return self._whole(root, frame, ideal=False)
+
+    def bound(self, root: Term, frame: Frame) -> Estimate:
+        return self._whole(root, frame, ideal=True)
+
+    def node(self, term: Term, frame: Frame, ideal: bool = False) -> float:
+        if term.regions:
+            return frame.runs(term.scope) * (LOOP_CYCLES + frame.trips(term.regions[0])) / self.target.clock_ghz / 1e9
+        if term.op is not CALL and frame.is_precomputed(term):
+            return 0.0
+        slots = Slots()
+        own = self._op(term, frame, slots, ideal) or Summary()
+        own = Summary(own.cycles + slots.cycles(self.target), own.boxes, own.traffic, own.share)
+        threads = self.target.threads if any(scope.kind == "forall" for scope in term.scope.chain[1:2]) else 1
+        scale = 1e-6 if frame.is_precomputed(term) else frame.runs(term.scope) / threads
+        return scale * self._finish(own, warm=True).cost + 1e-12 * (not term.op.floats)
+
+    def ideal_node(self, term: Term, frame: Frame) -> float:
+        return self.node(term, frame, ideal=True)
+
+    def _whole(self, root: Term, frame: Frame, ideal: bool) -> Estimate:
+        """A plan is priced from cold caches. A program is called again and again, so what fits stays."""
+        summary = self._region(root, ROOT, frame, ideal)
+        for result in unbundle(root):
+            if result.op is EXTRACT_SLICE and result.kind == "tensor":
+                summary = self._sequence([summary, self._copy(result, [result], frame)], 0.0)
+        estimate = self._finish(summary, warm=frame.kernel is None)
+        if frame.kernel is None:
+            estimate.cost += CALL_SECONDS
+            estimate.parts["call"] = CALL_SECONDS
+            estimate.notes.append(f"bottleneck: {max(estimate.parts, key=estimate.parts.__getitem__)}")
+        return estimate
+
+    def _finish(self, summary: Summary, warm: bool) -> Estimate:
+        seconds = summary.share / self.target.clock_ghz / 1e9
+        held = sum(each.bytes for each in summary.boxes)
+        parts = {"compute": summary.cycles * seconds}
+        for level, traffic, capacity in zip(LEVELS, summary.traffic, self.capacities):
+            cold = _spilling(held, capacity) if warm else 1.0
+            parts[f"{level} traffic"] = traffic * cold * seconds
+        return Estimate(sum(parts.values()), parts, detail=summary)
+
+    def _fetch(self, boxes: list[Box]) -> tuple[float, ...]:
+        moved, visits = sum(each.bytes for each in boxes), sum(each.visits for each in boxes)
+        return tuple(
+            moved * shown / rate + visits * jump for shown, rate, jump in zip(EXPOSED, self.rates, JUMP_CYCLES)
+        )
+
+    def _touching(self, cycles: float, boxes: list[Box]) -> Summary:
+        return Summary(cycles, boxes, self._fetch(boxes))
+
+    def _blend(self, held: list[Box], once: list[Box], again: tuple[float, ...]) -> tuple[float, ...]:
+        """Between fetching each line once, where `held` fits in the cache above a level, and fetching it `again`."""
+        room, plain = sum(each.occupancy for each in held), sum(each.bytes for each in held)
+        losses = (_spilling(plain if level == 2 else room, size) for level, size in enumerate(self.capacities))
+        return tuple(min(a, b) + lost * max(0.0, b - a) for a, b, lost in zip(self._fetch(once), again, losses))
+
+    def _sequence(self, parts: list[Summary], cycles: float) -> Summary:
+        if len(parts) == 1:
+            return Summary(parts[0].cycles + cycles, parts[0].boxes, parts[0].traffic, parts[0].share)
+        distinct: dict[object, Box] = {}
+        for each in (each for part in parts for each in part.boxes):
+            distinct.setdefault((each.base, each.offset, each.dims), each)
+        boxes = list(distinct.values())
+        work = [part.cycles + part.traffic[0] + part.traffic[1] for part in parts]
+        share = (
+            (cycles + sum(w * part.share for w, part in zip(work, parts))) / (cycles + sum(work)) if any(work) else 1
+        )
+        again = tuple(sum(part.traffic[level] for part in parts) for level in range(3))
+        return Summary(cycles + sum(part.cycles for part in parts), boxes, self._blend(boxes, boxes, again), share)
+
+    def _region(self, root: Term, scope: Scope, frame: Frame, ideal: bool) -> Summary:
+        slots, parts = Slots(), []
+        terms = region_terms([root], scope)
+        for term in terms:
+            part = self._op(term, frame, slots, ideal) if scope is not ROOT or not frame.is_precomputed(term) else None
+            if part is not None:
+                parts.append(part)
+        spilled = max(0, vector_registers(terms, frame, self.target) - self.target.vector_registers)
+        slots.loads += spilled
+        slots.stores += spilled
+        return self._sequence(parts, slots.cycles(self.target, looping=bool(scope.ranges)))
+
+    def _op(self, term: Term, frame: Frame, slots: Slots, ideal: bool) -> Summary | None:
+        """Adds a straight-line op to `slots`; gives a summary of one that loops or touches memory."""
+        issue(term, frame, self.target, slots)
+        if term.op is LOOP:
+            return self._loop(term, frame, ideal)
+        if term.op is IF:
+            both = [self._region(body, scope, frame, ideal) for body, scope in zip(term.args, term.regions)]
+            taken = both[0 if frame.typical(term.attrs.then.condition) else 1]
+            return Summary(taken.cycles + 2, taken.boxes, taken.traffic, taken.share)
+        if term.op is CALL:
+            return self._call(term, frame)
+        if term.op in (READ, WRITE):
+            whole = term.args[term.op is WRITE]
+            view = frame.view(term if term.op is WRITE else whole)
+            offset = view.offset + sum(at * stride for at, stride in zip(term.attrs.indices, view.strides))
+            spans = zip(term.attrs.axes, map(frame.count, term.attrs.shape))
+            dims = [(view.strides[axis], size) for axis, size in spans if axis is not None]
+            return self._touching(0.0, [box(view.base, offset, dims, element_bytes(whole.dtype))])
+        if term.op is STRUCTURED:
+            return self._plain_loops(term, frame, ideal) if term.args[-1].kind == "tensor" else None
+        if term.op is INSERT_SLICE and term.kind == "tensor":
+            part, whole = frame.view(term.args[0]), frame.view(term)
+            in_place = part.base is whole.base or term.args[0].op in (CALL, LOOP, WRITE, STRUCTURED)
+            return None if in_place else self._copy(term.args[0], [term.args[0]], frame)
+        if term.kind == "tensor" and bytes_moved(term, frame) > 4:
+            return self._copy(term, [term, *(arg for arg in term.args if arg.kind == "tensor")], frame)
+        return None
+
+    def _copy(self, result: Term, touched: list[Term], frame: Frame) -> Summary:
+        boxes = []
+        for term in touched:
+            view = frame.view(term)
+            boxes.append(box(view.base, view.offset, zip(view.strides, frame.shape(term)), element_bytes(term.dtype)))
+        shape = frame.shape(result) or (1,)
+        row = (
+            shape[-1]
+            if result.op.name in ("pack", "unpack")
+            else frame.bytes(result) / max(1, math.prod(shape[:-1])) / 24
+        )
+        return self._touching(math.prod(shape[:-1]) * (4 + row) + 20, boxes * (2 if len(touched) == 1 else 1))
+
+    def _plain_loops(self, term: Term, frame: Frame, ideal: bool) -> Summary:
+        """A structured op on tensors runs as scalar loops, in its own order."""
+        maps, body, sizes = term.attrs.maps, term.attrs.body, [frame.count(size) for size in extents(term)]
+        count, boxes = iterations(term, frame), []
+        for number, operand in enumerate(term.args):
+            if operand.kind == "tensor":
+                view = frame.view(term if number == len(term.args) - 1 and term.kind == "tensor" else operand)
+                linear = sum(result * stride for result, stride in zip(maps.maps[number], view.strides))
+                steps = {atom.parts[0]: factor for atom, factor in ix.parts_of(linear) if atom.kind == "dim"}
+                dims = [(steps.get(loop, 0), size) for loop, size in enumerate(sizes)]
+                boxes.append(box(view.base, view.offset, dims, element_bytes(operand.dtype)))
+        if ideal:
+            lanes = self.target.vector_bytes // max(4, element_bytes(body.dtypes[-1]))
+            fast = self._touching(count * body_weight(body, True) / lanes / self.target.fma_units, boxes)
+            fast.share = 1.0 if term.scope.depth or frame.kernel is not None else 1 / self.target.threads
+            return fast
+        each = max(3.0 if maps.reductions else 1.0, body_weight(body, False) / 2, len(boxes) / 2)
+        rows = count / max(1, sizes[-1]) if sizes else 1
+        return self._touching(count * each + rows * LOOP_CYCLES, boxes)
+
+    def _call(self, term: Term, frame: Frame) -> Summary:
+        kernel = callee(term)
+        assert frame.callee is not None
+        inner: Summary = frame.callee(kernel).detail
+        arguments = dict(zip(kernel.parameters, term.args[1:]))
+        result = frame.view(term) if term.kind == "tensor" else None
+        boxes = []
+        for each in inner.boxes:
+            argument = arguments.get(each.base)
+            if argument is not None:
+                view = result if result is not None and each.base is kernel.body.args[-1] else frame.view(argument)
+                each = each._replace(base=view.base, offset=view.offset + each.offset)
+            boxes.append(each)
+        return Summary(inner.cycles, boxes, inner.traffic, inner.share)
+
+    def _loop(self, term: Term, frame: Frame, ideal: bool) -> Summary:
+        scope = term.attrs.scope
+        body = self._region(term.args[1], scope, frame, ideal)
+        total = 1
+        for variable, bounds in zip(scope.variables[::-1], scope.ranges[::-1]):
+            trips, step, start = frame.count(bounds.trips), frame.typical(bounds.step), frame.typical(bounds.start)
+            boxes = []
+            for each in body.boxes:
+                factor = dict(ix.parts_of(each.offset)).get(variable.atom, 0)
+                moved = each.repeated(factor * step, trips)
+                boxes.append(moved._replace(offset=each.offset + (start - variable) * factor) if factor else moved)
+            traffic = self._blend(body.boxes, boxes, tuple(trips * cycles for cycles in body.traffic))
+            body, total = Summary(body.cycles * trips + LOOP_CYCLES, boxes, traffic), total * trips
+        threads = self.target.threads
+        if scope.kind == "forall" and term.scope is ROOT and threads > 1 and total > 1:
+            serial = body.cycles + body.traffic[0] + body.traffic[1]
+            body.share = math.ceil(total / threads) / total + FORK_CYCLES / serial
+        return body

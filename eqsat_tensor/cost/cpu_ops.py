@@ -1,0 +1,136 @@
+"""What a CPU core issues for an op on vectors or scalars."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from eqsat_tensor.cost.frame import Frame
+from eqsat_tensor.cost.work import body_weight, weight
+from eqsat_tensor.ir.control import CARRIED
+from eqsat_tensor.ir.scalars import ARITH
+from eqsat_tensor.ir.structured import STRUCTURED, extents
+from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.transfers import CREATE_MASK, READ, WRITE, mask_of
+from eqsat_tensor.ir.types import element_bytes, flatten
+from eqsat_tensor.targets import CpuTarget
+
+_LATENCY = 4.0  # of a floating-point add or multiply-add
+_ISSUE_WIDTH = 4.5
+_SCALAR_OPS = frozenset({"extract", "insert", "load", "store", "index", "truth", "opaque"})
+
+
+@dataclass
+class Slots:
+    """Instructions of straight-line code by unit, and the longest chain through a carried value."""
+
+    arithmetic: float = 0.0
+    loads: float = 0.0
+    stores: float = 0.0
+    shuffles: float = 0.0
+    scalar: float = 0.0
+    chain: float = 0.0
+
+    def cycles(self, target: CpuTarget, looping: bool = False) -> float:
+        total = self.arithmetic + self.loads + self.stores + self.shuffles + self.scalar + 2 * looping
+        busy = (self.arithmetic / target.fma_units, self.loads / 2, self.stores, self.shuffles, total / _ISSUE_WIDTH)
+        return max(*busy, self.chain * looping) + 0.03 * total
+
+
+def _lanes(dtype: str, target: CpuTarget) -> int:
+    return target.vector_bytes // max(element_bytes(dtype), 4 if "f" in dtype else 1)
+
+
+def pieces(shape: tuple[int, ...], dtype: str, target: CpuTarget) -> int:
+    """A vector is held as rows of native-width pieces along its last axis."""
+    return math.prod(shape[:-1]) * math.ceil(shape[-1] / _lanes(dtype, target)) if shape else 1
+
+
+def _transfer(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None:
+    whole, mask = term.args[term.op is WRITE], mask_of(term)
+    shape = tuple(map(frame.count, term.attrs.shape))
+    axis = term.attrs.axes[-1] if shape else None
+    adjacent = axis is None or shape[-1] == 1 or frame.view(whole).strides[axis] == 1
+    count: float = pieces(shape, whole.dtype, target) if adjacent else math.prod(shape)
+    rows = math.prod(shape[:-1])
+    slots.shuffles += 0 if adjacent else count
+    if "f16" in whole.dtype:
+        slots.arithmetic += count * (1 if term.op is READ else 4)
+    limits = mask.attrs.limits if mask is not None and mask.op is CREATE_MASK else ()
+    moving = [not isinstance(limit, int) for limit in limits]
+    if mask is not None and (not limits or any(moving[:-1])) or not all(term.attrs.in_bounds):
+        slots.scalar += rows
+    if shape and shape[-1] > 1 and adjacent:
+        native_masks = target.isa == "avx512"
+        if mask is not None and (not limits or moving[-1]) or not term.attrs.in_bounds[-1]:
+            slots.scalar += count / 2
+            count *= 1.2 if native_masks else 2 if term.op is READ else 12
+        elif not native_masks:  # a partial piece is moved as narrower whole ones
+            live = frame.count(min(limits[-1], shape[-1])) if limits else shape[-1]
+            extra = rows * max(0, (live % _lanes(whole.dtype, target)).bit_count() - 1)
+            count, slots.shuffles = count + extra, slots.shuffles + extra
+    if term.op is READ:
+        slots.loads += count
+    else:
+        slots.stores += count
+
+
+def _structured(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None:
+    maps, body, sizes = term.attrs.maps, term.attrs.body, [frame.count(size) for size in extents(term)]
+    lanes = min(_lanes(dtype, target) for dtype in body.dtypes if dtype != "i1" or len(set(body.dtypes)) == 1)
+    along = maps.dims[-1][-1] if maps.dims[-1] else None
+    last = [dims[-1] for dims in maps.dims[: maps.inputs] if dims and dims[-1] is not None and sizes[dims[-1]] > 1]
+    across = next((loop for loop in last if loop in maps.reductions), None)
+    horizontal = (
+        across is not None
+        and (along is None or along not in last)
+        and (body.relaxed or "f" not in body.dtypes[-1] or _orderless(term))
+    )
+    if horizontal:
+        along = across
+    count = math.prod(math.ceil(size / lanes) if loop == along else size for loop, size in enumerate(sizes))
+    slots.arithmetic += count * body_weight(body, body.relaxed)
+    if horizontal and along is not None:
+        results, steps = math.prod(sizes[loop] for loop in maps.parallel), math.log2(min(lanes, sizes[along]))
+        slots.shuffles += results * (steps + 1)
+        slots.arithmetic += results * steps * weight(body.combiners[0][0] if body.combiners else "addf")
+    for operand, dims in zip(term.args[: maps.inputs], maps.dims):
+        if along is not None and sizes[along] > 1 and along in dims[:-1] and frame.shape(operand)[-1] > 1:
+            whole = max(pieces(frame.shape(operand), operand.dtype, target), min(lanes, sizes[along]))
+            slots.shuffles += whole * math.log2(lanes) * 0.7
+        elif along not in dims and operand.op is READ:  # a broadcast load for each element
+            slots.loads += math.prod(frame.shape(operand)) - pieces(frame.shape(operand), operand.dtype, target)
+    if any(arg.op is CARRIED for arg in term.args[maps.inputs :]):
+        depth = 1 if horizontal else math.prod(sizes[loop] for loop in maps.reductions)
+        slots.chain = max(slots.chain, _LATENCY * depth)
+
+
+def _orderless(term: Term) -> bool:
+    return all(name[:3] in ("max", "min") for name, _ in term.attrs.body.combiners or [("", None)])
+
+
+def issue(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None:
+    if term.op in (READ, WRITE):
+        _transfer(term, frame, target, slots)
+    elif term.op is STRUCTURED and term.args[-1].kind == "vector":
+        _structured(term, frame, target, slots)
+    elif term.op is ARITH:
+        slots.arithmetic += weight(term.attrs.name)
+    elif term.op.name in _SCALAR_OPS or (term.op is CREATE_MASK and term.symbolic):
+        slots.scalar += 2
+    elif term.op.name in ("memory_read", "memory_write"):
+        slots.loads += pieces(tuple(map(frame.count, term.attrs.shape)), "f32", target)
+    elif term.kind == "vector" and term.op.name in ("extract_slice", "insert_slice", "expand", "collapse"):
+        slots.shuffles += 0.25
+
+
+def vector_registers(terms: list[Term], frame: Frame, target: CpuTarget) -> int:
+    """Those that a loop body needs at once: its accumulators, one row of an operand that they share, and a spare."""
+    held = 0
+    for term in terms:
+        if term.op is CARRIED:
+            vectors = [leaf for leaf in flatten(term.type) if getattr(leaf, "kind", "") == "vector"]
+            counts = [pieces(tuple(map(frame.count, leaf.shape)), leaf.dtype, target) for leaf in vectors]
+            rows = [math.prod(map(frame.count, leaf.shape[:-1])) or 1 for leaf in vectors]
+            held += sum(count + min(count // row, row) for count, row in zip(counts, rows)) + bool(vectors)
+    return held

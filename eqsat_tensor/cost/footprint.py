@@ -1,0 +1,79 @@
+"""The memory that a piece of code touches, as boxes in the buffers' address spaces."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from eqsat_tensor.ir.index import Size
+
+LINE = 64
+PAGE = 4096
+_STREAMS = 16  # rows whose next line a prefetcher can follow at once
+
+
+class Box(NamedTuple):
+    """`dims` are (stride in elements, count), finest first, merged where they touch.
+
+    `visits` counts the jumps to a row that no prefetcher saw coming, in the order in which the code walks the box.
+    """
+
+    base: Any
+    offset: Size
+    dims: tuple[tuple[int, int], ...]
+    itemsize: int
+    visits: float
+
+    @property
+    def run(self) -> int:
+        return self.dims[0][1] if self.dims and self.dims[0][0] == 1 else 1
+
+    @property
+    def rows(self) -> int:
+        return math.prod(count for _, count in self.dims) // self.run
+
+    @property
+    def pitch(self) -> int:
+        return next((stride for stride, _ in self.dims if stride > 1), 0) * self.itemsize
+
+    @property
+    def row_bytes(self) -> float:
+        """With the rest of the lines that a row begins and ends in."""
+        run, pitch = self.run * self.itemsize, self.pitch
+        whole = math.ceil(run / LINE) * LINE if pitch % LINE == 0 else run + LINE - self.itemsize
+        return min(whole, pitch) if pitch else whole
+
+    @property
+    def bytes(self) -> float:
+        return self.rows * self.row_bytes
+
+    @property
+    def occupancy(self) -> float:
+        """Rows a power of two apart crowd into few of a cache's sets, and so fill it early."""
+        return self.rows * max(self.row_bytes, math.gcd(self.pitch, PAGE) if self.pitch else 0)
+
+    def repeated(self, stride: int, trips: int) -> Box:
+        """The box over all iterations of a loop that moves it by `stride` each time."""
+        if not stride or trips <= 1:
+            return self
+        grown = self._replace(dims=_merged([*self.dims, (abs(stride), trips)]))
+        streams = grown.rows <= self.rows and self.visits <= _STREAMS
+        if streams or abs(stride) * self.itemsize <= 2 * LINE >= self.rows * LINE:
+            return grown
+        return grown._replace(visits=self.visits * min(trips, max(1.0, grown.bytes / self.bytes)))
+
+
+def _merged(dims: Iterable[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
+    merged: list[tuple[int, int]] = []
+    for stride, count in sorted(dim for dim in dims if dim[0] and dim[1] > 1):
+        if merged and stride <= merged[-1][0] * merged[-1][1] and stride % merged[-1][0] == 0:
+            merged[-1] = (merged[-1][0], merged[-1][1] + (count - 1) * stride // merged[-1][0])
+        else:
+            merged.append((stride, count))
+    return tuple(merged)
+
+
+def box(base: Any, offset: Size, dims: Iterable[tuple[int, int]], itemsize: int) -> Box:
+    made = Box(base, offset, _merged((abs(stride), count) for stride, count in dims), itemsize, 0)
+    return made._replace(visits=made.rows)

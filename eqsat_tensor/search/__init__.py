@@ -1,0 +1,1 @@
+"""The optimize pipeline: simplify, saturate, lower by recipes, extract."""

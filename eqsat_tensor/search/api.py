@@ -1,0 +1,95 @@
+"""`optimize`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from eqsat_tensor import cache as disk
+from eqsat_tensor.cost.models import find_model
+from eqsat_tensor.errors import ArgumentError
+from eqsat_tensor.extract.interface import find_extractor
+from eqsat_tensor.ir import serial
+from eqsat_tensor.ir.program import Program, as_program
+from eqsat_tensor.saturate.stopping import StopReason
+from eqsat_tensor.search.options import Options, check_options, shipped_rules, whole_number
+from eqsat_tensor.search.result import Result, Summary
+
+if TYPE_CHECKING:
+    from eqsat_tensor.search.outcome import Outcome
+
+_CACHE_FORMAT = 1
+
+
+def optimize(
+    program: Any,
+    target: Any = "cpu",
+    *,
+    tile: Any = None,
+    edges: str | None = None,
+    exact: bool = False,
+    rules: Any = None,
+    extractor: Any = None,
+    cost_model: Any = None,
+    node_limit: int | None = None,
+    round_limit: int | None = None,
+    time_limit: float | None = None,
+    measure: int = 0,
+    cache: bool = True,
+    progress: Callable[[str], None] | None = None,
+) -> Result:
+    """The cheapest program found that is equal to a term or a program. docs/optimizing.md describes the options."""
+    subject = as_program(program)
+    options = check_options(target, tile, edges, exact, rules, node_limit, round_limit, time_limit)
+    find_extractor(extractor or "greedy")
+    model = None if cost_model is None else find_model(cost_model, options.target)
+    if whole_number("measure", measure) and options.target.kind != "cpu":
+        hint = "for a GPU, export the top kernels and read their timings back, as docs/gpu.md shows"
+        raise ArgumentError(f"measure times programs on this CPU, but the target is {options.target.name}", hint=hint)
+
+    def search() -> Outcome:
+        from eqsat_tensor.search.outcome import Outcome
+        from eqsat_tensor.search.pipeline import Search
+
+        return Outcome(Search(subject, options, progress or (lambda _: None)), model, extractor)
+
+    path = _cache_entry(subject, options, extractor, cost_model, measure) if cache else None
+    stored = None if path is None else disk.read(path)
+    if stored is not None:
+        aside = {repr(item): item for item in serial.encode(subject.roots)[1]} if stored["aside"] else {}
+        if aside.keys() >= set(stored["aside"]):
+            (root,) = serial.decode(stored["rows"], [aside[key] for key in stored["aside"]])
+            return Result(subject.with_root(root), Summary(*stored["summary"]), search)
+    result = result_of(search(), measure)
+    if path is not None and result.stop_reason is not StopReason.TIME_LIMIT and time_limit is None:
+        rows, objects = serial.encode([result.program.root])
+        disk.write(path, {"rows": rows, "aside": list(map(repr, objects)), "summary": result._summary})
+    return result
+
+
+def _cache_entry(program: Program, options: Options, extractor: Any, cost_model: Any, measure: int) -> Path | None:
+    """None where a user's own code takes part, since we cannot tell when that changes."""
+    if callable(extractor) or callable(cost_model) or not set(options.rules) <= set(shipped_rules()):
+        return None
+    return disk.entry("results", _CACHE_FORMAT, program.digest, options, extractor, cost_model, measure)
+
+
+def result_of(outcome: Outcome, measure: int = 0) -> Result:
+    from eqsat_tensor.search.explaining import amount, explain
+
+    best, options = outcome.best, outcome.search.options
+    measured: tuple[tuple[float, float], ...] = ()
+    if measure:
+        from eqsat_tensor.search.measuring import time_programs
+
+        top = outcome.top(measure)
+        seconds = time_programs([candidate.program for candidate in top], options.target)
+        best, measured = top[seconds.index(min(seconds))], tuple(zip((each.estimate.cost for each in top), seconds))
+    text = explain(outcome, best)
+    if measured:
+        text += f"\nmeasured: {amount(min(seconds), 's')}, the fastest of {len(seconds)}; the first took {amount(seconds[0], 's')}"
+    assumed = tuple(rule.name for rule in options.rules if rule.assumed)
+    stop = outcome.search.saturation.stop_reason
+    summary = Summary(best.estimate.cost, outcome.input.estimate.cost, stop.value, text, assumed, measured)
+    return Result(best.program, summary, lambda: outcome)

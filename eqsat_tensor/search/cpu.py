@@ -1,0 +1,249 @@
+"""CPU recipes: the plans worth trying for a kernel. Each takes one step, and leaves the rest to smaller kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.control import LOOP
+from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.kernels import Kernel
+from eqsat_tensor.ir.rule import Use
+from eqsat_tensor.ir.shapes import UNPACK
+from eqsat_tensor.ir.structured import STRUCTURED, extents
+from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ir.types import BITS, is_static
+from eqsat_tensor.rules import fusion, reductions
+from eqsat_tensor.saturate.rewriter import Rewriter
+from eqsat_tensor.search.cpu_tiles import Nest, candidates
+from eqsat_tensor.search.lowering import Move
+from eqsat_tensor.search.outlining import Kernels, is_initializer, on_tensors, ops_of
+from eqsat_tensor.search.steps import Steps, Stuck, each_op, follow_loops
+from eqsat_tensor.targets import CpuTarget
+
+EDGES = ("peel", "mask", "pad")
+
+
+class Role(NamedTuple):
+    """`threaded`: no loop is around it yet. `pins`: sizes still to tile the main op's loops by. `done`: steps taken."""
+
+    threaded: bool = False
+    pins: tuple[Size, ...] = ()
+    done: frozenset[str] = frozenset()
+
+
+class CpuRecipes:
+    def __init__(self, rewriter: Rewriter, kernels: Kernels, target: CpuTarget) -> None:
+        self.rewriter, self.kernels, self.target, self.steps = rewriter, kernels, target, Steps(rewriter)
+
+    def role(self, root: Term) -> Role | None:
+        if not all(dtype in BITS for dtype in root.attrs.body.dtypes):
+            return None
+        return Role(self.target.threads > 1 and not root.scope.depth, self.rewriter.tile or ())
+
+    def is_pinned(self, kernel: Kernel) -> bool:
+        return bool(self._pending(kernel))
+
+    def _pending(self, kernel: Kernel) -> dict[int, Size]:
+        assert isinstance(kernel.role, Role)
+        main = Nest.main_op(kernel.body)
+        pins = zip(range(main.attrs.maps.rank), kernel.role.pins, extents(main))
+        grows = self.rewriter.edges == "pad"
+        return {
+            loop: size
+            for loop, size, extent in pins
+            if size != 0 and (extent != size if grows and extent != 0 else (extent <= size) is not True)
+        }
+
+    def moves(self, kernel: Kernel) -> Iterator[Move]:
+        root, role = kernel.body, kernel.role
+        assert isinstance(role, Role)
+        ops = ops_of(root)
+        if any(size == 0 for op in ops for size in extents(op)):
+            return
+        if not self.rewriter.exact and any(reductions.widen_use(op) for op in ops) and "widen" not in role.done:
+            yield Move("accumulate in f32", lambda: self._outline(kernel, self._widened(root), "widen"))
+        elif self._pending(kernel):
+            yield from self._pinned(kernel)
+        else:
+            nest = Nest(kernel, self.target, role.done, role.threaded)
+            for step in candidates(nest, self.rewriter.exact):
+                yield from self._moves_for(kernel, nest, *step)
+
+    def _widened(self, root: Term) -> Term:
+        try:
+            return self.steps.widen(root)
+        except Stuck:
+            return root
+
+    def _moves_for(self, kernel: Kernel, nest: Nest, action: str, which: int, size: int) -> Iterator[Move]:
+        if action == "tile":
+            yield from self._cuts(kernel, which, size)
+        elif action == "block":
+            yield from self._cuts(kernel, which, size, f"block{which}")
+        elif action == "apart":
+            yield Move("one op after another", partial(self._apart, kernel))
+        elif action == "pack":
+            yield Move(f"pack operand {which}", partial(self._pack, kernel, nest, which))
+        elif action == "lanes":
+            yield Move(f"{size} partial sums side by side", partial(self._split, kernel, nest, size))
+        elif action == "version":
+            yield Move(f"a version for d{which} up to {size}", partial(self._version, kernel, which, size))
+        elif is_static(nest.parallel_sizes) or self.rewriter.edges in (None, "mask"):
+            label = "vectorize" + (f", {size} of the reduction at a time" if size > 1 else "")
+            yield Move(
+                label, partial(self._vectorize, kernel, size), None if is_static(nest.parallel_sizes) else "mask"
+            )
+        else:
+            loop = next(loop for loop in kernel.body.attrs.maps.parallel if not isinstance(nest.sizes[loop], int))
+            yield from self._cuts(kernel, loop, 1)
+
+    def _pinned(self, kernel: Kernel) -> Iterator[Move]:
+        root, main, pending = kernel.body, Nest.main_op(kernel.body), self._pending(kernel)
+        as_root = follow_loops(root, {loop: loop for loop in range(root.attrs.maps.rank)})[main]
+        loop = min(pending, key=lambda loop: (loop not in main.attrs.maps.parallel, loop))
+        if loop not in as_root:
+            yield Move("one op after another", partial(self._apart, kernel))
+            return
+        rest = tuple(0 if number == loop else size for number, size in enumerate(kernel.role.pins))  # type: ignore[attr-defined]
+        yield from self._cuts(kernel, as_root[loop], pending[loop], pins=rest)
+
+    def _cuts(
+        self, kernel: Kernel, loop: int, size: Size, done: str = "", pins: tuple[Size, ...] = ()
+    ) -> Iterator[Move]:
+        label = f"tile d{loop} by {size}"
+        cut = partial(self._cut, kernel, loop, size, done, pins)
+        if (extents(kernel.body)[loop] % size == 0) is True:
+            yield Move(label, partial(cut, None))
+            return
+        pinned = self.rewriter.edges
+        for edge in [pinned] if pinned else EDGES[: 1 if done else None]:
+            yield Move(f"{label}, {edge} the edge", partial(cut, edge), edge)
+
+    def _cut(self, kernel: Kernel, loop: int, size: Size, done: str, pins: tuple[Size, ...], edge: str | None) -> Term:
+        root, role = kernel.body, kernel.role
+        assert isinstance(role, Role)
+        parallel = loop in root.attrs.maps.parallel
+        if parallel and (wrapped := self.steps.with_epilogue(root)) is not root:
+            root, loop = wrapped, root.attrs.maps.dims[-1].index(loop)
+        outside: set[Term] = set()
+
+        def tile(op: Term) -> Term:
+            outside.update(ops_of(op))
+            forall = parallel and (role.threaded or (bool(role.pins) and self.target.threads > 1))
+            tiled = self.steps.tile(op, {loop: size}, forall, fuse=parallel)
+            return self.steps.peel(tiled) if edge == "peel" else self.steps.tidy(tiled)
+
+        if edge == "pad":
+            padded = self.steps.pad(root, {loop: size})
+            last = [op for op in walk([padded]) if op.op is STRUCTURED][-1]
+            plan = each_op(padded, lambda old, op: tile(op) if old is last else op)
+        else:
+            plan = tile(root)
+        apart = {op for op in outside if not is_initializer(op)}
+
+        def role_of(op: Term) -> Role:
+            threaded = role.threaded and not op.scope.depth and (op in outside or not parallel)
+            return Role(threaded, () if op in outside else pins, role.done | {done} - {""})
+
+        return self.kernels.outline(plan, kernel, role_of, apart)
+
+    def _outline(self, kernel: Kernel, plan: Term, done: str, apart: Container[Term] = ()) -> Term:
+        role = kernel.role
+        assert isinstance(role, Role)
+
+        def role_of(op: Term) -> Role:
+            main = Nest.main_op(plan) if plan.op is STRUCTURED else None
+            own = not apart or op is main or op is plan and done != "apart"
+            return Role(
+                role.threaded and len(op.scope.chain) == 1,
+                role.pins if own else (),
+                role.done | {done} if own else frozenset(),
+            )
+
+        return self.kernels.outline(plan, kernel, role_of, apart)
+
+    def _apart(self, kernel: Kernel) -> Term:
+        root = kernel.body
+        alone = [term for term in walk([root]) if term.op is UNPACK or (on_tensors(term) and not is_initializer(term))]
+        return self._outline(kernel, root, "apart", set(alone))
+
+    def _on_main(self, kernel: Kernel, main: Term, change: Callable[[Term], Term]) -> Term:
+        return each_op(kernel.body, lambda old, op: change(op) if old is main else op)
+
+    def _pack(self, kernel: Kernel, nest: Nest, operand: int) -> Term:
+        use, copies = Use((nest.main.attrs.maps, operand, nest.packed_order(operand))), []
+
+        def pack(op: Term) -> Term:
+            packed = self.steps.apply(fusion.pack, op, use)
+            copies.append(packed.args[operand])
+            return packed
+
+        return self._outline(kernel, self._on_main(kernel, nest.main, pack), f"pack{operand}", copies)
+
+    def _split(self, kernel: Kernel, nest: Nest, lanes: int) -> Term:
+        """Whole groups of `lanes` elements go to separate sums; what is left over is added afterwards."""
+        loop = nest.main.attrs.maps.reductions[-1]
+        length = extents(nest.main)[loop]
+
+        def split(op: Term) -> Term:
+            size = extents(op)[loop]
+            return self.steps.apply(reductions.split, op, reductions.split_use(op, lanes, size // lanes, True))
+
+        def change(op: Term) -> Term:
+            if length % lanes == 0:
+                return split(op)
+            both = self.steps.peel(self.steps.tile(op, {loop: length - length % lanes}, fuse=False))
+            return each_op(
+                both,
+                lambda _, part: (
+                    split(part) if part.attrs.maps is op.attrs.maps and extents(part)[loop] % lanes == 0 else part
+                ),
+            )
+
+        return self._registers(self._on_main(kernel, nest.main, change), kernel, 1)
+
+    def _version(self, kernel: Kernel, loop: int, size: int) -> Term:
+        root = kernel.body
+        use = Use((), {"chosen": ix.select(extents(root)[loop] <= size, 1, 0)})
+        return self._outline(kernel, self.steps.apply(fusion.add_branch, root, use), "version")
+
+    def _vectorize(self, kernel: Kernel, chunk: int) -> Term:
+        return self._registers(kernel.body, kernel, chunk)
+
+    def _registers(self, root: Term, kernel: Kernel, chunk: int) -> Term:
+        def lanes(op: Term) -> dict[int, Size]:
+            sizes = extents(op)
+            return {n: int(ix.bounds(sizes[n])[1]) for n in op.attrs.maps.parallel if not isinstance(sizes[n], int)}
+
+        def roll(_: Term, op: Term) -> Term:
+            loops, sizes = op.attrs.maps.reductions, extents(op)
+            across = (
+                loops and op.args[0].op is not LOOP and op.args[0].kind == "vector" and op.args[0].op.name == "read"
+            )
+            if not loops or (not across and not is_static(sizes)):
+                return op if not loops else self.steps.roll(op, dict.fromkeys(loops, 1))
+            if op.args[0].op.name != "read" and math.prod(sizes) <= 1024 and op.attrs.maps.inputs == 1:  # type: ignore[arg-type]
+                return op
+            steps: dict[int, Size] = dict.fromkeys(loops, 1)
+            steps[loops[-1]] = chunk
+            rolled = self.steps.roll(op, steps, peel=True)
+            if chunk > 1 and not isinstance(sizes[loops[-1]], int):  # the remainder, one at a time
+                rolled = each_op(
+                    rolled,
+                    lambda _, rest: (
+                        rest if is_static(extents(rest)) else self.steps.roll(rest, dict.fromkeys(loops, 1))
+                    ),
+                )
+            return rolled
+
+        plan = self.steps.narrow(each_op(self.steps.vectorize(root, lanes), roll))
+        for term in walk([plan]):
+            if term.kind == "vector" and not is_static(term.shape):
+                raise Stuck("a vector's length would be known only at run time")
+            if term.op is STRUCTURED and not term.attrs.maps.projections:
+                raise Stuck("a window does not become a slice")
+        return plan

@@ -1,0 +1,106 @@
+"""The options of `optimize`, checked."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+from eqsat_tensor.errors import ArgumentError, RuleError
+from eqsat_tensor.ir.index import Index, Size
+from eqsat_tensor.ir.rule import Rule
+from eqsat_tensor.rules import FAMILIES
+from eqsat_tensor.targets import Target
+
+EDGES = ("pad", "peel", "mask")
+
+
+@dataclass(frozen=True)
+class Options:
+    """What decides the e-graph. `rules` are those that may run."""
+
+    target: Target
+    tile: tuple[Size, ...] | None
+    edges: str | None
+    exact: bool
+    rules: tuple[Rule, ...]
+    node_limit: int | None
+    round_limit: int | None
+    time_limit: float | None
+
+    @property
+    def pinned(self) -> bool:
+        return self.tile is not None or self.edges is not None
+
+
+def shipped_rules() -> list[Rule]:
+    return [rule for family in FAMILIES.values() for rule in family]
+
+
+def _rules(given: Any) -> tuple[Rule, ...]:
+    if given is None:
+        return tuple(shipped_rules())
+    named = {rule.name: [rule] for rule in shipped_rules()} | FAMILIES | {"default": shipped_rules()}
+    found: list[Rule] = []
+    pending = [given]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Rule):
+            found.append(item)
+        elif isinstance(item, str) and item in named:
+            found += named[item]
+        elif isinstance(item, list | tuple):
+            pending += item[::-1]
+        else:
+            hint = f'give rules from et.rule, a shipped rule\'s name, "default", or a family: {", ".join(FAMILIES)}'
+            raise ArgumentError(f"unknown rule or family {item!r}", hint=hint)
+    return tuple(dict.fromkeys(found))
+
+
+def _require_proofs(rules: tuple[Rule, ...]) -> None:
+    from eqsat_tensor.prove import store
+
+    shipped = {rule.build for rule in shipped_rules()}
+    for rule in (rule for rule in rules if rule.build not in shipped and not rule.assumed):
+        statements = [direction.statement(params) for direction in rule.directions for params in rule.instances()]
+        if not all(map(store.is_proved, statements)):
+            from eqsat_tensor import prove
+
+            raise RuleError(
+                f"rule {rule.name!r} is not proved, so it will not be run\n{prove(rule).explain()}",
+                hint="mend it, or build it with assumed=True to take responsibility for it",
+            )
+
+
+def whole_number(name: str, value: Any, least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
+        raise ArgumentError(f"{name} must be a whole number, {least} or more, but got {value!r}")
+    return int(value)
+
+
+def check_options(
+    target: Any = "cpu",
+    tile: Any = None,
+    edges: str | None = None,
+    exact: bool = False,
+    rules: Any = None,
+    node_limit: int | None = None,
+    round_limit: int | None = None,
+    time_limit: float | None = None,
+) -> Options:
+    from eqsat_tensor import targets
+
+    device = targets.target(target)
+    if tile is not None:
+        sizes = tile if isinstance(tile, list | tuple) else [tile]
+        tile = tuple(size if isinstance(size, Index) else whole_number("a tile size", size) for size in sizes)
+    if edges is not None and edges not in EDGES:
+        raise ArgumentError(f"edges must be one of {', '.join(EDGES)}, but got {edges!r}")
+    if time_limit is not None and not (isinstance(time_limit, int | float) and 0 <= time_limit <= math.inf):
+        raise ArgumentError(f"time_limit must be a number of seconds, 0 or more, but got {time_limit!r}")
+    nodes = None if node_limit is None else whole_number("node_limit", node_limit)
+    rounds = None if round_limit is None else whole_number("round_limit", round_limit)
+    chosen = _rules(rules)
+    _require_proofs(chosen)
+    return Options(device, tile, edges, bool(exact), chosen, nodes, rounds, time_limit)

@@ -1,0 +1,137 @@
+"""What one cost model and one extractor make of a search."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from eqsat_tensor.cost.frame import Estimate
+from eqsat_tensor.cost.models import estimate, find_model
+from eqsat_tensor.errors import TargetError
+from eqsat_tensor.extract import ExtractionError, extract, sample, top_k
+from eqsat_tensor.ir.kernels import PLAN, Plan
+from eqsat_tensor.ir.program import Program
+from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.saturate.rewriter import Step
+from eqsat_tensor.search.choosing import build_program
+from eqsat_tensor.search.pipeline import Search
+
+_RANKED = 4  # programs that the whole-program model ranks, where they are small
+_SMALL = 1500
+_GROWTH = 40  # a sample is at most this many times the size of the best program, or of a small one
+
+
+class Candidate(NamedTuple):
+    program: Program
+    estimate: Estimate
+    choices: Mapping[int, int]
+
+
+def _size(program: Program) -> int:
+    return sum(1 for _ in walk(program.roots))
+
+
+class Outcome:
+    def __init__(
+        self, search: Search, cost_model: Any = None, extractor: Any = None, time_limit: float | None = None
+    ) -> None:
+        self.search = search
+        self.model = search.model if cost_model is None else find_model(cost_model, search.options.target)
+        self.priced = search.priced(self.model)
+        self.input = Candidate(search.program, estimate(search.program, self.model), {})
+        self._inlined: dict[Any, Term] = {}
+        if time_limit is None:
+            time_limit = search.time_left()
+        try:
+            self.extraction = extract(
+                self.priced.graph,
+                extractor or "greedy",
+                10.0 if time_limit is None and extractor == "exact" else time_limit,
+            )
+        except ExtractionError:
+            if callable(extractor):
+                raise
+            raise TargetError(f"no form of {search.program.name} fits {search.options.target.name}") from None
+        found = list(self._build([self.extraction]))
+        # A chosen extractor's pick stands, so that extractors can be compared.
+        hurried = time_limit is not None and time_limit < 1
+        if not found or (
+            extractor is None
+            and not hurried
+            and _size(found[0].program) <= _SMALL
+            and len(self.priced.terms) <= 20 * _SMALL
+        ):
+            found += itertools.islice(self._build(self._runners_up(2 * _RANKED)), _RANKED)
+        self._binds = search.options.pinned and bool(search.lowered)
+        self._found = self._ranked(found) or [self.input]
+        self.best = self._found[0]
+
+    def _runners_up(self, count: int) -> Iterable[Any]:
+        return itertools.islice(top_k(self.priced.graph, count + 1, self.extraction), 1, None)
+
+    def _build(self, extractions: Iterable[Any]) -> Iterator[Candidate]:
+        seen = set()
+        for extraction in extractions:
+            program = build_program(self.priced, extraction.choices, self.search.program, self._inlined)
+            if program is not None and program not in seen:
+                seen.add(program)
+                priced = estimate(program, self.model)
+                if priced.cost < math.inf:
+                    yield Candidate(program, priced, extraction.choices)
+
+    def _ranked(self, found: list[Candidate]) -> list[Candidate]:
+        allowed = [] if self._binds or self.input.estimate.cost == math.inf else [self.input]
+        distinct: dict[Program, Candidate] = {}
+        for candidate in (*allowed, *found):
+            distinct.setdefault(candidate.program, candidate)
+        return sorted(distinct.values(), key=lambda candidate: candidate.estimate.rank)
+
+    def top(self, count: int) -> list[Candidate]:
+        """The best, then the others by their whole-program cost. One that the additive cost hid may tie with it."""
+        more = (
+            itertools.islice(self._build(self._runners_up(3 * count + 8)), count + count // 2 + 2) if count > 1 else ()
+        )
+        ranked = self._ranked([*self._found, *more])
+        floor = self.best.estimate.rank
+        return [self.best, *(c for c in ranked if c.program != self.best.program and c.estimate.rank >= floor)][:count]
+
+    def sample(self, count: int, seed: int) -> list[Candidate]:
+        limit = _GROWTH * max(200, _size(self.best.program))
+        drawn = self._build(sample(self.priced.graph, 3 * count + 4, seed))
+        found = list(itertools.islice((each for each in drawn if _size(each.program) <= limit), count))
+        return found or [self.best][:count]
+
+    def chosen_terms(self, candidate: Candidate) -> list[Term]:
+        return [self.priced.terms[node] for node in candidate.choices.values()]
+
+    def plans(self, candidate: Candidate) -> list[Plan]:
+        """Outermost first."""
+        return [term.attrs.value for term in reversed(self.chosen_terms(candidate)) if term.op is PLAN]
+
+    def steps(self, candidate: Candidate) -> list[Step]:
+        """The rewrites that first built the candidate's parts, and those that replaced the input's parts it lacks."""
+        saturation, chosen = self.search.saturation, self.chosen_terms(candidate)
+        kept, found = set(chosen), []
+        replaced = [term for term in walk(self.search.program.roots) if term not in kept] if chosen else []
+        for term in replaced:
+            found += self.search.simplified.get(term, ())
+        for (known, result), origin in saturation.edges.items() if replaced else ():
+            value = result.args[0] if result.op.name == "within" else result
+            if (
+                origin.sources
+                and known not in kept
+                and known not in self.search.simplified
+                and value in kept
+                and saturation.origins[value] is not origin
+            ):
+                found += origin.steps * (self.priced.class_of(known) in candidate.choices)
+        pending, seen = chosen[::-1], set()
+        for term in pending:
+            origin = saturation.origins[term]
+            if id(origin) not in seen and term.op.name != "kernel":
+                seen.add(id(origin))
+                found += () if origin.sources and origin.sources[0] in self.search.simplified else origin.steps
+                pending += origin.sources
+        return found

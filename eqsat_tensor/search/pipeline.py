@@ -1,0 +1,159 @@
+"""One search: simplify, saturate, and lower the most promising programs. It can then be extracted from many times."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator
+
+from eqsat_tensor.cost.frame import CostModel, Frame
+from eqsat_tensor.cost.models import find_model
+from eqsat_tensor.extract import extract, top_k
+from eqsat_tensor.ir.kernels import callee
+from eqsat_tensor.ir.program import Program
+from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.saturate.rewriter import Rewriter, Step
+from eqsat_tensor.saturate.saturation import Limits, Origin, Saturation
+from eqsat_tensor.search.choosing import Priced, build_program, price_graph
+from eqsat_tensor.search.cpu import CpuRecipes
+from eqsat_tensor.search.groups import groups, users_in
+from eqsat_tensor.search.lowering import Lowering, Recipes
+from eqsat_tensor.search.options import Options, shipped_rules
+from eqsat_tensor.search.outlining import Kernels, is_initializer, on_tensors
+from eqsat_tensor.search.seeding import Seeder
+from eqsat_tensor.targets import CpuTarget, GpuTarget
+
+_SMALL_PROGRAM = 150  # terms; larger programs are saturated from their simplified form only
+_DEFAULT_NODES = 1500
+_DEFAULT_ROUNDS = 12
+_RESTARTS = 3
+_FORMS_LOWERED = 3
+_CLOSE = 1.25
+
+
+class Search:
+    def __init__(self, program: Program, options: Options, progress: Callable[[str], None] = lambda _: None) -> None:
+        self.program, self.options, self.progress = program, options, progress
+        self.started = time.monotonic()
+        self.deadline = self.started + (math.inf if options.time_limit is None else options.time_limit)
+        self.model = find_model(None, options.target)
+        self.rewriter = Rewriter(options.target, options.exact, options.tile, options.edges)
+        chosen = set(options.rules)
+        self.rewriter.allowed = lambda direction: direction.rule in chosen
+        self.directions = [direction for rule in options.rules for direction in rule.directions]
+        self.size = sum(1 for _ in walk(program.roots))
+        self.kernels = Kernels()
+        self.recipes = self._recipes()
+        # The e-graph is read back, priced and extracted from afterwards, which takes about as long as building it.
+        share = 0.5 if self.recipes is None else 0.25
+        nodes = _DEFAULT_NODES if options.node_limit is None else options.node_limit // (1 + (self.recipes is not None))
+        limits = Limits(
+            nodes,
+            _DEFAULT_ROUNDS if options.round_limit is None else options.round_limit,
+            self.started + (self.deadline - self.started) * share,
+            growth=2 if self.size <= _SMALL_PROGRAM else 1,
+        )
+        self.saturation = Saturation(self.rewriter, self.directions, limits)
+        self.lowering = None if self.recipes is None else Lowering(self.saturation, self.recipes, self.model)
+        self.simplified: dict[Term, tuple[Step, ...]] = {}
+        self.lowered: dict[Term, list[Term]] = {}
+        self._saturate()
+        if self.lowering is not None and options.round_limit != 0:
+            self._lower(self.lowering)
+
+    def _recipes(self) -> Recipes | None:
+        target = self.options.target
+        if isinstance(target, CpuTarget):
+            return CpuRecipes(self.rewriter, self.kernels, target)
+        if isinstance(target, GpuTarget):
+            from eqsat_tensor.search.gpu import GpuRecipes
+
+            return GpuRecipes(self.rewriter, self.kernels, target)
+        return None
+
+    def _seed(self, program: Program) -> None:
+        shipped = set(shipped_rules())
+        simplifying = [each for each in self.directions if not each.grows and each.rule in shipped]
+        seeder = Seeder(self.saturation, simplifying, program.root)
+        for root in program.roots:
+            self.saturation.equate(root, seeder(root), Origin(), free=True)
+        self.simplified.update(seeder.steps)
+        if self.size > _SMALL_PROGRAM:
+            self.saturation.settled.update(dict.fromkeys(self.saturation.egraph.terms, frozenset(simplifying)))
+            self.saturation.settled.update(
+                dict.fromkeys(seeder.steps, frozenset(d for d in self.directions if d.rule in shipped))
+            )
+
+    def _saturate(self) -> None:
+        """A value that a rewrite makes loop-invariant is seen by the rules around it only in a rebuilt program."""
+        saturation, program = self.saturation, self.program
+        for root in program.roots:
+            saturation.add(root)
+        for _ in range(_RESTARTS):
+            if saturation.limits.rounds and saturation.limits.nodes:
+                self._seed(program)
+            for done in saturation.run():
+                self.progress(f"round {len(saturation.rounds)}: {done.terms} terms")
+            if saturation.exhausted() or self.size > 20 * _SMALL_PROGRAM or not saturation.needs_restart():
+                return
+            found = next(self.forms(1), self.program)
+            if all(root in saturation.egraph.numbers for root in found.roots) and found == program:
+                return
+            for old, new in zip(self.program.roots, found.roots):
+                saturation.equate(old, new, Origin(), free=True)
+            program = found
+
+    def forms(self, count: int) -> Iterator[Program]:
+        """The programs that would be cheapest if their structured ops were lowered as well as can be hoped."""
+        priced = price_graph(self.saturation, self.program, self.model, self.model.ideal_node)
+        best = extract(priced.graph, "greedy", self.time_left())
+        for choice in top_k(priced.graph, 4 * count, best, self.time_left()) if count > 1 else [best]:
+            found = build_program(priced, choice.choices, self.program, {})
+            if found is not None and choice.cost <= best.cost * _CLOSE:
+                yield found
+
+    def time_left(self) -> float | None:
+        return None if self.deadline == math.inf else max(0.0, self.deadline - time.monotonic()) / 2
+
+    def _lower(self, lowering: Lowering) -> None:
+        saturation, options = self.saturation, self.options
+        forms = self.forms(_FORMS_LOWERED if self.size <= _SMALL_PROGRAM else 1)
+        programs = list(itertools.islice(dict.fromkeys(forms), 1 if options.pinned else _FORMS_LOWERED)) or [
+            self.program
+        ]
+        saturation.limits = saturation.limits._replace(
+            nodes=2**62 if options.node_limit is None else options.node_limit,
+            deadline=self.started + (self.deadline - self.started) * 0.6,
+        )
+        for rank, program in enumerate(programs):
+            for old, new in zip(self.program.roots, program.roots):
+                saturation.equate(old, new, Origin(), free=True)
+            frame, users = Frame().enter(program.root), users_in(program.root)
+            ops = [term for term in walk(program.roots) if on_tensors(term)]
+            covered: set[Term] = set()
+            for number, op in enumerate(reversed(ops)):
+                role = lowering.recipes.role(op)
+                inner = is_initializer(op) and all(
+                    on_tensors(user) and op in user.args[user.attrs.maps.inputs :] for user in users[op]
+                )
+                if role is None or op in self.lowered or inner or (saturation.exhausted() and not options.pinned):
+                    continue
+                self.progress(f"lowering op {number + 1} of {len(ops)}")
+                minor = op in covered or frame.is_precomputed(op)
+                for members in dict.fromkeys(groups(op, users, options.tile is not None)):
+                    call = self.kernels.call(op, members, frame, role)
+                    saturation.equate(op, call, Origin((), (op,)))
+                    lowering.open(callee(call), 0.0 if minor else 1.0)
+                    self.lowered.setdefault(op, []).append(call)
+                    covered |= members - {op}
+                    minor = minor or len(members) > 1 and rank > 0
+
+    def priced(self, model: CostModel) -> Priced:
+        """Under pins, an op may stay on tensors only inside a kernel, which says why, or where no recipe takes it."""
+        recipes = self.recipes if self.options.pinned and self.lowered else None
+
+        def own(term: Term, _: Frame) -> float | None:
+            return math.inf if recipes is not None and on_tensors(term) and recipes.role(term) is not None else None
+
+        return price_graph(self.saturation, self.program, model, own)
