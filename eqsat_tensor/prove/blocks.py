@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from eqsat_tensor.ir import xegpu
 from eqsat_tensor.ir.term import Term, region_terms
 from eqsat_tensor.prove import expr as ex
+from eqsat_tensor.prove.accesses import contents, stored
 from eqsat_tensor.prove.expr import INT, Expr
-from eqsat_tensor.prove.meaning import ENCODERS, Region, encodes
-from eqsat_tensor.prove.ops import contents, stored
+from eqsat_tensor.prove.meaning import Region, encodes
 from eqsat_tensor.prove.values import Tensor, Value
 
 
@@ -42,7 +42,11 @@ def _block(region: Region, term: Term, memref: Tensor) -> Value:
     return _taken(region, term.attrs.block, memref, ex.apply("no address", [], INT))
 
 
-encodes("join_blocks")(ENCODERS["concat"])
+@encodes("join_blocks")
+def _join(region: Region, term: Term, first: Tensor, second: Tensor) -> Value:
+    axis, point = term.attrs.axis, list(first.axes)
+    point[axis] -= first.shape[axis]
+    return Tensor(region.sizes(term.shape), ex.choose(point[axis] >= 0, second.at(point), first.element))
 
 
 @encodes("dpas")

@@ -75,7 +75,11 @@ def claim(first: Program, second: Program) -> Statement:
             raise ArgumentError(f"argument {number} is {a.type} in the first program, but only {b.type} in the second")
     given = {b: a for a, b in zip(first.inputs, second.inputs) if symbol_of(b) is None}
     moved = Rebuilder(terms=given, atoms=sizes)
-    states = [] if first.state is None and second.state is None else [p.state or INITIAL_STATE for p in (first, second)]
+    states = (
+        []
+        if first.state is None and second.state is None
+        else [INITIAL_STATE if p.state is None else p.state for p in (first, second)]
+    )
     return Statement(tuple_([*states[:1], *first.results]), moved(tuple_([*states[1:], *second.results])))
 
 

@@ -7,6 +7,7 @@ z3 is fast and steady.
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -125,8 +126,10 @@ class Script:
                 rest = {ex.without(part, factor): amount for part, amount in total.head if factor in part}
                 offset = rest.pop((), 0)
                 sign = 1 if next(iter(rest.values())) > 0 else -1
-                cofactor = ex.from_terms(rest) * sign
-                found += [(factor, cofactor)] + [(factor, cofactor + offset * sign)] * (abs(offset) > 1)
+                cofactor, common = ex.from_terms(rest) * sign, math.gcd(*rest.values())
+                found.append((factor, ex.divide(cofactor, ex.number(common))))
+                if common > 1 or abs(offset) > 1:
+                    found.append((factor, cofactor + offset * sign))
         return self._cofactors[total]
 
     def product_facts(self, sums: Iterable[Expr], exact: bool) -> list[str]:

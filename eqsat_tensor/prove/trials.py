@@ -239,7 +239,7 @@ class Trials:
             if tame and term in inputs and all(0 <= at < size for at, size in zip(place, inputs[term].shape)):
                 inputs[term][place] = value
         known = Rebuilder(terms={t: constant(v.copy(), Scalar(t.dtype)) for t, v in inputs.items() if t in in_lemmas})
-        lemmas = [Lemma(known(lhs), rhs and known(rhs)) for lhs, rhs in statement.lemmas]
+        lemmas = [Lemma(known(lhs), None if rhs is None else known(rhs)) for lhs, rhs in statement.lemmas]
         return inputs if all(lemma_holds(lemma, True) for lemma in lemmas) else None
 
     def _run(self, side: Term, sizes: dict[Atom, int], inputs: dict[Term, NDArray]) -> list[Array]:
