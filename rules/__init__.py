@@ -1,13 +1,32 @@
 """The rule library. Rules are data: they call no solver. Each family is a module with a list `RULES`."""
 
 from eqsat_tensor.ir.rule import Rule
-from eqsat_tensor.rules import fusion, padding, peeling, reductions, reshapes, slices, tiling, transfers, vectors
+from eqsat_tensor.rules import (
+    branches,
+    fusion,
+    hoisting,
+    joining,
+    packing,
+    padding,
+    pads,
+    peeling,
+    reductions,
+    reshapes,
+    slices,
+    tiling,
+    transfers,
+    unit_loops,
+    untiling,
+    vectors,
+)
 
 FAMILIES: dict[str, list[Rule]] = {
     "slices": [*slices.RULES, *transfers.RULES, *reshapes.RULES],
-    "padding": padding.RULES,
-    "tiling": [*tiling.RULES, *reductions.RULES],
-    "peeling": peeling.RULES,
+    "padding": [*padding.RULES, *pads.RULES, *packing.RULES],
+    "branches": branches.RULES,
+    "tiling": [*tiling.RULES, *untiling.RULES, *reductions.RULES, *unit_loops.RULES],
+    "peeling": [*peeling.RULES, *joining.RULES],
+    "hoisting": hoisting.RULES,
     "vectors": vectors.RULES,
     "fusion": fusion.RULES,
 }

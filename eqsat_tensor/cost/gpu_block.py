@@ -15,6 +15,7 @@ SCHEDULERS = 4  # a unit has four quarters, each with a scheduler, scalar lanes 
 _SECTOR_BYTES = 32
 _SPECIAL_LANES = 16
 _BASE_REGISTERS = 24
+_SETUP_INSTRUCTIONS = 30  # with which each warp finds its place
 _SINGLE_WARP_PEAK = 0.62  # of a device whose full rate needs a warp group
 _MATRIX_LATENCY = 32  # cycles from one matrix instruction to the next on the same accumulator
 _SHUFFLE_LATENCY = 25
@@ -59,6 +60,7 @@ def analyze(kernel: Kernel, target: GpuTarget) -> Block:
     held = kernel.live_bytes / 4 / threads
     block.registers += held
     block.needed += held
+    block.epilogue.instructions += _SETUP_INSTRUCTIONS
     grouped = False
     if kernel.product and target.matrix_unit(kernel.product.dtype) and not kernel.product.threads:
         grouped = _matrix_product(block, kernel.product, kernel.warps, target)

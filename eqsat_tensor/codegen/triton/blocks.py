@@ -11,9 +11,8 @@ from eqsat_tensor.codegen.triton import scalars
 from eqsat_tensor.codegen.triton.kernel import Computation, KernelWriter, NotAKernel, Touch, power_of_two
 from eqsat_tensor.codegen.triton.scalars import HALVES, Value
 from eqsat_tensor.codegen.triton.text import listed, wrapped
-from eqsat_tensor.cost.gpu_kernel import Product
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import ELEMENT, POSITION
+from eqsat_tensor.ir.body import ELEMENT, POSITION, Body
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scalars import ARITH
 from eqsat_tensor.ir.scope import Range
@@ -25,7 +24,7 @@ _MAX_LANES = 2**20  # Triton's limit
 _REDUCERS = {"addf": "tl.sum", "addi": "tl.sum", "maximumf": "maximum_along", "maxnumf": "tl.max", "minnumf": "tl.min"}
 _REDUCERS |= {"maxsi": "tl.max", "minsi": "tl.min"}
 # Operand type: the accumulator that `tl.dot` gives, and its least depth.
-_DOTS = {"f16": ("f32", 16), "bf16": ("f32", 16), "f32": ("f32", 8), "f64": ("f64", 16), "i8": ("i32", 32)}
+DOTS = {"f16": ("f32", 16), "bf16": ("f32", 16), "f32": ("f32", 8), "f64": ("f64", 16), "i8": ("i32", 32)}
 
 
 class Block(NamedTuple):
@@ -37,6 +36,11 @@ class Block(NamedTuple):
     value: Value
     axes: tuple[int, ...] = ()
     loads: tuple[tuple[Touch, int], ...] = ()
+
+
+def may_reorder(body: Body, combiner: str) -> bool:
+    """May a block reduce with this in any order, and does Triton have a reduction for it?"""
+    return combiner in _REDUCERS and "i1" not in body.dtypes[-1:] and (body.relaxed or combiner != "addf")
 
 
 def static(shape: Sequence[Size]) -> list[int]:
@@ -88,14 +92,11 @@ class StructuredWriter:
         results, combiners = self.body.results, self.body.combiners
         if not self.reduced:
             blocks = self._pointwise(results, self.parallel)
-        elif combiners and all(self._may_reorder(name, value) for name, value in combiners):
+        elif combiners and all(may_reorder(self.body, name) for name, _ in combiners):
             blocks = [self._combined(number, *combiner) for number, combiner in enumerate(combiners)]
         else:
             blocks = self._in_order()
         return [self._as_result(block, self.maps.inputs + number) for number, block in enumerate(blocks)]
-
-    def _may_reorder(self, name: str, value: Term) -> bool:
-        return name in _REDUCERS and value.dtype != "i1" and (self.body.relaxed or name != "addf")
 
     def _over_loops(self, number: int) -> Block:
         """An operand, with its axes named by the op's loops."""
@@ -106,7 +107,9 @@ class StructuredWriter:
         dims = self.maps.dims[number]
         order = [loop for loop in dims if loop in block.axes]
         text = aligned(block.value.text, block.axes, order)
-        value = Value(self.kernel.assign("v", text) if order else text, block.value.dtype)
+        value = (
+            block.value if block.value.constant is not None else Value(self.kernel.assign("v", text), block.value.dtype)
+        )
         lanes = math.prod(power_of_two(self.sizes[loop]) for loop in order)
         self.kernel.largest_bytes = max(self.kernel.largest_bytes, lanes * max(4, element_bytes(value.dtype)))
         loads = tuple((touch, dims.index(loop)) for touch, loop in block.loads if loop in dims)
@@ -142,11 +145,19 @@ class StructuredWriter:
             return start + counter
 
         values = self.kernel.compute(self.body, roots, element, position, math.prod(shape))
+        if given is None and len(values) == 1 and values[0].constant is not None:
+            return [Block(values[0])]
         # An op that ignores an operand, such as a comparison that is always true, may give fewer axes than were found.
         short = len(roots) > 1 or given is not None or any(_ignores_operands(step) for step in walk(roots))
+        short |= any(_is(step, "select") and step not in roots for step in walk(roots)) and self._has_constants()
         if short and loops:
             values = [Value(f"spread({value.text}, {listed(shape)})", value.dtype) for value in values]
         return [Block(value, tuple(loops), tuple(dict.fromkeys(loads))) for value in values]
+
+    def _has_constants(self) -> bool:
+        """A choice between equal constants is folded, and so forgets the axes of its condition."""
+        selects = [step for step in self.body.operations if _is(step, "select")]
+        return any(not self._loops_of(step.args[1:]) for step in selects)
 
     def _combined(self, result: int, name: str, value: Term) -> Block:
         if name in ("addf", "addi") and (block := self._dot(self.maps.inputs + result, value)) is not None:
@@ -185,7 +196,7 @@ class StructuredWriter:
             sides = [side.args[0] for side in sides]
         dtype, total = sides[0].dtype, "f32" if value.dtype in HALVES else value.dtype
         depth = math.prod(self.sizes[loop] for loop in self.reduced)
-        if dtype not in _DOTS or _DOTS[dtype][0] != total or power_of_two(depth) < _DOTS[dtype][1]:
+        if dtype not in DOTS or DOTS[dtype][0] != total or power_of_two(depth) < DOTS[dtype][1]:
             return None
         self.zero_sign = False
         left, right = (self._loops_of([side]) for side in sides)
@@ -208,7 +219,7 @@ class StructuredWriter:
         options = {"f32": f', input_precision="{"tf32" if self.tf32 else "ieee"}"', "i8": ", out_dtype=tl.int32"}
         options["f64"] = ', input_precision="ieee", out_dtype=tl.float64'
         text = f"{'dot_bf16' if dtype == 'bf16' else 'tl.dot'}({first}, {second}, {text}{options.get(dtype, '')})"
-        self.kernel.computations.append(Computation(self.kernel.region, product=Product(m, n, k, dtype, b)))
+        self.kernel.computations.append(Computation(self.kernel.region, product=(m, n, k, dtype, b)))
         return Block(scalars.narrow(_reshaped(text, [*front, m, n], shape), value.dtype), tuple(order))
 
     def _lanes(self, loops: Sequence[int]) -> int:

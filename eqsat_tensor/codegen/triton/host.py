@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import base64
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from eqsat_tensor.codegen.triton import views
 from eqsat_tensor.codegen.triton.kernel import KernelWriter, NotAKernel, atom_of
-from eqsat_tensor.codegen.triton.launch import LaunchWriter
+from eqsat_tensor.codegen.triton.launch import LaunchWriter, inverted
 from eqsat_tensor.codegen.triton.plain import copy_kernel, scalar_kernel, structured_kernel
 from eqsat_tensor.codegen.triton.scalars import torch_type
 from eqsat_tensor.codegen.triton.text import IndexText, Names, indented, listed
@@ -19,7 +19,7 @@ from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import GET, IF, LOOP, TUPLE, carried_by, unbundle
 from eqsat_tensor.ir.index import Atom, Size
-from eqsat_tensor.ir.leaves import CONSTANT, INPUT
+from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INPUT
 from eqsat_tensor.ir.scalars import ARITH
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.shapes import CONCAT, PACK, product
@@ -57,20 +57,18 @@ class HostWriter:
         self.constants: list[str] = []
         self.launches: list[Launch] = []
         self.temporaries: list[str] = []
+        self.declined: list[str] = []  # why loops did not become kernels
         self.text = IndexText(self._leaf, device=False)
         self.users: dict[Term, list[tuple[Term, Scope]]] = defaultdict(list)
         self._term = root
         self.count_uses(root)
 
-    def count_uses(self, root: Term) -> None:
+    def count_uses(self, root: Term, enter: Callable[[Term], bool] | None = None) -> None:
         self.users[root].append((root, root.scope))
-        for term in walk([root]):
-            self._note_uses(term)
-
-    def _note_uses(self, term: Term) -> None:
-        places = [term.scope] * (len(term.args) - len(term.regions)) + list(term.regions)
-        for arg, place in zip(term.args, places):
-            self.users[arg].append((term, place))
+        for term in walk([root], enter):
+            places = [term.scope] * (len(term.args) - len(term.regions)) + list(term.regions)
+            for arg, place in zip(term.args, places):
+                self.users[arg].append((term, place))
 
     def emit(self, line: str) -> None:
         self.frames[-1].lines.append(line)
@@ -190,7 +188,8 @@ class HostWriter:
         frame = self.frames[-1]
         for term in region_terms([root], frame.scope, frame.values):
             self._term = term
-            frame.values[term] = self.op(term)
+            if term not in frame.values:
+                frame.values[term] = self.op(term)
         return self.held(root)
 
     def op(self, term: Term) -> Held:
@@ -301,13 +300,31 @@ class HostWriter:
         items, temporaries = unbundle(initial), len(self.temporaries)
         if any(item.kind != "tensor" for item in items) or (loop.attrs.scope.kind == "for" and _holds_grid(loop)):
             return None
-        results = [self.writable(item, owned=self._mine(initial, item)) for item in items]
-        try:
-            self.launch(LaunchWriter(loop, results, self.view, self.tf32))
-        except NotAKernel:
-            del self.frames[-1].lines[lines:], self.launches[launches:], self.temporaries[temporaries:]
+        crop = self._crop(loop)
+        for kept in dict.fromkeys([crop, None]):
+            try:
+                if kept is None:
+                    results = [self.writable(item, owned=self._mine(initial, item)) for item in items]
+                else:
+                    results = [inverted(kept, part := self.allocate(kept.shape, kept.dtype))]
+                self.launch(LaunchWriter(loop, results, self.view, self.tf32))
+            except NotAKernel as reason:
+                self.declined.append(str(reason))
+                del self.frames[-1].lines[lines:], self.launches[launches:], self.temporaries[temporaries:]
+                continue
+            if kept is not None:
+                self.frames[-1].values[kept] = part
+            return results if loop.kind == "tuple" else results[0]
+        return None
+
+    def _crop(self, loop: Term) -> Term | None:
+        """The slice that is all that the program returns of the loop's result. The rest need not be stored."""
+        users = self.users[loop]
+        if len(users) != 1 or loop.args[0].op is not EMPTY or users[0][0].op is not EXTRACT_SLICE:
             return None
-        return results if loop.kind == "tuple" else results[0]
+        part = users[0][0]
+        returned = any(user.op is TUPLE or user is part for user, _ in self.users[part])
+        return part if returned and part.scope is loop.scope and not part.hidden else None
 
     def _variables(self, type_: Any, names: list[str]) -> Held:
         """A Python variable for each value that a loop carries or a branch yields."""

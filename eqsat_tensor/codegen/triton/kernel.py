@@ -1,6 +1,6 @@
 """Writing one kernel: its parameters, nested regions, loads, stores and scalar bodies.
 
-The writer also keeps a record of what the kernel does, from which `describe` builds the cost model's input.
+The writer also keeps a record of what the kernel does, from which the cost model describes it.
 """
 
 from __future__ import annotations
@@ -16,7 +16,6 @@ from eqsat_tensor.codegen.triton import scalars
 from eqsat_tensor.codegen.triton.scalars import Value
 from eqsat_tensor.codegen.triton.text import IndexText, Names, indented, listed, split, wrapped
 from eqsat_tensor.codegen.triton.views import Buffer, View, at
-from eqsat_tensor.cost.gpu_kernel import Product
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import ELEMENT, POSITION, Body
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
@@ -76,7 +75,7 @@ class Computation(NamedTuple):
     simple: float = 0.0
     special: float = 0.0
     reductions: float = 0.0
-    product: Product | None = None
+    product: tuple[int, int, int, str, int] | None = None  # m, n, k, the operands' type and the batch
 
 
 def atom_of(index: Index) -> Atom:
@@ -228,7 +227,7 @@ class KernelWriter:
             text += f" + tl.zeros({listed(map(lane_count, lanes))}, tl.int32)"
         return text, place
 
-    def _mask(self, conditions: list[Condition] | None, extra: str | None) -> str | None:
+    def mask(self, conditions: list[Condition] | None, extra: str | None = None) -> str | None:
         if conditions is None:
             return "tl.full((), 0, tl.int1)"
         parts = [*map(self.condition, conditions), *([extra] if extra else [])]
@@ -241,13 +240,13 @@ class KernelWriter:
     ) -> tuple[Value, Touch | None]:
         """The view's elements at `point`. Lanes that are not `live` or are masked hold its filler, or anything."""
         conditions = split(self.settled(ix.all_of([at(view.guard, point), live])))
-        guard, shape = self._mask(conditions, mask), listed(map(lane_count, lanes))
+        guard, shape = self.mask(conditions, mask), listed(map(lane_count, lanes))
         if not isinstance(view.source, Buffer):
             value = self.scalar(view.source) if view.source is not None else None
             value = value or Value(f"tl.full((), 0, tl.int32).to({scalars.triton_type(view.dtype)})", view.dtype)
             if guard and view.filler is not None:
                 value = Value(f"tl.where({guard}, {value.text}, {self.scalar(view.filler).text})", view.dtype)
-            return Value(f"spread({value.text}, {shape})" if lanes else value.text, view.dtype), None
+            return Value(f"spread({value.text}, {shape})", view.dtype) if lanes else value, None
         address, place = self._address(view, point, lanes, stores=False)
         options = f", mask={guard}" if guard else ""
         if guard and view.filler is not None:
@@ -265,7 +264,7 @@ class KernelWriter:
         if conditions is None:
             return None
         assert isinstance(view.source, Buffer)
-        (address, place), guard = self._address(view, point, lanes, stores=True), self._mask(conditions, mask)
+        (address, place), guard = self._address(view, point, lanes, stores=True), self.mask(conditions, mask)
         self.region.stores.append(f"tl.store({address}, {text}{f', mask={guard}' if guard else ''})")
         self.touches.append(Touch("store", view.source, place, conditions, tuple(lanes), self.region))
         return self.touches[-1]
@@ -294,7 +293,7 @@ class KernelWriter:
                 simple, special = (a + b for a, b in zip((simple, special), scalars.work_of(step)))
             else:
                 value = scalars.constant(step)
-            if value.bare is None and (uses[step] > 1 or len(value.text) > _INLINE_COLUMNS) and step not in roots:
+            if value.constant is None and (uses[step] > 1 or len(value.text) > _INLINE_COLUMNS) and step not in roots:
                 value = Value(self.assign("t", value.text), value.dtype)
             values[step] = value
         self.computations.append(Computation(self.region, simple * lanes, special * lanes))

@@ -7,6 +7,7 @@ they are read through views, and a tensor that the loop yields is stored straigh
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,9 +16,10 @@ from eqsat_tensor.codegen.triton import scalars, views
 from eqsat_tensor.codegen.triton.blocks import Block, StructuredWriter, aligned, filled, real_axes, static
 from eqsat_tensor.codegen.triton.kernel import KernelWriter, NotAKernel, Region, lane_count, power_of_two
 from eqsat_tensor.codegen.triton.scalars import Value
-from eqsat_tensor.codegen.triton.text import indented, listed
-from eqsat_tensor.codegen.triton.views import VIEW_OPS, Buffer, View
+from eqsat_tensor.codegen.triton.text import indented, listed, split
+from eqsat_tensor.codegen.triton.views import VIEW_OPS, View
 from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.body import ELEMENT
 from eqsat_tensor.ir.control import CARRIED, GET, IF, LOOP, carried_by, unbundle
 from eqsat_tensor.ir.index import Cond, Index, Size
 from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INDEX_VALUE, TRUTH, scalar
@@ -26,7 +28,7 @@ from eqsat_tensor.ir.scope import scope_of
 from eqsat_tensor.ir.shapes import CAST, COLLAPSE, EXPAND
 from eqsat_tensor.ir.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD
 from eqsat_tensor.ir.structured import STRUCTURED, projection
-from eqsat_tensor.ir.term import Term, region_terms, remake
+from eqsat_tensor.ir.term import Term, region_terms, remake, walk
 from eqsat_tensor.ir.transfers import CREATE_MASK, READ, WRITE, mask_of
 from eqsat_tensor.ir.types import FLOAT_BITS, flatten
 
@@ -46,8 +48,11 @@ class LaunchWriter(KernelWriter):
         super().__init__(outside, "elementwise")
         self.tf32, self.block_scope = tf32, loop.scope
         self._storing: list[Term] = []  # the carried values of the open serial loops that store
-        self._written: list[tuple[Region, View]] = []
-        if any(type_.__class__.__name__ != "Shaped" or type_[0] != "tensor" for type_ in flatten(loop.type)):
+        self._cropped = False
+        inner = walk([loop.args[1]], lambda term: term.scope.depth > loop.scope.depth)
+        self._uses = Counter(arg for term in inner for arg in set(term.args))
+        self._bodies: dict[Region, Term] = {}
+        if any(getattr(type_, "kind", "") != "tensor" for type_ in flatten(loop.type)):
             raise NotAKernel("the loop yields something other than tensors")
         try:
             self._store_loop(loop, list(results), in_grid=loop.attrs.scope.kind == "forall")
@@ -94,6 +99,8 @@ class LaunchWriter(KernelWriter):
 
     def _load(self, view: View, mask: Block | None = None) -> Block:
         if view.version is not None:
+            if self._cropped:
+                raise NotAKernel("a tensor is read that is only partly kept")
             if self._storing and view.version is not self._storing[-1]:
                 raise NotAKernel("a tensor is read inside a loop that overwrites it")
             if self.region.scope and not self.region.scope.within(self.block_scope):
@@ -138,6 +145,8 @@ class LaunchWriter(KernelWriter):
             items = self._value(args[0])
             assert isinstance(items, list)
             return items[term.attrs.item]  # type: ignore[no-any-return]
+        if op is CREATE_MASK:
+            return self._lanes_below(term)
         if (view := views.implicit(term)) is not None:
             return self._load(view)
         if op is ARITH:
@@ -151,6 +160,8 @@ class LaunchWriter(KernelWriter):
         if op is EXTRACT and args[0].kind == "tensor":
             return self._load(views.derived(term, self.view(args[0])))
         if op is STRUCTURED:
+            if _is_masking(term):
+                args = (args[0], self._unmasked(args[1], args[0]), *args[2:])
             results = StructuredWriter(self, term, lambda n, sign: self.block(args[n], sign), self.tf32).write()
             return results if term.kind == "tuple" else results[0]
         if op in (EXPAND, COLLAPSE, EXTRACT_SLICE, EXTRACT):
@@ -161,6 +172,29 @@ class LaunchWriter(KernelWriter):
             results = self._carry(term) if op is LOOP else self._choose(term)
             return results if term.kind == "tuple" else results[0]
         raise NotAKernel(f"{op} on {term.type} has no counterpart on a block")
+
+    def _unmasked(self, vector: Term, mask: Term | None) -> Term:
+        """The vector for a user that ignores the lanes outside `mask`, without the selects that only fill those."""
+        if mask is None or vector.op is not STRUCTURED or vector.kind != "vector" or vector.attrs.maps.reductions:
+            return vector
+        if _is_masking(vector) and vector.args[0] is mask:
+            return self._unmasked(vector.args[1], mask)
+        if self._uses[vector] > 1:  # it would then be computed twice
+            return vector
+        maps = vector.attrs.maps.maps
+        return remake(vector, [self._unmasked(a, mask) if m == maps[-1] else a for a, m in zip(vector.args, maps)])
+
+    def _lanes_below(self, mask: Term) -> Block:
+        limits = [self.settled(limit) for limit in mask.attrs.limits]
+        axes = [axis for axis in real_axes(mask.shape) if (limits[axis] >= mask.shape[axis]) is not True]
+        point, lanes, _ = self._geometry(mask.shape, axes)
+        conditions = split(ix.all_of(at < limit for at, limit in zip(point, limits)))
+        if not conditions:
+            return Block(scalars.constant(scalar(conditions is not None, "i1")))
+        text = self.mask(conditions) or ""
+        if any(all(lane.atom not in each.leaves for each in conditions) for lane in lanes):
+            text = f"spread({text}, {listed(map(lane_count, lanes))})"
+        return Block(Value(text, "i1"), tuple(axes))
 
     def _mask_block(self, transfer: Term) -> Block | None:
         """A mask that is not a `create_mask`, over the vector's axes."""
@@ -267,7 +301,7 @@ class LaunchWriter(KernelWriter):
             if not self._covers(term, place):
                 self._store(args[1], place)
             lanes = place.transferred(term.attrs, mask_of(term))
-            return self._write(self.block(args[0]), lanes, self._mask_block(term))
+            return self._write(self.block(self._unmasked(args[0], mask_of(term))), lanes, self._mask_block(term))
         if op is INSERT:
             self._store(args[1], place)
             return self._write(self.block(args[0]), place.reindexed((), term.attrs.indices))
@@ -277,7 +311,7 @@ class LaunchWriter(KernelWriter):
             try:
                 source = self.view(term)
             except NotAKernel:
-                return self._store(args[0], _inverted(term, place))
+                return self._store(args[0], inverted(term, place))
             return self._copy(source, place)
         raise NotAKernel(f"{op} on tensors is not vectorized")
 
@@ -345,7 +379,7 @@ class LaunchWriter(KernelWriter):
         self._store_loop(term, places, in_grid=alone)
 
     def _only_writer(self, loop: Term) -> bool:
-        body = self.region.values[loop.scope]  # type: ignore[index]
+        body = self._bodies[self.region]
         writers = (LOOP, IF, WRITE, INSERT)
         return all(
             term is loop or term.op not in writers or flatten(term.type)[0][0] != "tensor"
@@ -354,12 +388,11 @@ class LaunchWriter(KernelWriter):
 
     def _store_loop(self, loop: Term, places: list[View], in_grid: bool) -> None:
         scope, carried = loop.attrs.scope, carried_by(loop)
-        if any(place.guard is not True or not isinstance(place.source, Buffer) for place in places):
-            raise NotAKernel("a loop carries a tensor that has no place in memory")
+        self._cropped |= any(place.guard is not True for place in places)
         region, headers = self.open_loops(scope.variables, scope.ranges, in_grid)
         held = [replace(place, version=carried) for place in places]
         region.scope, region.values[carried] = scope, held if loop.kind == "tuple" else held[0]
-        region.values[scope] = loop.args[1]  # type: ignore[index]
+        self._bodies[region] = loop.args[1]
         if in_grid or self.region is self.top:
             self.block_scope = scope
         self._storing += [carried] * (not in_grid)
@@ -374,6 +407,14 @@ class LaunchWriter(KernelWriter):
         self.region.stores += self.nested(headers, region.body + [_BARRIER] * (serial and bool(headers)))
 
 
+def _is_masking(term: Term) -> bool:
+    """Is it `select(mask, vector, filler)` on its first three operands?"""
+    maps, result = term.attrs.maps, term.attrs.body.results[0]
+    chooses = result.op is ARITH and result.attrs.name == "select" and maps.outputs == 1 and not maps.reductions
+    plain = chooses and [arg.attrs[0] if arg.op is ELEMENT else None for arg in result.args] == [0, 1, 2]
+    return bool(plain and maps.maps[0] == maps.maps[1] == maps.maps[-1])
+
+
 def _moves_on(touches: Sequence[Any], region: Region) -> bool:
     """Does each iteration store somewhere else, as far as its addresses show?"""
     return all(region.loops.keys() <= ix.leaves(touch.place) for touch in touches if touch.role == "store")
@@ -386,7 +427,7 @@ def _producer(term: Term) -> Term | None:
     return term.args[0] if term.op is GET and term.args[0].op in (LOOP, IF) and term.scope.depth else None
 
 
-def _inverted(term: Term, place: View) -> View:
+def inverted(term: Term, place: View) -> View:
     """Where the operand of a slice or a reshape goes, when its result goes to `place`."""
     source, attrs = term.args[0], term.attrs
     if term.op is CAST:

@@ -22,7 +22,7 @@ def require_triton() -> None:
     missing = [name for name in ("triton", "torch") if importlib.util.find_spec(name) is None]
     if missing:
         raise UnsupportedError(
-            f"running GPU kernels needs {' and '.join(missing)}, which {'is' if len(missing) == 1 else 'are'} not installed",
+            f"running GPU kernels needs Triton and torch; not installed: {', '.join(missing)}",
             hint="pip install 'eqsat-tensor[gpu]'; `--emit triton` writes the kernels without it",
         )
 

@@ -58,7 +58,7 @@ def compile_offline(program: Program, target: GpuTarget, sizes: dict[str, int] |
         for argument in program.inputs
     ]
     getattr(module, function)(*arguments)
-    return [_compile(*call, target) for call in calls]
+    return [_compile(kernel, given, options, target) for kernel, given, options in calls]
 
 
 def _compile(kernel: Any, arguments: tuple[Any, ...], options: dict[str, Any], target: GpuTarget) -> Compiled:

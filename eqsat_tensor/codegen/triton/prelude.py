@@ -64,15 +64,16 @@ def dot_bf16(a, b, total):
 def spread(x, shape: tl.constexpr):
     return tl.broadcast(x, tl.zeros(shape, tl.int32))[0]
 """,
-    "floor_divide": """
-@triton.jit
-def floor_divide(a, b):
-    return a // b - tl.where((a % b != 0) & ((a < 0) != (b < 0)), 1, 0)
-""",
     "floor_modulo": """
 @triton.jit
 def floor_modulo(a, b):
-    return a - floor_divide(a, b) * b
+    rest = a % b
+    return tl.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+""",
+    "floor_divide": """
+@triton.jit
+def floor_divide(a, b):
+    return a // b - tl.where(floor_modulo(a, b) != a % b, 1, 0)
 """,
     "maximum": """
 @triton.jit

@@ -13,9 +13,10 @@ import numpy as np
 
 from eqsat_tensor.codegen.triton.text import wrapped
 from eqsat_tensor.errors import UnsupportedError
+from eqsat_tensor.ir import leaves
 from eqsat_tensor.ir.scalars import FUNCTIONS
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.types import BITS, FLOAT_BITS
+from eqsat_tensor.ir.types import BITS, FLOAT_BITS, Scalar, numpy_dtype
 
 _NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64", "index": "int64"}
 _NAMES |= {f"i{bits}": f"int{bits}" for bits in (1, 8, 16, 32, 64)}
@@ -43,6 +44,7 @@ class Value(NamedTuple):
     text: str
     dtype: str
     bare: str | None = None
+    constant: Term | None = None
 
 
 def _name(dtype: str) -> str:
@@ -65,6 +67,10 @@ def work_of(step: Term) -> tuple[int, int]:
 
 
 def constant(term: Term) -> Value:
+    return _constant(term)._replace(constant=term)
+
+
+def _constant(term: Term) -> Value:
     array, dtype = term.attrs.value.array, term.dtype
     if dtype not in FLOAT_BITS:
         return Value(f"tl.full((), {int(array)}, {triton_type(dtype)})", dtype)
@@ -95,6 +101,11 @@ def narrow(text: str, dtype: str) -> Value:
 
 def apply(name: str, option: str, operands: Sequence[Value]) -> Value:
     function, dtype = FUNCTIONS[name], operands[-1].dtype
+    known = [operand.constant for operand in operands if operand.constant is not None]
+    if name == "select" and operands[1].constant is not None and operands[1].constant is operands[2].constant:
+        return operands[1]
+    if name == "extf" and known:
+        return constant(leaves.constant(known[0].attrs.value.array.astype(numpy_dtype(option)), Scalar(option)))
     if name == "select":
         return Value(f"tl.where({', '.join(operand.text for operand in operands)})", dtype)
     if function.result not in ("same", "bool"):

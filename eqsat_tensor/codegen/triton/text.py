@@ -90,8 +90,8 @@ class IndexText:
         if isinstance(condition, bool):
             return str(condition)
         if condition.kind in ("and", "or"):
-            sign = {"and": " & ", "or": " | "}[condition.kind] if self.device else f" {condition.kind} "
-            return sign.join(f"({self.condition(part)})" for part in condition.parts)
+            joint = {"and": " & ", "or": " | "}[condition.kind] if self.device else f" {condition.kind} "
+            return joint.join(f"({self.condition(part)})" for part in condition.parts)
         # Lanes and loop variables go on the left, as a person would write it and as Triton's analysis expects.
         size: Index = condition.parts[0]
         moving = [(atom, factor) for atom, factor in size.terms if _moves(atom)] or list(size.terms)

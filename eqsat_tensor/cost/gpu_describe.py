@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,8 @@ import numpy as np
 
 from eqsat_tensor.codegen.triton.kernel import KernelWriter, Region, Touch, atom_of, lane_count
 from eqsat_tensor.codegen.triton.text import is_lane
-from eqsat_tensor.cost.gpu_kernel import Access, Kernel, Work, alignment_of
+from eqsat_tensor.cost.frame import Frame
+from eqsat_tensor.cost.gpu_kernel import Access, Kernel, Product, Work, alignment_of
 from eqsat_tensor.errors import UndefinedBehaviorError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Size
@@ -23,10 +24,10 @@ _MOST_POINTS = 1 << 17
 
 
 class Describer:
-    """`typical(atom)` is the value to assume for a size that is known only at run time."""
+    """The frame gives the values to assume for sizes that are known only at run time."""
 
-    def __init__(self, kernel: KernelWriter, typical: Callable[[Atom], int]) -> None:
-        self.kernel, self.typical = kernel, typical
+    def __init__(self, kernel: KernelWriter, frame: Frame) -> None:
+        self.kernel, self.frame = kernel, frame
         regions = [each.region for each in (*kernel.touches, *kernel.computations)]  # type: ignore[attr-defined]
         self.regions = list(dict.fromkeys(outer for region in regions for outer in region.chain))
 
@@ -44,7 +45,11 @@ class Describer:
         loops = {atom: span for outer in region.chain for atom, span in outer.loops.items()}
         for atom in value.leaves - values.keys():
             values[atom] = (
-                self._number(loops[atom].start, region) if atom in loops else 0 if is_lane(atom) else self.typical(atom)
+                self._number(loops[atom].start, region)
+                if atom in loops
+                else 0
+                if is_lane(atom)
+                else self.frame.sizes[atom]
             )
         try:
             return number(value, values)
@@ -66,10 +71,9 @@ class Describer:
         axes = {atom_of(lane): range(lane_count(lane)) for lane in lanes}
         for outer in region.chain:
             if not (first_block and outer.in_grid):
-                axes |= {
-                    a: range(*(int(self._number(p, outer)) for p in s[:2]), max(1, int(self._number(s.step, outer))))
-                    for a, s in outer.loops.items()
-                }
+                for atom, span in outer.loops.items():
+                    start, stop, step = (int(self._number(part, outer)) for part in span)
+                    axes[atom] = range(start, stop, max(1, step))
         axes = {atom: values for atom, values in axes.items() if atom in ix.leaves(condition)}
         if not 0 < math.prod(map(len, axes.values())) <= _MOST_POINTS:
             return 1.0
@@ -86,7 +90,7 @@ class Describer:
         runs = {region: self._runs(region) for region in self.regions}
         serial = [region for region in self.regions if region.loops and not region.in_grid]
         innermost = [r for r in serial if not any(r is not other and r in other.chain for other in serial)]
-        products = [(each.product, each.region) for each in kernel.computations if each.product]
+        products = [(Product(*each.product), each.region) for each in kernel.computations if each.product]
         volumes = [p.batch * p.m * p.n * p.k * runs[region] for p, region in products]
         main, home = products[volumes.index(max(volumes))] if products else (None, None)
         if main is not None and home is not None:
@@ -101,7 +105,7 @@ class Describer:
         def rate(region: Region) -> float:
             return runs[region] / max(1, steps) if region in stepping else runs[region]
 
-        accesses, seen, held = [], {}, dict.fromkeys(self.regions, 0)
+        accesses, seen, held = [], dict[object, float](), dict.fromkeys(self.regions, 0)
         for touch in kernel.touches:
             access = self._access(touch, touch.region in stepping, rate(touch.region))
             if touch.role in ("left", "right") and not (main and _beside(touch.region, home)):
@@ -157,7 +161,7 @@ class Describer:
         )
 
     def _run(self, touch: Touch, place: Size, lanes: Sequence[Any]) -> tuple[int, int]:
-        """How many lanes lie side by side in memory, and how many of them Triton can tell are aligned and masked alike."""
+        """How many lanes lie side by side in memory, and how many Triton can tell are aligned and masked alike."""
         strides = {}
         for lane in lanes:
             places = self._number(place, touch.region, {atom_of(lane): np.arange(lane_count(lane))})
