@@ -8,13 +8,18 @@ from typing import Any
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import bundle, unbundle
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import empty
-from eqsat_tensor.ir.rule import Statement, Use, schema
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, extract_slice, pad, window
-from eqsat_tensor.ir.structured import Maps
+from eqsat_tensor.ir.leaves import EMPTY, empty
+from eqsat_tensor.ir.rule import ANY, Statement, Use, schema, shape
+from eqsat_tensor.ir.slices import EXTRACT_SLICE, PAD, extract_slice, pad, window
+from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.types import element_bytes
 from eqsat_tensor.rules import fillers
 from eqsat_tensor.rules.patterns import NAMED, AnyOp, any_op, can_cut, loops_in, overwritten, scalar, sizes, tensor
+from eqsat_tensor.rules.slices import is_fill
+
+_LARGEST_BOUND = 1024
+_ALIGNMENT = 16  # bytes
 
 
 def grown_shape(op: AnyOp, operand: int, grown: dict[int, Size]) -> tuple[Size, ...]:
@@ -85,6 +90,67 @@ def pad_use(term: Term, grown: dict[int, Size], exact: bool) -> Use | None:
 
 
 pad_operands = pad_op.step()
+
+
+def bound_of(size: Size, term: Term, context: Any) -> int | None:
+    """The least constant that z3 shows a size never exceeds where the term runs, if padding to it could pay."""
+    bound = context.upper_bound(size, term.scope)
+    return bound if bound is not None and bound <= _LARGEST_BOUND else None
+
+
+def _may_pad(term: Term, context: Any) -> bool:
+    return context.edges in (None, "pad") and term.args[-1].kind == "tensor" and not is_fill(term)
+
+
+@pad_op.forward(STRUCTURED, shape(STRUCTURED, {ANY: EXTRACT_SLICE}), grows=True)
+def pad_to_bound(term: Term, context: Any) -> Iterator[Use]:
+    """Makes every loop of a tile static."""
+    loose = {loop: size for loop, size in enumerate(extents(term)) if not isinstance(size, int)}
+    if loose and _may_pad(term, context):
+        bounds = {loop: bound_of(size, term, context) for loop, size in loose.items()}
+        grown: dict[int, Size] = {loop: bound for loop, bound in bounds.items() if bound is not None}
+        if grown and (use := pad_use(term, grown, context.exact)) is not None:
+            yield use
+
+
+@pad_op.forward(STRUCTURED, grows=True)
+def pad_to_align(term: Term, context: Any) -> Iterator[Use]:
+    """Makes each row of a contraction's operands a whole number of a GPU's widest loads."""
+    maps, lengths = term.attrs.maps, extents(term)
+    if context.target.kind == "gpu" and maps.reductions and maps.inputs > 1 and _may_pad(term, context):
+        multiple = _ALIGNMENT // min(element_bytes(arg.dtype) for arg in term.args)
+        rows = {dims[-1] for dims in maps.dims if len(dims) > 1 and dims[-1] is not None}
+        ragged = [loop for loop in sorted(rows) if not context.holds(lengths[loop] % multiple == 0, term.scope)]
+        grown = {loop: ix.round_up(lengths[loop], multiple) for loop in ragged}
+        if grown and (use := pad_use(term, grown, context.exact)) is not None:
+            yield use
+
+
+def _unpadding(op: Term, wanted: tuple[Size, ...]) -> Iterator[Use]:
+    maps = op.attrs.maps
+    pads = {n: arg.attrs for n, arg in enumerate(op.args) if arg.op is PAD and not arg.args[1].ndim}
+    pads = {n: attrs for n, attrs in pads.items() if not attrs.nofold and all(low == 0 for low in attrs.low)}
+    loops = {loop for n in pads for loop, high in zip(maps.dims[n], pads[n].high) if loop is not None and high != 0}
+    loops |= {loop for loop, size, whole in zip(maps.dims[-1], wanted, op.shape) if size != whole}
+    cut = [n for n in range(len(op.args)) if not loops.isdisjoint(maps.loops_of(n))]
+    fresh = tuple(n for n in overwritten(op) if op.args[n].op is EMPTY)
+    reused = tuple(n for n in cut if n not in pads and n not in fresh)
+    if not pads.keys().isdisjoint(cut) and can_cut(maps, loops):
+        yield Use((maps, tuple(sorted(loops)), reused, fresh))
+
+
+@pad_op.backward(shape(EXTRACT_SLICE, {0: shape(STRUCTURED, {ANY: PAD})}))
+def unpad(term: Term, context: Any) -> Iterator[Use]:
+    op, where = term.args[0], term.attrs
+    if where == window([0] * op.ndim, where.sizes) and not context.shared(op):
+        yield from _unpadding(op, where.sizes)
+
+
+@pad_op.backward(shape(STRUCTURED, {ANY: PAD}))
+def unpad_reduction(term: Term, _: Any) -> Iterator[Use]:
+    if term.kind == "tensor":
+        uses = _unpadding(term, term.shape)
+        yield from (use for use in uses if set(use.params[1]) <= set(term.attrs.maps.reductions))  # type: ignore[call-overload]
 
 
 RULES = [pad_op]

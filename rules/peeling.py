@@ -1,19 +1,22 @@
-"""Peeling and joining loops. The body and the carried value are unknown, so these hold for tensors and memory alike."""
+"""Peeling loops. The body and the carried value are unknown, so these hold for tensors and memory alike."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import LOOP, loop
 from eqsat_tensor.ir.holes import hole
+from eqsat_tensor.ir.index import Cond, Condition, Index
 from eqsat_tensor.ir.leaves import input_
 from eqsat_tensor.ir.rule import Statement, Use, schema
-from eqsat_tensor.ir.scope import Range
-from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.scope import Range, Scope, scope_of
+from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.rules.patterns import ANYTHING, RANKS, sizes
 
+_MOST_TESTS = 8
 INITIAL = input_("initial", ANYTHING)
 
 
@@ -23,6 +26,14 @@ def any_ranges(rank: int) -> list[Range]:
 
 def any_loop(ranges: Sequence[Range], initial: Term, kind: str) -> Term:
     return loop(ranges, initial, lambda *given: hole("body", ANYTHING, given[-1], indices=given[:-1]), kind)
+
+
+def runs(ranges: Sequence[Range]) -> Cond:
+    return ix.all_of(start < stop for start, stop, _ in ranges)
+
+
+def loop_kinds() -> list[tuple[str, int]]:
+    return [("for", 1), *(("forall", rank) for rank in RANKS)]
 
 
 def _each_axis() -> list[tuple[str, int, int]]:
@@ -50,7 +61,57 @@ def peel_remainder(term: Term, context: Any) -> Iterator[Use]:
             yield Use((scope.kind, len(scope.ranges), axis))
 
 
-@schema("one-trip", lambda: [("for", 1), *(("forall", rank) for rank in RANKS)])
+@schema("split-loop", _each_axis)
+def split_loop(kind: str, rank: int, axis: int) -> Statement:
+    """A loop, or one dimension of a `forall`, stops at one of its own steps and a second goes on from there."""
+    ranges, split = any_ranges(rank), ix.symbol("split", None)
+    start, stop, step = ranges[axis]
+    first, rest = (
+        [*ranges[:axis], part, *ranges[axis + 1 :]] for part in (Range(start, split, step), Range(split, stop, step))
+    )
+    on_grid = (start <= split) & (split <= stop) & ((split - start) % step == 0)
+    both = any_loop(rest, any_loop(first, INITIAL, kind), kind)
+    return Statement(any_loop(ranges, INITIAL, kind), both, on_grid | (split == stop))
+
+
+def _tests(body: Term, scope: Scope) -> Iterator[Cond]:
+    """The comparisons in a loop's body that its variables, and nothing further in, decide."""
+    for term in walk([body], lambda term: term.scope.within(scope)):
+        pending = list[Any](term.symbolic)
+        for value in pending:
+            if isinstance(value, Condition):
+                yield from [value] if scope_of(value) is scope else []
+            for atom, _ in ix.parts_of(value) if isinstance(value, Index) else ():
+                if atom.kind in ("min", "max"):
+                    pending += [atom.parts[0] <= atom.parts[1], atom.parts[0] >= atom.parts[1]]
+                pending += atom.parts if atom.leaves else ()
+
+
+def _decides(term: Term, region: Cond, context: Any) -> bool:
+    """Whether keeping to part of a loop's range would settle a `min`, a `max` or a branch in its body."""
+    scope = term.attrs.scope
+    for test in itertools.islice(dict.fromkeys(_tests(term.args[1], scope)), _MOST_TESTS):
+        for outcome in (test, ix.negate(test)):
+            if context.holds(ix.negate(region) | outcome, scope) and not context.holds(outcome, scope):
+                return True
+    return False
+
+
+@split_loop.forward(LOOP, grows=True)
+def peel_first_or_last(term: Term, context: Any) -> Iterator[Use]:
+    """The last iteration is peeled only from a loop that counts tiles, whose step always divides."""
+    scope = term.attrs.scope
+    for axis, ((start, stop, step), index) in enumerate(zip(scope.ranges, scope.variables)):
+        params = (scope.kind, len(scope.ranges), axis)
+        if context.holds(stop <= start + step, term.scope):
+            continue
+        if _decides(term, index > start, context):
+            yield Use(params, {"split": ix.minimum(start + step, stop)})
+        if step == 1 and _decides(term, index < stop - 1, context):
+            yield Use(params, {"split": ix.minimum(ix.maximum(start, stop - 1), stop)})
+
+
+@schema("one-trip", loop_kinds)
 def one_trip(kind: str, rank: int) -> Statement:
     """A loop that runs once is its body."""
     ranges = any_ranges(rank)
@@ -81,4 +142,4 @@ def drop_empty_loop(term: Term, _: Any) -> Iterator[Use]:
             yield Use((scope.kind, len(scope.ranges), axis))
 
 
-RULES = [peel, one_trip, no_trip]
+RULES = [peel, split_loop, one_trip, no_trip]

@@ -68,7 +68,7 @@ def _vector(where: Transfer, name: str = "v") -> Term:
 
 @schema("read-of-slice", _sliced_forms)
 def read_of_slice(form: Form, dropped: Axes) -> Statement:
-    """A read of a slice reads the whole. The axes that it runs along must be dense, and may end where the whole does."""
+    """A read of a slice reads the whole. Its axes must be dense; one that it may pass must end with the whole."""
     x, part, where, mask = _on_slice(form, dropped)
     lifted, alike = _lifted(where, part, x.shape)
     return Statement(read(extract_slice(x, part), where, FILLER, mask), read(x, lifted, FILLER, mask), alike)

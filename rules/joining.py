@@ -1,0 +1,85 @@
+"""Joining two adjacent loops. Peeling has simplified each body under its own range, so the general one is rebuilt.
+
+Only `for` loops join here: a second `forall` may read what the first wrote. Tiled ones join as tiles, in untiling.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from eqsat_tensor.errors import ShapeError
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.control import LOOP
+from eqsat_tensor.ir.index import Cond, Index
+from eqsat_tensor.ir.rebuild import Rebuilder
+from eqsat_tensor.ir.rule import Statement, Use, schema, shape
+from eqsat_tensor.ir.scope import Range, Scope
+from eqsat_tensor.ir.term import Term, make
+from eqsat_tensor.rules.peeling import INITIAL, any_loop, any_ranges, peel
+
+
+class _Merger(Rebuilder):
+    """Rebuilds one body so that each of its sizes becomes its partner's where `early` does not hold."""
+
+    def __init__(self, scope: Scope, partners: dict[Term, Term], early: Cond, context: Any) -> None:
+        super().__init__(scope, scope)
+        self.partners, self.early, self.context = partners, early, context
+
+    def merged(self, first: Any, second: Any) -> Any:
+        if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
+            return tuple.__new__(type(first), map(self.merged, first, second))
+        if first is second or not (isinstance(first, int | Index) and isinstance(second, int | Index)):
+            return first
+        either = ix.select(self.early, first, second)
+        plainer = (first, second, ix.minimum(first, second), ix.maximum(first, second)) if first != second else ()
+        return next((size for size in plainer if self.context.holds(size == either, self.source)), either)
+
+    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+        return super().build(old, args, self.merged(attrs, self.partners.get(old, old).attrs), scope)
+
+
+def _common_loop(first: Term, second: Term, context: Any) -> Term | None:
+    """A loop over both ranges, whose body differs from either's only in sizes that the range decides."""
+    (early,), (late,) = first.attrs.scope.ranges, second.attrs.scope.ranges
+    scope = second.scope.loop((late._replace(start=early.start),))
+    try:
+        bodies = [Rebuilder(each.attrs.scope, scope)(each.args[1]) for each in (first, second)]
+        partners, pending = {}, [(bodies[0], bodies[1])]
+        for mine, theirs in pending:
+            if mine is not theirs and mine not in partners:
+                if mine.op is not theirs.op or len(mine.args) != len(theirs.args):
+                    return None
+                partners[mine] = theirs
+                pending += zip(mine.args, theirs.args)
+        body = _Merger(scope, partners, scope.variables[0] < late.start, context)(bodies[0])
+        return make(LOOP, (first.args[0], body), first.attrs._replace(scope=scope), scope=second.scope)
+    except ShapeError:
+        return None
+
+
+@schema("join-loops", lambda: [(False,), (True,)])
+def join_loops(remainder: bool) -> Statement:
+    """A loop that starts at the step where another stopped, with the same body, goes on as part of that one. The
+    `remainder` that peeling leaves does so whatever the bounds are."""
+    if remainder:
+        return peel.statement(("for", 1, 0))
+    ((start, stop, step),) = any_ranges(1)
+    split = start + ix.symbol("trips") * step
+    both = any_loop([Range(split, stop, step)], any_loop([Range(start, split, step)], INITIAL, "for"), "for")
+    return Statement(any_loop([Range(start, stop, step)], INITIAL, "for"), both, split <= stop)
+
+
+@join_loops.backward(shape(LOOP, {0: LOOP}), grows=True)
+def join(term: Term, context: Any) -> Iterator[Use]:
+    first = term.args[0]
+    a, b = first.attrs.scope, term.attrs.scope
+    if a.kind == b.kind == "for" and a.parent is b.parent and first.notes == term.notes and not context.shared(first):
+        (start, split, step), late = a.ranges[0], b.ranges[0]
+        meets = context.holds((split == late.start) & (step == late.step), term.scope)
+        if meets and (model := _common_loop(first, term, context)) is not None:
+            yield Use((True,), {"body": model})
+            yield Use((False,), {"body": model, "trips": (split - start) // step})
+
+
+RULES = [join_loops]
