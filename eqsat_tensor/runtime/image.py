@@ -25,7 +25,7 @@ from eqsat_tensor.ir.values import NDArray
 from eqsat_tensor.runtime.machine import INSTRUCTION_SETS
 
 VERSION = 1
-_MAGIC = b"eqsat-tensor kernel\n"
+MAGIC = b"eqsat-tensor kernel\n"
 
 
 @dataclass(frozen=True)
@@ -100,14 +100,14 @@ def encode(image: Image) -> bytes:
         "constants": [[dtype_name(array.dtype), array.shape] for array in image.constants],
     }
     body = b"".join([json.dumps(contents).encode(), b"\n", image.code, *(each.tobytes() for each in image.constants)])
-    return b"".join([_MAGIC, hashlib.sha256(body).hexdigest().encode(), b"\n", body])
+    return b"".join([MAGIC, hashlib.sha256(body).hexdigest().encode(), b"\n", body])
 
 
 def decode(data: bytes, name: str) -> Image:
     at, again = Location(name), "compile and save the kernel again"
-    if not data.startswith(_MAGIC):
+    if not data.startswith(MAGIC):
         raise ParseError("this is not a saved kernel", at, "write one with et.compile(program).save(path)")
-    checksum, _, body = data[len(_MAGIC) :].partition(b"\n")
+    checksum, _, body = data[len(MAGIC) :].partition(b"\n")
     if hashlib.sha256(body).hexdigest().encode() != checksum:
         raise ParseError("the kernel is damaged or cut short: its checksum does not match", at, again)
     try:
@@ -123,7 +123,8 @@ def decode(data: bytes, name: str) -> Image:
 
 
 def _read_image(contents: dict[str, Any], body: bytes, position: int) -> Image:
-    header = Header(**{key: tuple(item) if type(item) is list else item for key, item in contents["header"].items()})
+    fields = contents["header"]
+    header = Header(**fields | {key: tuple(fields[key]) for key in ("results", "messages")})
     if header.isa not in INSTRUCTION_SETS:
         raise KeyError(header.isa)
     code = body[position : position + contents["code_bytes"]]

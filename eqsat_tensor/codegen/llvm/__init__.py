@@ -6,7 +6,8 @@ import re
 from typing import Any
 
 from eqsat_tensor.codegen.llvm.entry import KERNEL, define_entry
-from eqsat_tensor.codegen.llvm.folding import fold_constants, without_packs
+from eqsat_tensor.codegen.llvm.expansion import expanded
+from eqsat_tensor.codegen.llvm.folding import fold_constants
 from eqsat_tensor.codegen.llvm.function import lower
 from eqsat_tensor.errors import TargetError, UnsupportedError
 from eqsat_tensor.ir.program import Program, as_program
@@ -28,7 +29,7 @@ def _attributes(target: CpuTarget) -> str:
 def _prepare(subject: Any, target: Target) -> tuple[Program, CpuTarget]:
     if not isinstance(target, CpuTarget):
         raise TargetError(f"native code is made only for a CPU, but the target is {target.name}", hint='use "cpu"')
-    program = without_packs(as_program(subject))
+    program = expanded(as_program(subject))
     for term in (*program.inputs, *program.results):
         if term.dtype not in BITS:
             raise UnsupportedError(f"{program.name} takes or gives {term.type}, which cannot be compiled")

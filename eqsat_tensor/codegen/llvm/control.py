@@ -75,7 +75,8 @@ class Loop:
 
     def emit(self) -> list[Lowered]:
         context, registers = self.context, self._registers(self.initial)
-        early = self._check_early()
+        early, outer = self._check_early(), context.carries_memrefs
+        context.carries_memrefs |= any(getattr(type_, "kind", None) == "memref" for type_ in self.types)
         only_tensors = len(self.buffers) == len(self.types)
         if self.scope.kind == "forall" and only_tensors and context.target.threads > 1 and not context.is_parallel:
             self._in_parallel()
@@ -85,6 +86,7 @@ class Loop:
         else:
             registers = self._nest(0, registers)
         context.checked -= early
+        context.carries_memrefs = outer
         return self._values(registers)
 
     def _registers(self, values: Sequence[Any]) -> list[Value]:

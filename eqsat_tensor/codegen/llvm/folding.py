@@ -1,4 +1,4 @@
-"""Getting a program ready to lower: packs are spelled out, and what depends on no input becomes a constant."""
+"""What depends on no input is computed once, at compile time."""
 
 from __future__ import annotations
 
@@ -10,24 +10,12 @@ from eqsat_tensor.ir.control import TUPLE
 from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INPUT, constant
 from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.rebuild import Rebuilder
-from eqsat_tensor.ir.scope import ROOT, Scope
-from eqsat_tensor.ir.shapes import CAST, EXPAND, PACK, UNPACK, decompose
+from eqsat_tensor.ir.scope import ROOT
+from eqsat_tensor.ir.shapes import CAST, EXPAND
 from eqsat_tensor.ir.slices import EXTRACT_SLICE
 from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import is_static
-
-
-class _Decomposer(Rebuilder):
-    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
-        term = super().build(old, args, attrs, scope)
-        return decompose(term) if term.op in (PACK, UNPACK) else term
-
-
-def without_packs(program: Program) -> Program:
-    if not any(term.op in (PACK, UNPACK) for term in walk(program.roots)):
-        return program
-    return program.with_root(_Decomposer()(program.root))
 
 
 def _is_free(term: Term) -> bool:

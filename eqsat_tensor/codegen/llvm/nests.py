@@ -82,9 +82,10 @@ def _emit_nest(context: Context, term: Term, operands: Sequence[Value | View]) -
         def leaf(step: Term) -> Value:
             if step.op is not ELEMENT:
                 return context.indexes.size(origin[step.attrs.loop] + point[step.attrs.loop])
-            number, operand = step.attrs.operand, operands[step.attrs.operand]
+            number: int = step.attrs.operand
+            operand = operands[number]
             if number >= maps.inputs:
-                return totals[number - maps.inputs]
+                return totals[number - len(operands)]
             if isinstance(operand, Value):
                 return operand
             return memory.load(operand, [ix.at_point(result, point) for result in maps.maps[number]])

@@ -79,7 +79,7 @@ class Access:
             along = self.run if segment.count_ > 1 else None
             live = ix.all_of(count > at for n, (count, at) in enumerate(zip(self.counts, segment.start)) if n != along)
             count = 1 if along is None else ix.minimum(self.counts[along] - segment.start[along], segment.count_)
-            yield segment, live & (ix.bounds(count)[1] > 0), count, masks and masks.segment(segment)
+            yield segment, live & (ix.bounds(count)[1] > 0), count, masks.segment(segment) if masks else None
 
     def _address(self, point: Sequence[Size], lane: int = 0) -> Value:
         return self.builder.offset(self.base, self.stored, self.context.indexes.size(dot(point, self.strides) + lane))

@@ -41,7 +41,7 @@ def can_unroll(context: Context, term: Term) -> bool:
         return False
     maps, sizes = term.attrs.maps, extents(term)
     pieces = piece_count(term.args[-1].shape, _lanes(context, term))
-    repeats = math.prod(sizes[loop] for loop in maps.reductions)  # type: ignore[misc]
+    repeats = math.prod(sizes[loop] for loop in maps.reductions)
     return bool(pieces * repeats * len(term.attrs.body.operations) <= _MOST_INSTRUCTIONS or repeats == 1)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from eqsat_tensor.codegen.llvm.builder import Builder, Value, bits_of, poison
 from eqsat_tensor.ir.types import element_bytes
-from eqsat_tensor.ir.values import NDArray
+from eqsat_tensor.ir.values import NDArray, assigned
 
 # An element's number is `piece * PIECE + lane`.
 PIECE = 64
@@ -89,11 +89,15 @@ class Vector(NamedTuple):
         return self._replace(elements=np.asarray(move(self.elements)))
 
     def with_part(self, where: Any, part: Vector) -> Vector:
-        elements = np.array(self.elements)
-        elements[where] = part.elements.reshape(np.shape(elements[where])) + PIECE * len(self.pieces)
-        both, (used, numbers) = self.pieces + part.pieces, np.unique(elements // PIECE, return_inverse=True)
-        elements = np.asarray(numbers.reshape(elements.shape) * PIECE + elements % PIECE)
-        return Vector(self.dtype, elements, tuple(both[piece] for piece in used))
+        return joined(self, part, lambda whole, new: assigned(whole, where, new.reshape(np.shape(whole[where]))))
+
+
+def joined(first: Vector, second: Vector, move: Callable[[NDArray, NDArray], NDArray]) -> Vector:
+    """Elements of two vectors, as `move` arranges them."""
+    elements = move(first.elements, second.elements + PIECE * len(first.pieces))
+    pieces, (used, numbers) = first.pieces + second.pieces, np.unique(elements // PIECE, return_inverse=True)
+    elements = np.asarray(numbers.reshape(elements.shape) * PIECE + elements % PIECE)
+    return Vector(first.dtype, elements, tuple(pieces[piece] for piece in used))
 
 
 def uniform(value: Value, dtype: str, shape: Sequence[Any]) -> Vector:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
@@ -113,8 +114,8 @@ def _ends_before(a: Window, b: Window) -> bool:
 
 def _reshaped(view: View, shape: Sizes, strides: Sequence[Size]) -> View:
     path, before = view.path, view.shape
-    if path and isinstance(path[-1], Reshape):
-        path, before = path[:-1], path[-1].before
+    if path and isinstance(last := path[-1], Reshape):
+        path, before = path[:-1], last.before
     return replace(
         view, shape=shape, strides=tuple(strides), path=path if before == shape else (*path, Reshape(before, shape))
     )
@@ -132,7 +133,7 @@ def collapsed(view: View, groups: Groups, shape: Sizes) -> View | None:
     strides = []
     for group in groups:
         axes = [axis for axis in group if view.shape[axis] != 1] or [group[-1]]
-        if any(view.strides[a] != view.strides[b] * view.shape[b] for a, b in zip(axes, axes[1:])):
+        if any(view.strides[a] != view.strides[b] * view.shape[b] for a, b in itertools.pairwise(axes)):
             return None
         strides.append(view.strides[axes[-1]])
     return _reshaped(view, shape, strides)
