@@ -128,11 +128,14 @@ _PERMANENT = dict(_NODES)
 def workspace() -> Iterator[None]:
     """Formulas live for one proof, so that what z3 reads does not depend on the proofs before it."""
     with _LOCK:
+        outer = dict(_NODES)
         try:
+            _NODES.clear()
+            _NODES.update(_PERMANENT)
             yield
         finally:
             _NODES.clear()
-            _NODES.update(_PERMANENT)
+            _NODES.update(outer)
 
 
 def size_of_workspace() -> int:

@@ -297,7 +297,8 @@ def _unrolled(region: Region, term: Term, value: Value) -> Value | None:
     for point in itertools.product(*ranges):
         inner = Region(region.world, scope, region)
         inner.atoms = {variable.atom: ex.number(at) for variable, at in zip(scope.variables, point)}
-        inner.carried, value = value, inner.run(term.args[1])
+        inner.carried = value
+        value = inner.run(term.args[1])
         _demand_same_shapes(inner, list(tensors(inner.carried)), list(tensors(value)))
         for demand in inner.demands:
             region.add(demand)
