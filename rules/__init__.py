@@ -15,7 +15,7 @@ from eqsat_tensor.rules import (
     slices,
     tiling,
     transfers,
-    unit_loops,
+    reduction_forms,
     untiling,
     vectors,
 )
@@ -24,7 +24,7 @@ FAMILIES: dict[str, list[Rule]] = {
     "slices": [*slices.RULES, *transfers.RULES, *reshapes.RULES],
     "padding": [*padding.RULES, *pads.RULES, *packing.RULES],
     "branches": branches.RULES,
-    "tiling": [*tiling.RULES, *untiling.RULES, *reductions.RULES, *unit_loops.RULES],
+    "tiling": [*tiling.RULES, *untiling.RULES, *reductions.RULES, *reduction_forms.RULES],
     "peeling": [*peeling.RULES, *joining.RULES],
     "hoisting": hoisting.RULES,
     "vectors": vectors.RULES,

@@ -18,14 +18,14 @@ from eqsat_tensor.ir.kernels import Kernel
 from eqsat_tensor.ir.rule import Use
 from eqsat_tensor.ir.structured import extents
 from eqsat_tensor.ir.term import Term, remake
-from eqsat_tensor.rules import fusion, reductions, unit_loops
+from eqsat_tensor.rules import fillers, fusion, reduction_forms, reductions
 from eqsat_tensor.rules.patterns import overwritten
 from eqsat_tensor.saturate.rewriter import Rewriter
-from eqsat_tensor.search.gpu_groups import Group, group_of, is_lowerable
+from eqsat_tensor.search.gpu_groups import Group, group_of, is_contraction, is_lowerable
 from eqsat_tensor.search.gpu_launches import LaunchBuilder, around, core_of, padded, rebuilt, with_launch_notes
 from eqsat_tensor.search.gpu_plans import Plan, Planner, Tile, tuned
 from eqsat_tensor.search.lowering import Move
-from eqsat_tensor.search.outlining import Kernels
+from eqsat_tensor.search.outlining import Kernels, ops_of
 from eqsat_tensor.search.steps import Steps, Stuck, each_op
 from eqsat_tensor.targets import GpuTarget
 
@@ -63,16 +63,25 @@ class GpuRecipes:
     def _prepared(self, body: Term) -> tuple[Term, Group]:
         """The kernel once it may accumulate in f32, has a parallel loop, and starts from an empty result."""
         steps = self.steps
-        if not self.rewriter.exact:
+        if not self.rewriter.exact and any(reductions.widen_use(op) for op in ops_of(body)):
             body = each_op(body, lambda _, op: steps.attempt(reductions.widen, op, reductions.widen_use(op)))
-            body = self.rewriter.normalize(body, [fusion.fuse_sole_producer]) if body.ndim else body
+            body = self.rewriter.normalize(body, [fusion.fuse_sole_producer])
+        body = each_op(body, lambda _, op: self._maskable(op))
+        if not self.rewriter.exact:
             body = each_op(body, lambda _, op: steps.attempt(reductions.relax_op, op, reductions.relax_use(op)))
         op = body
         while not op.attrs.maps.rank and op.args[0].op is body.op:  # what is done to one number stays a plain kernel
             op = op.args[0]
-        inner = op if op.attrs.maps.parallel else steps.apply(unit_loops.add_unit_loop, op, Use((op.attrs.maps,)))
+        inner = op if op.attrs.maps.parallel else steps.apply(reduction_forms.add_unit_loop, op, Use((op.attrs.maps,)))
         group = self._grouped(core_of(inner))
         return around(body, op, around(inner, core_of(inner), group.root)), group
+
+    def _maskable(self, op: Term) -> Term:
+        """A reduction whose inputs have no neutral filler computes its values first, and then masks those."""
+        loops = op.attrs.maps.reductions
+        if not loops or is_contraction(op) or fillers.suggest(op, loops, self.rewriter.exact) is not None:
+            return op
+        return self.steps.attempt(reduction_forms.unfuse, op, reduction_forms.unfuse_use(op))
 
     def _grouped(self, op: Term) -> Group:
         if op.kind != "tuple" and not overwritten(op):
@@ -91,9 +100,12 @@ class GpuRecipes:
             if not isinstance(size, int | float) or math.isinf(size):
                 raise Stuck(f"a block's tile needs a constant size, and loop {number} has no bound")
             tile[loop] = int(size)
+        for loop in planner.single_steps(tile):
+            tile[loop] = 1
         # A size beyond its loop adds only idle lanes, so it is cut back before the tile is given up.
-        highs = [int(min(size, ix.bounds(extent)[1])) for size, extent in zip(tile, group.extents)]
-        for sizes in (tile, [min(size, max(16, power_of_two(high))) for size, high in zip(tile, highs)]):
+        highs = [power_of_two(int(min(size, ix.bounds(extent)[1]))) for size, extent in zip(tile, group.extents)]
+        for least in (max(tile), 16, 1):
+            sizes = [min(size, max(least, high)) for size, high in zip(tile, highs)]
             misfit = tuned(planner.sketch(Plan(tuple(sizes))), self.target)[1].misfit
             if misfit is None:
                 return tuple(sizes)

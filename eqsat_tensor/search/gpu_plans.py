@@ -18,6 +18,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import Body
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.rules.patterns import windowed
 from eqsat_tensor.search.gpu_groups import Group, Leaf, is_contraction
 from eqsat_tensor.targets import GpuTarget
 
@@ -120,9 +121,11 @@ class Planner:
         stepping += [loop for loop in out if loop in group.serial][-1:]
         alike = {loop: stepping[0] for loop in stepping}
         leaves = sorted(group.leaves, key=lambda leaf: -math.prod(self.sizes[loop] for loop in leaf.loops))
-        wanted = [*(leaf.axes[-1][-1] for leaf in leaves[:1] if leaf.axes), *out[-1:], *stepping, *out[::-1]]
-        allowed = [alike.get(loop, loop) for loop in wanted if loop in stepping or loop in group.grid]
-        loops = [loop for loop in dict.fromkeys(allowed) if self.sizes[loop] > 1][:4]
+        outer = [loop for loop in group.anchor.reductions[-2::-1] if len(group.reducers) == 1 and not self.ordered]
+        wanted = [*(leaf.axes[-1][-1] for leaf in leaves[:1] if leaf.axes), *out[-1:], *stepping, *outer, *out[::-1]]
+        allowed = [alike.get(loop, loop) for loop in wanted if loop in (*stepping, *outer, *group.grid)]
+        windows = self.single_steps([_MOST_LANES] * len(self.sizes))
+        loops = [loop for loop in dict.fromkeys(allowed) if self.sizes[loop] > 1 and loop not in windows][:4]
         fulls = [self._full(loop) for loop in loops]
         for sizes in itertools.product(*(_sizes(1, full) for full in fulls)):
             partial = [size for size, full in zip(sizes, fulls) if size < full]
@@ -134,7 +137,20 @@ class Planner:
                 and (not loops or sizes[0] >= min(8, fulls[0]))
             ):
                 chosen = dict(zip(loops, sizes))
-                yield self._tile(chosen | {loop: chosen.get(first, 1) for loop, first in alike.items()})
+                tile = self._tile(chosen | {loop: chosen.get(first, 1) for loop, first in alike.items()})
+                if all(tile[loop] == 1 for loop in self.single_steps(tile)):
+                    yield tile
+
+    def single_steps(self, tile: Sequence[int]) -> list[int]:
+        """Reductions that must go one step at a time: windows, and those around a loop that itself takes steps."""
+        found = []
+        for member in self.group.reducers:
+            maps, stepping = member.term.attrs.maps, False
+            for own in reversed(maps.reductions):
+                loop = member.loops[own]
+                found += [loop] * (stepping or bool(windowed(maps, [own])))
+                stepping |= (self.group.extents[loop] <= (1 if loop in found else tile[loop])) is not True
+        return found
 
     def paddings(self) -> list[tuple[tuple[int, int], ...]]:
         """Loops to pad so that the rows of a product's operands start at addresses that wide loads can use."""

@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.body import ELEMENT
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INDEX_VALUE, TRUTH, constant, scalar
+from eqsat_tensor.ir.scalars import ARITH
 from eqsat_tensor.ir.shapes import CAST, COLLAPSE, EXPAND, UNPACK, Groups, product
 from eqsat_tensor.ir.slices import EXTRACT, EXTRACT_SLICE, Window
 from eqsat_tensor.ir.structured import STRUCTURED, projection
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.transfers import CREATE_MASK, Transfer
-from eqsat_tensor.ir.types import Scalar
+from eqsat_tensor.ir.types import Scalar, numpy_dtype
 
 VIEW_OPS = (EXTRACT_SLICE, EXTRACT, CAST, EXPAND, COLLAPSE, UNPACK)
 
@@ -178,8 +180,10 @@ def implicit(term: Term) -> View | None:
         return View(scalar(1, "i1"), term.shape, "i1").guarded(inside, scalar(0, "i1"))
     if term.op is STRUCTURED and term.kind != "tuple" and not term.attrs.maps.reductions:
         result = term.attrs.body.results[0]
+        if result.op is ARITH and result.attrs.name == "extf" and result.args[0].op is CONSTANT:
+            result = constant(result.args[0].attrs.value.array.astype(numpy_dtype(term.dtype)), Scalar(term.dtype))
         if result.op is CONSTANT:
             return View(result, term.shape, term.dtype)
-        if result.op.name == "element" and term.args[result.attrs.operand].kind == "scalar":
+        if result.op is ELEMENT and term.args[result.attrs.operand].kind == "scalar":
             return View(term.args[result.attrs.operand], term.shape, term.dtype)
     return None

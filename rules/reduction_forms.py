@@ -1,0 +1,72 @@
+"""Forms of a reduction that a block of threads can run: with a parallel loop, and over lanes that can be masked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.body import trace
+from eqsat_tensor.ir.holes import call_body
+from eqsat_tensor.ir.leaves import empty
+from eqsat_tensor.ir.rule import Statement, Use, schema
+from eqsat_tensor.ir.scalars import arith
+from eqsat_tensor.ir.shapes import collapse, expand
+from eqsat_tensor.ir.structured import Maps, maps_of, projection, structured
+from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.types import Shaped
+from eqsat_tensor.rules.patterns import NAMED, any_op, spelled
+
+
+def _full_reductions() -> list[tuple[Maps]]:
+    return [(maps,) for maps in (*NAMED, spelled("ab->."), spelled("abc->.")) if not maps.parallel]
+
+
+@schema("unit-loop", _full_reductions)
+def unit_loop(maps: Maps) -> Statement:
+    """A reduction to one number gets a parallel loop of size 1, which can become a launch of one block."""
+    op = any_op(maps)
+    body = trace(op.body.dtypes, lambda *items: op.body(items))
+    longer = maps_of([*maps.maps[:-1], [ix.dim(maps.rank)]])
+    result = structured(longer, body, [*op.inputs, expand(op.outputs[0], [], [1])], [*op.origin, 0])
+    return Statement(op.term, collapse(result, []))
+
+
+add_unit_loop = unit_loop.step()
+
+
+def _mapped_reductions() -> Iterator[tuple[Any, ...]]:
+    for maps in map(spelled, ("ab->a", "ab,a->a", "abc->ab", "abc,ab->ab")):
+        yield from ((maps, combiner, "f32", True) for combiner in ("addf", "maximumf"))
+
+
+@schema("map-then-reduce", _mapped_reductions)
+def map_then_reduce(maps: Maps, combiner: str, dtype: str, accumulator_first: bool) -> Statement:
+    """A reduction of computed values is an elementwise op and a plain reduction, for which a neutral filler exists."""
+
+    def combine(value: Term, total: Term) -> Term:
+        return arith(combiner, *((total, value) if accumulator_first else (value, total)))
+
+    def value(*items: Term) -> Term:
+        return call_body("f", [dtype], items[:-1], [])[0]
+
+    dtypes, everywhere = [*(f"?T{number}" for number in range(maps.inputs)), dtype], projection(range(maps.rank))
+    op = any_op(maps, dtypes=dtypes, positions=False)
+    op = op._replace(body=trace(dtypes, lambda *items: combine(value(*items), items[-1])))
+    room = empty(Shaped("tensor", op.extents, dtype))
+    values = structured(maps_of([*maps.maps[:-1], everywhere]), value, [*op.inputs, room])
+    return Statement(op.term, structured(maps_of([everywhere, maps.maps[-1]]), combine, [values, *op.outputs]))
+
+
+def unfuse_use(term: Term) -> Use | None:
+    maps, body = term.attrs.maps, term.attrs.body
+    if maps.outputs > 1 or not maps.reductions or not body.combiners or body.positions:
+        return None
+    combiner, value = body.combiners[0]
+    return Use((maps, combiner, term.dtype, body.results[0].args[1] is value))
+
+
+unfuse = map_then_reduce.step()
+
+
+RULES = [unit_loop, map_then_reduce]
