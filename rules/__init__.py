@@ -4,8 +4,10 @@ from eqsat_tensor.ir.rule import Rule
 from eqsat_tensor.rules import (
     branches,
     fusion,
+    halves,
     hoisting,
     joining,
+    loop_unrolling,
     packing,
     padding,
     pads,
@@ -16,8 +18,10 @@ from eqsat_tensor.rules import (
     tiling,
     transfers,
     reduction_forms,
+    unrolling,
     untiling,
     vectors,
+    xegpu,
 )
 
 FAMILIES: dict[str, list[Rule]] = {
@@ -28,5 +32,6 @@ FAMILIES: dict[str, list[Rule]] = {
     "peeling": [*peeling.RULES, *joining.RULES],
     "hoisting": hoisting.RULES,
     "vectors": vectors.RULES,
+    "unrolling": [*unrolling.RULES, *halves.RULES, *loop_unrolling.RULES, *xegpu.RULES],
     "fusion": fusion.RULES,
 }

@@ -209,6 +209,8 @@ class Match:
         if found is self.root:  # the whole left side: all of a closed term, which may then move into a region
             _require(found.scope is ROOT)
             chain = (ROOT,)
+        if (model := self.given.get(hole.attrs.name)) is not None:
+            return self._modelled_hole(hole, found, model)
         parameters = tuple(self._operand(arg) for arg in hole.args)
         variables = tuple(getattr(ix.substitute(size, self.leaf), "atom", None) for size in hole.attrs.indices)
         allowed = {scope for scope in chain if all(v.atom in variables for v in scope.variables)}
@@ -220,15 +222,21 @@ class Match:
                 _require(all(atom.parts[0] not in chain or atom in variables for atom in used))
         function = Function(found, parameters, variables, chain)
         key = (hole.attrs.name, hole.attrs.result)
-        if (model := self.given.get(hole.attrs.name)) is not None:
-            scope = model.attrs.scope
-            general = Function(model.args[1], (carried_by(model),), tuple(v.atom for v in scope.variables), (scope,))
-            self.holes[key] = general
-            return _require(scope.parent is self.root.scope and self._same(general, function))
         known = self.holes.setdefault(key, function)
         if known != function and not self._same(known, function):
             _require(self._same(function, known))  # the later one may be the more general spelling
             self.holes[key] = function
+
+    def _modelled_hole(self, hole: Term, found: Term, model: Term) -> None:
+        """The hole is the body of the loop `model`, so the found term must be that body on the hole's operands."""
+        scope = model.attrs.scope
+        _require(scope.parent is self.root.scope)
+        general = Function(model.args[1], (carried_by(model),), tuple(v.atom for v in scope.variables), (scope,))
+        self.holes[hole.attrs.name, hole.attrs.result] = general
+        parameters = tuple(self._operand(arg) for arg in hole.args)
+        indices = tuple(ix.substitute(size, self.leaf) for size in hole.attrs.indices)
+        _require(len(indices) == len(general.variables))
+        _require(expand(general, parameters, indices, self.scopes[hole.scope]) is found)
 
     def _same(self, general: Function, special: Function) -> bool:
         scope = special.chain[-1] if special.chain else self.root.scope

@@ -59,6 +59,7 @@ class Rewriter:
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self.shared: Callable[[Term], bool] = lambda _: False
         self.allowed: Callable[[Direction], bool] = lambda _: True
+        self.unrolling: Any = None  # the user's `rules.native.Unrolling`, if there is one
         self.last_failure = ""
         self._steps: list[Step] = []
 

@@ -149,7 +149,7 @@ class Emitter:
         """Adds an op that takes no notes."""
         return self.append(tree.make(name, *groups, results=[result], attributes=attributes)).results[0]
 
-    def beside(self, name: str, result: tree.Type, source: Value, *more: Value) -> Value:
+    def beside(self, name: str, result: tree.Type, source: Value, *more: Value | tuple[()]) -> Value:
         """An op that cannot fault, made once, in the block that defines `source`."""
         key = (name, result, source, more)
         if key not in self._derived:

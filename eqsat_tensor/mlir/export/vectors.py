@@ -16,7 +16,7 @@ from eqsat_tensor.ir.scope import inside
 from eqsat_tensor.ir.shapes import COLLAPSE, EXPAND
 from eqsat_tensor.ir.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, Window
 from eqsat_tensor.ir.term import Term, remake
-from eqsat_tensor.ir.transfers import CREATE_MASK, READ, WRITE, Transfer, mask_of, transfer
+from eqsat_tensor.ir.transfers import CREATE_MASK, Transfer, mask_of, transfer
 from eqsat_tensor.ir.types import is_static
 from eqsat_tensor.mlir import tree
 from eqsat_tensor.mlir.export import indexes, tensors
@@ -143,16 +143,14 @@ def _as_bytes(out: Emitter, term: Term) -> Value:
     return out.value(narrow)
 
 
-@emits(READ)
-def _read(out: Emitter, term: Term) -> Value:
+def transfer_read(out: Emitter, term: Term) -> Value:
     spelled(term.type)
     if term.dtype == "i1":
         return _as_bytes(out, term)
     return read(out, term.attrs, out.raw(term.args[0]), out.value(term.args[1]), mask_of(term))
 
 
-@emits(WRITE)
-def _write(out: Emitter, term: Term) -> Emitted:
+def transfer_write(out: Emitter, term: Term) -> Emitted:
     vector, target = out.raw(term.args[0]), out.raw(term.args[1])
     if vector is None:
         return target

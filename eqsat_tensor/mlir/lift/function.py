@@ -17,7 +17,7 @@ from eqsat_tensor.ir.term import Term, make, with_notes
 from eqsat_tensor.mlir import literals
 from eqsat_tensor.mlir.control_forms import FORALL_BOUNDS, FUNCTIONS
 from eqsat_tensor.mlir.export.facts import declared_sizes
-from eqsat_tensor.mlir.lift import structured, tensors, vectors
+from eqsat_tensor.mlir.lift import blocks, structured, tensors, vectors
 from eqsat_tensor.mlir.lift.context import (
     HANDLERS,
     Context,
@@ -210,6 +210,7 @@ def _loop(
 
 
 @lifts("scf.for")
+@blocks.with_moving_descriptors
 def _for(context: Context, op: Operation) -> list[Term]:
     operands = context.operands(op)
     require("unsignedCmp" not in op.attributes and operands[0].dtype in ("index", "i8", "i16", "i32", "i64"))
