@@ -22,6 +22,7 @@ _EXPORTS = {
     "ir.loops": "cast ceildiv collapse_shape contract create_mask dim expand_shape extract_element extract_slice for_ forall"
     " if_ index insert_element insert_slice loop_index pack structured transfer_read transfer_write unpack vector",
     "targets": "target",
+    "rules.native": "Unrolling",
     "search.api": "optimize",
     "search.result": "Result",
     "saturate.stopping": "StopReason",

@@ -11,12 +11,14 @@ from eqsat_tensor.errors import Error
 from eqsat_tensor.ir.leaves import CONSTANT
 from eqsat_tensor.ir.program import Program, as_program
 from eqsat_tensor.ir.term import walk
+from eqsat_tensor.ir.xegpu import DPAS, without_dpas
 
 _LARGEST_CACHED_CONSTANTS = 1 << 20
 
 
 def runnable(subject: Any) -> Program:
     program = as_program(subject)
+    program = without_dpas(program) if any(term.op is DPAS for term in walk(program.roots)) else program
     if program.state is None:
         return program
     from eqsat_tensor.mlir.inlining import inline_calls

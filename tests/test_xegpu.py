@@ -77,7 +77,8 @@ gpu.module @kernels {
     %start = xegpu.load_nd %dc[0, 0] : !xegpu.tensor_desc<16x32xf32, #a> -> vector<16x32xf32>
     %r:2 = scf.for %k = %c0 to %c70 step %c32 iter_args(%d = %da, %sum = %start)
         -> (!xegpu.tensor_desc<16x32xf16, #a>, vector<16x32xf32>) {
-      %x = xegpu.load_nd %d <{l1_hint = #xegpu.cache_hint<cached>}> : !xegpu.tensor_desc<16x32xf16, #a> -> vector<16x32xf16>
+      %x = xegpu.load_nd %d <{l1_hint = #xegpu.cache_hint<cached>}>
+        : !xegpu.tensor_desc<16x32xf16, #a> -> vector<16x32xf16>
       %y = xegpu.load_nd %db[%k, 0] : !xegpu.tensor_desc<32x32xf16, #b> -> vector<32x32xf16>
       %next = xegpu.update_nd_offset %d, [0, %c32] : !xegpu.tensor_desc<16x32xf16, #a>
       xegpu.prefetch_nd %next : !xegpu.tensor_desc<16x32xf16, #a>

@@ -118,7 +118,9 @@ def _emit(
     if arguments.emit == "triton":
         from eqsat_tensor.codegen.triton import to_triton
 
-        return to_triton([runnable(result.program) for result in results.values()], target)
+        # Triton does its own cutting into instructions, so on Intel it takes the program from before ours.
+        intel = getattr(target, "vendor", "") == "intel"
+        return to_triton([runnable(result._outcome.best.program if intel else result.program) for result in results.values()], target)
     (key, result), *others = sorted(results.items(), key=lambda item: (item[0] != "main", -item[1].input_cost))
     if others:
         terminal.warn(f"--emit {arguments.emit} writes one function, @{key}; choose another with --function")

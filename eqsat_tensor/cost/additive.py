@@ -19,7 +19,7 @@ from eqsat_tensor.ir.term import Term, region_terms
 
 _UNCOUNTED = frozenset(
     {"input", "constant", "empty", "index", "truth", "arith", "tuple", "get", "carried", "loop", "if", "within"}
-    | {"load", "store"}
+    | {"load", "store", "load_block", "store_block", "prefetch_block", "block", "join_blocks", "descriptor", "dpas"}
 )
 
 

@@ -44,7 +44,7 @@ def _record(module: str, name: str, *fields: Any) -> Any:
 
 
 def _op(name: str) -> Op:
-    from eqsat_tensor.ir import interpreter, term  # noqa: F401  (defines every op)
+    from eqsat_tensor.ir import interpreter, term, xegpu  # noqa: F401  (defines every op)
 
     return term.OPS[name]
 

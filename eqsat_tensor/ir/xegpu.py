@@ -20,7 +20,9 @@ from eqsat_tensor.ir.body import trace
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.leaves import CONSTANT, Typed
 from eqsat_tensor.ir.memory import after, overwrite
-from eqsat_tensor.ir.scope import inside
+from eqsat_tensor.ir.program import Program
+from eqsat_tensor.ir.rebuild import Rebuilder
+from eqsat_tensor.ir.scope import Scope, inside
 from eqsat_tensor.ir.shapes import Axis, collapse, permute
 from eqsat_tensor.ir.structured import STRUCTURED, Structured, maps_of, projection, structured
 from eqsat_tensor.ir.term import Notes, Op, Term, expect, make, same_shape
@@ -227,6 +229,17 @@ def contraction(term: Term) -> Term:
         if right.ndim == 3:
             right = collapse(permute(right, [0, 2, 1]), [(0, 1), (2,)])
         return structured(MATMUL, multiply_add, [left, right, total])
+
+
+class _Contractor(Rebuilder):
+    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+        term = super().build(old, args, attrs, scope)
+        return contraction(term) if term.op is DPAS else term
+
+
+def without_dpas(program: Program) -> Program:
+    """For back ends that know only the structured op."""
+    return program.with_root(_Contractor()(program.root))
 
 
 def is_zero(term: Term) -> bool:

@@ -70,7 +70,7 @@ def optimize(
 
 def _cache_entry(program: Program, options: Options, extractor: Any, cost_model: Any, measure: int) -> Path | None:
     """None where a user's own code takes part, since we cannot tell when that changes."""
-    if callable(extractor) or callable(cost_model) or not set(options.rules) <= set(shipped_rules()):
+    if callable(extractor) or callable(cost_model) or options.unrolling or not set(options.rules) <= set(shipped_rules()):
         return None
     return disk.entry("results", _CACHE_FORMAT, program.digest, options, extractor, cost_model, measure)
 
@@ -86,10 +86,11 @@ def result_of(outcome: Outcome, measure: int = 0) -> Result:
         top = outcome.top(measure)
         seconds = time_programs([candidate.program for candidate in top], options.target)
         best, measured = top[seconds.index(min(seconds))], tuple(zip((each.estimate.cost for each in top), seconds))
+    program = outcome.delivered(best)
     text = explain(outcome, best)
     if measured:
         text += f"\nmeasured: {amount(min(seconds), 's')}, the fastest of {len(seconds)}; the first took {amount(seconds[0], 's')}"
     assumed = tuple(rule.name for rule in options.rules if rule.assumed)
     stop = outcome.search.saturation.stop_reason
     summary = Summary(best.estimate.cost, outcome.input.estimate.cost, stop.value, text, assumed, measured)
-    return Result(best.program, summary, lambda: outcome)
+    return Result(program, summary, lambda: outcome)

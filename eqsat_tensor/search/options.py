@@ -11,6 +11,7 @@ from eqsat_tensor.errors import ArgumentError, RuleError
 from eqsat_tensor.ir.index import Index, Size
 from eqsat_tensor.ir.rule import Rule
 from eqsat_tensor.rules import FAMILIES
+from eqsat_tensor.rules.native import Unrolling
 from eqsat_tensor.targets import Target
 
 EDGES = ("pad", "peel", "mask")
@@ -28,6 +29,7 @@ class Options:
     node_limit: int | None
     round_limit: int | None
     time_limit: float | None
+    unrolling: Unrolling | None = None
 
     @property
     def pinned(self) -> bool:
@@ -38,16 +40,21 @@ def shipped_rules() -> list[Rule]:
     return [rule for family in FAMILIES.values() for rule in family]
 
 
-def _rules(given: Any) -> tuple[Rule, ...]:
+def _rules(given: Any) -> tuple[tuple[Rule, ...], Unrolling | None]:
     if given is None:
-        return tuple(shipped_rules())
+        return tuple(shipped_rules()), None
     named = {rule.name: [rule] for rule in shipped_rules()} | FAMILIES | {"default": shipped_rules()}
     found: list[Rule] = []
-    pending = [given]
+    pending, unrolling = [given], None
     while pending:
         item = pending.pop()
         if isinstance(item, Rule):
             found.append(item)
+        elif isinstance(item, Unrolling):
+            if unrolling is not None:
+                raise ArgumentError("rules holds two Unrollings", hint="give one, whose shape is a function of the op")
+            unrolling = item
+            found += FAMILIES["unrolling"]
         elif isinstance(item, str) and item in named:
             found += named[item]
         elif isinstance(item, list | tuple):
@@ -55,7 +62,7 @@ def _rules(given: Any) -> tuple[Rule, ...]:
         else:
             hint = f'give rules from et.rule, a shipped rule\'s name, "default", or a family: {", ".join(FAMILIES)}'
             raise ArgumentError(f"unknown rule or family {item!r}", hint=hint)
-    return tuple(dict.fromkeys(found))
+    return tuple(dict.fromkeys(found)), unrolling
 
 
 def _require_proofs(rules: tuple[Rule, ...]) -> None:
@@ -101,6 +108,6 @@ def check_options(
         raise ArgumentError(f"time_limit must be a number of seconds, 0 or more, but got {time_limit!r}")
     nodes = None if node_limit is None else whole_number("node_limit", node_limit)
     rounds = None if round_limit is None else whole_number("round_limit", round_limit)
-    chosen = _rules(rules)
+    chosen, unrolling = _rules(rules)
     _require_proofs(chosen)
-    return Options(device, tile, edges, bool(exact), chosen, nodes, rounds, time_limit)
+    return Options(device, tile, edges, bool(exact), chosen, nodes, rounds, time_limit, unrolling)

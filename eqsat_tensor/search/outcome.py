@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from eqsat_tensor.cost import blocks
 from eqsat_tensor.cost.frame import Estimate
 from eqsat_tensor.cost.models import estimate, find_model
 from eqsat_tensor.errors import TargetError
@@ -17,6 +18,7 @@ from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.saturate.rewriter import Step
 from eqsat_tensor.search.choosing import build_program
 from eqsat_tensor.search.pipeline import Search
+from eqsat_tensor.search.unroll import finish
 
 _RANKED = 4  # programs that the whole-program model ranks, where they are small
 _SMALL = 1500
@@ -42,6 +44,9 @@ class Outcome:
         self.priced = search.priced(self.model)
         self.input = Candidate(search.program, estimate(search.program, self.model), {})
         self._inlined: dict[Any, Term] = {}
+        self._unrolled: dict[Program, tuple[Program, list[Step]]] = {}
+        # Block ops, and what the user asked to have unrolled, are priced as unrolled; other programs as they are built.
+        self._unrolls = search.options.unrolling is not None or blocks.applies(search.program, search.options.target)
         if time_limit is None:
             time_limit = search.time_left()
         try:
@@ -64,7 +69,7 @@ class Outcome:
             and len(self.priced.terms) <= 20 * _SMALL
         ):
             found += itertools.islice(self._build(self._runners_up(2 * _RANKED)), _RANKED)
-        self._binds = search.options.pinned and bool(search.lowered)
+        self._binds = (search.options.pinned and bool(search.lowered)) or search.options.unrolling is not None
         self._found = self._ranked(found) or [self.input]
         self.best = self._found[0]
 
@@ -75,11 +80,24 @@ class Outcome:
         seen = set()
         for extraction in extractions:
             program = build_program(self.priced, extraction.choices, self.search.program, self._inlined)
+            if program is not None and self._unrolls:
+                program = self._unroll(program)
             if program is not None and program not in seen:
                 seen.add(program)
                 priced = estimate(program, self.model)
                 if priced.cost < math.inf:
                     yield Candidate(program, priced, extraction.choices)
+
+    def _unroll(self, program: Program) -> Program:
+        if program not in self._unrolled and self.search.time_left() != 0:
+            with self.search.rewriter.recording() as steps:
+                done = finish(self.search.rewriter, program)
+            self._unrolled[program] = self._unrolled[done] = done, steps
+        return self._unrolled[program][0] if program in self._unrolled else program
+
+    def delivered(self, candidate: Candidate) -> Program:
+        """The candidate as the user gets it: for Intel's GPUs, in block ops of native shapes."""
+        return candidate.program if self._unrolls else self._unroll(candidate.program)
 
     def _ranked(self, found: list[Candidate]) -> list[Candidate]:
         allowed = [] if self._binds or self.input.estimate.cost == math.inf else [self.input]
@@ -113,7 +131,7 @@ class Outcome:
     def steps(self, candidate: Candidate) -> list[Step]:
         """The rewrites that first built the candidate's parts, and those that replaced the input's parts it lacks."""
         saturation, chosen = self.search.saturation, self.chosen_terms(candidate)
-        kept, found = set(chosen), []
+        kept, found = set(chosen), list(self._unrolled.get(candidate.program, (None, []))[1])
         replaced = [term for term in walk(self.search.program.roots) if term not in kept] if chosen else []
         for term in replaced:
             found += self.search.simplified.get(term, ())

@@ -55,8 +55,9 @@ class Result:
         return self._find_outcome()
 
     def _programs(self, candidates: list[Candidate]) -> list[Program]:
-        self._drawn.update((candidate.program, candidate) for candidate in candidates)
-        return [candidate.program for candidate in candidates]
+        drawn = {self._outcome.delivered(candidate): candidate for candidate in candidates}
+        self._drawn.update(drawn)
+        return list(drawn)
 
     def top(self, count: int = 5) -> list[Program]:
         """The cheapest distinct programs, cheapest first."""
@@ -87,7 +88,7 @@ class Result:
         from eqsat_tensor.search import explaining
 
         candidate = (
-            self._outcome.best if program is None or program == self._outcome.best.program else self._drawn.get(program)
+            self._outcome.best if program is None or program == self._outcome.delivered(self._outcome.best) else self._drawn.get(program)
         )
         if candidate is None:
             raise ArgumentError("only a program that top() or sample() gave can be explained")

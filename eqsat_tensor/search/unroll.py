@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from eqsat_tensor.ir import xegpu
 from eqsat_tensor.ir.control import get, tuple_
@@ -12,6 +13,7 @@ from eqsat_tensor.ir.index import divisor
 from eqsat_tensor.ir.memory import MEMORY_READ
 from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.rebuild import Rebuilder
+from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.slices import EXTRACT_SLICE
 from eqsat_tensor.ir.term import Term, walk, with_notes
 from eqsat_tensor.ir.transfers import READ, WRITE
@@ -19,6 +21,7 @@ from eqsat_tensor.ir.types import element_bytes
 from eqsat_tensor.rules import halves, native, slices, unrolling, vectors
 from eqsat_tensor.rules import xegpu as blocks
 from eqsat_tensor.saturate.rewriter import Rewriter
+from eqsat_tensor.saturate.saturation import Origin, Saturation
 
 _HALVE = [
     *(unrolling.halve_op, unrolling.halve_read, unrolling.halve_write),
@@ -32,6 +35,7 @@ _GATHER = [
 # Rules of other families without which the slices between tiles would not cancel.
 _BORROWED = [slices.drop_whole_slice, slices.fold_slices, slices.shrink_empty, slices.shrink_splat, vectors.narrow_mask]
 _BORROWED += [slices.drop_whole_insert]
+_MOST_GATHERED = 1000
 _PITCH_BYTES, _LEAST_PITCH_BYTES = 16, 64
 
 
@@ -84,6 +88,16 @@ def gather(rewriter: Rewriter, root: Term) -> Term:
                 return root
 
 
+def seed_gathered(saturation: Saturation, program: Program) -> None:
+    """Offers the program with its tiles gathered, which takes more steps in a row than saturation allows."""
+    pieces = sum(native.space(term) is not None for term in walk(program.roots))
+    if 1 < pieces <= _MOST_GATHERED and saturation.rewriter.allowed(unrolling.gather_ops):
+        with saturation.rewriter.recording() as steps:
+            gathered = program.with_root(gather(saturation.rewriter, program.root))
+        for old, new in zip(program.roots, gathered.roots):
+            saturation.equate(old, new, Origin(tuple(steps), (old,)), free=True)
+
+
 def _has_block_pitch(tensor: Term) -> bool:
     """Block ops need the rows of the buffer behind a slice to be long enough, and to start on aligned addresses."""
     while tensor.op is EXTRACT_SLICE or tensor.op is WRITE:
@@ -100,8 +114,8 @@ def as_blocks(rewriter: Rewriter, root: Term) -> Term:
     """Matrix products of vectors as `dpas`, and transfers of matrices as block loads and stores where they can be."""
 
     class Marker(Rebuilder):
-        def build(self, old: Term, args: tuple[Term, ...], attrs: object, scope: object) -> Term:
-            term = super().build(old, args, attrs, scope)  # type: ignore[arg-type]
+        def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+            term = super().build(old, args, attrs, scope)
             if (
                 term.op not in (READ, WRITE)
                 or len(term.attrs.shape) != 2
@@ -118,7 +132,7 @@ def finish(rewriter: Rewriter, program: Program) -> Program:
     """Unrolls where the user asked for it, and on Intel's GPUs, whose block ops exist in native shapes only."""
     root = program.root
     if getattr(rewriter.target, "vendor", "") == "intel" and not any(map(native.is_distributed, walk([root]))):
-        root = as_blocks(rewriter, root)
+        root = as_blocks(rewriter, root) if rewriter.allowed(blocks.use_edges) else root
     elif rewriter.unrolling is None:
         return program
     return program.with_root(unroll(rewriter, root))

@@ -61,8 +61,9 @@ class _Spreader:
         if (step, loops) not in self._spread:
             out, shape = self.out, [self.sizes[loop] for loop in loops]
             value, own = self.steps[step]
-            if step.op is CONSTANT:
-                value = constant(out, step, shaped("vector", shape, step.dtype))
+            source = self.term.args[step.attrs.operand] if step.op is ELEMENT else step
+            if source.op is CONSTANT and source.kind == "scalar":
+                value = constant(out, source, shaped("vector", shape, step.dtype))
             elif own:
                 value = vectors.permute(out, value, [own.index(loop) for loop in loops if loop in own])
                 first = min(map(loops.index, own))
