@@ -63,6 +63,12 @@ def _on_indexes(attrs: Arith, a: Expr, b: Expr) -> Expr | None:
     orders = {"slt": Expr.__lt__, "sle": Expr.__le__, "sgt": Expr.__gt__, "sge": Expr.__ge__, "eq": ex.same}
     if attrs.option == "ne":
         return ~ex.same(a, b)
+    if attrs.name in DIVISIONS:
+        down = ex.divide(a, b)
+        towards_zero = ex.choose(a >= 0, down, -ex.divide(-a, b))
+        result = {"flo": down, "cei": ex.divide(a + b - 1, b), "div": towards_zero, "rem": a - towards_zero * b}
+        plain = (b > 0) & (a >= 0) if attrs.name.endswith("ui") else b > 0
+        return ex.choose(plain, result[attrs.name[:3]], ex.apply(attrs, (a, b), INT))
     meaning: Any = orders.get(attrs.option) if attrs.name == "cmpi" else exact.get(attrs.name)
     return meaning(a, b) if meaning else None
 

@@ -321,16 +321,16 @@ def at(tensor: Expr, point: Sequence[Expr]) -> Expr:
 def pack(keys: tuple[Expr, ...], element: Expr, shape: Sequence[Expr]) -> Expr:
     if element.kind == "at" and element.args[1:] == keys and element.args[0].free.isdisjoint(keys):
         source = element.args[0]
-        if source.kind == "fold" and shape_of(source) == tuple(shape):
+        if shape_of(source) == tuple(shape):
             return source
     return _node("pack", Binder(keys), (element, *shape), ("tensor", element.sort, len(keys)))
 
 
 def shape_of(tensor: Expr) -> tuple[Expr, ...] | None:
     """A fold keeps the shape of its initial value."""
-    while tensor.kind == "fold":
-        tensor = tensor.args[0]
-    return tensor.args[1:] if tensor.kind == "pack" else None
+    if tensor.kind == "item" and tensor.args[0].kind == "fold":
+        return shape_of(item(tensor.args[0].args[0], tensor.head))
+    return shape_of(tensor.args[0]) if tensor.kind == "fold" else tensor.args[1:] if tensor.kind == "pack" else None
 
 
 def fold(binder: Binder, init: Expr, live: Expr, step: Expr) -> Expr:

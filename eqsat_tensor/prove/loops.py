@@ -49,7 +49,7 @@ class Loop:
         self.region, self.term, self.initial = region, term, initial
         self.solver, scope = region.world.solver, term.attrs.scope
         self.ranges = [region.sizes(bounds) for bounds in scope.ranges]
-        self.now = tuple(ex.fresh("j") for _ in self.ranges)
+        self.now, self._runs = region.world.folded.get(term) or (tuple(ex.fresh("j") for _ in self.ranges), [])
         self.indexes = [start + counter * step for counter, (start, _, step) in zip(self.now, self.ranges)]
         self.live = ex.all_of((j >= 0) & (i < stop) for j, i, (_, stop, _) in zip(self.now, self.indexes, self.ranges))
         self.unordered = scope.kind == "forall"
@@ -71,8 +71,8 @@ class Loop:
         return ex.substitution({variable: leaf.packed for variable, leaf in zip(self.variables, leaves)})
 
     def runs(self) -> list[Run]:
-        found = []
-        for number, init in enumerate(self.inits):
+        found: list[Run] = self._runs
+        for number, init in enumerate(() if found else self.inits):
             run = self._by_element(number)
             facts = self.region.facts if run is None else (*self.region.facts, ex.box(init.axes, init.shape))
             found.append((run or self._whole(number)).simplified(self.solver, facts))
@@ -278,6 +278,7 @@ def _in_lockstep(loop: Loop) -> Value | None:
     ):
         return None
     runs = other.runs()
+    world.folded[other.term] = (other.now, runs)
 
     def state(value: Callable[[Run], Expr]) -> list[Tensor]:
         return [Tensor(init.shape, t.element) for init, t in zip(loop.inits, around(other.state(runs, value)))]

@@ -13,7 +13,7 @@ from eqsat_tensor.prove import arithmetic
 from eqsat_tensor.prove import expr as ex
 from eqsat_tensor.prove.equality import Equality
 from eqsat_tensor.prove.expr import BOOL, INT, Expr, Sort
-from eqsat_tensor.prove.solver import Facts, Solver
+from eqsat_tensor.prove.solver import Axiom, Facts, Solver
 from eqsat_tensor.prove.values import Demand, Tensor, Unmodelled, Value, packed_sort, tensors, unpacked
 
 CELL = "memory cell"
@@ -41,6 +41,7 @@ class World:
         self.symbols: dict[Atom, Expr] = {}
         self.inputs: dict[Term, Any] = {}
         self.partners: dict[Term, tuple[Term, Term]] = {}
+        self.folded: dict[Term, Any] = {}
         self.unrolling = False
 
     def symbol(self, atom: Atom) -> Expr:
@@ -104,6 +105,9 @@ class Region:
         self.demands.append(demand)
         if self.parent is None and self.world.assuming and not is_abstract(demand.condition):
             self.world.facts += [ex.implies(*demand.instance(corner)) for corner in demand.corners]
+            lanes = [hint.args[0] for hint in demand.hints if hint.head == "lane"]
+            fact = ex.implies(demand.guard, demand.condition)
+            self.world.solver.axioms += [Axiom(demand.variables, lane, fact) for lane in lanes]
 
     def size(self, size: Size, loops: Sequence[Expr] = ()) -> Expr:
         """`loops` gives the values of a map's loops."""

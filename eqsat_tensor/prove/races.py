@@ -62,11 +62,12 @@ def demands(region: Region, loop: Term, now: tuple[Expr, ...], live: Expr, hint:
         return Demand(_RACE, condition, guard, now + other + point, where, ())
 
     body, carried = loop.args[1], carried_by(loop)
-    if body.op.name == "hole" and all(arg is carried or arg.scope is not region.scope for arg in body.args):
-        outside = [tensor.packed for arg in body.args if arg is not carried for tensor in tensors(region[arg])]
-        indices = region.sizes(body.attrs.indices)
+    others = [arg for arg in body.args if arg is not carried]
+    if body.op.name == "hole" and carried not in walk(others, lambda term: term.scope.within(region.scope)):
+        given = [tensor.packed for arg in others for tensor in tensors(region[arg])]
+        given += region.sizes(body.attrs.indices)
         name = ("independent", body.attrs.name, body.attrs.result, tuple(arg is carried for arg in body.args))
-        yield between(ex.apply(name, [*indices, *map(put, indices), *outside], BOOL))
+        yield between(ex.apply(name, [*given, *map(put, given)], BOOL))
         return
     for conflict in _conflicts(region, loop):
         if conflict is not None:

@@ -18,7 +18,7 @@ Facts: TypeAlias = tuple[Expr, ...]
 # z3 does not count every step. This much real time ends a query that slips through, and the proof with it.
 _LAST_RESORT_MS = 20_000
 _BIT_BLASTING = ("propagate-values", "fpa2bv", "simplify", "bit-blast", "smt")
-_CHEAP_STEPS = 10  # a step on bits is about this much quicker than one on integers
+_CHEAP_STEPS = 4  # a step on bits is about this much quicker than one on integers
 
 
 class OutOfBudget(Exception):
