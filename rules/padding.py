@@ -8,7 +8,7 @@ from typing import Any
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import bundle, unbundle
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import EMPTY, empty
+from eqsat_tensor.ir.leaves import empty
 from eqsat_tensor.ir.rule import ANY, Statement, Use, schema, shape
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, PAD, extract_slice, pad, window
 from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents
@@ -133,10 +133,9 @@ def _unpadding(op: Term, wanted: tuple[Size, ...]) -> Iterator[Use]:
     loops = {loop for n in pads for loop, high in zip(maps.dims[n], pads[n].high) if loop is not None and high != 0}
     loops |= {loop for loop, size, whole in zip(maps.dims[-1], wanted, op.shape) if size != whole}
     cut = [n for n in range(len(op.args)) if not loops.isdisjoint(maps.loops_of(n))]
-    fresh = tuple(n for n in overwritten(op) if op.args[n].op is EMPTY)
-    reused = tuple(n for n in cut if n not in pads and n not in fresh)
+    reused = tuple(n for n in cut if n not in pads)
     if not pads.keys().isdisjoint(cut) and can_cut(maps, loops):
-        yield Use((maps, tuple(sorted(loops)), reused, fresh))
+        yield Use((maps, tuple(sorted(loops)), reused, ()))
 
 
 @pad_op.backward(shape(EXTRACT_SLICE, {0: shape(STRUCTURED, {ANY: PAD})}))

@@ -29,6 +29,7 @@ from eqsat_tensor.rules.patterns import RANKS, any_op, any_window, overwritten, 
 from eqsat_tensor.rules.windows import (
     apart,
     contains,
+    defined,
     equal,
     is_dense,
     is_parallel_insert,
@@ -141,9 +142,11 @@ def insert_of_insert(rank: int, first: Axes, second: Axes) -> Statement:
 
 
 @insert_of_insert.forward(shape(INSERT_SLICE, {0: INSERT_SLICE}))
-def fold_inserts(term: Term, _: Any) -> Iterator[Use]:
+def fold_inserts(term: Term, context: Any) -> Iterator[Use]:
+    """Inserts that can never both be in bounds would prove any guard, and are passed on as they are."""
     inner = term.args[0]
-    if equal(inner.attrs.sizes, inner.shape) is not False:
+    covers = equal(inner.attrs.sizes, inner.shape)
+    if covers is not False and not context.holds(ix.negate(covers & defined(inner, term)), term.scope):
         yield Use((*_slice_params(term), inner.attrs.dropped))
 
 

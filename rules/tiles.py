@@ -13,6 +13,7 @@ from eqsat_tensor.ir.body import Body, position, trace
 from eqsat_tensor.ir.holes import call_body, splat
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, empty
+from eqsat_tensor.ir.rule import Lemma
 from eqsat_tensor.ir.scalars import arith
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, Window, extract_slice, window
 from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents, maps_of, projection, structured
@@ -49,6 +50,7 @@ class Node(NamedTuple):
     loops: Loops = ()
     positions: tuple[int, ...] = ()
     combiner: tuple[str, bool] | None = None
+    can_fault: bool = False
 
 
 def cuts_of(maps: Maps, operand: int, loops: Loops) -> tuple[Cut, ...]:
@@ -101,8 +103,8 @@ class Description:
         if self._depth > _MOST_NODES or not can_cut(maps, [loop for loop in loops if loop is not None]):
             raise NotATile
         operands = tuple(self._operand(arg, cuts_of(maps, n, loops)) for n, arg in enumerate(term.args))
-        asked = tuple(sorted(term.attrs.body.positions))
-        return Node("op", self._dtype(term.args[-1]), operands=operands, maps=maps, loops=loops, positions=asked)
+        asked, faults = tuple(sorted(term.attrs.body.positions)), term.attrs.body.can_fault
+        return Node("op", self._dtype(term.args[-1]), (), (), operands, maps, loops, asked, can_fault=faults)
 
     def _operand(self, term: Term, cuts: tuple[Cut, ...]) -> int:
         if (term, cuts) not in self._numbers:
@@ -168,6 +170,13 @@ def _body(name: str, node: Node, dtypes: list[str]) -> Body:
         return [arith(node.combiner[0], *(pair if node.combiner[1] else pair[::-1]))]
 
     return trace(dtypes, results)
+
+
+def lemmas(nodes: Sequence[Node]) -> tuple[Lemma, ...]:
+    """That the bodies which cannot fault do not, which spares the proof from finding the tile of each element."""
+    safe = ((number, node) for number, node in enumerate(nodes) if node.kind == "op" and not node.can_fault)
+    bodies = (_body(f"t{number}", node, [nodes[n].dtype for n in node.operands]) for number, node in safe)
+    return tuple(Lemma(result) for body in bodies for result in body.results)
 
 
 def build(nodes: Sequence[Node], spans: Sequence[Span], targets: Sequence[Term], found: bool = True) -> Term:

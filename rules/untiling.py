@@ -120,7 +120,7 @@ def untile(nodes: tuple[Node, ...], nest: Nest) -> Statement:
     else:
         alone = sum(node.kind == "op" for node in nodes) == 1
         rhs, guard = whole(), guard & (runs(ranges) | (alone and defined(*walk([whole()]))))
-    return Statement(loop(ranges, initial, body, nest.kind), rhs, guard & ordered, over=over)
+    return Statement(loop(ranges, initial, body, nest.kind), rhs, guard & ordered, tiles.lemmas(nodes), over)
 
 
 def _split(body: Term) -> tuple[Term, list[Term]]:
@@ -206,7 +206,8 @@ def _untilings(term: Term, context: Any) -> Iterator[Use]:
     loops, counted, given = _directions(scope, op, inserts)
     tile = Description(op, loops, _targets(op, inserts, unbundle(state)), lambda value: not value.scope.within(scope))
     nodes, given = tuple(tile.nodes), given | tile.given
-    if _accumulates(nodes):
+    # Several accumulators that each stay on one slice are hoisted first.
+    if _accumulates(nodes) and not (inserts[1:] and loops[0] in op.attrs.maps.reductions):
         nest = Nest(scope.kind, counted, tuple(insert.attrs.dropped for insert in inserts) or None, branch)
         if not branch:
             yield Use((nodes, nest), given)
@@ -236,7 +237,7 @@ def join_tiles(nodes: tuple[Node, ...], inserts: Inserts, from_start: bool) -> S
     both = _update(nodes, inserts, [(first, second)], middle, source=initial if from_start else middle)
     whole = _update(nodes, inserts, [(0, first + second)], initial, found=False)
     ordered, over = _order(nodes, whole)
-    return Statement(both, whole, tiles.windows_are_filled(nodes) & ordered, over=over)
+    return Statement(both, whole, tiles.windows_are_filled(nodes) & ordered, tiles.lemmas(nodes), over)
 
 
 def _alike(a: Term, b: Term) -> bool:
