@@ -1,14 +1,15 @@
-"""Time and memory of reading and rewriting long chains of ops, and large embedded weights.
+"""Time and memory of reading, writing and optimizing long chains of ops, and large embedded weights.
 
 Usage: python benchmarks/mlir_scale.py. It rewrites its table in docs/mlir.md.
 """
 
 import dataclasses
-import json
-import resource
+import os
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 from mlir_corpus import rewrite_table
@@ -44,25 +45,46 @@ def weights(megabytes, listed=False):
     )
 
 
-def measure(kind, size):
+def measure(path):
     from eqsat_tensor.mlir import parse_mlir
 
-    text = chain(size) if kind == "chain" else weights(size, kind == "listed")
     start = time.process_time()
-    file = parse_mlir(text)
+    file = parse_mlir(Path(path).read_bytes())
     read = time.process_time()
     file.pieces({"main": dataclasses.replace(file["main"], name="rewritten")})
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return len(text) / 1e6, read - start, time.process_time() - read, peak
+    return f"{read - start:.2f} | {time.process_time() - read:.2f}"
+
+
+def run(*arguments):
+    """A child's output, CPU seconds and peak megabytes."""
+    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as child:
+        printed = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"{arguments} failed")
+    return printed.strip(), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def main():
-    rows = ["| Input | Text, MB | Read, s | Write, s | Peak memory, MB |", "| --- | --- | --- | --- | --- |"]
-    for name, (kind, size) in CASES.items():
-        done = subprocess.run([sys.executable, __file__, kind, str(size)], stdout=subprocess.PIPE, check=True)
-        rows.append("| {} | {:.2f} | {:.2f} | {:.2f} | {:.0f} |".format(name, *json.loads(done.stdout)))
+    rows = ["| Input | Text, MB | Read, s | Write, s | Peak, MB | `optimize`, s | Peak, MB |", "| --- " * 7 + "|"]
+    with tempfile.TemporaryDirectory() as folder:
+        path, output = Path(folder, "in.mlir"), Path(folder, "out.mlir")
+        for name, (kind, size) in CASES.items():
+            run(__file__, path, kind, size)  # in a child, since a child's peak starts at its parent's
+            times, _, peak = run(__file__, path)
+            whole = "not run | "
+            if kind != "chain" or size <= 5000:
+                options = ("--target", "generic", "--no-cache", "-o", output)
+                whole = "{1:.1f} | {2:.0f}".format(*run("-m", "eqsat_tensor.cli", "optimize", path, *options))
+            rows.append(f"| {name} | {path.stat().st_size / 1e6:.2f} | {times} | {peak:.0f} | {whole} |")
     rewrite_table("scale", rows)
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], int(sys.argv[2])))) if len(sys.argv) == 3 else main()
+    match sys.argv[1:]:
+        case [path]:
+            print(measure(path))
+        case [path, kind, size]:
+            Path(path).write_text(chain(int(size)) if kind == "chain" else weights(int(size), kind == "listed"))
+        case _:
+            main()

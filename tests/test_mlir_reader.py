@@ -353,11 +353,19 @@ def test_unknown_syntax_is_read_through_the_tool_on_path(monkeypatch):
 
 
 @pytest.mark.parametrize("script", ["print('garbage {')", "raise SystemExit(3)", "import time; time.sleep(60)"])
-def test_a_tool_that_fails_costs_only_that_function(tmp_path, script):
+def test_a_tool_that_fails_costs_only_that_function(tmp_path, monkeypatch, script):
+    monkeypatch.setattr(limits, "TOOL_SECONDS", 0.5)
     tool = tmp_path / "broken-opt"
     tool.write_text(f"#!{sys.executable}\n{script}\n")
     tool.chmod(0o755)
-    assert list(parse_mlir(UNKNOWN_SYNTAX, mlir_opt=tool, tool_seconds=0.3)) == ["second"]
+    assert list(parse_mlir(UNKNOWN_SYNTAX, mlir_opt=tool)) == ["second"]
+
+
+def test_what_is_not_read_in_time_is_copied(monkeypatch):
+    monkeypatch.setattr(limits, "GRACE_SECONDS", -1.0)
+    file = parse_mlir(SAMPLES["vectors"], time_limit=0)
+    assert {function.reason for function in file.functions} == {"the time limit was reached while reading it"}
+    assert file.render() == SAMPLES["vectors"]
 
 
 def test_a_tool_that_is_not_there_is_an_error(tmp_path):

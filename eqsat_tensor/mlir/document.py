@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gc
+import math
 import os
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -47,7 +50,7 @@ class NoSuchFunction(ArgumentError, KeyError):
 class MlirFile(Mapping[str, Program]):
     """The functions that were read, by name. A name that an earlier function has gets `#2`, `#3` and so on."""
 
-    def __init__(self, source: Source, found: Outline) -> None:
+    def __init__(self, source: Source, found: Outline, deadline: float) -> None:
         self._source, self._outline = source, found
         self._spellings: dict[Term, Attribute] = {}
         self._by_key: dict[str, Function] = {}
@@ -59,14 +62,16 @@ class MlirFile(Mapping[str, Program]):
                 while key in self._by_key:
                     counts[span.name] = counts.get(span.name, 1) + 1
                     key = f"{span.name}#{counts[span.name]}"
-                self._by_key[key] = self._lift(key, span)
+                self._by_key[key] = self._lift(key, span, deadline)
         self._programs = {key: found.program for key, found in self._by_key.items() if found.program is not None}
 
-    def _lift(self, key: str, span: Span) -> Function:
+    def _lift(self, key: str, span: Span, deadline: float) -> Function:
         problem = span.problem
         if span.op is not None:
             try:
-                program = lift_function(span, self._source.text, self._outline, self._spellings, self._callees)
+                program = lift_function(
+                    span, self._source.text, self._outline, self._spellings, self._callees, deadline
+                )
                 return Function(key, span.name, self._source.locate(span.start), program, span=span)
             except Unreadable as found:
                 problem = found
@@ -166,12 +171,12 @@ def parse_mlir(
     text: str | bytes,
     name: str = "<string>",
     mlir_opt: str | os.PathLike[str] | bool | None = None,
-    tool_seconds: float | None = None,
+    time_limit: float | None = None,
 ) -> MlirFile:
     """Read MLIR text: a mapping from function name to program. `name` is the file's, for messages.
 
-    Custom syntax that is not known here goes through `mlir_opt`, by default the `mlir-opt` or `iree-opt` on PATH,
-    for at most `tool_seconds`; `False` uses no tool.
+    Custom syntax that is not known here goes through `mlir_opt`, by default the `mlir-opt` or `iree-opt` on PATH;
+    `False` uses no tool. Functions not read soon after `time_limit` seconds are skipped.
     """
     if not isinstance(text, str | bytes):
         raise ArgumentError(f"expected MLIR text, but got {type(text).__name__}", hint="pass the file's contents")
@@ -182,16 +187,22 @@ def parse_mlir(
     source = Source(decode(text, name) if isinstance(text, bytes) else plain_newlines(text), name)
     given = None if isinstance(mlir_opt, bool) else mlir_opt
     tools = [] if given is None else find_tools(given)
+    deadline = math.inf if time_limit is None else time.monotonic() + time_limit + limits.GRACE_SECONDS
+    collecting = gc.isenabled()
+    gc.disable()  # reading makes no garbage cycles, and the collector would walk the growing tree again and again
     try:
-        found = outline(source.text)
+        found = outline(source.text, deadline)
         for span in found.functions:
             span.check()
         if mlir_opt is not False and (unread := [span for span in found.functions if span.op is None]):
-            read_through_tools(unread, source.text, tools or find_tools(None), tool_seconds)
+            read_through_tools(unread, source.text, tools or find_tools(None), deadline)
         for span in found.functions:
             if span.doubt:
                 raise span.doubt
         verify_calls([span.op for span in found.functions if span.op], [span.name for span in found.functions])
-        return MlirFile(source, found)
+        return MlirFile(source, found, deadline)
     except Invalid as failure:
         raise ParseError(failure.message, source.locate(max(failure.position, 0)), failure.hint) from None
+    finally:
+        if collecting:
+            gc.enable()

@@ -79,14 +79,15 @@ def _take(printed: str, span: Span) -> None:
                 argument.name, argument.location = written.name, written.location
 
 
-def read_through_tools(spans: Sequence[Span], text: str, tools: Sequence[str], seconds: float | None = None) -> None:
+def read_through_tools(spans: Sequence[Span], text: str, tools: Sequence[str], deadline: float) -> None:
     """Give an `op` to each of these functions that one of the tools can read, and clear the doubts that one can."""
-    deadline = time.monotonic() + (limits.TOOL_SECONDS if seconds is None else seconds)
+    deadline = min(deadline, time.monotonic() + limits.TOOL_SECONDS)
     if all(span.problem and _IREE_DIALECT.search(span.problem.message) for span in spans):
         tools = sorted(tools, key=lambda tool: "iree" not in os.path.basename(tool))
     for tool in tools:
         for verifying in (False, True):
-            if pending := [span for span in spans if span.op is None and (span.doubt is not None) == verifying]:
+            pending = [span for span in spans if span.op is None and (span.doubt is not None) == verifying]
+            if pending and time.monotonic() < deadline:
                 printed = _run(tool, [_alone(span, text) for span in pending], verifying, deadline)
                 for span, chunk in zip(pending, printed):
                     _take(chunk, span)

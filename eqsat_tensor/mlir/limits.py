@@ -15,4 +15,6 @@ INTEGER_DIGITS = 400
 ALIAS_CHARACTERS = 2**20
 """Of one alias with the aliases inside it written out. A function that needs a longer one is copied."""
 TOOL_SECONDS = 30.0
-"""For one call of `mlir-opt` or `iree-opt`."""
+"""For all calls of `mlir-opt` and `iree-opt` on one file."""
+GRACE_SECONDS = 0.75
+"""Reading may run this far past a time limit, so that a short limit still lets an ordinary file be read."""

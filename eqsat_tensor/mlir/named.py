@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from eqsat_tensor.errors import Error
 from eqsat_tensor.mlir.affine import projection
@@ -165,6 +166,11 @@ def subscript_maps(notation: Sequence[str], op: Operation | None = None) -> tupl
     )
 
 
+@lru_cache
+def _plain_maps(name: str) -> tuple[AffineMap, ...]:
+    return subscript_maps(SUBSCRIPTS[name])
+
+
 def indexing(op: Operation) -> tuple[tuple[AffineMap, ...], tuple[str, ...]]:
     """The map of each operand and the kind of each loop."""
     name, given = op.name.partition(".")[2], op.attributes.get("indexing_maps")
@@ -178,7 +184,7 @@ def indexing(op: Operation) -> tuple[tuple[AffineMap, ...], tuple[str, ...]]:
             raise Malformed("'indexing_maps' should be a list of affine maps")
         maps = tuple(entry for entry in given if isinstance(entry, AffineMap))
     elif name in SUBSCRIPTS:
-        maps = subscript_maps(SUBSCRIPTS[name], op)
+        maps = subscript_maps(SUBSCRIPTS[name], op) if op.attributes else _plain_maps(name)
     elif name == "transpose":
         if sorted(dims) != list(range(rank)):
             raise Malformed(f"{list(dims)} is not a permutation of {rank} dimensions")
@@ -269,12 +275,19 @@ def enum_word(op: Operation, key: str) -> str:
 
 
 def body(op: Operation) -> Block:
+    """Ops of one kind share the block that their name implies, so it must not be changed."""
     if op.regions:
         return op.body
     name = op.name.removeprefix("linalg.")
-    builder = BodyBuilder([element_type(value.type) for value in op.operands], len(op.operands) - 1)
-    *inputs, out = builder.block.arguments
     unsigned = name.endswith("_unsigned") or enum_word(op, "cast") == "cast_unsigned"
+    function = enum_word(op, "kind" if name == "elementwise" else "fun")
+    return _implied_body(name, tuple(element_type(value.type) for value in op.operands), unsigned, function)
+
+
+@lru_cache(maxsize=1024)
+def _implied_body(name: str, types: tuple[Type, ...], unsigned: bool, function: str) -> Block:
+    builder = BodyBuilder(types, len(types) - 1)
+    *inputs, out = builder.block.arguments
     if name in ("copy", "fill", "transpose", "broadcast"):
         if len(inputs) != 1:
             raise Malformed("it takes one input and one output")
@@ -292,10 +305,10 @@ def body(op: Operation) -> Block:
         return builder.finish(builder.apply("add", out, builder.apply("mul", *factors)))
     if name.startswith("elemwise"):
         inputs = [builder.cast(value, out.type, unsigned) for value in inputs]
-        name = enum_word(op, "fun") or ("exp" if len(inputs) == 1 else "add")
+        name = function or ("exp" if len(inputs) == 1 else "add")
     if not inputs:
         raise Malformed("it has no inputs")
-    return builder.finish(builder.apply(enum_word(op, "kind") if name == "elementwise" else name, *inputs))
+    return builder.finish(builder.apply(function if name == "elementwise" else name, *inputs))
 
 
 def generalize(op: Operation) -> tuple[tuple[AffineMap, ...], tuple[str, ...], Block]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass, field
 
@@ -103,8 +104,8 @@ class Outline:
     resources: dict[str, list[tuple[int, int]]] = field(default_factory=dict)  # the spans of each key's hex strings
 
 
-def outline(text: str) -> Outline:
-    skimmer = _Skimmer(text)
+def outline(text: str, deadline: float = math.inf) -> Outline:
+    skimmer = _Skimmer(text, deadline)
     try:
         return skimmer.file()
     except Invalid as failure:  # perhaps only the consequence of an earlier mistake
@@ -112,8 +113,8 @@ def outline(text: str) -> Outline:
 
 
 class _Skimmer:
-    def __init__(self, text: str) -> None:
-        self.parser, self.outline = Parser(text), Outline()
+    def __init__(self, text: str, deadline: float) -> None:
+        self.parser, self.outline = Parser(text, deadline), Outline()
         self.chunk_start = 0
 
     def file(self) -> Outline:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Collection, Sequence
 from typing import TypeAlias
@@ -11,7 +12,7 @@ from eqsat_tensor.mlir.attributes import SCALAR, AttributeParser
 from eqsat_tensor.mlir.codecs import CODECS
 from eqsat_tensor.mlir.dialects import SYNTAX, current_name, has_tail, is_settled
 from eqsat_tensor.mlir.modernize import adopt_generic, modernize
-from eqsat_tensor.mlir.scanner import WORD, Invalid, PastLimit, Unreadable, integer_value
+from eqsat_tensor.mlir.scanner import WORD, Invalid, PastLimit, Unreadable, integer_value, watch
 from eqsat_tensor.mlir.tree import DYNAMIC, Attribute, Block, Ints, Operation, Region, Shaped, Type, Value
 
 Use: TypeAlias = tuple[str, int, int]
@@ -38,8 +39,9 @@ def differ(first: Type, second: Type) -> bool:
 
 
 class Parser(AttributeParser):
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, deadline: float = math.inf) -> None:
         super().__init__(text)
+        self.deadline = deadline
         self.begin_function()
 
     def begin_function(self) -> None:
@@ -220,6 +222,7 @@ class Parser(AttributeParser):
             self.expect("=")
         start = self.position
         self._operations += 1
+        watch(self.deadline, start)
         if self._operations > limits.FUNCTION_OPERATIONS:
             raise PastLimit(start, f"this function has more than the limit of {limits.FUNCTION_OPERATIONS} ops")
         counts = [integer_value(name[2] or "1", first) for name in names]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
@@ -39,6 +40,11 @@ class Unreadable(Exception):
 
     def __init__(self, position: int, message: str) -> None:
         self.position, self.message = position, message
+
+
+def watch(deadline: float, position: int) -> None:
+    if time.monotonic() > deadline:
+        raise Unreadable(position, "the time limit was reached while reading it")
 
 
 class Source:

@@ -79,10 +79,11 @@ class Context:
     resource: Callable[[Resource], Any]  # the data of a `dense_resource`, or None
     spellings: dict[Term, Attribute]
     callee: Callable[[str], Any]
+    deadline: float
     terms: dict[Value, Term] = field(default_factory=dict)
     state: Term | None = None
     effectful: set[Operation] = field(default_factory=set)
-    bodies: dict[Any, Any] = field(default_factory=dict)
+    bodies: dict[Any, Any] = field(default_factory=dict)  # maps and bodies that were lifted before
 
     def operands(self, op: Operation) -> list[Term]:
         return [self.terms[value] for value in op.operands]

@@ -33,7 +33,7 @@ from eqsat_tensor.mlir.lift.context import (
 from eqsat_tensor.mlir.lift.meanings import Callees, meaning, result_sizes
 from eqsat_tensor.mlir.outline import Outline, Span
 from eqsat_tensor.mlir.payload import Signature, Unmodelled
-from eqsat_tensor.mlir.scanner import Invalid, Unreadable
+from eqsat_tensor.mlir.scanner import Invalid, Unreadable, watch
 from eqsat_tensor.mlir.tree import Attribute, Block, Operation, Resource, Shaped, Value
 
 HANDLER_MODULES = (structured, tensors, vectors)
@@ -56,7 +56,9 @@ _TAKES_NOTES = (
 _RESOURCE_ALIGNMENT_DIGITS = 8
 
 
-def lift_function(span: Span, text: str, found: Outline, spellings: dict[Term, Attribute], callees: Callees) -> Program:
+def lift_function(
+    span: Span, text: str, found: Outline, spellings: dict[Term, Attribute], callees: Callees, deadline: float
+) -> Program:
     op = span.op
     assert op is not None
     if op.segments is None or op.name not in FUNCTIONS:
@@ -77,7 +79,7 @@ def lift_function(span: Span, text: str, found: Outline, spellings: dict[Term, A
         except Invalid:  # MLIR does not check a blob against its uses either
             return None
 
-    context = Context(resource, spellings, partial(callees.find, span), state=memory.INITIAL_STATE)
+    context = Context(resource, spellings, partial(callees.find, span), deadline, state=memory.INITIAL_STATE)
     with inside(ROOT):
         inputs = _inputs(op)
         results = lift_block(context, op.body, inputs)
@@ -122,6 +124,7 @@ def lift_block(context: Context, block: Block, arguments: Sequence[Term]) -> lis
     """The terms of what the block's terminator gives."""
     context.terms.update(zip(block.arguments, arguments))
     for op in block.operations[:-1]:
+        watch(context.deadline, op.start)
         state = context.state
         try:
             results = _modelled(context, op)

@@ -98,13 +98,14 @@ def lift_body(
     values = [*block.arguments[:at], *outside, *block.arguments[at:]]
     maps, operands = [*maps[:at], *[()] * len(outside), *maps[at:]], [*operands[:at], *captured, *operands[at:]]
     kept = [number for number, term in enumerate(operands) if not _is_inlined(term)]
-    terms = dict(zip(values, operands)) | {
-        values[old]: element(new, operands[old].dtype) for new, old in enumerate(kept)
-    }
-    terms |= {user.results[0]: position(loop) for user, (loop, _) in origins.items()}
     indexing = maps_of([maps[number] for number in kept], outputs)
-    results = lift_steps(context, ops, terms, bool(indexing.reductions), RELAXED in op.attributes)
-    body = body_of([operands[number].dtype for number in kept], results, RELAXED in op.attributes)
+    key = block, indexing, RELAXED in op.attributes, *(term if _is_inlined(term) else None for term in operands)
+    if (body := context.bodies.get(key)) is None:
+        terms = dict(zip(values, operands))
+        terms |= {values[old]: element(new, operands[old].dtype) for new, old in enumerate(kept)}
+        terms |= {user.results[0]: position(loop) for user, (loop, _) in origins.items()}
+        results = lift_steps(context, ops, terms, bool(indexing.reductions), RELAXED in op.attributes)
+        body = context.bodies[key] = body_of([operands[n].dtype for n in kept], results, RELAXED in op.attributes)
     offsets = dict(origins.values())
     return indexing, body, [operands[number] for number in kept], [offsets.get(n, 0) for n in range(indexing.rank)]
 
@@ -128,7 +129,9 @@ def _linalg(context: Context, op: Operation) -> Term | list[Term]:
     kept_axes = []
     for number in range(len(operands) - outputs, len(operands)):  # `keepdims`: an output axis of size 1, indexed by 0
         whole = operands[number]
-        kept_axes.append([result != 0 or size != 1 for result, size in zip(maps[number], whole.shape)])
+        kept_axes.append(
+            [not isinstance(result, int) or result != 0 or size != 1 for result, size in zip(maps[number], whole.shape)]
+        )
         if dropped := [axis for axis, kept in enumerate(kept_axes[-1]) if not kept]:
             where = slices.window([0] * whole.ndim, whole.shape, dropped=dropped)
             operands[number] = slices.extract_slice(whole, where)
