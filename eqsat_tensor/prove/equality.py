@@ -118,16 +118,18 @@ class Equality:
     def __init__(self, solver: Solver) -> None:
         self.solver, self.rounding = solver, solver.rounding
         self._known: dict[tuple[Expr, Expr, Expr], bool] = {}
+        self._open: set[tuple[Expr, Expr]] = set()
 
     def equal(self, facts: Facts, a: Expr, b: Expr) -> bool:
         if a is b or a.sort != b.sort:
             return a is b
         key = (ex.all_of(facts), a, b)
-        if key not in self._known:
+        if key not in self._known and (a, b) not in self._open:
             self.solver.tick()
-            self._known[key] = False
+            self._open.add((a, b))
             self._known[key] = self._equal((key[0],), a, b)
-        return self._known[key]
+            self._open.remove((a, b))
+        return self._known.get(key, False)
 
     def _equal(self, facts: Facts, a: Expr, b: Expr) -> bool:
         is_group = isinstance(a.sort, tuple) and a.sort[0] == "tuple"
@@ -148,12 +150,12 @@ class Equality:
                 side = next((arg for arg in side.args if arg.kind == "ite" and arg.binds), side)
             if side.kind == "ite" and (side.binds or side in (a, b)):
                 return self._by_cases(facts, side.args[0], a, b)
+        if "pack" in (a.kind, b.kind) and self._by_elements(facts, a, b):
+            return True
         if "fold" in (a.kind, b.kind) and self._by_steps(facts, a, b):
             return True
-        if "pack" in (a.kind, b.kind):
-            return self._by_elements(facts, a, b)
-        if "group" in (a.kind, b.kind):
-            return self._by_items(facts, a, b)
+        if "pack" in (a.kind, b.kind) or "group" in (a.kind, b.kind):
+            return is_group and self._by_items(facts, a, b)
         if _same_function(a, b):
             if self.all_equal(facts, a.args, b.args):
                 return True
@@ -219,7 +221,8 @@ class Equality:
         choice = next((p for p in reversed(found[0] + found[1]) if p.kind == "ite" and p.binds), None)
         if choice is not None and not choice.args[0].binds:
             return self._by_cases(facts, choice.args[0], a, b)
-        left, right = ([part for part in side if ex.is_binder(part)] for side in found)
+        shared = set(found[0]).intersection(found[1])
+        left, right = ([part for part in side if ex.is_binder(part) and part not in shared] for side in found)
         pairs = [(p, q) for p in left for q in right if p.sort == q.sort and (p, q) != (a, b)]
         pairs += [(p, p.args[0]) for p in left + right if p.kind == "fold" and p not in (a, b)]
         known = [ex.same(p, q) for p, q in pairs[:_MOST_PAIRS] if self.equal(facts, p, q)]
