@@ -103,8 +103,8 @@ class Function:
 class Builder:
     """Names are unique in the module, so an outlined function finds what it captures by the names that it uses.
 
-    `epoch` changes at every store and every fork in control: while it stands, a load gives the same value whenever it
-    is made. `known` caches values that dominate the current point.
+    `epoch` changes at every store: while it stands, a load gives the same value whenever it is made. `known` caches
+    values that dominate the current point; each loop body and branch has its own.
     """
 
     def __init__(self) -> None:
@@ -256,9 +256,7 @@ class Builder:
     def _nested(self, label: str, body: Callable[[], Sequence[Value] | None]) -> list[Value]:
         outer, self.known = self.known, dict(self.known)
         self.start(label)
-        self.epoch += 1
         results = list(body() or ())
-        self.epoch += 1
         self.known = outer
         return results
 
@@ -315,7 +313,6 @@ class Builder:
         """`body` as a function `i32 (ptr captured, parameters...)`, and its first argument. Equal ones are shared."""
         outer = self.function, self.known
         self.function, self.known = Function(), {}
-        self.epoch += 1
         body()
         self.statement("ret i32 0")
         text = self.function.body()

@@ -14,15 +14,28 @@ from eqsat_tensor.ir.control import bundle, unbundle
 from eqsat_tensor.ir.index import Atom, Size
 from eqsat_tensor.ir.leaves import INPUT, as_size, empty
 from eqsat_tensor.ir.memory import INITIAL_STATE, OPAQUE, memory_read, memory_write
-from eqsat_tensor.ir.pointwise import bitwise_and
+from eqsat_tensor.ir.pointwise import bitwise_and, with_unit_axes
 from eqsat_tensor.ir.program import Program, size_bindings
 from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.scope import ROOT, Scope, inside
-from eqsat_tensor.ir.shapes import PACK, UNPACK, cast, decompose, expand, permute
+from eqsat_tensor.ir.shapes import PACK, UNPACK, cast, collapse, decompose, expand, permute
+from eqsat_tensor.ir.slices import extract_slice, window
 from eqsat_tensor.ir.structured import maps_of, projection, structured
 from eqsat_tensor.ir.term import Op, Term, walk
 from eqsat_tensor.ir.transfers import Transfer, transfer
 from eqsat_tensor.ir.types import Scalar, Shaped
+
+
+def _unpack(term: Term) -> Term:
+    """Where the transpose would move only axes of size 1, as it does for one tile, the result is a view."""
+    source, (order, groups) = term.args[0], term.attrs.interleaved()
+    long = [axis for axis in order if source.shape[axis] != 1]
+    if long != sorted(long):
+        return decompose(term)
+    units = sorted(set(order) - set(long))
+    core = extract_slice(source, window([0] * source.ndim, source.shape, dropped=units))
+    whole = collapse(with_unit_axes(core, [axis in long for axis in order]), groups)
+    return extract_slice(whole, window([0] * term.ndim, term.shape))
 
 
 def _block_transfer(block: xegpu.Block) -> tuple[Transfer, Term | None]:
@@ -47,7 +60,7 @@ def _load_block(term: Term) -> Term:
 
 MEANINGS: dict[Op, Callable[[Term], Term]] = {
     PACK: decompose,
-    UNPACK: decompose,
+    UNPACK: _unpack,
     xegpu.LOAD_BLOCK: _load_block,
     xegpu.STORE_BLOCK: lambda term: memory_write(
         term.args[0], term.args[1], term.args[2], *_block_transfer(term.attrs)

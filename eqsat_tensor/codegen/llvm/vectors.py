@@ -19,6 +19,8 @@ from eqsat_tensor.ir.values import NDArray, assigned
 
 # An element's number is `piece * PIECE + lane`.
 PIECE = 64
+# The storage of buffers that nothing writes.
+UNCHANGING = ("input", "constant")
 
 
 def lanes_for(dtypes: Iterable[str], vector_bytes: int) -> int:
@@ -45,13 +47,14 @@ class Piece:
 
 
 class Origin:
-    """The point of a read. Its loads go next to their uses while memory cannot have changed, and else here."""
+    """The point of a read. Its loads go next to uses in the same region while memory cannot have changed, else here."""
 
     def __init__(self, builder: Builder, storage: Hashable) -> None:
         self.builder, self.storage, self.mark, self.epoch = builder, storage, builder.mark(), builder.epoch
+        self._region = builder.known
 
     def emit(self, load: Callable[[], Value]) -> Value:
-        if self.epoch == self.builder.epoch:
+        if self._region is self.builder.known and (self.storage in UNCHANGING or self.epoch == self.builder.epoch):
             return load()
         with self.builder.at(self.mark):
             return load()
