@@ -27,7 +27,7 @@ def folder() -> Path | None:
 
 
 @cache
-def _version() -> str:
+def code_version() -> str:
     """The release, and the size and age of each source file, so that an edited checkout never sees stale entries."""
     package = Path(__file__).parent
     folders = [package, *(package / name for name in ("rules", "extract"))]
@@ -44,7 +44,7 @@ def entry(kind: str, *key: object) -> Path | None:
         (root / kind).mkdir(parents=True, exist_ok=True)
     except OSError:
         return None
-    return root / kind / hashlib.sha256(ascii((key, _version())).encode()).hexdigest()[:40]
+    return root / kind / hashlib.sha256(ascii((key, code_version())).encode()).hexdigest()[:40]
 
 
 def read(path: Path) -> Any:

@@ -6,8 +6,11 @@ import time
 from collections.abc import Mapping
 
 from eqsat_tensor.errors import ArgumentError
+from eqsat_tensor.extract.alternatives import top_k
 from eqsat_tensor.extract.bottom_up import greedy, tree
 from eqsat_tensor.extract.graph import EGraph, Extraction, ExtractionError, Extractor, check, plain_bound
+
+_TOP_K = 8
 
 
 def exact(graph: EGraph, time_limit: float | None = None) -> Extraction:
@@ -17,7 +20,12 @@ def exact(graph: EGraph, time_limit: float | None = None) -> Extraction:
     return search(graph, time_limit)
 
 
-EXTRACTORS: dict[str, Extractor] = {"tree": tree, "greedy": greedy, "exact": exact}
+def best_of_top_k(graph: EGraph, time_limit: float | None = None) -> Extraction:
+    """The cheapest of the terms near `greedy`'s. In `optimize`, the whole-program model ranks them instead."""
+    return next(top_k(graph, _TOP_K, time_limit=time_limit))
+
+
+EXTRACTORS: dict[str, Extractor] = {"tree": tree, "greedy": greedy, "top-k": best_of_top_k, "exact": exact}
 
 
 def find_extractor(extractor: str | Extractor) -> Extractor:

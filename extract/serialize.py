@@ -23,7 +23,10 @@ _SHAPE = 'an e-graph is {"nodes": {id: {"op", "eclass", "children", "cost"}}, "r
 
 def read_egraph(path: str | os.PathLike[str]) -> EGraph:
     """Read a file, plain or gzipped; `-` is standard input."""
-    name, data = ("<stdin>", sys.stdin.buffer.read()) if path == "-" else (str(path), read_bytes(path))
+    return from_bytes(sys.stdin.buffer.read(), "<stdin>") if path == "-" else from_bytes(read_bytes(path), str(path))
+
+
+def from_bytes(data: bytes, name: str) -> EGraph:
     if data.startswith(b"\x1f\x8b"):
         try:
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MOST_BYTES + 1)

@@ -1,4 +1,4 @@
-"""Choose the cheapest term of an e-graph in egraph-serialize JSON."""
+"""`eqsat-tensor extract`."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ def seconds(text: str) -> float:
 
 
 def extractor_name(text: str) -> str:
-    if text not in ("tree", "greedy", "exact") and ":" not in text:
-        raise argparse.ArgumentTypeError(f"expected tree, greedy, exact or FILE.py:FUNCTION, but got {text!r}")
+    if text not in ("tree", "greedy", "top-k", "exact") and ":" not in text:
+        raise argparse.ArgumentTypeError(f"expected tree, greedy, top-k, exact or FILE.py:FUNCTION, but got {text!r}")
     return text
 
 
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--extractor",
         type=extractor_name,
         default="greedy",
-        help="tree, greedy (the default), exact, or your own as FILE.py:FUNCTION",
+        help="tree, greedy (the default), top-k, exact, or your own as FILE.py:FUNCTION",
     )
     parser.add_argument(
         "--time-limit",

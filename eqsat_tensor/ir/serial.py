@@ -85,6 +85,18 @@ def _parts(value: Any) -> tuple[Any, ...] | None:
     return None
 
 
+def interned(value: Any) -> tuple[Callable[..., Any], tuple[Any, ...]] | None:
+    """For a pickler: how to build an op, an index expression or a scope again, so that it stays the only one."""
+    if isinstance(value, Op):
+        return _op, (value.name,)
+    parts = None if isinstance(value, tuple | Term) else _parts(value)
+    return None if parts is None else (_build, parts)
+
+
+def _build(tag: str, *parts: Any) -> Any:
+    return _BUILDERS[tag](*parts)
+
+
 def encode(roots: Sequence[Term]) -> tuple[list[Any], list[Any]]:
     """The rows, the last of which is the tuple of roots, and the objects set aside."""
     rows: list[Any] = []

@@ -12,11 +12,13 @@ from typing import Any
 from eqsat_tensor.errors import ArgumentError, Error, Location
 from eqsat_tensor.files import read_text
 
+MODULE_PREFIX = "eqsat_tensor_plugin_"
+
 
 def run_file(path: str) -> ModuleType:
     """Run a Python file once for each content that it has. As for a script, the modules beside it can be imported."""
     source = read_text(path)
-    name = "eqsat_tensor_plugin_" + hashlib.sha256(f"{Path(path).resolve()}\n{source}".encode()).hexdigest()[:16]
+    name = MODULE_PREFIX + hashlib.sha256(f"{Path(path).resolve()}\n{source}".encode()).hexdigest()[:16]
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = path

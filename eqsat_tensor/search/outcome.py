@@ -52,7 +52,7 @@ class Outcome:
         try:
             self.extraction = extract(
                 self.priced.graph,
-                extractor or "greedy",
+                "greedy" if extractor in (None, "top-k") else extractor,
                 10.0 if time_limit is None and extractor == "exact" else time_limit,
             )
         except ExtractionError:
@@ -63,7 +63,7 @@ class Outcome:
         # A chosen extractor's pick stands, so that extractors can be compared.
         hurried = time_limit is not None and time_limit < 1
         if not found or (
-            extractor is None
+            extractor in (None, "top-k")
             and not hurried
             and _size(found[0].program) <= _SMALL
             and len(self.priced.terms) <= 20 * _SMALL

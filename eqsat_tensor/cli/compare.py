@@ -1,0 +1,122 @@
+"""`eqsat-tensor compare`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from eqsat_tensor.cli import terminal
+from eqsat_tensor.cli.extract import seconds
+
+_QUIET_SECONDS = 10
+
+
+def _names(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",") if name.strip()]
+    if not names:
+        raise argparse.ArgumentTypeError("expected names with commas between them")
+    return names
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number, but got {text!r}")
+    return int(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="FILE", help="MLIR, e-graph JSON, or Python that exports PROGRAMS")
+    for name, summary in {
+        "target": "default: cpu",
+        "cost-model": "full (the default), roofline, bytes, arithmetic, nodes, or FILE.py:NAME",
+        "extractor": "tree, greedy, top-k, exact, or FILE.py:NAME; default: tree,greedy,exact",
+    }.items():
+        add(f"--{name}s", f"--{name}", type=_names, action="extend", metavar="A,B", help=summary)
+    add(
+        "--rules",
+        type=_names,
+        action="append",
+        metavar="A,B",
+        help="one rule set, of families, rule names or Python files that export RULES; repeat it for each set",
+    )
+    add("--measure", action="store_true", help="also time each CPU pick")
+    add(
+        "-o",
+        "--output",
+        metavar="DIR",
+        help="keep rows here as they finish, resume from them, and write CSV, JSON, plots",
+    )
+    add("--fresh", action="store_true", help="run every cell again instead of resuming")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON instead of the table")
+    form.add_argument("--csv", action="store_true", help="print CSV instead of the table")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("-j", "--jobs", type=_count, metavar="N", help="local worker processes")
+    where.add_argument("--cluster", metavar="ADDRESS", help="a Dask scheduler, such as tcp://host:8786")
+    add("--time-limit", type=seconds, metavar="S", help="for each search and each extraction (default: none, and 10)")
+    add("--node-limit", type=_count, metavar="N")
+    add("--round-limit", type=_count, metavar="N")
+    add("--seed", type=_count, default=0, help="for your own extractors' random numbers")
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal; elsewhere a line now and then."""
+    if sys.stderr.isatty():
+        from rich import progress
+        from rich.console import Console
+
+        columns = (progress.BarColumn(), progress.MofNCompleteColumn(), "cells", progress.TimeElapsedColumn())
+        with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task("", total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+        return
+    last = time.monotonic()
+
+    def tell(done: int, total: int) -> None:
+        nonlocal last
+        if time.monotonic() > last + _QUIET_SECONDS:
+            last = time.monotonic()
+            print(f"{done} of {total} cells done", file=sys.stderr)
+
+    yield tell
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from eqsat_tensor.lab.comparison import FACTORS, printable
+    from eqsat_tensor.lab.experiment import compare
+
+    try:
+        with _progress() as progress:
+            comparison = compare(
+                arguments.inputs,
+                arguments.targets or "cpu",
+                cost_models=arguments.cost_models or "full",
+                extractors=arguments.extractors or ["tree", "greedy", "exact"],
+                rule_sets=arguments.rules or "default",
+                resume=not arguments.fresh,
+                executor=arguments.cluster or arguments.jobs,
+                progress=progress,
+                warn=terminal.warn,
+                **{
+                    n: vars(arguments)[n]
+                    for n in ("measure", "output", "node_limit", "round_limit", "time_limit", "seed")
+                },
+            )
+    except KeyboardInterrupt:
+        if arguments.output:
+            terminal.warn(f"finished rows are kept in {arguments.output}; the same command resumes")
+        raise
+    if comparison.reused:
+        print(f"{comparison.reused} of {len(comparison.rows)} cells were done already", file=sys.stderr)
+    for row in comparison.failures:
+        cell = " / ".join(row[factor] for factor in FACTORS if row[factor])
+        terminal.warn("\n".join(map(printable, f"{cell}: {row['error']}".split("\n"))))
+    sys.stdout.write(
+        comparison.to_json() if arguments.json else comparison.to_csv() if arguments.csv else f"{comparison}\n"
+    )
+    return 0 if any(row["status"] == "ok" for row in comparison.rows) else 1

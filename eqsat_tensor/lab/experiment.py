@@ -1,0 +1,231 @@
+"""`compare`: programs or e-graph files × targets × rule sets × cost models × extractors."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.metadata
+import json
+import math
+import os
+import platform
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, as_completed
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from eqsat_tensor import __version__, cache
+from eqsat_tensor.cost.models import NAMES, find_model
+from eqsat_tensor.errors import ArgumentError, Error, Location, UnsupportedError
+from eqsat_tensor.extract.interface import find_extractor
+from eqsat_tensor.lab import design
+from eqsat_tensor.lab.cells import FILE_MODELS, MEASURED, REFERENCE, Cell, GraphFile, Job, Row, failed, run_job
+from eqsat_tensor.lab.comparison import FORMAT, Comparison
+from eqsat_tensor.lab.processes import LocalProcesses, pack
+from eqsat_tensor.search.options import Options, check_options, shipped_rules, whole_number
+from eqsat_tensor.targets import target as find_target
+
+DEFAULT_EXTRACTION_LIMIT = 10.0
+_MOST_DEFAULT_WORKERS = 8
+_CONNECT_SECONDS = 10
+
+
+def compare(
+    programs: Any,
+    targets: Any = "cpu",
+    *,
+    cost_models: Any = REFERENCE,
+    extractors: Any = "greedy",
+    rule_sets: Any = "default",
+    measure: bool = False,
+    output: str | os.PathLike[str] | None = None,
+    resume: bool = True,
+    executor: Executor | str | int | None = None,
+    node_limit: int | None = None,
+    round_limit: int | None = None,
+    time_limit: float | None = None,
+    seed: int = 0,
+    progress: Callable[[int, int], None] | None = None,
+    warn: Callable[[str], None] = warnings.warn,
+) -> Comparison:
+    """Run every combination, and price each pick under every model. docs/experiments.md describes the options.
+
+    Each factor is one value, a list, or a mapping from name to value. `executor` is a `concurrent.futures` executor, a
+    number of local processes, or a Dask scheduler's address. `progress(done, total)` counts cells.
+    """
+    seed = whole_number("seed", seed)
+    limits = check_options("generic", node_limit=node_limit, round_limit=round_limit, time_limit=time_limit)
+    jobs = list(_jobs(design.subjects(programs, warn), targets, rule_sets, cost_models, extractors, limits, warn))
+    if measure and not any(job.options and job.options.target.kind == "cpu" for job in jobs):
+        raise ArgumentError("measure times programs on this CPU, but no program has a CPU target")
+    settings = {
+        "versions": _versions(),
+        "seed": seed,
+        "limits": {
+            "nodes": limits.node_limit,
+            "rounds": limits.round_limit,
+            "search_seconds": None if time_limit == math.inf else time_limit,
+            "extraction_seconds": None if time_limit == math.inf else jobs[0].extraction_limit,
+        },
+        "measure": bool(measure),
+    }
+    for job in jobs:
+        job.measure, job.seed = bool(measure), seed
+        for cell in job.cells:
+            cell.row["key"] = design.fingerprint(cell.row, settings, cache.code_version())
+    keys = [cell.row["key"] for job in jobs for cell in job.cells]
+    journal = _Journal(None if output is None else Path(output), resume)
+    done = {key: row for key, row in journal.finished.items() if key in keys}
+    reused = len(done)
+    waiting = [replace(job, cells=left) for job in jobs if (left := [c for c in job.cells if c.row["key"] not in done])]
+    if progress:
+        progress(len(done), len(keys))
+    with contextlib.closing(_run(waiting, 1 if executor is None and measure else executor)) as finished:
+        for rows in finished:
+            journal.add(rows)
+            done.update((row["key"], row) for row in rows)
+            if progress:
+                progress(len(done), len(keys))
+    comparison = Comparison([done[key] for key in keys], settings, reused)
+    if output is not None:
+        comparison.save(output, warn)
+    return comparison
+
+
+def _jobs(
+    subjects: dict[str, Any],
+    targets: Any,
+    rule_sets: Any,
+    cost_models: Any,
+    extractors: Any,
+    limits: Options,
+    warn: Callable[[str], None],
+) -> Iterator[Job]:
+    devices = {n: find_target(t) for n, t in design.named("target", targets, lambda t: find_target(t).name).items()}
+    rules = {
+        name: check_options("generic", rules=design.resolve(value, "RULES")).rules
+        for name, value in design.named("rule set", rule_sets, design.rules_name).items()
+    }
+    models, choosers = (
+        {name: design.resolve(value) for name, value in design.named(what, given, design.function_name).items()}
+        for what, given in (("cost model", cost_models), ("extractor", extractors))
+    )
+    if MEASURED in models or models.get(REFERENCE, REFERENCE) != REFERENCE:
+        raise ArgumentError(f"{REFERENCE!r} and {MEASURED!r} are taken", hint="give your cost model another name")
+    for model in (model for model in models.values() if model not in NAMES):
+        find_model(model, limits.target)
+    for extractor in choosers.values():
+        find_extractor(extractor)
+    judges = {REFERENCE: REFERENCE, **models}
+    judged = design.fingerprint(*judges.items())
+    chooses = {name: design.fingerprint(extractor) for name, extractor in choosers.items()}
+    limit = DEFAULT_EXTRACTION_LIMIT if limits.time_limit is None else limits.time_limit
+
+    def cells(names: list[str], identity: str, program: str, target: str = "", rule_set: str = "") -> list[Cell]:
+        row = {"program": program, "target": target, "rules": rule_set}
+        return [
+            Cell(row | {"cost_model": m, "extractor": e, "key": (identity, judged, chooses[e])}, m, choosers[e])
+            for m in names
+            for e in choosers
+        ]
+
+    usable = [name for name in models if name in FILE_MODELS and models[name] == name]
+    if len(usable) < len(models) and any(isinstance(subject, GraphFile) for subject in subjects.values()):
+        warn("an e-graph file is priced only by its own costs (as `full`) and by `nodes`")
+    shipped = set(shipped_rules())
+    for name, subject in subjects.items():
+        if isinstance(subject, GraphFile):
+            for cell in cells(usable or [REFERENCE], design.fingerprint(subject), name):
+                yield Job(subject, None, dict.fromkeys([REFERENCE, *usable]), [cell], limit, False, 0)
+            continue
+        for target, device in devices.items():
+            for rule_set, chosen in rules.items():
+                identity = design.fingerprint(subject, device, [r.name if r in shipped else r for r in chosen])
+                listed = cells(list(models), identity, name, target, rule_set)
+                yield Job(subject, replace(limits, target=device, rules=chosen), judges, listed, limit, False, 0)
+
+
+def _versions() -> dict[str, str]:
+    found = {"eqsat-tensor": __version__, "python": platform.python_version()}
+    for package in ("egglog", "z3-solver", "highspy", "llvmlite", "numpy"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[package] = importlib.metadata.version(package)
+    return found
+
+
+def _run(jobs: list[Job], executor: Executor | str | int | None) -> Any:
+    """Yields each job's rows as it ends."""
+    if not jobs:
+        return
+    futures: dict[Future[list[Row] | str], Job] = {}
+    with _executor(executor) as pool:
+        try:
+            for job in jobs:
+                try:
+                    packed = pack(job)
+                except Exception as error:
+                    raise ArgumentError(f"a cost model, extractor or program cannot be pickled: {error}") from None
+                futures[pool.submit(run_job, packed)] = job
+            for future in as_completed(futures):
+                job = futures[future]
+                problem = Error("the job was cancelled") if future.cancelled() else future.exception()
+                answer = problem or future.result()
+                if isinstance(answer, list):
+                    yield answer
+                elif isinstance(answer, KeyboardInterrupt):
+                    raise answer
+                else:
+                    yield [failed(cell, Error(answer) if isinstance(answer, str) else answer) for cell in job.cells]
+        finally:
+            for future in futures:
+                future.cancel()
+
+
+@contextlib.contextmanager
+def _executor(given: Executor | str | int | None) -> Iterator[Executor]:
+    if isinstance(given, str):
+        try:
+            from distributed import Client
+        except ImportError:
+            raise UnsupportedError("a cluster needs Dask", hint="pip install 'eqsat-tensor[cluster]'") from None
+        try:
+            client = Client(given, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise Error(f"cannot reach a Dask scheduler at {given}: {error}") from None
+        with client:
+            yield client.get_executor(pure=False)
+    elif given is not None and hasattr(given, "submit"):
+        yield given.get_executor(pure=False) if hasattr(given, "get_executor") else given  # type: ignore[misc]
+    else:
+        # Each worker may start a solver process of its own.
+        count = min(_MOST_DEFAULT_WORKERS, max(2, (os.cpu_count() or 1) // 2)) if given is None else given
+        with LocalProcesses(whole_number("the number of worker processes", count, least=1)) as pool:
+            yield pool
+
+
+class _Journal:
+    """Rows as they finish, a line each, so that a later run can take up the rest."""
+
+    def __init__(self, folder: Path | None, resume: bool) -> None:
+        self.path = None if folder is None else folder / "rows.jsonl"
+        self.finished: dict[str, Row] = {}
+        self.add([])
+        for line in self.path.read_bytes().splitlines() if self.path and resume else ():
+            with contextlib.suppress(ValueError, KeyError, TypeError):  # a line cut short
+                row = json.loads(line)
+                if row["version"] == FORMAT and row["status"] == "ok" and "error" not in row:
+                    del row["version"]
+                    self.finished[row["key"]] = row
+
+    def add(self, rows: list[Row]) -> None:
+        if self.path is None:
+            return
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("ab+") as stream:
+                stream.seek(max(0, stream.tell() - 1))
+                ending = b"" if stream.read() in (b"", b"\n") else b"\n"
+                stream.write(ending + "".join(json.dumps({"version": FORMAT, **row}) + "\n" for row in rows).encode())
+        except OSError as error:
+            raise Error(f"cannot write the results: {error.strerror}", Location(str(self.path.parent))) from None

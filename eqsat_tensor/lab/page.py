@@ -1,0 +1,255 @@
+"""A result as one self-contained page, with no script, and as the same view in a notebook."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from importlib import resources
+from typing import TYPE_CHECKING
+
+from eqsat_tensor import __version__
+from eqsat_tensor.ir.kernels import CALL, PLAN, callee
+from eqsat_tensor.ir.structured import STRUCTURED
+from eqsat_tensor.lab.comparison import percent
+from eqsat_tensor.lab.drawing import MOST_CLASSES, draw_egraph, draw_growth, escape
+from eqsat_tensor.search.explaining import amount, describe, rules_used
+
+if TYPE_CHECKING:
+    from eqsat_tensor.search.outcome import Candidate, Outcome
+    from eqsat_tensor.search.result import Result
+
+_FORMAT = 1
+_MOST_LINES = 600
+_MOST_ROWS = 40
+_MOST_CONDITIONS = 6
+_RUNNERS_UP = 4
+_LARGE_GRAPH = 5000
+
+
+class _Markup(str):
+    """HTML. Any other text is escaped where it enters a table."""
+
+
+def render(results: Sequence[tuple[str, Result]]) -> str:
+    """A whole page for named results."""
+    names = [name for name, _ in results]
+    links = "".join(f'<a href="#result{n}">{escape(name)}</a> ' for n, name in enumerate(names))
+    body = "".join(f'<section id="result{n}">{_view(*item)}</section>' for n, item in enumerate(results))
+    return (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
+        f'<meta name="generator" content="eqsat-tensor {__version__}, page version {_FORMAT}">\n'
+        f"<title>{escape(', '.join(names[:3]))} · eqsat-tensor</title>{_style()}</head>\n"
+        f'<body><main class="eqsat">{f"<nav>{links}</nav>" * (len(names) > 1)}'
+        f"{body or '<p>No function was optimized.</p>'}</main></body></html>\n"
+    )
+
+
+def notebook_view(result: Result) -> str:
+    view = _view(result.program.name, result)
+    return f'<div class="eqsat tex2jax_ignore mathjax_ignore">{_style()}{view}</div>'
+
+
+def _style() -> str:
+    return f"<style>\n{resources.files('eqsat_tensor.lab').joinpath('page.css').read_text()}</style>"
+
+
+def _view(name: str, result: Result) -> str:
+    outcome = result._outcome
+    top = outcome.top(max(len(result.measured), 1 + (_RUNNERS_UP if len(outcome.priced.terms) < _LARGE_GRAPH else 1)))
+    chosen = next((candidate for candidate in top if candidate.program == result.program), outcome.best)
+    sections = {
+        "Before and after": _programs(outcome, chosen),
+        "Where the cost goes": _breakdown(outcome, chosen),
+        "The schedule": _schedule(outcome, chosen),
+        "The rules that led there": _rules(outcome, chosen),
+        "The runners-up": _runners_up(outcome, chosen, top, result),
+        "Growth, and time by rule": _effort(outcome),
+        "The e-graph around the chosen program": _egraph(outcome, chosen),
+    }
+    body = "".join(f"<h2>{title}</h2>\n{text}\n" for title, text in sections.items() if text)
+    return _heading(name, result, outcome) + body
+
+
+def _table(heading: Sequence[str], rows: Iterable[Sequence[object]], numbers: Sequence[int] = ()) -> str:
+    def line(tag: str, cells: Sequence[object]) -> str:
+        texts = (cell if isinstance(cell, _Markup) else escape(cell) for cell in cells)
+        kinds = (' class="number"' * (at in numbers) for at in range(len(cells)))
+        return f"<tr>{''.join(f'<{tag}{kind}>{text}</{tag}>' for kind, text in zip(kinds, texts))}</tr>\n"
+
+    listed = list(rows)
+    body = line("th", heading) + "".join(line("td", row) for row in listed[:_MOST_ROWS])
+    more = _note(f"and {len(listed) - _MOST_ROWS} more") * (len(listed) > _MOST_ROWS)
+    return f'<div class="scroll"><table>{body}</table></div>{more}'
+
+
+def _note(text: str) -> str:
+    return f'<p class="note">{escape(text)}</p>'
+
+
+def _bar(value: float, most: float) -> _Markup:
+    share = value / most if 0 < value <= most < math.inf else 0
+    return _Markup(f'<span class="bar" style="width:{160 * share:.0f}px"></span>')
+
+
+def _heading(name: str, result: Result, outcome: Outcome) -> str:
+    unit, graph = outcome.model.unit, outcome.priced.graph
+    change = f"{amount(result.input_cost, unit)} → {amount(result.cost, unit)}" + ", predicted" * (unit == "s")
+    if 0 < result.cost < result.input_cost < math.inf:
+        change += f" ({result.input_cost / result.cost:,.1f}× less)"
+    text = f"<h1>{escape(name)} on {escape(outcome.search.options.target.name)}</h1>"
+    text += f'<p class="headline">{escape(change)}</p>'
+    size = f"{len(graph.nodes):,} e-nodes in {len(graph.members):,} classes"
+    text += _note(f"Search: {result.stop_reason.value}, {size}. Cost model: {outcome.model.name}.")
+    if result.assumed:
+        text += f'<p class="warning">Assumed without proof: {escape(", ".join(result.assumed))}</p>'
+    return text
+
+
+def _listing(candidate: Candidate) -> str:
+    lines = repr(candidate.program).split("\n")
+    cut = [f"... and {len(lines) - _MOST_LINES:,} more lines"] * (len(lines) > _MOST_LINES)
+    return "<pre>" + escape("\n".join(lines[:_MOST_LINES] + cut)) + "</pre>"
+
+
+def _programs(outcome: Outcome, chosen: Candidate) -> str:
+    kept = chosen.program == outcome.input.program
+    after = _note("The input is kept: nothing cheaper was found.") if kept else _listing(chosen)
+    return (
+        f'<div class="pair"><div><h3>Before</h3>{_listing(outcome.input)}</div><div><h3>After</h3>{after}</div></div>'
+    )
+
+
+def _breakdown(outcome: Outcome, chosen: Candidate) -> str:
+    unit, before, after = outcome.model.unit, outcome.input.estimate.parts, chosen.estimate.parts
+    names = sorted((n for n in before | after if before.get(n) or after.get(n)), key=lambda n: -after.get(n, 0))
+    most = max(after.values(), default=0)
+    rows = (
+        [
+            n,
+            *(amount(parts[n], unit) if parts.get(n) else "-" for parts in (before, after)),
+            _bar(after.get(n, 0), most),
+        ]
+        for n in names
+    )
+    notes = "\n".join(chosen.estimate.notes[:_MOST_ROWS])
+    table = _table(["Part", "Before", "After", ""], rows, (1, 2)) if names else _note("The program costs nothing.")
+    return table + f"<p></p><pre>{escape(notes)}</pre>" * bool(notes)
+
+
+def _schedule(outcome: Outcome, chosen: Candidate) -> str:
+    prices, unit = outcome.priced.plans, outcome.model.unit
+    plans = {plan.kernel: plan for plan in outcome.plans(chosen)}
+    stack = [(callee(term), 0) for term in reversed(outcome.chosen_terms(chosen)) if term.op is CALL]
+    rows = []
+    while stack:
+        kernel, depth = stack.pop()
+        if plan := plans.pop(kernel, None):
+            cost = amount(prices.plan(plan).cost, unit)
+            rows.append(["    " * depth + describe(kernel), plan.label, cost, len(kernel.plans)])
+            stack += [(inner, depth + 1) for inner in reversed(plan.callees)]
+    return _table(["Kernel", "Plan", "A run", "Plans built"], rows, (2, 3)) if rows else ""
+
+
+def _rules(outcome: Outcome, chosen: Candidate) -> str:
+    rules = {direction.name: direction.rule for direction in outcome.search.directions}
+    rows = []
+    for name, (count, proved) in rules_used(outcome, chosen).items():
+        conditions = proved[:_MOST_CONDITIONS] + [f"and {len(proved) - _MOST_CONDITIONS} more"] * (
+            len(proved) > _MOST_CONDITIONS
+        )
+        summary = rules[name].summary if name in rules else ""
+        assumed = " (assumed, not proved)" * (name in rules and rules[name].assumed)
+        rows.append([name + assumed, count, summary, "\n".join(conditions) or "-"])
+    if not rows:
+        return _note("No rule changed the program.")
+    table = _table(["Rule", "Uses", "What it does", "Conditions proved by z3"], rows, (1,))
+    return table + _note("A dash means that constants or normal forms settled every condition.")
+
+
+def _why_it_lost(outcome: Outcome, chosen: Candidate, other: Candidate) -> Iterator[str]:
+    unit, mine, theirs = outcome.model.unit, chosen.estimate.parts, other.estimate.parts
+    extra = {name: cost - mine.get(name, 0) for name, cost in theirs.items() if cost > 1.000001 * mine.get(name, 0)}
+    for name in sorted(extra, key=lambda name: -extra[name])[:2]:
+        yield f"{name}: {amount(extra[name], unit)} more"
+    if other.estimate.rank < chosen.estimate.rank:
+        yield "it ran slower"
+    elif not extra:
+        yield "a tie" if other.estimate.cost <= 1.000001 * chosen.estimate.cost else "its parts overlap less"
+
+
+def _difference(outcome: Outcome, chosen: Candidate, other: Candidate) -> str:
+    if other.program == outcome.input.program:
+        return "the input, as it is"
+    mine = {(describe(plan.kernel), plan.label) for plan in outcome.plans(chosen)}
+    plans = [(describe(plan.kernel), plan.label) for plan in outcome.plans(other)]
+    if changed := [f"{kernel}: {label}" for kernel, label in plans if (kernel, label) not in mine]:
+        return "\n".join(changed[:2])
+    used, instead = rules_used(outcome, chosen), rules_used(outcome, other)
+    rules = [f"with {name}" for name in instead if name not in used]
+    rules += [f"without {name}" for name in used if name not in instead]
+    return ", ".join(rules[:4]) or "the same rules in other places"
+
+
+def _runners_up(outcome: Outcome, chosen: Candidate, top: list[Candidate], result: Result) -> str:
+    unit, best = outcome.model.unit, chosen.estimate.cost
+    measured = [amount(seconds, "s") for _, seconds in result.measured] + ["-"] * len(top)
+    rows, listings = [], []
+    for place, other in enumerate(top, 1):
+        cost = other.estimate.cost
+        row = [place, amount(cost, unit), percent((cost - best) / best if best > 0 else None)]
+        row += [measured[place - 1]] * bool(result.measured)
+        if other.program == chosen.program:
+            rows.append([*row, "chosen", ""])
+            continue
+        rows.append([*row, _difference(outcome, chosen, other), "\n".join(_why_it_lost(outcome, chosen, other))])
+        listings.append(f"<details><summary>Program {place}</summary>{_listing(other)}</details>")
+    if not listings:
+        return _note("No other program was found.")
+    figures = ["", "Cost", "More", *["Measured"] * bool(result.measured)]
+    return _table([*figures, "What differs", "Why it lost"], rows, range(len(figures))) + "".join(listings)
+
+
+def _effort(outcome: Outcome) -> str:
+    search = outcome.search
+    steps = [("input", search.size), *((str(n), done.terms) for n, done in enumerate(search.saturation.rounds, 1))]
+    steps += [("lowered", len(search.saturation.egraph.terms))] * (search.lowering is not None)
+    tallies = [(name, tally) for name, tally in search.rewriter.tallies.items() if tally.fired or tally.matches]
+    tallies.sort(key=lambda item: -item[1].seconds)
+    most = max((tally.seconds for _, tally in tallies), default=0)
+    rows = [
+        [name, t.matches, t.fired, t.pruned, f"{1000 * t.seconds:.1f}", _bar(t.seconds, most)] for name, t in tallies
+    ]
+    heading = ["Rule", "Matches", "Fired", "Pruned", "ms", ""]
+    table = _table(heading, rows[:10], range(1, 5)) if rows else _note("No rule matched.")
+    if rest := rows[10:]:
+        table += f"<details><summary>{len(rest)} more rules</summary>{_table(heading, rest, range(1, 5))}</details>"
+    growth = f'<h3>Terms after each round</h3><div class="scroll">{draw_growth(steps)}</div>'
+    return f'<div class="pair"><div>{growth}</div><div>{table}</div></div>'
+
+
+def _egraph(outcome: Outcome, chosen: Candidate) -> str:
+    priced, unit = outcome.priced, outcome.model.unit
+    choices = chosen.choices or outcome.extraction.choices
+
+    def caption(node: int) -> str:
+        term, op = priced.terms[node], priced.graph.nodes[node].op
+        if term.op is CALL:
+            return f"call {describe(callee(term))}"
+        if term.op is STRUCTURED:
+            return "/".join(dict.fromkeys(step.attrs.name for step in term.attrs.body.operations)) or "copy or fill"
+        return op
+
+    def tooltip(node: int) -> str:
+        term = priced.terms[node]
+        what = describe(term.attrs.value.kernel) if term.op is PLAN else term.type
+        rules = dict.fromkeys(step.rule for step in outcome.search.saturation.origins[term].steps)
+        origin = f"\nbuilt by {', '.join(rules)}" * bool(rules)
+        return f"{caption(node)}\n{what}\nadds {amount(priced.graph.costs[node], unit)}{origin}"
+
+    text = "A dashed box is an e-class, with its chosen node in blue; lines lead down to operands."
+    text += " Point at a node for its cost and the rules that built it."
+    if len(choices) > MOST_CLASSES:
+        text += f" These are the {MOST_CLASSES} of {len(choices):,} chosen classes nearest the results."
+    return f'{_note(text)}<div class="scroll">{draw_egraph(priced.graph, choices, caption, tooltip)}</div>'
