@@ -33,8 +33,8 @@ from eqsat_tensor.rules.patterns import (
     tensor,
 )
 
-_LONGEST_BODY = 64
-_MOST_OPERANDS = 12
+_LONGEST_BODY = 40
+_MOST_OPERANDS = 10
 
 
 def _replaced(items: Any, at: int, new: Any) -> list[Any]:

@@ -120,7 +120,9 @@ def _emit(
 
         # Triton does its own cutting into instructions, so on Intel it takes the program from before ours.
         intel = getattr(target, "vendor", "") == "intel"
-        return to_triton([runnable(result._outcome.best.program if intel else result.program) for result in results.values()], target)
+        return to_triton(
+            [runnable(result._outcome.best.program if intel else result.program) for result in results.values()], target
+        )
     (key, result), *others = sorted(results.items(), key=lambda item: (item[0] != "main", -item[1].input_cost))
     if others:
         terminal.warn(f"--emit {arguments.emit} writes one function, @{key}; choose another with --function")
@@ -144,6 +146,8 @@ def run(arguments: argparse.Namespace) -> int:
         document = _read(arguments)
         if arguments.function is not None:
             document[arguments.function]
+        if not document.functions:
+            terminal.warn(f"{arguments.input} has no function with a body, so nothing is optimized")
         waiting = len(document) if arguments.function is None else 1
         for function in document.functions:
             left = deadline - time.monotonic()

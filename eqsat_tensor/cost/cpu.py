@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
 
 from eqsat_tensor.cost.cpu_ops import Slots, issue, vector_registers
 from eqsat_tensor.cost.footprint import Box, box
 from eqsat_tensor.cost.frame import Estimate, Frame
-from eqsat_tensor.cost.work import body_weight, bytes_moved, iterations
+from eqsat_tensor.cost.work import body_weight, bytes_moved
 from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.body import Body
 from eqsat_tensor.ir.control import IF, LOOP, unbundle
 from eqsat_tensor.ir.kernels import CALL, callee
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE
-from eqsat_tensor.ir.structured import STRUCTURED, extents
+from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents
 from eqsat_tensor.ir.term import Term, region_terms
 from eqsat_tensor.ir.transfers import READ, WRITE
 from eqsat_tensor.ir.types import element_bytes
@@ -54,6 +57,7 @@ class CpuModel:
         self.target = target
         self.capacities = (target.l1_bytes, target.l2_bytes, target.l3_bytes * 3 // 4)
         self.rates = (target.l2_bytes_per_cycle, target.l3_bytes_per_cycle, target.dram_bytes_per_cycle)
+        self._nest = cache(self._loop_nest)
 
     def estimate(self, root: Term, frame: Frame) -> Estimate:
         return self._whole(root, frame, ideal=False)
@@ -182,23 +186,46 @@ class CpuModel:
 
     def _plain_loops(self, term: Term, frame: Frame, ideal: bool) -> Summary:
         """A structured op on tensors runs as scalar loops, in its own order."""
-        maps, body, sizes = term.attrs.maps, term.attrs.body, [frame.count(size) for size in extents(term)]
-        count, boxes = iterations(term, frame), []
-        for number, operand in enumerate(term.args):
-            if operand.kind == "tensor":
-                view = frame.view(term if number == len(term.args) - 1 and term.kind == "tensor" else operand)
-                linear = sum(result * stride for result, stride in zip(maps.maps[number], view.strides))
+        places = [*term.args[:-1], term if term.kind == "tensor" else term.args[-1]]
+        views = [frame.view(place) if place.kind == "tensor" else None for place in places]
+        threaded = frame.kernel.threaded if frame.kernel else not term.scope.depth
+        layouts = tuple(view and view.strides for view in views)
+        nest = self._nest(*term.attrs[:2], tuple(map(frame.count, extents(term))), layouts, ideal, threaded)
+        boxes = [Box(*views[each.base][:2], *each[2:]) for each in nest.boxes]
+        return Summary(nest.cycles, boxes, nest.traffic, nest.share)
+
+    def _loop_nest(
+        self, maps: Maps, body: Body, sizes: tuple[int, ...], layouts: tuple[Any, ...], ideal: bool, threaded: bool
+    ) -> Summary:
+        """Its boxes' bases are operand numbers, so that equal ops share one answer."""
+        points, strides = [], []
+        for number, layout in enumerate(layouts):
+            if layout is not None:
+                linear = sum(result * stride for result, stride in zip(maps.maps[number], layout))
                 steps = {atom.parts[0]: factor for atom, factor in ix.parts_of(linear) if atom.kind == "dim"}
-                dims = [(steps.get(loop, 0), size) for loop, size in enumerate(sizes)]
-                boxes.append(box(view.base, view.offset, dims, element_bytes(operand.dtype)))
+                points.append(box(number, 0, (), element_bytes(body.dtypes[number])))
+                strides.append([steps.get(loop, 0) for loop in range(maps.rank)])
         if ideal:
             lanes = self.target.vector_bytes // max(4, element_bytes(body.dtypes[-1]))
-            fast = self._touching(count * body_weight(body, True) / lanes / self.target.fma_units, boxes)
-            fast.share = 1.0 if term.scope.depth or frame.kernel is not None else 1 / self.target.threads
+            boxes = [box(at.base, 0, zip(row, sizes), at.itemsize) for at, row in zip(points, strides)]
+            cycles = math.prod(sizes) * body_weight(body, True) / lanes / self.target.fma_units
+            along = maps.dims[-1][-1] if maps.dims[-1] else None
+            for each, row in zip(boxes, strides) if along is not None and sizes[along] > 1 else ():
+                cycles += each.rows * each.run / lanes * (row[along] > 1)  # it is transposed, or summed across lanes
+            fast = self._touching(cycles, boxes)
+            fast.share = min(1.0, 1 / self.target.threads + FORK_CYCLES / (1 + fast.cycles)) if threaded else 1.0
             return fast
-        each = max(3.0 if maps.reductions else 1.0, body_weight(body, False) / 2, len(boxes) / 2)
-        rows = count / max(1, sizes[-1]) if sizes else 1
-        return self._touching(count * each + rows * LOOP_CYCLES, boxes)
+        nest = self._touching(
+            max(3.0 if maps.reductions else 1.0, body_weight(body, False) / 2, len(points) / 2), points
+        )
+        for loop in reversed(range(maps.rank)):
+            boxes = [each.repeated(row[loop], sizes[loop]) for each, row in zip(nest.boxes, strides)]
+            nest = self._repeat(nest, boxes, sizes[loop])
+        return nest
+
+    def _repeat(self, body: Summary, boxes: list[Box], trips: int) -> Summary:
+        traffic = self._blend(body.boxes, boxes, tuple(trips * cycles for cycles in body.traffic))
+        return Summary(body.cycles * trips + LOOP_CYCLES * (trips > 1), boxes, traffic)
 
     def _call(self, term: Term, frame: Frame) -> Summary:
         kernel = callee(term)
@@ -226,8 +253,7 @@ class CpuModel:
                 factor = dict(ix.parts_of(each.offset)).get(variable.atom, 0)
                 moved = each.repeated(factor * step, trips)
                 boxes.append(moved._replace(offset=each.offset + (start - variable) * factor) if factor else moved)
-            traffic = self._blend(body.boxes, boxes, tuple(trips * cycles for cycles in body.traffic))
-            body, total = Summary(body.cycles * trips + LOOP_CYCLES, boxes, traffic), total * trips
+            body, total = self._repeat(body, boxes, trips), total * trips
         threads = self.target.threads
         if scope.kind == "forall" and term.scope is ROOT and threads > 1 and total > 1:
             serial = body.cycles + body.traffic[0] + body.traffic[1]

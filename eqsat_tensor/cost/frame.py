@@ -98,6 +98,7 @@ class Frame:
         self._initial: dict[Term, Term] = {}
         self._views: dict[Term, View] = {}
         self._constant: dict[Term, bool] = {}
+        self._from_data: set[Term] = set()
 
     def typical(self, size: Any) -> int:
         return size if type(size) is int else self.sizes.of(size)
@@ -140,13 +141,16 @@ class Frame:
             else:
                 sized = any(atom.kind != "iv" for value in term.symbolic for atom in value.leaves)
                 self._constant[term] = not sized and all(self._constant[need] for need in term.needs)
+            data = term.op is INPUT or (term.op is CONSTANT and term.kind == "tensor")
+            if data or not self._from_data.isdisjoint(term.needs):
+                self._from_data.add(term)
         return self._constant[root]
 
     def is_precomputed(self, root: Term) -> bool:
         """A constant that derives from constant data. A fill is as cheap to redo as to copy, so it is not."""
         if root.scope.depth or root.op is KERNEL or not self.is_constant(root):
             return False
-        return any(term.op is INPUT or (term.op is CONSTANT and term.kind == "tensor") for term in walk([root]))
+        return root in self._from_data
 
     def layout(self, term: Term) -> Layout:
         if term.kind != "tensor":

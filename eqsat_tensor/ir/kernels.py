@@ -41,6 +41,11 @@ class Kernel:
         self.plans: list[Plan] = []
         self.reference = make(KERNEL, (), Named(self))
 
+    @property
+    def threaded(self) -> bool:
+        """Whether no loop is around its calls, so that its own loops can be spread over threads."""
+        return bool(getattr(self.role, "threaded", False))
+
     def __repr__(self) -> str:
         return self.name
 

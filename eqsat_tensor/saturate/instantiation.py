@@ -11,7 +11,7 @@ from eqsat_tensor.ir.body import ELEMENT, Body, body_of, element
 from eqsat_tensor.ir.control import CARRIED, LOOP
 from eqsat_tensor.ir.holes import HOLE, SPLAT
 from eqsat_tensor.ir.index import Atom, Size
-from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INPUT, constant
+from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INPUT, Typed, constant
 from eqsat_tensor.ir.rebuild import Rebuilder, map_attrs
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.structured import STRUCTURED, canonical
@@ -106,6 +106,8 @@ class Instantiator(Simplifier):
 
     def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
         match = self.match
+        if old.op is INPUT and old.attrs.name not in match.given:  # the statement holds for any value of it
+            return make(EMPTY, (), Typed(self._type(attrs.type)), scope=match.root.scope)
         if old.op is INPUT:
             given: Term = match.given[old.attrs.name]
             if not match.root.scope.within(given.scope) or given.type != self._type(attrs.type):

@@ -74,7 +74,7 @@ class Saturation:
 
     def prune(self, rule: str, count: int = 1) -> None:
         self.rewriter.tallies[rule].pruned += count
-        if self.stop_reason is StopReason.SATURATED and count:
+        if self.stop_reason is StopReason.SATURATED and self.rewriter.tallies[rule].pruned:
             self.stop_reason = StopReason.PRUNED
 
     def exhausted(self) -> bool:

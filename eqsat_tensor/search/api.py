@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from eqsat_tensor.search.outcome import Outcome
 
 _CACHE_FORMAT = 1
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_001
 
 
 def optimize(
@@ -61,16 +64,35 @@ def optimize(
         if aside.keys() >= set(stored["aside"]):
             (root,) = serial.decode(stored["rows"], [aside[key] for key in stored["aside"]])
             return Result(subject.with_root(root), Summary(*stored["summary"]), search)
-    result = result_of(search(), measure)
+    with _collecting_rarely():
+        result = result_of(search(), measure)
     if path is not None and result.stop_reason is not StopReason.TIME_LIMIT and time_limit is None:
         rows, objects = serial.encode([result.program.root])
         disk.write(path, {"rows": rows, "aside": list(map(repr, objects)), "summary": result._summary})
     return result
 
 
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """A search makes many small objects and frees few, so Python's cycle collector would take a third of its time."""
+    before = gc.get_threshold()
+    if 0 < before[0] < _ALLOCATIONS_BETWEEN_COLLECTIONS:
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, *before[1:])
+    try:
+        yield
+    finally:
+        if before[0] != _ALLOCATIONS_BETWEEN_COLLECTIONS:  # else another thread's search will restore it
+            gc.set_threshold(*before)
+
+
 def _cache_entry(program: Program, options: Options, extractor: Any, cost_model: Any, measure: int) -> Path | None:
     """None where a user's own code takes part, since we cannot tell when that changes."""
-    if callable(extractor) or callable(cost_model) or options.unrolling or not set(options.rules) <= set(shipped_rules()):
+    if (
+        callable(extractor)
+        or callable(cost_model)
+        or options.unrolling
+        or not set(options.rules) <= set(shipped_rules())
+    ):
         return None
     return disk.entry("results", _CACHE_FORMAT, program.digest, options, extractor, cost_model, measure)
 

@@ -11,12 +11,14 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import LOOP
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.kernels import Kernel
+from eqsat_tensor.ir.leaves import scalar
+from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.rule import Use
 from eqsat_tensor.ir.shapes import UNPACK
 from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import BITS, is_static
-from eqsat_tensor.rules import fusion, reductions
+from eqsat_tensor.rules import fusion, reductions, tiling
 from eqsat_tensor.saturate.rewriter import Rewriter
 from eqsat_tensor.search.cpu_tiles import Nest, candidates
 from eqsat_tensor.search.lowering import Move
@@ -82,6 +84,9 @@ class CpuRecipes:
     def _moves_for(self, kernel: Kernel, nest: Nest, action: str, which: int, size: int) -> Iterator[Move]:
         if action == "tile":
             yield from self._cuts(kernel, which, size)
+        elif action == "panels":
+            for move in self._cuts(kernel, which, size, panels=nest.constant_panel()):
+                yield move._replace(label=f"{move.label}, on a constant packed in advance")
         elif action == "block":
             yield from self._cuts(kernel, which, size, f"block{which}")
         elif action == "apart":
@@ -112,19 +117,35 @@ class CpuRecipes:
         yield from self._cuts(kernel, as_root[loop], pending[loop], pins=rest)
 
     def _cuts(
-        self, kernel: Kernel, loop: int, size: Size, done: str = "", pins: tuple[Size, ...] = ()
+        self,
+        kernel: Kernel,
+        loop: int,
+        size: Size,
+        done: str = "",
+        pins: tuple[Size, ...] = (),
+        panels: tuple[Term, int] | None = None,
     ) -> Iterator[Move]:
         label = f"tile d{loop} by {size}"
-        cut = partial(self._cut, kernel, loop, size, done, pins)
+
+        def cut(edge: str | None) -> Term:
+            root = kernel.body
+            if panels is not None:
+                operand, axis = panels
+                use = Use((operand.ndim, axis), {"width": size, "filler": scalar(0, operand.dtype)})
+                root = Rebuilder(terms={operand: self.steps.apply(tiling.into_panels, operand, use)})(root)
+            return self._cut(kernel, root, loop, size, done, pins, edge)
+
         if (extents(kernel.body)[loop] % size == 0) is True:
             yield Move(label, partial(cut, None))
             return
         pinned = self.rewriter.edges
-        for edge in [pinned] if pinned else EDGES[: 1 if done else None]:
+        for edge in [pinned] if pinned else EDGES[: 1 if done or panels else None]:
             yield Move(f"{label}, {edge} the edge", partial(cut, edge), edge)
 
-    def _cut(self, kernel: Kernel, loop: int, size: Size, done: str, pins: tuple[Size, ...], edge: str | None) -> Term:
-        root, role = kernel.body, kernel.role
+    def _cut(
+        self, kernel: Kernel, root: Term, loop: int, size: Size, done: str, pins: tuple[Size, ...], edge: str | None
+    ) -> Term:
+        role = kernel.role
         assert isinstance(role, Role)
         parallel = loop in root.attrs.maps.parallel
         if parallel and (wrapped := self.steps.with_epilogue(root)) is not root:

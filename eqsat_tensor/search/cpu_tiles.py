@@ -9,6 +9,7 @@ from typing import NamedTuple
 from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.kernels import Kernel
+from eqsat_tensor.ir.leaves import INPUT
 from eqsat_tensor.ir.shapes import UNPACK
 from eqsat_tensor.ir.structured import extents
 from eqsat_tensor.ir.term import Term, walk
@@ -20,7 +21,7 @@ from eqsat_tensor.targets import CpuTarget
 
 
 class Step(NamedTuple):
-    """tile or block (a loop of the root, by `size`), pack (an operand), lanes, version, apart or vectorize."""
+    """tile, panels or block (a loop of the root, by `size`), pack (an operand), lanes, version, apart or vectorize."""
 
     action: str
     which: int = 0
@@ -60,6 +61,14 @@ class Nest:
         spans = zip(op.attrs.maps.dims[operand], self.frame.view(arg).strides, arg.shape)
         return next((loop for loop, stride, size in spans if stride == 1 and size != 1), None)
 
+    def constant_panel(self) -> tuple[Term, int] | None:
+        """The main op's constant operand that varies along the lanes, and its axis along them."""
+        for operand, dims in zip(self.main.args[: self.main.attrs.maps.inputs], self.main.attrs.maps.dims):
+            axes = [axis for axis, loop in enumerate(dims) if loop is not None and self.as_root.get(loop) == self.lane]
+            if axes == [len(dims) - 1] and operand.op is INPUT and self.frame.layout(operand).constant:
+                return operand, axes[0]
+        return None
+
     def packed_order(self, operand: int) -> tuple[int, ...]:
         dims = self.main.attrs.maps.dims[operand]
         return tuple(sorted(range(len(dims)), key=lambda axis: self.as_root.get(dims[axis]) == self.lane))
@@ -79,7 +88,9 @@ def candidates(nest: Nest, exact: bool) -> Iterator[Step]:
     elif not reducing:
         yield from _elementwise(nest)
     else:
-        along = {nest.adjacent_loop(nest.main, number) for number in range(nest.main.attrs.maps.inputs)}
+        maps = nest.main.attrs.maps
+        reduced = [number for number in range(maps.inputs) if not maps.loops_of(number).isdisjoint(maps.reductions)]
+        along = {nest.adjacent_loop(nest.main, number) for number in reduced}
         lanes_adjacent = any(nest.as_root.get(loop) == nest.lane for loop in along if loop is not None)
         across = nest.main.attrs.maps.reductions[-1] in along and not lanes_adjacent
         rows = math.prod(map(nest.typical, nest.outer[-1:]))
@@ -207,7 +218,7 @@ def _outer_products(nest: Nest) -> Iterator[Step]:
         return
     maps = main.attrs.maps
     uses = [{nest.as_root.get(loop) for loop in maps.loops_of(number)} for number in range(maps.inputs)]
-    panels = [number for number, loops in enumerate(uses) if lane in loops and main.args[number].op.name == "input"]
+    panels = [number for number, loops in enumerate(uses) if lane in loops and main.args[number].op is INPUT]
     sharing = [loop for loop in nest.outer if not any(loop in uses[number] for number in panels)]
     row = sharing[-1] if sharing else None
     batches = [loop for loop in nest.outer if loop not in sharing]
@@ -231,7 +242,8 @@ def _outer_products(nest: Nest) -> Iterator[Step]:
     depth = math.prod(nest.frame.count(extents(main)[loop]) for loop in maps.reductions)
     itemsize = element_bytes(main.args[panels[0]].dtype) if panels else 4
     if vectors > max(widths) or (vectors > widths[0] and rows > tallest(vectors) and vectors not in widths):
-        yield from (Step("tile", lane, n * width) for n in dict.fromkeys(widths) if n < vectors)
+        for action in ("panels", "tile")[nest.constant_panel() is None :]:
+            yield from (Step(action, lane, n * width) for n in dict.fromkeys(widths) if n < vectors)
         if len(sharing) > 1:
             yield Step("tile", sharing[0], 1)
         elif row is not None and rows > 14 and depth * nest.typical(lane) * itemsize <= nest.target.l1_bytes:

@@ -75,16 +75,15 @@ class Lowering:
                 found = self._price(plan, share, math.inf if best is None else best.cost)
                 best = found if best is None or found.cost < best.cost else best
         self._open.discard(kernel)
-        if best is None or not pinned:
-            if best is None and pinned:
-                self.notes.setdefault(kernel, []).append("no rule applies")
-            plain = self.leave(kernel)
-            best = plain if best is None or plain.cost < best.cost else best
+        plain = None if best is not None and pinned else self.model.estimate(kernel.body, Frame(kernel))
+        if plain is not None and (best is None or plain.cost < best.cost):
+            self._leave(kernel)
+            best = plain
+        assert best is not None
         self.best[kernel] = best
 
-    def leave(self, kernel: Kernel) -> Estimate:
+    def _leave(self, kernel: Kernel) -> None:
         self._plan(kernel, Move(UNCHANGED, lambda: kernel.body))
-        return self.model.estimate(kernel.body, Frame(kernel))
 
     def _plan(self, kernel: Kernel, move: Move) -> Plan | None:
         if (kernel, move.label) not in self._built:
@@ -109,12 +108,13 @@ class Lowering:
         for call in plan.calls:
             weights[callee(call)] += frame.runs(call.scope) * self.bound(callee(call)).cost
         total = sum(weights.values()) or 1.0
+        weights |= {callee(call): total for call in plan.calls if call.scope.kind == "branch"}  # each version counts
         promising = to_beat == math.inf or self.model.estimate(plan.term, frame).cost <= to_beat * _SLACK
         for kernel, weight in weights.items():
             if promising or self.recipes.is_pinned(kernel):
                 self.open(kernel, share * weight / total if promising and total < math.inf else 0.0)
             elif kernel not in self.best:
-                self.leave(kernel)
+                self._leave(kernel)
                 self.saturation.prune("tile")
         if not promising:
             return Estimate(math.inf)

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 
+from eqsat_tensor.cost import blocks
 from eqsat_tensor.cost.frame import CostModel, Frame
 from eqsat_tensor.cost.models import find_model
 from eqsat_tensor.extract import extract, top_k
@@ -22,6 +23,7 @@ from eqsat_tensor.search.lowering import Lowering, Recipes
 from eqsat_tensor.search.options import Options, shipped_rules
 from eqsat_tensor.search.outlining import Kernels, is_initializer, on_tensors
 from eqsat_tensor.search.seeding import Seeder
+from eqsat_tensor.search.unroll import seed_gathered
 from eqsat_tensor.targets import CpuTarget, GpuTarget
 
 _SMALL_PROGRAM = 150  # terms; larger programs are saturated from their simplified form only
@@ -38,7 +40,10 @@ class Search:
         self.started = time.monotonic()
         self.deadline = self.started + (math.inf if options.time_limit is None else options.time_limit)
         self.model = find_model(None, options.target)
+        if isinstance(options.target, GpuTarget) and blocks.applies(program, options.target):
+            self.model = blocks.BlockModel(options.target, options.unrolling)
         self.rewriter = Rewriter(options.target, options.exact, options.tile, options.edges)
+        self.rewriter.unrolling = options.unrolling
         chosen = set(options.rules)
         self.rewriter.allowed = lambda direction: direction.rule in chosen
         self.directions = [direction for rule in options.rules for direction in rule.directions]
@@ -61,6 +66,7 @@ class Search:
         self._saturate()
         if self.lowering is not None and options.round_limit != 0:
             self._lower(self.lowering)
+        self.saturation.prune("tile", 0)
 
     def _recipes(self) -> Recipes | None:
         target = self.options.target
@@ -90,6 +96,8 @@ class Search:
         saturation, program = self.saturation, self.program
         for root in program.roots:
             saturation.add(root)
+        if saturation.limits.rounds and saturation.limits.nodes:
+            seed_gathered(saturation, program)
         for _ in range(_RESTARTS):
             if saturation.limits.rounds and saturation.limits.nodes:
                 self._seed(program)

@@ -88,7 +88,9 @@ class Result:
         from eqsat_tensor.search import explaining
 
         candidate = (
-            self._outcome.best if program is None or program == self._outcome.delivered(self._outcome.best) else self._drawn.get(program)
+            self._outcome.best
+            if program is None or program == self._outcome.delivered(self._outcome.best)
+            else self._drawn.get(program)
         )
         if candidate is None:
             raise ArgumentError("only a program that top() or sample() gave can be explained")

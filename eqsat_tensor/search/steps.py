@@ -92,7 +92,9 @@ class Steps:
             tiled = self.apply(tiling.tile_loop, root, tiling.tile_use(root, loop, size))
         if not fuse or not any(arg.op in (STRUCTURED, UNPACK) for arg in root.args):
             return tiled
-        return self.rewriter.normalize(tiled, [tiling.push_slice, tiling.narrow_empty, tiling.narrow_unpack])
+        return self.rewriter.normalize(
+            tiled, [tiling.push_slice, tiling.narrow_empty, tiling.narrow_unpack, tiling.unpack_one_tile]
+        )
 
     def peel(self, loop: Term, axis: int = 0) -> Term:
         """Whole steps and then the remainder, without the loops that run once or never."""
