@@ -220,7 +220,8 @@ class KernelWriter:
     def _address(self, view: View, point: Sequence[Size], lanes: Sequence[Index], stores: bool) -> tuple[str, Size]:
         assert isinstance(view.source, Buffer)
         if view.source not in self.buffers:
-            self.buffers[view.source] = self.names.fresh("out" if stores or view.version else "in", numbered=True)
+            written = stores or view.version is not None
+            self.buffers[view.source] = self.names.fresh("out" if written else "in", numbered=True)
         place = self.settled(at(view.place, point))
         text = self.buffers[view.source] + (f" + {wrapped(self.size(place))}" if place != 0 else "")
         if any(lane.atom not in ix.leaves(place) for lane in lanes):
