@@ -1,4 +1,4 @@
-"""Turning tiles back into the ops that they were cut from, so that those can be tiled anew; and interchange.
+"""Turning tiles back into the ops that they were cut from, so that those can be tiled anew.
 
 A nest is undone from the inside out, one loop at a time, whichever loop its slices are taken in.
 """
@@ -11,18 +11,17 @@ from typing import Any, NamedTuple
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import IF, LOOP, bundle, carried_by, if_, loop, unbundle
-from eqsat_tensor.ir.holes import hole
 from eqsat_tensor.ir.index import Cond, Index, Size
 from eqsat_tensor.ir.leaves import input_
 from eqsat_tensor.ir.rule import BITS, REORDERED, Statement, Use, schema, shape
 from eqsat_tensor.ir.scope import Range, Scope
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice, window
+from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice
 from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import FLOAT_BITS, Shaped, Tuple
 from eqsat_tensor.rules import tiles
 from eqsat_tensor.rules.branches import CHOICE
-from eqsat_tensor.rules.patterns import CONTRACTIONS, REDUCTIONS, pointwise, sizes, tensor
+from eqsat_tensor.rules.patterns import CONTRACTIONS, REDUCTIONS, pointwise, sizes
 from eqsat_tensor.rules.peeling import any_ranges, runs
 from eqsat_tensor.rules.tiles import Description, Loops, Node, NotATile, Span
 from eqsat_tensor.rules.windows import defined, is_dense
@@ -131,20 +130,20 @@ def _split(body: Term) -> tuple[Term, list[Term]]:
     return bundle([result.args[0] for result in results]), results
 
 
-def _moving_axes(term: Term, variable: Index) -> Iterator[tuple[int, Size]]:
+def moving_axes(term: Term, variable: Index) -> Iterator[tuple[int, Size]]:
     """The axes, of a slice or of ops on slices, whose offsets depend on the variable; and those offsets."""
     if term.op in (EXTRACT_SLICE, INSERT_SLICE):
         offsets = (term.attrs.offsets[axis] for axis in term.attrs.kept)
         yield from ((axis, at) for axis, at in enumerate(offsets) if variable.atom in ix.leaves(at))
     elif term.op is STRUCTURED and term.kind == "tensor":
         kept = term.attrs.maps.dims[-1]
-        yield from ((kept.index(number), at) for number, at in _moving_loops(term, variable, False) if number in kept)
+        yield from ((kept.index(number), at) for number, at in moving_loops(term, variable, False) if number in kept)
 
 
-def _moving_loops(op: Term, variable: Index, deep: bool = True) -> Iterator[tuple[int, Size]]:
+def moving_loops(op: Term, variable: Index, deep: bool = True) -> Iterator[tuple[int, Size]]:
     for operand, dims in zip(op.args, op.attrs.maps.dims):
         if deep or operand.op is EXTRACT_SLICE:
-            yield from ((dims[axis], at) for axis, at in _moving_axes(operand, variable) if dims[axis] is not None)
+            yield from ((dims[axis], at) for axis, at in moving_axes(operand, variable) if dims[axis] is not None)
 
 
 def _at(size: Size, variable: Index, value: int) -> Size:
@@ -163,9 +162,9 @@ def _total(size: Size, variable: Index, step: Size) -> Size | None:
 def _directions(scope: Scope, op: Term, inserts: list[Term]) -> tuple[Loops, tuple[bool, ...], dict[str, Size]]:
     maps, loops, counted, given = op.attrs.maps, [], [], dict[str, Size]()
     for axis, variable in enumerate(scope.variables):
-        moving = [(maps.dims[-1][n], at) for insert in inserts[-1:] for n, at in _moving_axes(insert, variable)]
+        moving = [(maps.dims[-1][n], at) for insert in inserts[-1:] for n, at in moving_axes(insert, variable)]
         if not moving and scope.kind == "for":
-            moving = [each for each in _moving_loops(op, variable) if each[0] in maps.reductions][:1]
+            moving = [each for each in moving_loops(op, variable) if each[0] in maps.reductions][:1]
         if len(moving) != 1 or moving[0][0] in loops:
             raise NotATile
         number, offset = moving[0]
@@ -277,33 +276,4 @@ def join_accumulated(term: Term, _: Any) -> Iterator[Use]:
                 yield Use((tuple(tile.nodes), None, False), tile.given)
 
 
-@schema("interchange", lambda: [(2, 0, 1), (2, 1, 0), (2, 0, None), (2, None, 0), (2, 1, None), (2, None, 1)])
-def interchange(rank: int, outer: int | None, inner: int | None) -> Statement:
-    """Two nested loops swap places, if each iteration updates one tile from that tile alone. They move along the axes
-    `outer` and `inner`; one of them may stay put, as a reduction does."""
-    ranges, x = any_ranges(2), tensor("x", sizes("n", rank))
-
-    def update(variables: Sequence[Index], state: Term) -> Term:
-        offsets, lengths = list[Size](sizes("at", rank, None)), list[Size](sizes("size", rank, None))
-        for axis, variable, (_, stop, step) in zip((outer, inner), variables, ranges):
-            if axis is not None:
-                offsets[axis], lengths[axis] = offsets[axis] + variable, ix.minimum(step, stop - variable)
-        tile = extract_slice(state, window(offsets, lengths))
-        return insert_slice(hole("body", tile.type, tile, indices=variables), state, window(offsets, lengths))
-
-    before = loop(ranges[:1], x, lambda i, c: loop(ranges[1:], c, lambda j, d: update((i, j), d)))
-    after = loop(ranges[1:], x, lambda j, c: loop(ranges[:1], c, lambda i, d: update((i, j), d)))
-    return Statement(before, after, ranges[1].step >= 1)
-
-
-@interchange.forward(shape(LOOP, {1: shape(LOOP, {1: INSERT_SLICE})}), grows=True)
-def swap_loops(term: Term, _: Any) -> Iterator[Use]:
-    nested = term.args[1]
-    insert, scopes = nested.args[1], (term.attrs.scope, nested.attrs.scope)
-    if all(scope.kind == "for" for scope in scopes) and not insert.attrs.dropped and not (term.notes or nested.notes):
-        outer, inner = (next((axis for axis, _ in _moving_axes(insert, s.variables[0])), None) for s in scopes)
-        if outer != inner:
-            yield Use((insert.ndim, outer, inner))
-
-
-RULES = [untile, join_tiles, interchange]
+RULES = [untile, join_tiles]
