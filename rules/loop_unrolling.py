@@ -19,6 +19,7 @@ from eqsat_tensor.rules.peeling import INITIAL, any_loop, any_ranges
 FACTORS = (2, 3)  # applied again, they give 4, 6, 8 and so on
 _LONGEST_BODY = 24  # terms; the loop's own overhead is nothing beside a longer one
 _MOST_GUESSES = 64
+_NOT_SCALAR = ("structured", "opaque", "dpas", "load_block", "store_block", "prefetch_block")
 
 
 def _repeated(start: Size, stop: Size, step: Size, factor: int) -> Term:
@@ -50,7 +51,7 @@ def unroll_with_rest(factor: int) -> Statement:
 def _is_short_and_scalar(term: Term) -> bool:
     scope = term.attrs.scope
     body = region_terms([term.args[1]], scope) if scope.kind == "for" else []
-    plain = not any(step.regions or step.op.name == "structured" for step in body)
+    plain = not any(step.regions or step.op.name in _NOT_SCALAR for step in body)
     return 0 < len(body) <= _LONGEST_BODY and plain and ix.bounds(scope.ranges[0].trips)[1] >= 2
 
 

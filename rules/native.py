@@ -72,6 +72,11 @@ def is_distributed(term: Term) -> bool:
     return any("sg_layout" in text for _, text in term.notes)
 
 
+def is_for_lanes(term: Term) -> bool:
+    """Whether a layout already shares the op's present shape among lanes."""
+    return any("lane_layout" in text and "inst_data" not in text for _, text in term.notes)
+
+
 @dataclass(frozen=True)
 class Unrolling:
     """Which ops are unrolled, and to what shape. Put one in `rules=` to override the target's choice.
@@ -100,7 +105,7 @@ class Unrolling:
         shape = shape or _from_layout(term)
         if shape is None and isinstance(target, CpuTarget) and term.op in (STRUCTURED, *TRANSFERS):
             shape = _on_cpu(term, sizes, target)
-        elif shape is None and isinstance(target, GpuTarget) and not any("lane_layout" in t for _, t in term.notes):
+        elif shape is None and isinstance(target, GpuTarget) and not is_for_lanes(term):
             shape = _on_gpu(term, sizes, target)
         return None if shape is None else tuple(map(min, sizes, ((1,) * len(sizes) + shape)[-len(sizes) :]))
 

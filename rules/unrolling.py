@@ -125,7 +125,9 @@ def gather_ops(term: Term, _: Any) -> Iterator[Use]:
         op, loops = term, list(term.attrs.maps.reductions[::-1])
     else:
         return
-    yield from (Use((*params, loop in op.attrs.body.positions)) for loop in loops if (params := _op_params(op, loop)))
+    for loop in loops:
+        if params := _op_params(op, loop):
+            yield Use((*params, loop in op.attrs.body.positions), {"notes of": op})
 
 
 class _Cut:
@@ -231,7 +233,7 @@ def _next_lanes(first: Term, second: Term) -> Iterator[Use]:
         axis = adjacent(where.indices, [spans.get(n, 0) for n in range(len(where.indices))], second.attrs.indices)
         lanes = [lane for lane, along in enumerate(where.axes) if along == axis]
         if axis is not None or where.indices == second.attrs.indices:
-            yield from (Use(_transfer_params(first, lane)) for lane in lanes)
+            yield from (Use(_transfer_params(first, lane), {"notes of": first}) for lane in lanes)
 
 
 @gather_read.forward(side_by_side(READ), grows=True)

@@ -116,19 +116,27 @@ halve_prefetch = unroll_prefetch.forward(PREFETCH_BLOCK, grows=True)(_halve)
 halve_descriptor = unroll_descriptor.forward(BLOCK, grows=True)(_halve)
 
 
-def _next_block(first: Term, second: Term) -> Iterator[Use]:
-    if first.op is second.op and first.op in native.BLOCKS and first.notes == second.notes:
+def _may_gather(first: Term, second: Term, context: Any) -> bool:
+    """For a device, only ops that it will cut to size again may grow."""
+    if first.op is not second.op or first.notes != second.notes or native.is_distributed(first):
+        return False
+    is_cut = getattr(context.target, "vendor", "") == "intel" and not native.is_for_lanes(first)
+    return is_cut or context.target.kind == "generic"
+
+
+def _next_block(first: Term, second: Term, context: Any) -> Iterator[Use]:
+    if first.op in native.BLOCKS and _may_gather(first, second, context):
         axis = adjacent(first.attrs.offsets, first.attrs.shape, second.attrs.offsets)
-        yield from [] if axis is None else [Use(_params(first, axis))]
+        yield from [] if axis is None else [Use(_params(first, axis), {"notes of": first})]
 
 
-def _in_a_row(term: Term, _: Any) -> Iterator[Use]:
-    return _next_block(term.args[0], term)
+def _in_a_row(term: Term, context: Any) -> Iterator[Use]:
+    return _next_block(term.args[0], term, context)
 
 
-def _loaded_in_a_row(term: Term, _: Any) -> Iterator[Use]:
+def _loaded_in_a_row(term: Term, context: Any) -> Iterator[Use]:
     if (loads := loads_in_a_row(term)) and loads[0].op is LOAD_BLOCK:
-        yield from _next_block(*loads)
+        yield from _next_block(loads[0], loads[1], context)
 
 
 gather_load.step()
@@ -138,8 +146,8 @@ gather_prefetches = unroll_prefetch.backward(shape(PREFETCH_BLOCK, {0: PREFETCH_
 
 
 @unroll_descriptor.backward(shape(JOIN_BLOCKS, {0: BLOCK, 1: BLOCK}), grows=True)
-def gather_descriptors(term: Term, _: Any) -> Iterator[Use]:
-    return _next_block(*term.args)
+def gather_descriptors(term: Term, context: Any) -> Iterator[Use]:
+    return _next_block(term.args[0], term.args[1], context)
 
 
 def _cut_dpas(dtypes: tuple[str, ...], loop: int, gathered: bool) -> Statement:
@@ -181,10 +189,10 @@ def halve_dpas(term: Term, context: Any) -> Iterator[Use]:
 
 
 @gather_dpas.forward(side_by_side(DPAS), shape(DPAS, {2: DPAS}), grows=True)
-def gather_products(term: Term, _: Any) -> Iterator[Use]:
+def gather_products(term: Term, context: Any) -> Iterator[Use]:
     found = (term.args[2], term, 2) if term.op is DPAS else as_joined(term)
-    if found and found[0].notes == found[1].notes:
-        yield Use((_dtypes(found[0]), found[2]))
+    if found and _may_gather(found[0], found[1], context):
+        yield Use((_dtypes(found[0]), found[2]), {"notes of": found[0]})
 
 
 @schema("contract-as-dpas", lambda: [(dtypes,) for dtypes in _DPAS_TYPES])

@@ -20,6 +20,7 @@ from eqsat_tensor.mlir import parse_mlir, to_mlir
 from eqsat_tensor.rules import loop_unrolling, native
 from eqsat_tensor.rules.native import Unrolling
 from eqsat_tensor.saturate.rewriter import Rewriter
+from eqsat_tensor.search.api import optimize
 from eqsat_tensor.search.unroll import gather, unroll
 from eqsat_tensor.targets import target
 
@@ -224,3 +225,14 @@ def test_a_body_whose_turns_differ_does_not_roll_up():
 
     loop = control.loop([Range(0, 8, 2)], arrays.tensor("x", (8,)), body)
     assert rewriter(device="cpu").first(loop_unrolling.roll_up, loop) is None
+
+
+def test_optimize_keeps_the_users_unrolling_and_gathers_without_one():
+    program = copy("tensor", "4x8")
+    only_reads = Unrolling((2, 4), where=lambda op: op.op.name == "read")
+    result = optimize(program, target="cpu", rules=["default", only_reads])
+    for each in (result.program, *result.top(3), *result.sample(3)):
+        assert [ops(each)[name] for name in ("transfer_read", "transfer_write")] == [4, 1]
+    unrolled = optimize(program, target="generic", rules=[Unrolling((2, 2))]).program
+    assert ops(unrolled)["transfer_write"] == 8
+    assert optimize(unrolled, target="generic", cache=False).program == program

@@ -16,10 +16,12 @@ from eqsat_tensor.ir.program import as_program
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.mlir import parse_mlir, to_mlir
 from eqsat_tensor.saturate.rewriter import Rewriter
+from eqsat_tensor.search.api import optimize
 from eqsat_tensor.search.unroll import finish, gather
 from eqsat_tensor.targets import target
 
 PVC = target("pvc")
+BLOCK_OPS = ("create_nd_tdesc", "prefetch_nd", "load_nd", "dpas", "store_nd")
 GRID = np.arange(1, 21, dtype=np.float32).reshape(4, 5)
 
 
@@ -121,8 +123,9 @@ def test_a_kernel_unrolls_to_its_layouts_and_costs_less():
 
 def test_native_tiles_gather_into_the_ops_that_they_came_from():
     program = parsed(GEMM)
-    again = program.with_root(gather(Rewriter(PVC), parsed(to_mlir(unrolled(program))).root))
+    again = program.with_root(gather(Rewriter(target("generic")), parsed(to_mlir(unrolled(program))).root))
     assert block_ops(to_mlir(again)) == block_ops(to_mlir(program))
+    assert all(word in to_mlir(again) for word in ("cache_hint<cached>", "lane_layout"))
     assert_multiplies(again)
 
 
@@ -139,6 +142,10 @@ def test_blocks_that_are_not_neighbours_or_not_alike_stay_apart():
     assert "store_nd 16x16" in block_ops(to_mlir(stores([8, 0]).with_root(gather(Rewriter(PVC), stores([8, 0]).root))))
     for program in (stores([9, 0]), stores([8, 16]), stores([8, 0], "<{l1_hint = #xegpu.cache_hint<write_back>}>")):
         assert gather(Rewriter(PVC), program.root) is program.root
+
+
+def test_blocks_do_not_grow_where_nothing_would_cut_them_again():
+    assert gather(Rewriter(target("cpu")), stores([8, 0]).root) is stores([8, 0]).root
 
 
 def test_a_shape_that_the_native_one_does_not_divide_leaves_smaller_tiles():
@@ -181,7 +188,7 @@ UPSTREAM = {
 
 def test_llvms_own_cases_unroll_and_verify(shared):
     file = parse_mlir((shared / "mlir/llvm/XeGPU__xegpu-unroll-patterns.mlir").read_text())
-    programs = {name: unrolled(file[name]) for name in UPSTREAM}
+    programs = {name: optimize(file[name], target="pvc", cache=False).program for name in UPSTREAM}
     real_mlir.verify(file.render(programs))
     assert {name: block_ops(to_mlir(program)) for name, program in programs.items()} == UPSTREAM
     assert "strided_slice" not in to_mlir(programs["createNd_loadNd_storeNd"])
@@ -212,3 +219,24 @@ def test_masked_transfers_become_block_ops_where_the_pitch_allows(columns, as_bl
         data.integers(-3, 4, s).astype(t) for s, t in (((11, 32), "f2"), ((32, columns), "f2"), ((11, columns), "f4"))
     ]
     np.testing.assert_array_equal(evaluate(lowered, *arguments), evaluate(program, *arguments))
+
+
+def test_optimize_chooses_native_shapes_on_intel_alone():
+    program = parsed(GEMM)
+    result = optimize(program, target="pvc", cache=False)
+    assert result.cost < result.input_cost
+    assert "unroll-dpas" in result.explain()
+    for each in (result.program, *result.sample(3)):
+        assert block_ops(to_mlir(each)).keys() <= {f"{op} {s}" for op in BLOCK_OPS for s in ("8x16", "16x16")}
+        assert_multiplies(each)
+    assert block_ops(to_mlir(optimize(program, target="generic", cache=False).program)) == block_ops(to_mlir(program))
+
+
+def test_a_tensor_program_lowers_to_block_ops():
+    term = arrays.matmul(arrays.tensor("a", (37, 40), "f16"), arrays.tensor("b", (40, 72), "f16"), "f32")
+    lowered = optimize(term, target="pvc", cache=False).program
+    text = real_mlir.verify(to_mlir(lowered))
+    assert {"dpas 8x16", "store_nd 8x16"} <= block_ops(text).keys()
+    assert "vector.transfer" not in text
+    a, b = (np.random.default_rng(0).integers(-3, 4, shape).astype(np.float16) for shape in ((37, 40), (40, 72)))
+    np.testing.assert_array_equal(evaluate(lowered, a, b), evaluate(term, a, b))

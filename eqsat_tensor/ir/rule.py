@@ -87,7 +87,8 @@ class Use(NamedTuple):
     """A suggestion: try the statement `build(*params)`, with some variables, by name, set beforehand.
 
     A hole `f` does not show its operands, so `f#1` may name the term that its operand 1 is to match; and `f` may be
-    given a loop, whose body every occurrence of the hole must then be a special case of.
+    given a loop, whose body every occurrence of the hole must then be a special case of. `notes of` may name
+    the term whose notes the new ops of its kind inherit, in place of the matched root's.
 
     Nothing trusts it. The statement is still matched against the term, proved, and its guards settled.
     """

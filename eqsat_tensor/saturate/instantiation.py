@@ -128,7 +128,7 @@ class Instantiator(Simplifier):
             body = _fill_body(attrs.body, tuple(arg.dtype for arg in args), holes, attrs.body.relaxed or match.relaxed)
             attrs = canonical(attrs._replace(body=body))
         built = super().build(old, args, attrs, scope)
-        root = match.root
+        root = match.given.get("notes of", match.root)
         if root.notes and built.op is root.op and [r.kind for r in built.regions] == [r.kind for r in root.regions]:
             return make(built.op, built.args, built.attrs, root.notes, built.scope)
         return built
