@@ -8,7 +8,7 @@ from typing import Any
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import IF, if_
 from eqsat_tensor.ir.holes import hole
-from eqsat_tensor.ir.index import Cond, Size
+from eqsat_tensor.ir.index import Cond
 from eqsat_tensor.ir.rule import ANY, Statement, Use, schema, shape
 from eqsat_tensor.ir.shapes import CAST, cast
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, PAD, extract_slice
@@ -90,21 +90,10 @@ def skip_pad(term: Term, context: Any) -> Iterator[Use]:
         yield Use((term.ndim, term.args[1].kind == "tensor", True))
 
 
-def _amounts(name: str, fast: Term, padded: Term) -> dict[str, Size]:
-    """The high amounts as they are outside the slow branch, whose own facts may have simplified them."""
-    spans = zip(fast.shape, padded.attrs.low, padded.args[0].shape)
-    found = {f"{name}high{axis}": size - low - own for axis, (size, low, own) in enumerate(spans)}
-    return found if fast.op is CAST else {}
-
-
 @split_pad.backward(shape(IF, {1: PAD}), grows=True)
 def merge_pad_branches(term: Term, _: Any) -> Iterator[Use]:
     fast, padded = term.args
-    params, given = (
-        (padded.ndim, padded.args[1].kind == "tensor", fast is not padded.args[0]),
-        _amounts("", fast, padded),
-    )
-    yield from (Use(params, each) for each in ([{}, given] if given else [{}]))
+    yield Use((padded.ndim, padded.args[1].kind == "tensor", fast is not padded.args[0]))
 
 
 def _consumers() -> Iterator[tuple[Maps, tuple[int, ...]]]:
@@ -144,8 +133,7 @@ def drop_fast_path(term: Term, _: Any) -> Iterator[Use]:
     if fast.attrs.maps is slow.attrs.maps:
         padded = tuple(n for n in _padded(slow) if fast.args[n] is not slow.args[n])
         casts = tuple(n for n in padded if fast.args[n].op is CAST and fast.args[n] is not slow.args[n].args[0])
-        given = {key: size for n in casts for key, size in _amounts(f"p{n}_", fast.args[n], slow.args[n]).items()}
-        yield from (Use((slow.attrs.maps, padded, casts), each) for each in ([{}, given] if given else [{}]))
+        yield Use((slow.attrs.maps, padded, casts))
 
 
 def _either(name: str, rank: int, dtype: str = "?T") -> tuple[Any, Any]:

@@ -14,6 +14,7 @@ from eqsat_tensor.ir.index import Atom, Size
 from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INPUT, Typed, constant
 from eqsat_tensor.ir.rebuild import Rebuilder, map_attrs
 from eqsat_tensor.ir.scope import ROOT, Scope
+from eqsat_tensor.ir.slices import PAD
 from eqsat_tensor.ir.structured import STRUCTURED, canonical
 from eqsat_tensor.ir.term import Term, make, walk
 from eqsat_tensor.ir.types import Scalar, Tuple, is_static
@@ -42,7 +43,12 @@ class Simplifier(Rebuilder):
         if old.symbolic and old.op is not INPUT:
             # A carried value's type is spelled as its loop spells it.
             place = scope.parent if old.op is CARRIED and scope.parent else scope
+            given = attrs
             attrs = map_attrs(attrs, lambda value: value if type(value) is Scope else simplify(value, place))
+            if old.op is PAD:  # a static size stays static, though the source's may have been spelled further out
+                spans = zip(given.low, args[0].shape, given.high, attrs.low, attrs.high)
+                high = (a + n + b - low - n if type(a + n + b) is int else new for a, n, b, low, new in spans)
+                attrs = attrs._replace(high=tuple(high))
         return super().build(old, args, attrs, scope)
 
 
