@@ -19,6 +19,7 @@ COMMANDS = {
     "extract": "extract from an e-graph in egraph-serialize JSON",
     "compare": "compare cost models, extractors and rule sets",
     "targets": "list the targets, or check a target file",
+    "gpu": "export kernels to time on a GPU, and read the timings back",
 }
 
 

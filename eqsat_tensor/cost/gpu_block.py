@@ -70,7 +70,7 @@ def analyze(kernel: Kernel, target: GpuTarget) -> Block:
     block.depth, scratch = max(1.0, kernel.stages - (0.5 if grouped else 1.0)), 0
     for access in kernel.accesses:
         scratch = max(scratch, _access(block, access, kernel, buffers, target))
-    block.shared_bytes = max(block.shared_bytes, scratch)
+    block.shared_bytes = max(block.shared_bytes, scratch, _reduction_scratch(kernel, target))
     _work(block.step, kernel.step_work, kernel.warps, target)
     _work(block.epilogue, kernel.block_work, kernel.warps, target)
     _spill(block, kernel, target)
@@ -223,8 +223,21 @@ def _access(block: Block, access: Access, kernel: Kernel, buffers: int, target: 
         demand.shared += 2 * tile_bytes / target.shared_bytes_per_cycle
         demand.instructions += tile_bytes / threads / 4
         demand.chain += 2 * _SHUFFLE_LATENCY
-        return min(tile_bytes, threads * 128)
+        return tile_bytes if access.transposed else min(tile_bytes, threads * 128)
     return 0
+
+
+def _reduction_scratch(kernel: Kernel, target: GpuTarget) -> int:
+    """Warps that share a reduction exchange their partial results. Threads are laid along adjacent addresses first."""
+    loads = [access for access in kernel.accesses if access.role != "store"]
+    if kernel.reduction is None or not loads:
+        return 0
+    (results, length, adjacent), widest = kernel.reduction, max(loads, key=lambda access: access.elements)
+    threads = kernel.warps * target.warp_size
+    each = max(1, min(min(16, widest.alignment) // widest.itemsize, widest.elements // threads))
+    across = max(1, min(kernel.warps, (length if adjacent else results) // (each * target.warp_size)))
+    sharing = across if adjacent else kernel.warps // across
+    return 4 * results * sharing if sharing > 1 or results > 1 else 0
 
 
 def _work(demand: Demand, work: Work, warps: int, target: GpuTarget) -> None:

@@ -130,6 +130,7 @@ class Describer:
             stages=kernel.stages if main else 1,
             restarts=max(1, round(restarts)),
             product=main,
+            reduction=kernel.reduction,
             step_work=work(True),
             block_work=work(False),
             live_bytes=0 if main else max(kernel.largest_bytes, *held.values(), 0),

@@ -72,6 +72,7 @@ class Kernel:
     step_work: Work = Work()
     block_work: Work = Work()
     live_bytes: int = 0  # of the values that a block holds at once, apart from the product's
+    reduction: tuple[int, int, bool] | None = None  # the widest: results, lanes for each, and if those are adjacent
     hand_scheduled: bool = False  # as in vendors' libraries, where a step's barrier and copies hide behind its product
 
 

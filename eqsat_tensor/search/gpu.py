@@ -15,9 +15,11 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import LOOP
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.kernels import Kernel
+from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.rule import Use
-from eqsat_tensor.ir.structured import extents
-from eqsat_tensor.ir.term import Term, remake
+from eqsat_tensor.ir.slices import PAD
+from eqsat_tensor.ir.structured import STRUCTURED, extents
+from eqsat_tensor.ir.term import Term, remake, walk
 from eqsat_tensor.rules import fillers, fusion, reduction_forms, reductions
 from eqsat_tensor.rules.patterns import overwritten
 from eqsat_tensor.saturate.rewriter import Rewriter
@@ -141,6 +143,7 @@ class GpuRecipes:
         }
         outer = padded(group, dict(plan.padded), self.steps) if plan.padded else group.root
         if outer is not group.root:
+            outer = self._before_pads(outer, frame)
             group = self._grouped(core_of(outer))
         if plan.split > 1:
             return around(outer, group.root, self._split(group, plan, frame))
@@ -173,9 +176,18 @@ class GpuRecipes:
         parts = self._built(first, Planner(first, self.target, frame).with_edges(Plan(tuple(tile)), plan.edges), frame)
         total = remake(total, [parts, *total.args[1:]])
         second = self._grouped(rebuilt(group, lambda member, term: total if member is anchor else term))
-        planner = Planner(second, self.target, frame)
-        best = min((planner.priced(Plan(each)) for each in planner.tiles()), key=lambda each: each.seconds)
-        return self._built(second, planner.with_edges(best, plan.edges), frame)
+        return self._best(second, plan.edges, frame)
+
+    def _best(self, group: Group, edges: str, frame: Frame) -> Term:
+        planner = Planner(group, self.target, frame)
+        plans = (planner.priced(planner.with_edges(Plan(tile), edges)) for tile in planner.tiles())
+        return self._built(group, min(plans, key=lambda plan: plan.seconds), frame)
+
+    def _before_pads(self, op: Term, frame: Frame) -> Term:
+        """A producer whose result is padded along a reduction cannot share the launch, so it gets one of its own."""
+        cut = [term.args[0] for term in walk([op]) if term.op is PAD]
+        producers = [core_of(term) for term in cut if core_of(term).op is STRUCTURED]
+        return Rebuilder(terms={each: self._best(self._grouped(each), "pad", frame) for each in producers})(op)
 
 
 def _refuse(why: Stuck) -> Term:

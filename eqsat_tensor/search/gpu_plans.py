@@ -44,6 +44,8 @@ def tunings(kernel: Kernel, target: GpuTarget, quick: bool = False) -> Iterator[
     product, most = kernel.product, target.threads_per_block // target.warp_size
     lanes = product.batch * product.m * product.n if product else max((a.elements for a in kernel.accesses), default=1)
     options = [warps for warps in (4, 8, 2, 16, 32, 1) if warps <= max(1, min(most, lanes // target.warp_size))]
+    if not product:  # with much more for each thread, too few warps would be left to hide latency
+        options = [warps for warps in options if lanes <= 32 * warps * target.warp_size] or [max(options)]
     if quick:
         low, high = (4, 128) if product else (4, 32)
         fitting = [warps for warps in options if low <= lanes / (warps * target.warp_size) <= high]

@@ -180,6 +180,8 @@ class StructuredWriter:
         lanes = math.prod(shape)
         kernel.largest_bytes = max(kernel.largest_bytes, lanes * max(4, element_bytes(dtype)))
         kernel.computations.append(Computation(kernel.region, lanes, reductions=math.prod(shape[: len(kept)])))
+        results, adjacent = math.prod(shape[: len(kept)]), any(loop in self.reduced for _, loop in terms.loads)
+        kernel.reduction = max(kernel.reduction or (0, 0, False), (results, lanes // results, adjacent))
         start = self._over_loops(self.maps.inputs + result)
         axes = [loop for loop in self.parallel if loop in kept or loop in start.axes]
         computed = "f32" if dtype in HALVES else dtype

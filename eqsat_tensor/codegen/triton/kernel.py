@@ -74,7 +74,7 @@ class Computation(NamedTuple):
     region: Region
     simple: float = 0.0
     special: float = 0.0
-    reductions: float = 0.0
+    reductions: int = 0  # results that are each combined from many lanes
     product: tuple[int, int, int, str, int] | None = None  # m, n, k, the operands' type and the batch
 
 
@@ -106,6 +106,7 @@ class KernelWriter:
         self.computations: list[Computation] = []
         self.definitions: dict[Atom, Size] = {}
         self.largest_bytes = 0
+        self.reduction: tuple[int, int, bool] | None = None  # results, lanes for each, and if those are adjacent
         self.may_fuse = True
         self._lanes: dict[Atom, tuple[str, str]] = {}
         self._serial: list[str] = []

@@ -15,6 +15,7 @@ from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.leaves import INDEX_VALUE
 from eqsat_tensor.ir.program import Program, input_name, size_bindings, symbol_of
+from eqsat_tensor.ir.xegpu import without_dpas
 from eqsat_tensor.targets import GpuTarget
 
 _HEADER = '''"""Triton kernels for {target}, written by eqsat-tensor. Call {functions} with torch tensors on the GPU."""
@@ -30,7 +31,7 @@ def write_module(programs: Sequence[Program], target: GpuTarget) -> tuple[str, l
     functions = [shared.fresh(program.name) for program in programs]
     kernels: dict[str, str] = {}
     parts, constants = [], []
-    for program, function in zip(programs, functions):
+    for program, function in zip(map(without_dpas, programs), functions):
         if program.state is not None or any(argument.kind == "memref" for argument in program.inputs):
             raise UnsupportedError(
                 f"{program.name} has memrefs or ops that are not modelled, which the Triton back end cannot run"

@@ -1,0 +1,229 @@
+"""A folder of candidate kernels to time on a GPU, and what can be learnt from the timings that come back."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from eqsat_tensor import files, targets
+from eqsat_tensor.codegen.triton import runner
+from eqsat_tensor.codegen.triton.module import write_module
+from eqsat_tensor.codegen.triton.reference import write_reference
+from eqsat_tensor.codegen.triton.scalars import torch_type
+from eqsat_tensor.codegen.triton.text import Names
+from eqsat_tensor.compiling import runnable
+from eqsat_tensor.cost.frame import Frame
+from eqsat_tensor.cost.gpu_fit import Measurement, fit, mean_error
+from eqsat_tensor.cost.gpu_kernel import Access, Kernel, Product, Work
+from eqsat_tensor.cost.gpu_model import GpuModel
+from eqsat_tensor.errors import ArgumentError, Error, Location, ParseError, TargetError, UnsupportedError
+from eqsat_tensor.ir.program import Program, size_bindings, symbol_of
+from eqsat_tensor.ir.term import walk
+from eqsat_tensor.mlir import to_mlir
+from eqsat_tensor.targets import GpuTarget
+from eqsat_tensor.targets.toml import parse_target
+
+Place = str | os.PathLike[str]
+_LEAST_MEASUREMENTS = 8
+
+
+def export_kernels(
+    problems: Mapping[str, Any],
+    target: Any,
+    folder: Place,
+    top: int = 5,
+    sizes: Mapping[str, int] | None = None,
+    progress: Callable[[str], None] = lambda _: None,
+    **options: Any,
+) -> Path:
+    """Writes each problem's `top` cheapest programs as Triton files, and `run.py`, which checks and times them.
+
+    `sizes` gives the values at which to time symbolic sizes; `options` are those of `optimize`.
+    """
+    from eqsat_tensor.search.api import optimize
+
+    gpu, root = targets.target(target), Path(folder)
+    if not isinstance(gpu, GpuTarget):
+        raise TargetError(f"kernels are exported for a GPU, but the target is {gpu.name}")
+    if not problems or not isinstance(top, int) or top < 1:
+        raise ArgumentError("there must be at least one problem, and `top` must be 1 or more")
+    if root.exists() and not (root / "manifest.json").is_file() and (not root.is_dir() or any(root.iterdir())):
+        raise Error("this is neither an empty folder nor an earlier export", Location(str(root)))
+    written, entries, names = dict[str, str](), [], Names()
+    for name, subject in problems.items():
+        progress(f"optimizing {name}")
+        program, place = runnable(subject), names.fresh(name.lower())
+        try:
+            frame = _frame(program, sizes or {})
+            written[f"{place}/reference.py"] = write_reference(program, dict(frame.sizes))
+        except (ArgumentError, UnsupportedError) as error:
+            raise type(error)(f"in {name}: {error.message}", hint=error.hint) from None
+        kernels = []
+        for rank, candidate in enumerate(optimize(program, gpu, **options)._outcome.top(top), 1):
+            written[f"{place}/kernel{rank}.py"], [function] = write_module([candidate.program], gpu)
+            written[f"{place}/kernel{rank}.mlir"] = to_mlir(candidate.program)
+            launches = GpuModel(gpu).launches(candidate.program.root, frame.enter(candidate.program.root))
+            kernels.append(
+                {
+                    "file": f"kernel{rank}.py",
+                    "function": function,
+                    "predicted": sum(launch.seconds for launch in launches),
+                    "launches": [asdict(launch.kernel) | {"times": launch.times} for launch in launches],
+                }
+            )
+        entry = {"name": name, "folder": place, "precision": _precision(program, gpu)}
+        entries.append(entry | {"inputs": _inputs(program, frame), "kernels": kernels})
+    manifest = {"version": runner.VERSION, "target": targets.to_toml(gpu), "tf32": gpu.tf32, "problems": entries}
+    written |= {"run.py": files.read_text(runner.__file__), "manifest.json": json.dumps(manifest, indent=1) + "\n"}
+    for relative, text in written.items():
+        try:
+            (root / relative).parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Error(f"cannot make the folder: {error.strerror}", Location(str(root))) from None
+        files.replace_file(root / relative, text)
+    return root
+
+
+def _frame(program: Program, sizes: Mapping[str, int]) -> Frame:
+    frame = Frame()
+    for atom in size_bindings(program.inputs):
+        if atom.key not in sizes:
+            raise ArgumentError(f"the size {atom} needs a value to be timed at", hint=f"give --size {atom}=N")
+        value = frame.sizes[atom] = sizes[atom.key]
+        if not atom.low <= value <= atom.high or value % atom.divisor:
+            raise ArgumentError(f"{atom} = {value} breaks what is declared of {atom}")
+    return frame
+
+
+def _inputs(program: Program, frame: Frame) -> list[dict[str, Any]]:
+    return [
+        {"dtype": torch_type(each.dtype).removeprefix("torch."), "shape": list(map(frame.typical, each.shape))}
+        if symbol_of(each) is None
+        else {"value": frame.typical(each.attrs.value)}
+        for each in program.inputs
+    ]
+
+
+def _precision(program: Program, gpu: GpuTarget) -> str:
+    used = {term.dtype for term in walk(program.roots)}
+    used |= {"tf32"} if gpu.tf32 and "f32" in used else set()
+    return next((dtype for dtype in runner.TOLERANCES if dtype in used), "f64")
+
+
+@dataclass(frozen=True)
+class Timed:
+    """One exported kernel. `seconds` is None if it failed or gave wrong results."""
+
+    path: Path
+    predicted: float
+    seconds: float | None
+    launches: tuple[Kernel, ...] | None
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    kernels: tuple[Timed, ...]
+    peers: dict[str, float]
+
+    @property
+    def best(self) -> Timed | None:
+        """The fastest kernel that was right."""
+        return min((each for each in self.kernels if each.seconds), key=lambda each: each.seconds or 0, default=None)
+
+    @property
+    def speedup(self) -> float | None:
+        """Of the best kernel over the faster peer."""
+        best = self.best
+        return min(self.peers.values()) / best.seconds if best and best.seconds and self.peers else None
+
+
+@dataclass(frozen=True)
+class Timings:
+    target: GpuTarget
+    device: str
+    problems: tuple[Problem, ...]
+
+    def calibrated(self) -> tuple[GpuTarget, float, float]:
+        """The target fitted to these timings, and the model's mean error on them before and after."""
+        kernels = [each for problem in self.problems for each in problem.kernels]
+        measurements = [
+            Measurement((each.launches,), each.seconds) for each in kernels if each.seconds and each.launches
+        ]
+        if len(measurements) < _LEAST_MEASUREMENTS:
+            hint = "export more problems, or more kernels of each"
+            raise Error(
+                f"calibrating needs {_LEAST_MEASUREMENTS} timed kernels, but there are {len(measurements)}", hint=hint
+            )
+        fitted = replace(
+            fit(self.target, measurements), measured=f"{len(measurements)} of our kernels on {self.device}"
+        )
+        return fitted, mean_error(measurements, self.target), mean_error(measurements, fitted)
+
+
+def read_timings(folder: Place, timings: Place | None = None) -> Timings:
+    """What `run.py` wrote for an exported folder, by default to timings.json in it."""
+    root = Path(folder)
+    path, manifest = Path(timings or root / "timings.json"), _json(root / "manifest.json")
+    if not path.exists():
+        raise Error("there are no timings", Location(str(path)), f"run `python {root / 'run.py'}` on a GPU first")
+    report = _json(path)
+    if report.get("manifest") != hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest():
+        raise ParseError(f"these timings are not of the kernels now in {root}", Location(str(path)), "run run.py again")
+    if report.get("interpreted"):
+        raise Error("these are the times of Triton's interpreter, not of a GPU", Location(str(path)))
+    try:
+        gpu, exported = parse_target(manifest["target"], str(root / "manifest.json"), ""), manifest["problems"]
+        entries = {entry["name"]: entry for entry in exported}
+        problems = tuple(_problem(root, entries[row["name"]], row) for row in report["problems"])
+        assert isinstance(gpu, GpuTarget)
+        return Timings(gpu, str(report["device"]), problems)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        problem = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        raise ParseError(f"the timings are malformed: {problem}", Location(str(path))) from None
+
+
+def _json(path: Path) -> dict[str, Any]:
+    text = files.read_text(path)
+    try:
+        found = json.loads(text)
+    except json.JSONDecodeError as error:
+        at = Location(str(path), error.lineno, error.colno, text.split("\n")[error.lineno - 1])
+        raise ParseError(f"this is not JSON: {error.msg}", at) from None
+    if not isinstance(found, dict) or found.get("version") != runner.VERSION:
+        raise ParseError(f'expected an object with "version": {runner.VERSION}', Location(str(path)))
+    return found
+
+
+def _seconds(row: dict[str, Any]) -> float | None:
+    if row["right"] and not 0 < row["seconds"] < math.inf:
+        raise ValueError(f"a time must be positive, but is {row['seconds']}")
+    return float(row["seconds"]) if row["right"] else None
+
+
+def _problem(root: Path, entry: dict[str, Any], row: dict[str, Any]) -> Problem:
+    kernels = []
+    for exported, timed in zip(entry["kernels"], row["kernels"], strict=True):
+        once = all(launch["times"] == 1 for launch in exported["launches"])
+        launches = tuple(map(_kernel, exported["launches"])) if once else None
+        path = root / Path(entry["folder"]).name / Path(exported["file"]).name
+        kernels.append(Timed(path, exported["predicted"], _seconds(timed), launches))
+    peers = {name: seconds for name, each in row["peers"].items() if (seconds := _seconds(each))}
+    return Problem(entry["name"], tuple(kernels), peers)
+
+
+def _kernel(fields: dict[str, Any]) -> Kernel:
+    nested = {
+        "accesses": tuple(Access(**each) for each in fields["accesses"]),
+        "product": fields["product"] and Product(**fields["product"]),
+        "reduction": fields["reduction"] and tuple(fields["reduction"]),
+        "step_work": Work(**fields["step_work"]),
+        "block_work": Work(**fields["block_work"]),
+    }
+    return Kernel(**{name: value for name, value in fields.items() if name != "times"} | nested)
