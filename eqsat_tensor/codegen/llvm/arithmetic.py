@@ -5,13 +5,15 @@ f16 and bf16 are held as their bits. Each op widens them to f32 and rounds its r
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from eqsat_tensor.codegen.llvm import elementary
-from eqsat_tensor.codegen.llvm.builder import FLOATS, Builder, Value, bits_of, constant, type_text
+from eqsat_tensor.codegen.llvm.builder import FLOATS, Builder, Lines, Value, bits_of, constant, type_text
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir.body import ELEMENT, POSITION
 from eqsat_tensor.ir.leaves import CONSTANT
@@ -45,32 +47,50 @@ def literal(array: NDArray, dtype: str) -> Value:
     return constant(element_of(dtype), (array.view(np.int16) if dtype in ("f16", "bf16") else array).item())
 
 
+def is_elementary(step: Term) -> bool:
+    return step.attrs.name in elementary.FUNCTIONS
+
+
+class Run(NamedTuple):
+    """`leaf` gives a body's elements and positions, `width` lanes wide. The first `live` lanes matter."""
+
+    leaf: Callable[[Term], Value]
+    width: int = 1
+    live: int = 1
+
+
 class Arithmetic:
     def __init__(self, builder: Builder, isa: str) -> None:
         self.builder, self.isa = builder, isa
 
     def evaluate(
-        self,
-        steps: Sequence[Term],
-        leaf: Callable[[Term], Value],
-        width: int = 1,
-        live: int = 1,
-        relaxed: bool = False,
-        memo: dict[tuple[object, ...], Value] | None = None,
-    ) -> dict[Term, Value]:
-        """A body's steps, of which the first `live` lanes matter. `leaf` gives elements and positions."""
-        values: dict[Term, Value] = {}
-        memo = {} if memo is None else memo
+        self, steps: Sequence[Term], runs: Sequence[Run], relaxed: bool, memo: dict[tuple[object, ...], Value]
+    ) -> list[dict[Term, Value]]:
+        """Independent runs of a body, step by step. `memo` shares what does not differ between runs.
+
+        The runs' instructions for an elementary function take turns. Each is one long chain, and a processor's window
+        holds too few of those to keep its units busy.
+        """
+        b = self.builder
+        found: list[dict[Term, Value]] = [{} for _ in runs]
         for step in steps:
-            if step.op is CONSTANT:
-                values[step] = self.builder.splat(literal(step.attrs.value.array, step.dtype), width)
-            elif step.op in (ELEMENT, POSITION):
-                values[step] = leaf(step)
-            else:
+            chains: list[Lines] = []
+            for (leaf, width, live), values in zip(runs, found):
+                if step.op is CONSTANT:
+                    values[step] = b.splat(literal(step.attrs.value.array, step.dtype), width)
+                    continue
+                if step.op in (ELEMENT, POSITION):
+                    values[step] = leaf(step)
+                    continue
                 operands = [values[arg] for arg in step.args]
                 key = (step, width, live, *(operand.text for operand in operands))
-                values[step] = memo[key] = memo.get(key) or self.step(step, operands, live, relaxed)
-        return values
+                if key not in memo:
+                    chains.append([])
+                    with b.at(chains[-1]) if is_elementary(step) else contextlib.nullcontext():
+                        memo[key] = self.step(step, operands, live, relaxed)
+                values[step] = memo[key]
+            b.interleave(chains)
+        return found
 
     def step(self, term: Term, operands: Sequence[Value], live: int = 1, relaxed: bool = False) -> Value:
         name, source, b = term.attrs.name, term.args[-1].dtype, self.builder

@@ -15,6 +15,9 @@ FLOATS = ("half", "float", "double")
 _BITS = {"half": 16, "float": 32, "double": 64, "ptr": 64}
 _LOCAL = re.compile(r"%v\d+|\bb\d+\b")
 _DEFINED = re.compile(r"^(%v\d+) =", re.MULTILINE)
+_METADATA = """!0 = !{!"branch_weights", i32 100000, i32 1}
+!1 = distinct !{!1, !2}
+!2 = !{!"llvm.loop.unroll.count", i32 4}"""
 
 # Instructions, with nested lists where more may be added later.
 Lines: TypeAlias = list[Any]
@@ -226,6 +229,10 @@ class Builder:
         yield
         self.function.lines, self.known = saved
 
+    def interleave(self, chains: Sequence[Lines]) -> None:
+        """Adds independent pieces of straight-line code, one instruction of each in turn."""
+        self.function.lines += [line for lines in itertools.zip_longest(*chains) for line in lines if line]
+
     def label(self) -> str:
         return f"b{next(self._numbers)}"
 
@@ -290,6 +297,7 @@ class Builder:
         step: Value,
         initial: Sequence[Value],
         body: Callable[[Value, list[Value]], Sequence[Value] | None],
+        unroll: bool = False,
     ) -> list[Value]:
         """`body(counter, carried)` gives the next carried values."""
         head, after, before = self.label(), self.label(), self.function.label
@@ -303,7 +311,8 @@ class Builder:
 
         results, last = self._nested(head, iterate), self.function.label
         following = self.binary("add nsw", names[0], step)
-        self.statement(f"br {self.compare('slt', following, stop)}, label %{head}, label %{after}")
+        again = self.compare("slt", following, stop)
+        self.statement(f"br {again}, label %{head}, label %{after}" + ", !llvm.loop !1" * unroll)
         for name, first, later in zip(names, (start, *initial), (following, *results), strict=True):
             phis.append(f"{name.text} = phi {name.type} [{first.text}, %{before}], [{later.text}, %{last}]")
         self.start(after)
@@ -342,6 +351,6 @@ class Builder:
 
     def module(self, attributes: str) -> str:
         data = (f"{name} = private unnamed_addr constant {value}, align 64" for value, name in self._globals.items())
-        footer = f'attributes #0 = {{ noinline nounwind {attributes} }}\n!0 = !{{!"branch_weights", i32 100000, i32 1}}'
+        footer = f"attributes #0 = {{ noinline nounwind {attributes} }}\n{_METADATA}"
         parts = ["\n".join(data), *self._definitions, "\n".join(self._declarations.values()), footer]
         return "\n\n".join(filter(None, parts)) + "\n"

@@ -56,6 +56,7 @@ class Context:
         self.constants: list[NDArray] | None = None if embed else []
         self.decided: dict[Condition, bool] = {}
         self.checked: set[Term] = set()
+        self.sweeps: dict[Term, list[Any]] = {}  # what each coming loop is to prefetch
         self.is_parallel = self.uses_threads = self.carries_memrefs = False
         self._regions: list[Region] = []
         self._schedules: dict[tuple[Term, Scope], Schedule] = {}

@@ -9,6 +9,7 @@ from typing import Any
 from eqsat_tensor.codegen.llvm.builder import Value, i64
 from eqsat_tensor.codegen.llvm.context import Context, Handler, Lowered
 from eqsat_tensor.codegen.llvm.memrefs import MEMREFS
+from eqsat_tensor.codegen.llvm.prefetching import prefetch
 from eqsat_tensor.codegen.llvm.regions import Scratch
 from eqsat_tensor.codegen.llvm.schedule import CAPTURED, Ref, Schedule, destinations, operand_refs
 from eqsat_tensor.codegen.llvm.transfers import TRANSFERS, fullness
@@ -19,6 +20,7 @@ from eqsat_tensor.ir.index import Cond, Condition, Size
 from eqsat_tensor.ir.memory import is_state
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.shapes import product
+from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import DYNAMIC, flatten
 
@@ -131,11 +133,19 @@ class Loop:
             return self._nest(axis + 1, carried)
 
         start, stop, step = map(self.context.indexes.size, self.scope.ranges[axis])
-        return self.builder.loop(start, stop, step, registers, iterate)
+        return self.builder.loop(start, stop, step, registers, iterate, unroll=self._is_short_and_hot(registers))
+
+    def _is_short_and_hot(self, registers: Sequence[Value]) -> bool:
+        """Whether counting takes a share of each step that unrolling would win back."""
+        if self.buffers or any(term.regions for term in self.schedule.order) or not 2 <= len(registers) <= 16:
+            return False
+        operations = sum(len(term.attrs.body.operations) for term in self.schedule.order if term.op is STRUCTURED)
+        return 0 < operations <= 2 and ix.bounds(self.scope.ranges[-1].trips)[1] >= 32
 
     def _iteration(self, registers: list[Value]) -> list[Value]:
         """Where masks are known only at run time, full tiles get a copy of the body that has none."""
         context = self.context
+        prefetch(context, self.term, self.schedule, list(self.buffers.values()))
         masks = _masks_in(context, self.schedule) or ()
         conditions = [c for c in dict.fromkeys(masks) if c not in context.decided and _is_known(c, self.scope)]
         if not conditions:

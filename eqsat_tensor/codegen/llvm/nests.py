@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from eqsat_tensor.codegen.llvm.arithmetic import Run
 from eqsat_tensor.codegen.llvm.builder import Value
 from eqsat_tensor.codegen.llvm.context import Context, Handler, Lowered
 from eqsat_tensor.codegen.llvm.transfers import as_view, load_vector
@@ -90,7 +91,7 @@ def _emit_nest(context: Context, term: Term, operands: Sequence[Value | View]) -
                 return operand
             return memory.load(operand, [ix.at_point(result, point) for result in maps.maps[number]])
 
-        values = context.arithmetic.evaluate(body.steps, leaf, relaxed=body.relaxed)
+        (values,) = context.arithmetic.evaluate(body.steps, [Run(leaf)], body.relaxed, {})
         return [values[result] for result in body.results]
 
     def update(point: list[Size], _: list[Value]) -> None:

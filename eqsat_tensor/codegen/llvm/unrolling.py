@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from eqsat_tensor.codegen.llvm.arithmetic import Run, is_elementary
 from eqsat_tensor.codegen.llvm.builder import Value, constants, i64
 from eqsat_tensor.codegen.llvm.context import Context
 from eqsat_tensor.codegen.llvm.vectors import (
@@ -29,6 +30,8 @@ from eqsat_tensor.ir.values import NDArray
 
 # Beyond this many instructions an op is a loop nest over memory, which keeps compilation quick.
 _MOST_INSTRUCTIONS = 6000
+# How many registers go through an elementary function side by side.
+_CHAINS = 4
 
 
 def _lanes(context: Context, term: Term) -> int:
@@ -114,9 +117,7 @@ class Unrolled:
     def _operand(self, operand: int, start: Sequence[int], axis: int | None, segment: Segment) -> Value:
         return self.gatherers[operand](self.spread[operand][self._where(start, axis, segment.count_)], segment.width)  # type: ignore[index]
 
-    def _run(
-        self, steps: Sequence[Term], start: Sequence[int], axis: int | None, segment: Segment, totals: dict[int, Value]
-    ) -> dict[Term, Value]:
+    def _run(self, start: Sequence[int], axis: int | None, segment: Segment, totals: dict[int, Value]) -> Run:
         b, width = self.builder, segment.width
 
         def leaf(step: Term) -> Value:
@@ -126,7 +127,14 @@ class Unrolled:
             first = b.splat(self.context.indexes.size(self.origin[loop] + start[loop]), width)
             return b.binary("add", first, constants([i64(lane) for lane in range(width)])) if loop == axis else first
 
-        return self.context.arithmetic.evaluate(steps, leaf, width, segment.count_, self.body.relaxed, self.memo)
+        return Run(leaf, width, segment.count_)
+
+    def _evaluate(self, steps: Sequence[Term], runs: Sequence[Run]) -> Iterator[dict[Term, Value]]:
+        together = _CHAINS if any(map(is_elementary, self.body.operations)) else 1
+        for first in range(0, len(runs), together):
+            yield from self.context.arithmetic.evaluate(
+                steps, runs[first : first + together], self.body.relaxed, self.memo
+            )
 
     def _cells(self, axis: int | None) -> list[Segment]:
         """The outputs' registers. The shorter loops run fastest, so that few operands wait in registers."""
@@ -141,9 +149,11 @@ class Unrolled:
         totals: list[dict[int, Value]] = [{} for _ in cells]
         for point in itertools.product(*(range(self.sizes[loop]) for loop in self.maps.reductions)):
             at = dict(zip(self.maps.reductions, point))
-            for cell, total in zip(cells, totals):
-                start = [at.get(loop, own) for loop, own in enumerate(cell.start)]
-                values = self._run(self.body.steps, start, axis, cell, total)
+            runs = [
+                self._run([at.get(loop, own) for loop, own in enumerate(cell.start)], axis, cell, total)
+                for cell, total in zip(cells, totals)
+            ]
+            for total, values in zip(totals, self._evaluate(self.body.steps, runs)):
                 total.update(zip(self.outputs, (values[result] for result in self.body.results)))
         return [(cell, list(total.values())) for cell, total in zip(cells, totals)]
 
@@ -155,8 +165,9 @@ class Unrolled:
         results = []
         for cell in self._cells(None):
             partial: list[dict[int, Value]] = [{} for _ in combiners]  # by the number of lanes that count
-            for part in segments(shape, axis, self.lanes):
-                values = self._run(steps, [a + b for a, b in zip(cell.start, part.start)], axis, part, {})
+            parts = list(segments(shape, axis, self.lanes))
+            runs = [self._run([a + b for a, b in zip(cell.start, part.start)], axis, part, {}) for part in parts]
+            for part, values in zip(parts, self._evaluate(steps, runs)):
                 for sums, (name, value) in zip(partial, combiners):
                     earlier, count = sums.get(part.count_), part.count_
                     sums[count] = self._combine(name, value, earlier, values[value]) if earlier else values[value]

@@ -162,14 +162,14 @@ class Memory:
         return View(view.buffer, address, view.dtype, window.shape, strides, sliced_path(view, window))
 
     def fill(self, value: Value, target: View) -> None:
-        (target,) = _merged(target)
+        (target,) = merged(target)
         self.indexes.nest(target.shape, lambda point, _: self.store(value, target, point))
 
     def copy(self, source: View, target: View) -> None:
         """The two must not overlap."""
         if source.buffer.blank:
             return
-        target, source = _merged(target, source)
+        target, source = merged(target, source)
         if not target.shape or target.strides[-1] != 1 or source.strides[-1] != 1:
             self.indexes.nest(target.shape, lambda point, _: self.store(self.load(source, point), target, point))
             return
@@ -181,7 +181,7 @@ class Memory:
         self.indexes.nest(target.shape[:-1], copy_row)
 
 
-def _merged(*views: View) -> list[View]:
+def merged(*views: View) -> list[View]:
     """Views of one shape, with as few axes as all of them allow."""
     shape: list[Size] = []
     strides: list[list[Size]] = []

@@ -1,0 +1,164 @@
+"""Software prefetching. It changes no result, and a prefetch never faults.
+
+When a loop slides a window over a tensor that is too large for L2, the window of its next step is fetched during this
+one. The fetches are spread over the steps of the innermost loops that compute on registers: there they cost one
+instruction each, while a burst would wait for memory just as the loads do.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from eqsat_tensor.codegen.llvm.builder import Value, constant
+from eqsat_tensor.codegen.llvm.context import Context
+from eqsat_tensor.codegen.llvm.schedule import Schedule
+from eqsat_tensor.codegen.llvm.views import View, merged
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.control import CARRIED, LOOP
+from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.scope import Scope
+from eqsat_tensor.ir.slices import EXTRACT_SLICE
+from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.types import element_bytes, flatten
+
+_LINE = 64
+_MOST_IN_A_STEP = 2
+_MOST_TILE_LINES = 48
+# The number of steps that hides a load from memory, and that a loop of unknown length is taken to have.
+_LONG = 64
+
+
+class Sweep(NamedTuple):
+    """`rows` runs of `length` bytes, `stride` bytes apart."""
+
+    start: Value
+    length: int
+    rows: int = 1
+    stride: Size = 0
+
+
+def _most(size: Size) -> float:
+    return ix.bounds(size)[1]
+
+
+def _trips(loop: Term) -> int:
+    trips = math.prod(_most(span.trips) for span in loop.attrs.scope.ranges)
+    return max(1, int(trips)) if math.isfinite(trips) else _LONG
+
+
+def _loops(schedule: Schedule) -> list[Term]:
+    return [term for term in schedule.order if term.op is LOOP]
+
+
+def _work(context: Context, loop: Term) -> int:
+    """How many accumulator lanes a loop's innermost loops update."""
+    inner = _loops(context.schedule(loop.args[1], loop.attrs.scope))
+    if inner:
+        return _trips(loop) * sum(_work(context, each) for each in inner)
+    carried = flatten(loop.type)
+    return 0 if any(map(context.in_memory, carried)) else _trips(loop) * sum(math.prod(t.shape) for t in carried)
+
+
+def _slides(term: Term) -> bool:
+    if term.op is not EXTRACT_SLICE or not term.scope.ranges or term.hidden:
+        return False
+    return any(term.scope.variables[-1].atom in ix.leaves(offset) for offset in term.attrs.offsets)
+
+
+def _is_cold(context: Context, term: Term, scope: Scope) -> bool:
+    """Whether a loop finds a tensor outside L2: it is too large, or is itself a new window of one that is."""
+    if math.prod(map(_most, term.shape)) * element_bytes(term.dtype) > context.target.l2_bytes * 3 // 4:
+        return True
+    return term.scope is scope.parent and _slides(term) and _is_cold(context, term.args[0], term.scope)
+
+
+def _sweep(view: View) -> Sweep | None:
+    (flat,), size = merged(view), element_bytes(view.dtype)
+    counts = [_most(length) for length in flat.shape]
+    if len(counts) not in (1, 2) or flat.strides[-1] != 1 or not 0 < math.prod(counts) < math.inf:
+        return None
+    if len(counts) == 1:
+        return Sweep(flat.pointer, int(counts[0]) * size)
+    return Sweep(flat.pointer, int(counts[1]) * size, int(counts[0]), flat.strides[0] * size)
+
+
+def _next_windows(context: Context, schedule: Schedule) -> Iterator[Sweep]:
+    scope = schedule.scope
+    variable, step = scope.variables[-1], scope.ranges[-1].step
+    for term in filter(_slides, schedule.order):
+        whole = term.args[0]
+        if whole.scope is not scope and whole.kind == "tensor" and _is_cold(context, whole, scope):
+            offsets = tuple(
+                ix.substitute(at, lambda atom: ix.from_atom(atom) + (step if atom is variable.atom else 0))
+                for at in term.attrs.offsets
+            )
+            sweep = _sweep(context.memory.sliced(context.value(whole), term.attrs._replace(offsets=offsets)))
+            if sweep is not None and sweep.rows * sweep.length <= context.target.l2_bytes // 2:
+                yield sweep
+
+
+def _shifted(context: Context, sweep: Sweep, count: Size) -> Sweep:
+    return sweep._replace(start=context.builder.offset(sweep.start, "i8", context.indexes.size(count)))
+
+
+def _fetch(context: Context, sweep: Sweep, offsets: Sequence[int]) -> None:
+    for row in range(sweep.rows):
+        for offset in offsets:
+            address = _shifted(context, sweep, row * sweep.stride + offset).start
+            context.builder.call("void", "llvm.prefetch.p0", address, *(constant("i32", flag) for flag in (0, 3, 1)))
+
+
+def _share(context: Context, sweep: Sweep, step: Size, trips: int, innermost: bool) -> Sweep | None:
+    """The part of a sweep that falls to one step of a loop."""
+    if sweep.rows == 1:
+        length = -(-sweep.length // trips)
+        fits = length >= _LINE // 8 and (not innermost or length <= _MOST_IN_A_STEP * _LINE)
+        return _shifted(context, sweep, step * length)._replace(length=length) if fits else None
+    if sweep.length > 1 and not innermost:
+        # The first steps take one line of every row each. The others stay on one address.
+        busy = step * _LINE < sweep.length + _LINE
+        stride = context.indexes.variable(context.indexes.size(ix.select(busy, sweep.stride, 0)))
+        column = _shifted(context, sweep, ix.minimum(step * _LINE, sweep.length - 1))
+        return column._replace(length=1, stride=stride) if sweep.length <= trips * _LINE else None
+    rows = -(-sweep.rows // trips)
+    fits = sweep.length == 1 and 2 * sweep.rows > trips and (not innermost or rows <= _MOST_IN_A_STEP)
+    return _shifted(context, sweep, step * rows * sweep.stride)._replace(rows=rows) if fits else None
+
+
+def _fetch_result(context: Context, schedule: Schedule, carried: View) -> None:
+    """A register tile's lines are fetched before its loop, so that its stores find them."""
+    span = _most(carried.shape[0] * carried.strides[0]) if carried.shape else 1
+    if span * element_bytes(carried.dtype) < context.target.l2_bytes:
+        return
+    for term in filter(_slides, schedule.order):
+        own = term.args[0].op is CARRIED and term.args[0].scope is schedule.scope
+        sweep = _sweep(context.memory.sliced(carried, term.attrs)) if own else None
+        if sweep is not None and sweep.rows * (sweep.length // _LINE + 1) <= _MOST_TILE_LINES:
+            _fetch(context, sweep, [*range(0, sweep.length, _LINE), sweep.length - 1])
+
+
+def prefetch(context: Context, loop: Term, schedule: Schedule, carried: Sequence[View]) -> None:
+    """At the start of a step: takes its share of what outer loops want, and hands it on with its own next windows."""
+    scope, inner = schedule.scope, _loops(schedule)
+    step = (scope.variables[-1] - scope.ranges[-1].start) // scope.ranges[-1].step
+    shares = [_share(context, sweep, step, _trips(loop), not inner) for sweep in context.sweeps.pop(loop, [])]
+    sweeps = [share for share in shares if share is not None]
+    if not inner:
+        for sweep in sweeps:
+            _fetch(context, sweep, range(0, sweep.length, _LINE))
+        return
+    work = {each: _work(context, each) for each in inner if len(each.attrs.scope.ranges) == 1}
+    hosts = sorted((each for each in work if 3 * work[each] > max(work.values())), key=lambda each: -work[each])
+    if not hosts:
+        return
+    for sweep in [*sweeps, *_next_windows(context, schedule)]:
+        sharing = hosts if sweep.rows == 1 else hosts[:1]
+        length = -(-sweep.length // len(sharing))
+        for number, host in enumerate(each for each in inner if each in sharing):
+            part = _shifted(context, sweep, number * length)._replace(length=length)
+            context.sweeps.setdefault(host, []).append(part)
+    on_registers = not any(map(context.in_memory, flatten(hosts[0].type)))
+    if on_registers and _trips(hosts[0]) >= _LONG and loop.kind == "tensor":
+        _fetch_result(context, schedule, carried[0])
