@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eqsat_tensor.ir.body import COMBINERS
-from eqsat_tensor.ir.scalars import DIVISIONS, Arith, compute
+from eqsat_tensor.ir.scalars import DIVISIONS, SHIFTS, Arith, compute
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, INTEGER_BITS, numpy_dtype
 from eqsat_tensor.ir.values import Array
 from eqsat_tensor.prove import expr as ex
@@ -146,6 +146,19 @@ def facts(expr: Expr, rounding: bool) -> Iterator[Expr]:
             yield from (ex.implies(ex.same(other, value), ex.same(expr, kept)) for value in neutral)
 
 
+def _may_be_poison(expr: Expr) -> bool:
+    if isinstance(expr.head, Arith) and expr.head.name in SHIFTS:
+        amount = expr.args[1].head
+        return not (isinstance(amount, Number) and amount.bits < BITS[amount.dtype])
+    return expr.head == "empty" or (isinstance(expr.head, Arith) and expr.head.name in ("fptosi", "fptoui"))
+
+
+def computes_with_poison(parts: Sequence[Expr]) -> bool:
+    """Bits cannot say that an undefined operand gives an undefined result, so such a query keeps unknown functions."""
+    operands = [arg for part in parts if isinstance(part.head, Arith) for arg in part.args]
+    return any(map(_may_be_poison, ex.parts(operands, lambda part: part.kind == "ite")))
+
+
 def precise_sort(sort: Sort) -> str | None:
     if sort in _FORMATS:
         return "(_ FloatingPoint {} {})".format(*_FORMATS[sort])
@@ -255,6 +268,10 @@ def _template(attrs: Arith, source: Sort, target: Sort) -> str | None:
     return (_FLOATS if source in _FORMATS else _INTEGERS).get(attrs.name)
 
 
+def is_precise(expr: Expr) -> bool:
+    return isinstance(expr.head, Arith) and _template(expr.head, expr.args[0].sort, expr.sort) is not None
+
+
 def _as_bits(text: str, sort: Sort) -> str:
     return f"(ite {text} #b1 #b0)" if sort == BOOL else f"((_ int2bv 64) {text})" if sort == INT else text
 
@@ -263,9 +280,9 @@ def precise(expr: Expr, operands: Sequence[str], unknown: str, poison: str) -> s
     """`unknown` is the text of `expr` as an unknown function, and `poison` that of `empty` of its sort."""
     if isinstance(expr.head, Number):
         return _literal(expr.head, expr.sort, unknown)
-    template = _template(expr.head, expr.args[0].sort, expr.sort) if isinstance(expr.head, Arith) else None
-    if template is None:
+    if not is_precise(expr):
         return unknown
+    template = _template(expr.head, expr.args[0].sort, expr.sort)
     names = {letter: _as_bits(text, arg.sort) for letter, text, arg in zip("abc", operands, expr.args)}
     names |= {"unknown": unknown, "poison": _as_bits(poison, expr.sort)}
     if width := _WIDTHS.get(expr.args[0].sort):

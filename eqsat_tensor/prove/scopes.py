@@ -12,7 +12,11 @@ from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ir.types import is_static
 
-PRECISIONS = {BITS: "bit-exact", REORDERED: "up to the order of a reduction", REALS: "with floats as real numbers"}
+PRECISIONS = {
+    BITS: "bit-exact",
+    REORDERED: "up to reordered reductions and the sign of a zero sum",
+    REALS: "with floats as real numbers",
+}
 
 
 class Instance(NamedTuple):

@@ -1,27 +1,38 @@
-"""Proves every shipped rule's instances and rewrites `shipped.txt`: `python -m eqsat_tensor.prove.ship`."""
+"""Proves every shipped rule's instances and rewrites the stored list: `python -m eqsat_tensor.prove.ship`.
+
+In a checkout it rewrites the rule reference too.
+"""
 
 from __future__ import annotations
 
+import argparse
 import sys
+from pathlib import Path
 
 from eqsat_tensor.files import replace_file
-from eqsat_tensor.prove import store
+from eqsat_tensor.prove import reference, scopes, store
 from eqsat_tensor.prove.statements import holds
 from eqsat_tensor.rules import FAMILIES
 
 
 def main() -> int:
-    lines = {}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--new", action="store_true", help="prove only the statements that are not listed yet")
+    known = store.shipped() if parser.parse_args().new else frozenset()
+    lines, failed = {}, 0
     for rule in (rule for family in FAMILIES.values() for rule in family):
-        for backward in sorted({direction.backward for direction in rule.directions}):
-            for params in rule.instances():
-                statement = rule.statement(params).reversed if backward else rule.statement(params)
-                if statement.fingerprint in store.shipped() or holds(statement):
-                    lines[statement.fingerprint] = f"{statement.fingerprint} {rule.name}"
-                else:
-                    print(f"not proved: {rule.name}{' (back)' * backward} {params}", file=sys.stderr)
+        for params, backward, statement in scopes.instances(rule):
+            if statement.fingerprint in lines or statement.fingerprint in known or holds(statement):
+                lines.setdefault(statement.fingerprint, f"{statement.fingerprint} {rule.name}")
+            else:
+                failed += 1
+                print(f"not proved: {rule.name}{' (back)' * backward} {params}", file=sys.stderr)
     replace_file(store.SHIPPED, "\n".join([store.HEADER, *lines.values(), ""]))
-    return 0
+    page = Path(__file__).resolve().parents[2] / "docs" / "rules.md"
+    if page.exists():
+        replace_file(page, reference.page(FAMILIES))
+    print(f"{len(lines)} statements proved, {failed} not")
+    return int(failed > 0)
 
 
 if __name__ == "__main__":

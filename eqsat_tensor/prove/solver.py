@@ -116,9 +116,11 @@ class Solver:
         return any(isinstance(part.head, Arith | arithmetic.Number) for part in self._closure(query)[1])
 
     def _impossible(self, query: Expr) -> bool:
-        if self.has_arithmetic(query) and self.check(query, precise=True) == "unsat":
+        notable = self._closure(query)[1]
+        if any(part.kind == "sum" for part in notable) and self.check(query, exact=True) == "unsat":
             return True
-        return any(part.kind == "sum" for part in self._closure(query)[1]) and self.check(query, exact=True) == "unsat"
+        plain = self.has_arithmetic(query) and not arithmetic.computes_with_poison(notable)
+        return plain and self.check(query, precise=True) == "unsat"
 
     def check(self, query: Expr, precise: bool = False, exact: bool = False) -> str:
         """sat, unsat or unknown. `precise` gives scalar ops their meaning, and `exact` products of sizes theirs."""
