@@ -84,7 +84,7 @@ def test_rule_sets_and_a_users_closures_reach_worker_processes():
         {"slices": SLICES, "ones": x * 1.0 * 1.0},
         "generic",
         rule_sets={"none": [], "slices": "slices", "mine": [mine]},
-        cost_models=lambda work, target: weight * (work.op != "input"),
+        cost_models=lambda work, target: weight * (work.kind == "tensor" and work.op != "input"),
         executor=1,
     )
     costs = {(row["program"], row["rules"]): row["prices"]["<lambda>"] for row in found.rows}

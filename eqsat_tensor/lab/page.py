@@ -8,7 +8,8 @@ from importlib import resources
 from typing import TYPE_CHECKING
 
 from eqsat_tensor import __version__
-from eqsat_tensor.ir.kernels import CALL, PLAN, callee
+from eqsat_tensor.ir.kernels import CALL, KERNEL, PLAN, callee
+from eqsat_tensor.ir.rule import Rule
 from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.lab.comparison import percent
 from eqsat_tensor.lab.drawing import MOST_CLASSES, draw_egraph, draw_growth, escape
@@ -22,6 +23,7 @@ _FORMAT = 1
 _MOST_LINES = 600
 _MOST_ROWS = 40
 _MOST_CONDITIONS = 6
+_LONGEST_GUARD = 160
 _RUNNERS_UP = 4
 _LARGE_GRAPH = 5000
 
@@ -161,11 +163,18 @@ def _rules(outcome: Outcome, chosen: Candidate) -> str:
         )
         summary = rules[name].summary if name in rules else ""
         assumed = " (assumed, not proved)" * (name in rules and rules[name].assumed)
-        rows.append([name + assumed, count, summary, "\n".join(conditions) or "-"])
+        shown = "\n".join(conditions) or (_guard(rules[name]) if name in rules else "-")
+        rows.append([name + assumed, count, summary, shown])
     if not rows:
         return _note("No rule changed the program.")
-    table = _table(["Rule", "Uses", "What it does", "Conditions proved by z3"], rows, (1,))
-    return table + _note("A dash means that constants or normal forms settled every condition.")
+    table = _table(["Rule", "Uses", "What it does", "Conditions proved"], rows, (1,))
+    return table + _note("Where constants settled a guard, it is shown in grey as the rule's first instance has it.")
+
+
+def _guard(rule: Rule) -> _Markup:
+    guard = next((rule.statement(params).when for params in rule.instances()), True)
+    text = "no guard on sizes" if guard is True else str(guard)
+    return _Markup(f'<span class="note">{escape(text[:_LONGEST_GUARD] + "…" * (len(text) > _LONGEST_GUARD))}</span>')
 
 
 def _why_it_lost(outcome: Outcome, chosen: Candidate, other: Candidate) -> Iterator[str]:
@@ -179,13 +188,17 @@ def _why_it_lost(outcome: Outcome, chosen: Candidate, other: Candidate) -> Itera
         yield "a tie" if other.estimate.cost <= 1.000001 * chosen.estimate.cost else "its parts overlap less"
 
 
-def _difference(outcome: Outcome, chosen: Candidate, other: Candidate) -> str:
+def _difference(outcome: Outcome, chosen: Candidate, other: Candidate, earlier: list[Candidate]) -> str:
+    """Its outermost plan that the chosen program lacks, and the outermost one that no earlier program has."""
     if other.program == outcome.input.program:
         return "the input, as it is"
-    mine = {(describe(plan.kernel), plan.label) for plan in outcome.plans(chosen)}
-    plans = [(describe(plan.kernel), plan.label) for plan in outcome.plans(other)]
-    if changed := [f"{kernel}: {label}" for kernel, label in plans if (kernel, label) not in mine]:
-        return "\n".join(changed[:2])
+
+    def plans(*candidates: Candidate) -> list[str]:
+        return [f"{describe(plan.kernel)}: {plan.label}" for each in candidates for plan in outcome.plans(each)]
+
+    mine, known = set(plans(chosen)), set(plans(*earlier))
+    if changed := [plan for plan in plans(other) if plan not in mine]:
+        return "\n".join(dict.fromkeys(changed[:1] + [plan for plan in changed if plan not in known][:1]))
     used, instead = rules_used(outcome, chosen), rules_used(outcome, other)
     rules = [f"with {name}" for name in instead if name not in used]
     rules += [f"without {name}" for name in used if name not in instead]
@@ -203,7 +216,8 @@ def _runners_up(outcome: Outcome, chosen: Candidate, top: list[Candidate], resul
         if other.program == chosen.program:
             rows.append([*row, "chosen", ""])
             continue
-        rows.append([*row, _difference(outcome, chosen, other), "\n".join(_why_it_lost(outcome, chosen, other))])
+        differs = _difference(outcome, chosen, other, top[: place - 1])
+        rows.append([*row, differs, "\n".join(_why_it_lost(outcome, chosen, other))])
         listings.append(f"<details><summary>Program {place}</summary>{_listing(other)}</details>")
     if not listings:
         return _note("No other program was found.")
@@ -237,6 +251,8 @@ def _egraph(outcome: Outcome, chosen: Candidate) -> str:
         term, op = priced.terms[node], priced.graph.nodes[node].op
         if term.op is CALL:
             return f"call {describe(callee(term))}"
+        if term.op is KERNEL:
+            return f"= {describe(term.attrs.value)}"
         if term.op is STRUCTURED:
             return "/".join(dict.fromkeys(step.attrs.name for step in term.attrs.body.operations)) or "copy or fill"
         return op

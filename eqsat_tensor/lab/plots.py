@@ -6,7 +6,6 @@ import itertools
 import math
 from typing import TYPE_CHECKING, Any
 
-from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
@@ -16,13 +15,13 @@ from eqsat_tensor.lab.comparison import mean_regret, percent, printable
 if TYPE_CHECKING:
     from eqsat_tensor.lab.comparison import Comparison
 
-_COLORS = colormaps["tab10"].colors
+_COLORS = [f"C{number}" for number in range(10)]
 _MARKERS = "os^Dv<>PX*"
-_MOST_LABELS = 20
+_MOST_LABELS = 26
 
 
 def figures(comparison: Comparison) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     if comparison.regrets():
         found |= {"cost-time": cost_against_time(comparison), "regret": regret_by_model(comparison)}
     if any("growth" in row for row in comparison.rows):
