@@ -1,0 +1,223 @@
+"""What `optimize` chooses, and its options."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import real_mlir
+
+import eqsat_tensor as et
+from eqsat_tensor import cache
+from eqsat_tensor.cost.models import price
+from eqsat_tensor.ir.term import walk
+from eqsat_tensor.search.measuring import example_arguments
+
+# Spelled out, so that choices do not depend on the host.
+MODEL_CPU = et.target("cpu", isa="avx2", threads=1, clock_ghz=3.0, l1_bytes=32768, l2_bytes=1 << 19, l3_bytes=1 << 25)
+CPU = et.target("cpu", threads=1)
+
+
+def matmul(m, n, k, dtype="f32"):
+    return et.tensor("a", (m, k), dtype) @ et.tensor("b", (k, n), dtype)
+
+
+def ops(program):
+    return {term.op.name for term in walk(program.roots)}
+
+
+def edges_of(result):
+    outcome = result._outcome
+    return {plan.edge for plan in outcome.plans(outcome.best)} - {None}
+
+
+def loop_steps(program):
+    loops = (term for term in walk(program.roots) if term.op.name == "loop")
+    return {each.step for term in loops for each in term.attrs.scope.ranges}
+
+
+@pytest.mark.parametrize(
+    ("term", "target", "edge"),
+    [
+        (matmul(4097, 4095, 4099, "f16"), "h100", "pad"),
+        (matmul(127, 129, 131), MODEL_CPU, "peel"),
+        (matmul(197, 768, 768, "f16"), "h100", "mask"),
+    ],
+)
+def test_each_way_of_handling_edges_wins_somewhere(term, target, edge):
+    result = et.optimize(term, target, cache=False)
+    offered = {node.attrs.value.edge for node in result._outcome.priced.terms if node.op.name == "plan"}
+    assert offered >= {"pad", "peel", "mask"}
+    assert edge == "pad" or edges_of(result) == {edge}  # a GPU pads the axes that it loads along, and masks the rest
+    assert ("pad" in ops(result.program)) == (edge == "pad")
+
+
+def test_cpu_and_h100_choose_differently():
+    on_cpu, on_gpu = (et.optimize(matmul(1000, 1023, 517), target, cache=False) for target in (MODEL_CPU, "h100"))
+    assert edges_of(on_cpu) != edges_of(on_gpu)
+    assert max(loop_steps(on_gpu.program)) >= 32 > min(loop_steps(on_cpu.program) - {1})
+
+
+@pytest.mark.parametrize("edges", ["pad", "peel", "mask"])
+def test_pins_bind_the_best_the_top_and_the_samples(edges):
+    result = et.optimize(matmul(23, 37, 19), CPU, tile=(10, 16, 8), edges=edges)
+    arguments = example_arguments(result.program)
+    for program in [*result.top(3), *result.sample(4, seed=1)]:
+        assert loop_steps(program) >= {10, 16, 8}
+        assert ("pad" in ops(program)) == (edges == "pad")
+        assert edges == "mask" or "create_mask" not in ops(program)
+        np.testing.assert_allclose(et.evaluate(program, *arguments), arguments[0] @ arguments[1], atol=1e-5)
+
+
+def test_a_pin_that_cannot_be_proved_legal_is_explained():
+    x, y = et.tensor("x", (7, 5), "i32"), et.tensor("y", (5,), "i32")
+    result = et.optimize(x // y, CPU, tile=(4,), edges="pad")
+    assert "pad" not in ops(result.program)
+    assert "left as it is" in result.explain()
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+def test_exact_results_are_bit_identical(dtype):
+    term = (matmul(13, 21, 70, dtype) * 3.0 + 1.0).sum(1)
+    program = et.optimize(term, CPU, exact=True).program
+    arguments = example_arguments(program)
+    assert "read" in ops(program)
+    assert et.compile(program, CPU)(*arguments).tobytes() == et.evaluate(term, *arguments).tobytes()
+
+
+def test_sixteen_bit_sums_are_accumulated_in_f32():
+    ones = np.ones((1, 4096), np.float16)
+    program = et.optimize(matmul(1, 1, 4096, "f16"), CPU).program
+    assert et.compile(program, CPU)(ones, ones.T).item() == 4096
+    assert et.evaluate(matmul(1, 1, 4096, "f16"), ones, ones.T).item() == 2048
+
+
+def test_top_is_sorted_and_samples_are_distinct_and_repeatable():
+    result = et.optimize(matmul(19, 37, 11), CPU)
+    top = result.top(6)
+    costs = [price(program, CPU) for program in top]
+    assert top[0] == result.program and len(set(top)) == 6
+    assert costs == sorted(costs) and costs[0] == result.cost < result.input_cost
+    drawn = result.sample(8, seed=1)
+    assert len(set(drawn)) == 8
+    assert drawn == result.sample(8, seed=1) != result.sample(8, seed=2)
+
+
+@pytest.mark.parametrize("limit", [{"node_limit": 10}, {"round_limit": 0}, {"time_limit": 0}])
+def test_a_limit_gives_a_right_program_and_its_reason(limit):
+    term = et.maximum(matmul(19, 37, 11)[1:][1:] + 1.0, 0.0)
+    result = et.optimize(term, CPU, **limit)
+    arguments = example_arguments(result.program)
+    assert result.stop_reason == next(iter(limit))
+    np.testing.assert_allclose(et.evaluate(result.program, *arguments), et.evaluate(term, *arguments), atol=1e-5)
+
+
+def test_generic_only_simplifies_and_counts_ops():
+    x = et.tensor("x", (16,))
+    result = et.optimize(x[2:10][1:5], "generic")
+    assert result.program.results == (x[3:7],)
+    assert (result.input_cost, result.cost, result.stop_reason) == (2, 1, et.StopReason.SATURATED)
+    assert "loop" not in ops(et.optimize(matmul(9, 9, 9), "generic", tile=(4, 4, 4)).program)
+
+
+def test_a_family_runs_alone():
+    program = et.optimize(matmul(9, 9, 9), CPU, rules=["tiling"], tile=(4, 4, 4)).program
+    assert loop_steps(program) == {4} and "read" not in ops(program)
+
+
+def test_every_e_class_holds_one_scope_and_a_loop_fact_stays_inside():
+    n = et.size("n")
+    x = et.tensor("x", (n,))
+
+    def body(_, y):  # only here is n % 32 at least 1
+        return et.insert_slice(x[0 : et.maximum(n % 32, 1)] + 1.0, y, [0])
+
+    tail = et.for_(n - n % 32, n, 32, x, body)
+    result = et.optimize(et.function([x], [tail, x[0 : et.maximum(n % 32, 1)] + 1.0]), "generic")
+    search, scopes = result._outcome.search, {}
+    for term in search.saturation.egraph.terms:
+        assert scopes.setdefault(result._outcome.priced.class_of(term), term.scope) is term.scope
+    for program in [result.program, *result.sample(10)]:
+        assert et.evaluate(program, np.zeros(32, "f4"))[1].tolist() == [1]
+
+
+def test_equal_layers_are_searched_once():
+    def kernels(layers):
+        x = et.tensor("x", (20, 40))
+        for number in range(layers):
+            x = et.maximum(x @ et.tensor(f"w{number}", (40, 40)), 0.0)
+        return sum(term.op.name == "plan" for term in et.optimize(x, CPU, cache=False)._outcome.priced.terms)
+
+    assert kernels(5) == kernels(2)
+
+
+def test_constant_weights_are_packed_when_compiled():
+    weights = np.random.default_rng(0).standard_normal((300, 200), np.float32)
+    term = et.tensor("x", (50, 200)) @ et.constant(weights).T
+    result = et.optimize(term, MODEL_CPU)
+    assert "packed in advance" in result.explain()
+    (x,) = example_arguments(result.program)
+    np.testing.assert_allclose(et.compile(result.program, CPU)(x), x @ weights.T, atol=1e-4)
+
+
+def test_the_pytorch_network_runs_natively_and_is_valid_mlir(shared):
+    text = (shared / "mlir/tpp-mlir/pytorch__torch-dynamo-mlp-fp32-3x1024.mlir").read_text()
+    program = et.optimize(et.parse_mlir(text)["forward"], "cpu").program
+    real_mlir.verify(et.to_mlir(program))
+    (x,) = example_arguments(program)
+    wanted = x.astype(np.float64)
+    for weight, bias in ((1.6, 1.3), (1.5, 1.2), (1.4, 1.1)):
+        wanted = np.maximum(wanted @ np.full((1024, 1024), weight) + bias, 0)
+    np.testing.assert_allclose(et.compile(program, "cpu")(x), wanted, rtol=1e-3, atol=1e-4 * wanted.max())
+
+
+def test_measuring_keeps_the_fastest_of_the_top():
+    result = et.optimize(matmul(30, 40, 20), CPU, measure=3, cache=False)
+    assert len(result.measured) == 3
+    assert result.cost == min(result.measured, key=lambda pair: pair[1])[0]
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ({"target": "h1000"}, "h100"),
+        ({"edges": "wrap"}, "pad, peel, mask"),
+        ({"tile": (4, -1)}, "tile size"),
+        ({"rules": ["tilling"]}, "tiling"),
+        ({"cost_model": "fast"}, "roofline"),
+        ({"extractor": "best"}, "greedy"),
+        ({"time_limit": -1}, "seconds"),
+    ],
+)
+def test_a_bad_option_names_the_good_ones(option, words):
+    with pytest.raises(et.Error, match=words):
+        et.optimize(matmul(2, 2, 2), **option)
+
+
+def test_the_cache_answers_without_egglog_and_survives_damage(tmp_path, monkeypatch):
+    monkeypatch.setenv("EQSAT_TENSOR_CACHE", str(tmp_path))
+    script = (
+        "import sys, eqsat_tensor as et; r = et.optimize(et.tensor('a', ('m', 9)) @ et.tensor('b', (9, 21)));"
+        "print(r.program.digest, r.cost, 'egglog' in sys.modules)"
+    )
+
+    def run(_=None):
+        return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = (output.rsplit(" ", 1)[0] for output in pool.map(run, range(2)))
+    assert first == second and run() == f"{first} False\n"
+    (entry,) = (tmp_path / "results").iterdir()
+    entry.write_bytes(entry.read_bytes().replace(b"21", b"22"))
+    assert cache.read(entry) is None
+    assert et.optimize(matmul("m", 21, 9)).program.digest in first
+    assert cache.read(entry) is not None
+
+
+@pytest.mark.parametrize(("variable", "options"), [("off", {}), (None, {"cache": False})])
+def test_the_cache_can_be_turned_off(tmp_path, monkeypatch, variable, options):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("EQSAT_TENSOR_CACHE", variable or str(tmp_path))
+    et.optimize(et.tensor("x", (9,))[1:][1:], "generic", **options)
+    assert not list(tmp_path.glob("**/results/*"))
