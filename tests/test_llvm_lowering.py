@@ -220,6 +220,18 @@ def test_undefined_behaviour_is_reported_instead_of_run():
     assert compile_program(function([x, n], [summed]), CPU)(data, 8) == 28
 
 
+def test_an_irregular_mask_may_hide_lanes_past_the_edge_but_not_reach_them():
+    x, mask, at = arrays.tensor("x", (2, "n")), vector("mask", (2, 12), "i1"), ix.symbol("at", min=None)
+    where = transfers.transfer([0, at], [2, 12])
+    written = transfers.write(transfers.read(x, where, leaves.scalar(0, "f32"), mask) + 1, x, where, mask)
+    program, lanes = function([x, mask, at], [written]), np.zeros((2, 12), bool)
+    lanes[0, 2] = lanes[1, 4:9:2] = True
+    agree(program, [numbers((2, 7)), lanes, -2])
+    for offset in (-3, -1):
+        with pytest.raises(UndefinedBehaviorError, match="a live lane is out of bounds"):
+            compile_program(program, CPU)(numbers((2, 7)), lanes, offset)
+
+
 def test_a_result_whose_shape_depends_on_data():
     x = arrays.tensor("x", (6, 3), "i32")
     agree(function([x], [x[: arrays.as_size(x[0, 0]), 1:]]), [np.arange(4, 22, dtype=np.int32).reshape(6, 3)])

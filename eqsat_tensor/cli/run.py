@@ -186,7 +186,7 @@ def _describe(name: str, array: Any, expected: Any) -> dict[str, Any]:
 
     dtype = dtype_name(array.dtype)
     row = {"name": name, "dtype": dtype, "shape": list(array.shape)}
-    row["first"] = [f"{item:.6g}" if "f" in dtype else str(item) for item in np.ravel(array)[:6].tolist()]  # type: ignore[assignment]
+    row["first"] = [f"{item:.6g}" if "f" in dtype else str(item) for item in np.ravel(array)[:6].tolist()]
     if expected is not None:
         error = _error(array, expected)
         tolerance = {"f64": 1e-9, "f32": 1e-3, "f16": 0.1, "bf16": 0.5}.get(dtype, 0.0)

@@ -22,7 +22,9 @@ _AVX2 = ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 INSTRUCTION_SETS = {
     "sse": InstructionSet("x86_64", "x86-64", ()),
     "avx2": InstructionSet("x86_64", "x86-64-v3", _AVX2),
-    "avx512": InstructionSet("x86_64", "x86-64-v4", (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")),
+    "avx512": InstructionSet(
+        "x86_64", "x86-64-v4", (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+    ),
     "neon": InstructionSet("aarch64", "generic", ()),
 }
 _LIBRARIES = itertools.count()

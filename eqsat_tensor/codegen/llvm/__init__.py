@@ -10,7 +10,7 @@ from eqsat_tensor.codegen.llvm.expansion import expanded
 from eqsat_tensor.codegen.llvm.folding import fold_constants
 from eqsat_tensor.codegen.llvm.function import lower
 from eqsat_tensor.errors import TargetError, UnsupportedError
-from eqsat_tensor.ir.program import Program, as_program
+from eqsat_tensor.ir.program import Program, as_program, size_bindings
 from eqsat_tensor.ir.types import BITS, INDEX
 from eqsat_tensor.runtime import Kernel, machine
 from eqsat_tensor.runtime.image import Header, Image
@@ -67,6 +67,7 @@ def emit_llvm(program: Any, target: Target) -> str:
         f"scratch: {context.scratch.reach * cpu.threads} zeroed entries of {{ptr, i64}}",
         "status 1: out of memory",
     ]
+    notes.insert(0, f"sizes: {[atom.key for atom in size_bindings(prepared.inputs)]!a}")
     notes += [f"status {status}: {message!a}" for message, status in context.builder.messages.items()]
     heading = "".join(f"; {note}\n" for note in notes)
     return f'{heading}target triple = "{machine.triple_for(cpu.isa)}"\n\n{context.builder.module(_attributes(cpu))}'

@@ -87,7 +87,7 @@ class _Expander(Rebuilder):
                 where = transfer([*map(as_size, args[2:])], attrs.results[0].shape)
                 return memory_read(args[0], args[1], where, empty(Scalar(args[1].dtype)))
             if attrs.payload.name == "vector.store":
-                return memory_write(*args[:3], transfer([*map(as_size, args[3:])], args[1].shape))
+                return memory_write(args[0], args[1], args[2], transfer([*map(as_size, args[3:])], args[1].shape))
             return self._inline(term) if attrs.payload.name == "func.call" else term
 
     def _inline(self, call: Term) -> Term:

@@ -95,7 +95,7 @@ def _shuffle(context: Context, term: Term) -> list[Lowered]:
     if context.in_memory(term.attrs.results[0]) or not all(isinstance(vector, Vector) for vector in both):
         raise _refuse(term, "has vectors that are too large for registers")
     picks = np.maximum(0, _attribute(term, "mask").values)
-    return [joined(*both, lambda *parts: np.concatenate([np.atleast_1d(part) for part in parts])[picks])]
+    return [joined(both[0], both[1], lambda *parts: np.concatenate([np.atleast_1d(part) for part in parts])[picks])]
 
 
 def _assert(context: Context, term: Term) -> list[Lowered]:

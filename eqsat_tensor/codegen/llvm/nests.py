@@ -89,7 +89,11 @@ def _emit_nest(context: Context, term: Term, operands: Sequence[Value | View]) -
                 return totals[number - len(operands)]
             if isinstance(operand, Value):
                 return operand
-            return memory.load(operand, [ix.at_point(result, point) for result in maps.maps[number]])
+            place = [ix.at_point(result, point) for result in maps.maps[number]]
+            for result, at, size in zip(maps.maps[number], place, operand.shape):
+                if any(atom.kind != "dim" for atom, _ in ix.parts_of(result)):  # its promise tests only the corners
+                    context.require((at >= 0) & (at < size), f"the map result `{result}` is out of bounds", term.scope)
+            return memory.load(operand, place)
 
         (values,) = context.arithmetic.evaluate(body.steps, [Run(leaf)], body.relaxed, {})
         return [values[result] for result in body.results]

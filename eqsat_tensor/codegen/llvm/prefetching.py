@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from eqsat_tensor.codegen.llvm.builder import Value, constant
 from eqsat_tensor.codegen.llvm.context import Context
@@ -52,13 +52,17 @@ def _loops(schedule: Schedule) -> list[Term]:
     return [term for term in schedule.order if term.op is LOOP]
 
 
+def _elements(type_: Any) -> int:
+    return int(math.prod(type_.shape)) if getattr(type_, "kind", None) == "vector" else 1
+
+
 def _work(context: Context, loop: Term) -> int:
     """How many accumulator lanes a loop's innermost loops update."""
     inner = _loops(context.schedule(loop.args[1], loop.attrs.scope))
     if inner:
         return _trips(loop) * sum(_work(context, each) for each in inner)
     carried = flatten(loop.type)
-    return 0 if any(map(context.in_memory, carried)) else _trips(loop) * sum(math.prod(t.shape) for t in carried)
+    return 0 if any(map(context.in_memory, carried)) else _trips(loop) * sum(_elements(each) for each in carried)
 
 
 def _slides(term: Term) -> bool:

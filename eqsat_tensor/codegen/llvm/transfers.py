@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -238,10 +238,36 @@ def as_view(context: Context, term: Term) -> View:
     return view
 
 
+def _check_live_lanes(context: Context, term: Term, whole: Term, mask: Term) -> None:
+    """An irregular mask makes no promise about bounds, so where the vector hangs over an edge each lane is tested."""
+    attrs, indexes = term.attrs, context.indexes
+    counts = live_counts(attrs, whole.shape, None)
+
+    def is_inside(ends: Mapping[int, Size], starts: Mapping[int, Size]) -> Cond:
+        spans = enumerate(zip(attrs.indices, whole.shape))
+        return ix.all_of((at + starts.get(n, 0) >= 0) & (at + ends.get(n, 1) <= size) for n, (at, size) in spans)
+
+    def check_all() -> None:
+        lanes = as_view(context, mask)
+
+        def check(point: list[Size], _: list[Value]) -> None:
+            inside = is_inside({axis: at + 1 for axis, at in zip(counts, point)}, dict(zip(counts, point)))
+            fine = context.builder.select(
+                context.memory.load(lanes, point), indexes.condition(inside), constant("i1", 1)
+            )
+            context.builder.require(fine, f"{term.op} on {whole.type}: a live lane is out of bounds")
+
+        indexes.nest(list(counts.values()), check)
+
+    if (overhangs := ix.negate(is_inside(counts, {}))) is not False:
+        context.builder.branch(indexes.condition(overhangs), check_all)
+
+
 def _access(context: Context, term: Term, view: View, in_memory: bool) -> Access:
     whole, _, mask = _operands(term)
     lanes = None
     if mask is not None and mask.op is not CREATE_MASK:
+        _check_live_lanes(context, term, whole, mask)
         lanes = as_view(context, mask) if in_memory else context.value(mask)
         lanes = load_vector(context, lanes) if isinstance(lanes, View) and not in_memory else lanes
     return Access(context, term.attrs, view, _counts(term.attrs, whole.shape, mask), lanes)
