@@ -174,7 +174,12 @@ class Emitter:
             return value
         if any(a is not None and b is not None and a != b for a, b in zip(have.shape, to.shape)):
             value = self.cast(value, replace(have, shape=(None,) * len(have.shape)))
-        return self.beside(f"{to.kind}.cast", to, value)
+        if all(b is None or a == b for a, b in zip(shaped_type(value).shape, to.shape)):
+            return self.beside(f"{to.kind}.cast", to, value)
+        # A new static size is a promise, which may hold only in this branch or loop.
+        if (key := ("cast", value, to)) not in self.known:
+            self.remember(key, self.glue(f"{to.kind}.cast", to, value))
+        return flat(self.known[key])[0]
 
     def hide(self, value: Value, axes: Iterable[int]) -> Value:
         """Makes some sizes dynamic, so that the verifier passes code that is undefined if it ever runs."""
