@@ -15,8 +15,8 @@ import pytest
 import real_mlir
 from mlir_mutations import mutate
 
+from eqsat_tensor import optimize
 from eqsat_tensor.errors import Error, ParseError
-from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.interpreter import evaluate
 from eqsat_tensor.ir.memory import OPAQUE
 from eqsat_tensor.ir.term import walk
@@ -373,16 +373,28 @@ def test_a_tool_that_is_not_there_is_an_error(tmp_path):
         parse_mlir(UNKNOWN_SYNTAX, mlir_opt=tmp_path / "absent")
 
 
-def test_the_tiles_that_iree_loads_have_their_sizes(shared):
+def test_iree_dispatches_come_out_with_static_padded_tiles(shared):
     tool = shutil.which("iree-opt", path=os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
     if tool is None:
         pytest.skip("iree-opt is not installed (the extra `bench`)")
     file = parse_mlir((shared / "mlir/iree/LLVMGPU__tensor_pad.mlir").read_bytes(), mlir_opt=tool)
-    tiles = [
-        term for program in file.values() for term in walk(program.roots) if term.op.name in ("structured", "unpack")
-    ]
-    assert [[ix.bounds(size)[1] for size in tile.shape] for tile in tiles] == [[32, 32], [16, 16]]
-    assert "operandSegmentSizes" not in "".join(re.findall(r"linalg\.unpack.*", rewritten(file)))
+    best = {key: optimize(program, target="h100").program for key, program in file.items()}
+    terms = [term for program in best.values() for term in walk(program.roots)]
+    assert [term.shape for term in terms if term.op.name in ("structured", "unpack")] == [(32, 32), (16, 16)]
+    checked = subprocess.run([tool, "--split-input-file"], input=file.render(best), capture_output=True, text=True)
+    assert (checked.stderr, checked.stdout.count("tensor.pad")) == ("", 2)
+
+
+def test_a_cast_to_a_static_size_stays_in_its_branch():
+    text = function_of(
+        "scf.if %c {",
+        "  %four = tensor.cast %t : tensor<?xf32> to tensor<4xf32>",
+        '  "a.b"(%four) : (tensor<4xf32>) -> ()',
+        "}",
+        arguments="%t: tensor<?xf32>, %c: i1",
+    )
+    written = rewritten(parse_mlir(text))
+    assert written.index("scf.if") < written.index("tensor.cast")
 
 
 def test_weights_are_decoded_once_and_never_encoded_again():

@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 
-from eqsat_tensor.cost import blocks
+from eqsat_tensor.cost import blocks, dispatch
 from eqsat_tensor.cost.frame import CostModel, Frame
 from eqsat_tensor.cost.models import find_model
 from eqsat_tensor.extract import extract, top_k
@@ -42,6 +42,8 @@ class Search:
         self.model = find_model(None, options.target)
         if isinstance(options.target, GpuTarget) and blocks.applies(program, options.target):
             self.model = blocks.BlockModel(options.target, options.unrolling)
+        elif isinstance(options.target, GpuTarget) and not options.tile and dispatch.applies(program):
+            self.model = dispatch.DispatchModel(options.target)
         self.rewriter = Rewriter(options.target, options.exact, options.tile, options.edges)
         self.rewriter.unrolling = options.unrolling
         chosen = set(options.rules)
@@ -72,7 +74,7 @@ class Search:
         target = self.options.target
         if isinstance(target, CpuTarget):
             return CpuRecipes(self.rewriter, self.kernels, target)
-        if isinstance(target, GpuTarget):
+        if isinstance(target, GpuTarget) and not isinstance(self.model, dispatch.DispatchModel):
             from eqsat_tensor.search.gpu import GpuRecipes
 
             return GpuRecipes(self.rewriter, self.kernels, target)
@@ -126,36 +128,37 @@ class Search:
 
     def _lower(self, lowering: Lowering) -> None:
         saturation, options = self.saturation, self.options
-        forms = self.forms(_FORMS_LOWERED if self.size <= _SMALL_PROGRAM else 1)
-        programs = list(itertools.islice(dict.fromkeys(forms), 1 if options.pinned else _FORMS_LOWERED)) or [
-            self.program
-        ]
+        count = _FORMS_LOWERED if self.size <= _SMALL_PROGRAM and not options.pinned else 1
+        programs = list(itertools.islice(dict.fromkeys(self.forms(count)), count)) or [self.program]
         saturation.limits = saturation.limits._replace(
             nodes=2**62 if options.node_limit is None else options.node_limit,
             deadline=self.started + (self.deadline - self.started) * 0.6,
         )
-        for rank, program in enumerate(programs):
+        for program in programs:
             for old, new in zip(self.program.roots, program.roots):
                 saturation.equate(old, new, Origin(), free=True)
-            frame, users = Frame().enter(program.root), users_in(program.root)
-            ops = [term for term in walk(program.roots) if on_tensors(term)]
-            covered: set[Term] = set()
-            for number, op in enumerate(reversed(ops)):
-                role = lowering.recipes.role(op)
-                inner = is_initializer(op) and all(
-                    on_tensors(user) and op in user.args[user.attrs.maps.inputs :] for user in users[op]
-                )
-                if role is None or op in self.lowered or inner or (saturation.exhausted() and not options.pinned):
-                    continue
-                self.progress(f"lowering op {number + 1} of {len(ops)}")
-                minor = op in covered or frame.is_precomputed(op)
-                for members in dict.fromkeys(groups(op, users, options.tile is not None)):
-                    call = self.kernels.call(op, members, frame, role)
-                    saturation.equate(op, call, Origin((), (op,)))
-                    lowering.open(callee(call), 0.0 if minor else 1.0)
-                    self.lowered.setdefault(op, []).append(call)
-                    covered |= members - {op}
-                    minor = minor or len(members) > 1 and rank > 0
+            self._lower_ops(lowering, program)
+
+    def _lower_ops(self, lowering: Lowering, program: Program) -> None:
+        """Consumers first. An op that a consumer's kernel takes in is lowered alone too, but with less effort."""
+        saturation, frame, users = self.saturation, Frame().enter(program.root), users_in(program.root)
+        ops = [term for term in walk(program.roots) if on_tensors(term)]
+        covered: set[Term] = set()
+        for number, op in enumerate(reversed(ops)):
+            if saturation.exhausted() and not self.options.pinned:
+                return
+            role = lowering.recipes.role(op)
+            starts = all(on_tensors(user) and op in user.args[user.attrs.maps.inputs :] for user in users[op])
+            if role is None or op in self.lowered or (starts and is_initializer(op)):
+                continue
+            self.progress(f"lowering op {number + 1} of {len(ops)}")
+            share = 0.0 if op in covered or frame.is_precomputed(op) else 1.0
+            for members in dict.fromkeys(groups(op, users, self.options.tile is not None)):
+                call = self.kernels.call(op, members, frame, role)
+                saturation.equate(op, call, Origin((), (op,)))
+                lowering.open(callee(call), share)
+                self.lowered.setdefault(op, []).append(call)
+                covered |= members - {op}
 
     def priced(self, model: CostModel) -> Priced:
         """Under pins, an op may stay on tensors only inside a kernel, which says why, or where no recipe takes it."""
