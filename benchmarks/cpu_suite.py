@@ -37,21 +37,21 @@ def confine(threads):
     os.environ.update(OPENBLAS_NUM_THREADS=str(threads), OPENBLAS_THREAD_TIMEOUT="22", JAX_PLATFORMS="cpu")
 
 
-def turn(call):
+def turn(call, clock):
     """The median time of calls in a row, once the last contestant's threads are asleep and the caches warm."""
     time.sleep(0.004)
     call()
     times, deadline = [], time.perf_counter() + TURN_SECONDS
     while len(times) < 2 or time.perf_counter() < deadline:
-        start = time.perf_counter()
+        start = clock()
         call()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return statistics.median(times)
 
 
-def race(calls, rounds):
+def race(calls, rounds, clock=time.perf_counter):
     """Each contestant's best turn. Other load on the machine only ever adds time."""
-    turns = [{key: turn(call) for key, call in calls.items()} for _ in range(rounds)]
+    turns = [{key: turn(call, clock) for key, call in calls.items()} for _ in range(rounds)]
     return {key: min(each[key] for each in turns) for key in calls}
 
 
@@ -96,7 +96,7 @@ def copier(size, target):
     return lambda: kernel(data)
 
 
-def run_case(name, case, target, peers, rounds, peak, kernels):
+def run_case(name, case, target, options, peak, kernels):
     import cpu_peers
     import numpy as np
 
@@ -107,7 +107,7 @@ def run_case(name, case, target, peers, rounds, peak, kernels):
         kernels[program] = et.compile(et.optimize(program, target=target).program, target)
     kernel, expected = kernels[program], cpu_peers.reference(case, arguments)
     ways = {(OURS, "cost model"): lambda: kernel(*arguments)}
-    for peer in peers:
+    for peer in options.peers or cpu_peers.PEERS:
         ways |= {
             (peer, way): call for way, call in cpu_peers.PEERS[peer](name, case, arguments, target.threads).items()
         }
@@ -123,7 +123,7 @@ def run_case(name, case, target, peers, rounds, peak, kernels):
     calls = {key: call for key, call in ways.items() if trials[key] < 1.8 * best[key[0]] + 1e-3}
     if not case.flops:
         calls["copy", ""] = copier(expected.size * 4, target)
-    times = race(calls, rounds)
+    times = race(calls, options.rounds, time.process_time if options.cpu_time else time.perf_counter)
     fastest = {who: min((key for key in times if key[0] == who), key=times.get) for who in best}
     ours = times[fastest[OURS]]
     rival = min((who for who in fastest if who != OURS), key=lambda who: times[fastest[who]])
@@ -209,7 +209,10 @@ def main():
     parser.add_argument("--only", metavar="PATTERN", help="the cases whose names match")
     parser.add_argument("--peers", nargs="+", choices=["NumPy", "JAX", "IREE"])
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine; writes nothing")
     options = parser.parse_args()
+    if options.cpu_time and options.threads > 1:
+        parser.error("--cpu-time is only for one thread")
     confine(options.threads)
 
     from programs import CASES
@@ -221,7 +224,7 @@ def main():
     print(f"peak {peak / 1e9:.0f} GFLOP/s; times in microseconds")
     for name, case in CASES.items():
         if re.search(options.only or "", name):
-            row = run_case(name, case, cpu, options.peers or ["NumPy", "JAX", "IREE"], options.rounds, peak, kernels)
+            row = run_case(name, case, cpu, options, peak, kernels)
             times = "  ".join(f"{who} {run['seconds'] * 1e6:7.0f}" for who, run in row["runs"].items())
             print(f"{name:26} {times}  {row['speedup']:.2f}x  {row['share_of_peak']:4.0%} of peak", flush=True)
             rows.append(row)
@@ -229,7 +232,7 @@ def main():
         raise SystemExit(f"no case matches {options.only!r}")
     mean = statistics.geometric_mean(row["speedup"] for row in rows)
     print(f"geometric mean {mean:.2f}x, worst {min(row['speedup'] for row in rows):.2f}x")
-    if not options.only and not options.peers:
+    if not (options.only or options.peers or options.cpu_time):
         versions = {name: version(name) for name in ("numpy", "jax", "iree-base-compiler", "llvmlite")}
         facts = {"processor": processor(), "isa": cpu.isa, "peak_gflops": peak / 1e9, "versions": versions}
         publish(options.threads, facts | {"geometric_mean": mean, "cases": rows})
