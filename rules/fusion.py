@@ -161,7 +161,7 @@ def merge_operands(maps: Maps, first: int, second: int) -> Statement:
     op = any_op(maps, dtypes=[f"?T{first if number == second else number}" for number in range(len(maps.maps))])
     twice = op.on(_replaced(op.operands, second, [op.operands[first]]))
     fewer = (_replaced(items, second, []) for items in (maps.maps, op.operands))
-    return Statement(twice, _with_operands(op, *fewer, lambda items: [*items[:second], items[first], *items[second:]]))  # type: ignore[call-arg,arg-type]
+    return Statement(twice, _with_operands(op, *fewer, lambda items: [*items[:second], items[first], *items[second:]]))  # type: ignore[call-arg]
 
 
 @merge_operands.forward(STRUCTURED)
@@ -179,7 +179,7 @@ def unused_input(maps: Maps, operand: int) -> Statement:
     """An input that the body never reads is dropped, unless a loop takes its size from it."""
     op = any_op(maps, ignores=(operand,))
     fewer = (_replaced(items, operand, []) for items in (maps.maps, op.operands))
-    return Statement(op.term, _with_operands(op, *fewer, lambda items: [*items[:operand], None, *items[operand:]]))  # type: ignore[call-arg,arg-type]
+    return Statement(op.term, _with_operands(op, *fewer, lambda items: [*items[:operand], None, *items[operand:]]))  # type: ignore[call-arg]
 
 
 @unused_input.forward(STRUCTURED)

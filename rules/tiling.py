@@ -63,7 +63,9 @@ def tile(maps: Maps, number: int, in_order: bool) -> Statement:
 
 
 def tile_use(term: Term, number: int, size: Size) -> Use:
-    return Use((term.attrs.maps, number, True), {f"tile{number}": size})
+    maps, lengths = term.attrs.maps, extents(term)
+    in_order = number in maps.parallel or all(lengths[other] == 1 for other in maps.reductions if other < number)
+    return Use((maps, number, in_order), {f"tile{number}": size})
 
 
 tile_loop = tile.step()
@@ -131,7 +133,8 @@ def window_as_slice(maps: Maps, units: tuple[int, ...]) -> Statement:
     op = any_op(maps, units=units)
     operands, plain = [], []
     for operand, results in zip(op.operands, maps.maps):
-        spans, kept = [], []
+        spans: list[tuple[Any, ...]] = []
+        kept = []
         for result, size in zip(results, operand.shape):
             moving = [(atom.parts[0], factor) for atom, factor in ix.parts_of(result) if atom.parts[0] not in units]
             if ix.dim_of(result) is not None:
@@ -142,7 +145,7 @@ def window_as_slice(maps: Maps, units: tuple[int, ...]) -> Statement:
                 )
             kept.append(result if ix.dim_of(result) is not None else ix.dim(moving[0][0]) if moving else None)
         dropped = [axis for axis, result in enumerate(kept) if result is None]
-        operands.append(extract_slice(operand, window(*zip(*spans), dropped)) if spans else operand)  # type: ignore[call-arg,arg-type,misc]
+        operands.append(extract_slice(operand, window(*zip(*spans), dropped)) if spans else operand)  # type: ignore[call-arg]
         plain.append([result for result in kept if result is not None])
     rhs = structured(maps_of(plain, maps.outputs), op.body, operands, op.origin)
     return Statement(op.term, rhs, ix.all_of(extent >= 1 for extent in op.extents))

@@ -140,7 +140,8 @@ def run(arguments: argparse.Namespace) -> int:
     deadline = time.monotonic() + (math.inf if arguments.time_limit is None else arguments.time_limit)
     from eqsat_tensor.search.api import optimize
 
-    options, rows, results, kept = _options(arguments), [], {}, set()
+    options, rows, kept = _options(arguments), [], set()
+    results: dict[str, Result] = {}
     with terminal.progress() as show:
         show(f"reading {arguments.input}")
         document = _read(arguments)

@@ -164,8 +164,12 @@ class CpuModel:
         if term.op is STRUCTURED:
             return self._plain_loops(term, frame, ideal) if term.args[-1].kind == "tensor" else None
         if term.op is INSERT_SLICE and term.kind == "tensor":
-            part, whole = frame.view(term.args[0]), frame.view(term)
-            in_place = part.base is whole.base or term.args[0].op in (CALL, LOOP, WRITE, STRUCTURED)
+            in_place = frame.view(term.args[0]).base is frame.view(term).base or term.args[0].op in (
+                CALL,
+                LOOP,
+                WRITE,
+                STRUCTURED,
+            )
             return None if in_place else self._copy(term.args[0], [term.args[0]], frame)
         if term.kind == "tensor" and bytes_moved(term, frame) > 4:
             return self._copy(term, [term, *(arg for arg in term.args if arg.kind == "tensor")], frame)
@@ -191,7 +195,7 @@ class CpuModel:
         threaded = frame.kernel.threaded if frame.kernel else not term.scope.depth
         layouts = tuple(view and view.strides for view in views)
         nest = self._nest(*term.attrs[:2], tuple(map(frame.count, extents(term))), layouts, ideal, threaded)
-        boxes = [Box(*views[each.base][:2], *each[2:]) for each in nest.boxes]
+        boxes = [Box(views[n].base, views[n].offset, *rest) for n, _, *rest in nest.boxes]
         return Summary(nest.cycles, boxes, nest.traffic, nest.share)
 
     def _loop_nest(
@@ -210,8 +214,8 @@ class CpuModel:
             boxes = [box(at.base, 0, zip(row, sizes), at.itemsize) for at, row in zip(points, strides)]
             cycles = math.prod(sizes) * body_weight(body, True) / lanes / self.target.fma_units
             along = maps.dims[-1][-1] if maps.dims[-1] else None
-            for each, row in zip(boxes, strides) if along is not None and sizes[along] > 1 else ():
-                cycles += each.rows * each.run / lanes * (row[along] > 1)  # it is transposed, or summed across lanes
+            if along is not None and sizes[along] > 1:  # an operand that is strided along the lanes must be transposed
+                cycles += sum(each.rows * each.run / lanes for each, row in zip(boxes, strides) if row[along] > 1)
             fast = self._touching(cycles, boxes)
             fast.share = min(1.0, 1 / self.target.threads + FORK_CYCLES / (1 + fast.cycles)) if threaded else 1.0
             return fast

@@ -81,6 +81,16 @@ class _Typical(dict[Atom, int]):
             return 1
 
 
+def _asks_for_work(condition: Any) -> bool:
+    """A test that ranges are not empty. If that halved the cost, each loop of a nest would be worth one."""
+    if isinstance(condition, bool) or condition.kind in ("eq", "ne"):
+        return False
+    if condition.kind != "ge":
+        return all(map(_asks_for_work, condition.parts))
+    size = condition.parts[0]
+    return bool(size.constant == -1 and any(factor > 0 for _, factor in size.terms))
+
+
 def contiguous(shape: Iterable[int]) -> tuple[int, ...]:
     strides = [1]
     for size in reversed(list(shape)):
@@ -121,7 +131,9 @@ class Frame:
 
     def trips(self, scope: Scope) -> float:
         """How often a scope runs for each run of its parent."""
-        return 0.5 if scope.kind == "branch" else math.prod(self.count(each.trips) for each in scope.ranges)
+        if scope.kind == "branch":
+            return 1.0 if _asks_for_work(scope.condition) else 0.5
+        return math.prod(self.count(each.trips) for each in scope.ranges)
 
     def runs(self, scope: Scope) -> float:
         return math.prod(map(self.trips, scope.chain[1:]))
@@ -200,7 +212,7 @@ class Frame:
             return View(term, 0, known.strides if known else contiguous(self.shape(term)))
         attrs = term.attrs
         if term.op is EXTRACT_SLICE:
-            offset = source.offset + sum(at * stride for at, stride in zip(attrs.offsets, source.strides))  # type: ignore[misc]
+            offset = source.offset + sum(at * stride for at, stride in zip(attrs.offsets, source.strides))
             return View(
                 source.base, offset, tuple(source.strides[a] * self.typical(attrs.strides[a]) for a in attrs.kept)
             )

@@ -41,8 +41,8 @@ def _infer_store(attrs: Point, state: Term, value: Term, memref: Term) -> Type:
     return after(state)
 
 
-def _infer_write(attrs: Transfer, state: Term, *operands: Term) -> Type:
-    transfers.infer_write(attrs, *operands, kind="memref")  # type: ignore[misc]
+def _infer_write(attrs: Transfer, state: Term, vector: Term, memref: Term, mask: Term | None = None) -> Type:
+    transfers.infer_write(attrs, vector, memref, mask, "memref")
     return after(state)
 
 

@@ -82,7 +82,8 @@ def size_bindings(inputs: Sequence[Term]) -> dict[Atom, tuple[int, int | None]]:
 
 
 def _free(roots: Sequence[Term]) -> tuple[list[Term], list[Atom]]:
-    inputs, symbols = [], set()
+    inputs: list[Term] = []
+    symbols: set[Atom] = set()
     for term in walk(roots):
         if term.op is INPUT and term is not INITIAL_STATE:
             inputs.append(term)

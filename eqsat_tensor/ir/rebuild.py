@@ -42,7 +42,7 @@ class Rebuilder:
     ) -> None:
         self.source, self.target, self.outer = source, target, outer
         self.terms = dict(terms or {})
-        self.atoms = dict(atoms or {})
+        self.atoms: dict[Any, Size] = dict(atoms or {})
         self._scopes = {source: target}
         self._indexes: dict[Any, Any] = {}
 
@@ -97,9 +97,9 @@ class Rebuilder:
         if atom in self.atoms:
             return self.atoms[atom]
         if atom.kind == "iv":
-            return self.scope(atom.parts[0]).variables[atom.parts[1]]
+            return self.scope(atom.parts[0]).variables[int(atom.parts[1])]
         if atom.kind == "value":
             return as_size(self(atom.parts[0]))
         if atom.kind == "extent":
-            return get(self(atom.parts[0]), atom.parts[1]).shape[atom.parts[2]]
+            return get(self(atom.parts[0]), atom.parts[1]).shape[int(atom.parts[2])]
         return ix.from_atom(atom)

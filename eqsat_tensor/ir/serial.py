@@ -27,7 +27,7 @@ _LEAVES: dict[str, Callable[..., Any]] = {
     "value": ix.value_atom,
     "extent": ix.extent_atom,
 }
-_CONDITIONS: dict[str, Callable[..., Any]] = {
+_CONDITIONS: dict[str, Any] = {
     "ge": lambda size: size >= 0,
     "eq": lambda size: size == 0,
     "ne": lambda size: size != 0,

@@ -117,7 +117,7 @@ def _infer_concat(attrs: Axis, *parts: Term) -> Shaped:
             raise ShapeError(f"{part.type} has no axis {axis}")
         if part.dtype != first.dtype or not may_equal(_others(part, axis), _others(first, axis)):
             raise ShapeError(f"{first.type} and {part.type} cannot be joined along axis {axis}")
-    total: Size = sum(part.shape[axis] for part in parts)  # type: ignore[misc]
+    total: Size = sum(part.shape[axis] for part in parts)
     return Shaped("tensor", (*first.shape[:axis], total, *first.shape[axis + 1 :]), first.dtype)
 
 

@@ -112,7 +112,7 @@ def _infer(attrs: Structured, *args: Term) -> Type:
         if len(sizes) > 1:
             found = " and ".join(f"{size} in {type_}" for size, type_ in sizes.items())
             raise ShapeError(f"operands disagree on the size of loop d{loop}: {found}")
-    return args[-1].type if maps.outputs == 1 else Tuple(tuple(types[maps.inputs :]))  # type: ignore[no-any-return]
+    return args[-1].type if maps.outputs == 1 else Tuple(tuple(types[maps.inputs :]))
 
 
 def reach(result: Size, sizes: Sequence[Size]) -> tuple[Size, Size]:

@@ -177,7 +177,7 @@ def make(op: Op, args: tuple[Term, ...], attrs: Any = (), notes: Notes = (), sco
 
 
 def _hidden(symbolic: list[Any], scope: Scope, op: Op) -> tuple[Term, ...]:
-    found = set()
+    found: set[Any] = set()
     for value in symbolic:
         if not scope.within(scope_of(value)):
             raise ShapeError(f"{op} uses `{value}` outside the loop or branch that defines it")

@@ -130,7 +130,7 @@ class EGraph:
         for which in [which for which, shape in self._waiting.items() if self._present(shape)]:
             self._watch(which, self._waiting.pop(which))
         self._run("(run matching 1)")
-        rows = set()
+        rows: set[tuple[int, ...]] = set()
         for width in sorted(self._widths):
             text = str(self._run(f"(print-function match{width} {2**31})")[0])
             self.script.pop()

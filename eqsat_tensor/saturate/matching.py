@@ -49,6 +49,10 @@ def _match_body(pattern: Body, body: Body) -> dict[tuple[str, int], Function] | 
     return holes
 
 
+def _equivalent(a: Any, b: Cond) -> Cond:
+    return ix.any_of([ix.all_of([a, b]), ix.all_of([ix.negate(a), ix.negate(b)])])
+
+
 class Match:
     """Bindings for a pattern's variables, and the conditions under which the pattern is the term.
 
@@ -193,10 +197,7 @@ class Match:
                 value = ix.substitute(wanted, self.leaf) if value is None else value
                 if value is found:
                     continue
-                if isinstance(wanted, Condition):
-                    same = (value & found) | (ix.negate(value) & ix.negate(found))
-                else:
-                    same = value == found
+                same = _equivalent(value, found) if isinstance(wanted, Condition) else value == found
                 _require(same is not False)
                 if same is not True:
                     self.conditions.append((same, scope))

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Container, Iterator
 from functools import partial
 from typing import NamedTuple
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import LOOP
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.kernels import Kernel
 from eqsat_tensor.ir.leaves import scalar
@@ -17,6 +15,7 @@ from eqsat_tensor.ir.rule import Use
 from eqsat_tensor.ir.shapes import UNPACK
 from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ir.transfers import READ
 from eqsat_tensor.ir.types import BITS, is_static
 from eqsat_tensor.rules import fusion, reductions, tiling
 from eqsat_tensor.saturate.rewriter import Rewriter
@@ -100,7 +99,7 @@ class CpuRecipes:
         elif is_static(nest.parallel_sizes) or self.rewriter.edges in (None, "mask"):
             label = "vectorize" + (f", {size} of the reduction at a time" if size > 1 else "")
             yield Move(
-                label, partial(self._vectorize, kernel, size), None if is_static(nest.parallel_sizes) else "mask"
+                label, partial(self._vectorize, kernel.body, size), None if is_static(nest.parallel_sizes) else "mask"
             )
         else:
             loop = next(loop for loop in kernel.body.attrs.maps.parallel if not isinstance(nest.sizes[loop], int))
@@ -173,17 +172,14 @@ class CpuRecipes:
         return self.kernels.outline(plan, kernel, role_of, apart)
 
     def _outline(self, kernel: Kernel, plan: Term, done: str, apart: Container[Term] = ()) -> Term:
+        """The kernel that keeps the main op keeps its role, with one more step done; the others start afresh."""
         role = kernel.role
         assert isinstance(role, Role)
 
         def role_of(op: Term) -> Role:
-            main = Nest.main_op(plan) if plan.op is STRUCTURED else None
-            own = not apart or op is main or op is plan and done != "apart"
-            return Role(
-                role.threaded and len(op.scope.chain) == 1,
-                role.pins if own else (),
-                role.done | {done} if own else frozenset(),
-            )
+            threaded = role.threaded and all(scope.kind == "branch" for scope in op.scope.chain[1:])
+            heir = op is Nest.main_op(plan) if done == "apart" else op not in apart
+            return Role(threaded, role.pins, role.done | {done}) if heir else Role(threaded)
 
         return self.kernels.outline(plan, kernel, role_of, apart)
 
@@ -210,58 +206,37 @@ class CpuRecipes:
         loop = nest.main.attrs.maps.reductions[-1]
         length = extents(nest.main)[loop]
 
-        def split(op: Term) -> Term:
-            size = extents(op)[loop]
-            return self.steps.apply(reductions.split, op, reductions.split_use(op, lanes, size // lanes, True))
+        def split(_: Term, part: Term) -> Term:
+            if part.attrs.maps is not nest.main.attrs.maps or extents(part)[loop] != length - length % lanes:
+                return part
+            return self.steps.apply(reductions.split, part, reductions.split_use(part, lanes, length // lanes, True))
 
-        def change(op: Term) -> Term:
-            if length % lanes == 0:
-                return split(op)
-            both = self.steps.peel(self.steps.tile(op, {loop: length - length % lanes}, fuse=False))
-            return each_op(
-                both,
-                lambda _, part: (
-                    split(part) if part.attrs.maps is op.attrs.maps and extents(part)[loop] % lanes == 0 else part
-                ),
-            )
+        def cut(op: Term) -> Term:
+            return self.steps.peel(self.steps.tile(op, {loop: length - length % lanes}, fuse=False))
 
-        return self._registers(self._on_main(kernel, nest.main, change), kernel, 1)
+        root = self._on_main(kernel, nest.main, cut) if length % lanes else kernel.body
+        return self._vectorize(each_op(root, split), 1)
 
     def _version(self, kernel: Kernel, loop: int, size: int) -> Term:
         root = kernel.body
         use = Use((), {"chosen": ix.select(extents(root)[loop] <= size, 1, 0)})
         return self._outline(kernel, self.steps.apply(fusion.add_branch, root, use), "version")
 
-    def _vectorize(self, kernel: Kernel, chunk: int) -> Term:
-        return self._registers(kernel.body, kernel, chunk)
+    def _vectorize(self, root: Term, chunk: int) -> Term:
+        """All of a kernel in registers. Its innermost reduction takes `chunk` elements a step, and any other one."""
 
-    def _registers(self, root: Term, kernel: Kernel, chunk: int) -> Term:
         def lanes(op: Term) -> dict[int, Size]:
             sizes = extents(op)
             return {n: int(ix.bounds(sizes[n])[1]) for n in op.attrs.maps.parallel if not isinstance(sizes[n], int)}
 
-        def roll(_: Term, op: Term) -> Term:
-            loops, sizes = op.attrs.maps.reductions, extents(op)
-            across = (
-                loops and op.args[0].op is not LOOP and op.args[0].kind == "vector" and op.args[0].op.name == "read"
-            )
-            if not loops or (not across and not is_static(sizes)):
-                return op if not loops else self.steps.roll(op, dict.fromkeys(loops, 1))
-            if op.args[0].op.name != "read" and math.prod(sizes) <= 1024 and op.attrs.maps.inputs == 1:  # type: ignore[arg-type]
+        def roll(size: int, _: Term, op: Term) -> Term:
+            loops, in_registers = op.attrs.maps.reductions, not any(arg.op is READ for arg in op.args[:-1])
+            if not loops or ((in_registers or size == 0) and is_static(extents(op))):
                 return op
-            steps: dict[int, Size] = dict.fromkeys(loops, 1)
-            steps[loops[-1]] = chunk
-            rolled = self.steps.roll(op, steps, peel=True)
-            if chunk > 1 and not isinstance(sizes[loops[-1]], int):  # the remainder, one at a time
-                rolled = each_op(
-                    rolled,
-                    lambda _, rest: (
-                        rest if is_static(extents(rest)) else self.steps.roll(rest, dict.fromkeys(loops, 1))
-                    ),
-                )
-            return rolled
+            return self.steps.roll(op, dict.fromkeys(loops, 1) | {loops[-1]: max(1, size)}, peel=True)
 
-        plan = self.steps.narrow(each_op(self.steps.vectorize(root, lanes), roll))
+        rolled = each_op(self.steps.vectorize(root, lanes), partial(roll, chunk))
+        plan = self.steps.narrow(each_op(rolled, partial(roll, 0)) if chunk > 1 else rolled)  # a run-time remainder
         for term in walk([plan]):
             if term.kind == "vector" and not is_static(term.shape):
                 raise Stuck("a vector's length would be known only at run time")

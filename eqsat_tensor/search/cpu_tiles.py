@@ -266,22 +266,28 @@ def _outer_products(nest: Nest) -> Iterator[Step]:
         else:
             yield Step("vectorize")
         return
-    yield from _depth_blocks(nest, depth, itemsize)
+    yield from _depth_blocks(nest, depth, itemsize, rows <= 2 * tallest(widths[-1]))
 
 
-def _depth_blocks(nest: Nest, depth: int, itemsize: int) -> Iterator[Step]:
-    """Cuts a long reduction, so that a panel stays in L1, or so that a large operand is read in its own order."""
-    main = nest.main
+def _depth_blocks(nest: Nest, depth: int, itemsize: int, skinny: bool) -> Iterator[Step]:
+    """Cuts a long reduction so that a panel stays in L1; or, if it is used once, so that a few rows of it stream by."""
+    main, lane = nest.main, nest.lane
     reduced = main.attrs.maps.reductions
-    if len(reduced) != 1 or f"block{reduced[0]}" in nest.done or nest.threaded:
+    if len(reduced) != 1 or f"block{reduced[0]}" in nest.done or lane is None:
         return
-    longest = nest.target.l1_bytes // 2 // (itemsize * nest.width * (2 if nest.target.vector_registers < 32 else 4))
-    longest = max(longest, 256)
-    if depth < 2.5 * longest:
+    if nest.threaded:  # a reduction's blocks are serial, so each thread first takes its own columns
+        share = math.ceil(nest.typical(lane) / nest.target.threads / (2 * nest.width)) * 2 * nest.width
+        if isinstance(nest.sizes[lane], int) and 8 * nest.width <= share < nest.typical(lane):
+            yield Step("block", lane, share)
         return
+    longest = max(
+        256, nest.target.l1_bytes // (itemsize * nest.width * (4 if nest.target.vector_registers < 32 else 8))
+    )
+    sizes = [math.ceil(depth / math.ceil(depth / longest))] if depth >= 2.5 * longest else []
+    sizes += [size for size in (8, 16) if skinny and depth >= 4 * size]
     if main is nest.root:
-        yield Step("block", reduced[0], math.ceil(depth / math.ceil(depth / longest)))
-    else:
+        yield from (Step("block", reduced[0], size) for size in sizes)
+    elif sizes:
         yield Step("apart")
 
 

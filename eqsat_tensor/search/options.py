@@ -72,7 +72,7 @@ def _require_proofs(rules: tuple[Rule, ...]) -> None:
     for rule in (rule for rule in rules if rule.build not in shipped and not rule.assumed):
         statements = [direction.statement(params) for direction in rule.directions for params in rule.instances()]
         if not all(map(store.is_proved, statements)):
-            from eqsat_tensor import prove
+            from eqsat_tensor.prove.rules import prove
 
             raise RuleError(
                 f"rule {rule.name!r} is not proved, so it will not be run\n{prove(rule).explain()}",

@@ -11,6 +11,7 @@ from eqsat_tensor.cost import blocks, dispatch
 from eqsat_tensor.cost.frame import CostModel, Frame
 from eqsat_tensor.cost.models import find_model
 from eqsat_tensor.extract import extract, top_k
+from eqsat_tensor.ir.control import LOOP, tuple_
 from eqsat_tensor.ir.kernels import callee
 from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.term import Term, walk
@@ -32,6 +33,10 @@ _DEFAULT_ROUNDS = 12
 _RESTARTS = 3
 _FORMS_LOWERED = 3
 _CLOSE = 1.25
+
+
+def _loops(program: Program) -> int:
+    return sum(term.op is LOOP for term in walk(program.roots))
 
 
 class Search:
@@ -64,6 +69,7 @@ class Search:
         self.saturation = Saturation(self.rewriter, self.directions, limits)
         self.lowering = None if self.recipes is None else Lowering(self.saturation, self.recipes, self.model)
         self.simplified: dict[Term, tuple[Step, ...]] = {}
+        self.simplest = program
         self.lowered: dict[Term, list[Term]] = {}
         self._saturate()
         if self.lowering is not None and options.round_limit != 0:
@@ -87,6 +93,8 @@ class Search:
         for root in program.roots:
             self.saturation.equate(root, seeder(root), Origin(), free=True)
         self.simplified.update(seeder.steps)
+        if program is self.program:
+            self.simplest = program.with_root(tuple_([seeder(root) for root in program.roots]))
         if self.size > _SMALL_PROGRAM:
             self.saturation.settled.update(dict.fromkeys(self.saturation.egraph.terms, frozenset(simplifying)))
             self.saturation.settled.update(
@@ -129,7 +137,10 @@ class Search:
     def _lower(self, lowering: Lowering) -> None:
         saturation, options = self.saturation, self.options
         count = _FORMS_LOWERED if self.size <= _SMALL_PROGRAM and not options.pinned else 1
-        programs = list(itertools.islice(dict.fromkeys(self.forms(count)), count)) or [self.program]
+        forms = list(self.forms(count)) or [self.program]
+        # Small tiles fit the caches, so their ideal cost looks good; but only an untiled op can be tiled anew.
+        untiled = [self.simplest] if _loops(self.simplest) < _loops(forms[0]) else []
+        programs = list(itertools.islice(dict.fromkeys([*untiled, *forms]), count))
         saturation.limits = saturation.limits._replace(
             nodes=2**62 if options.node_limit is None else options.node_limit,
             deadline=self.started + (self.deadline - self.started) * 0.6,

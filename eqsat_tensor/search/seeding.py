@@ -14,7 +14,8 @@ from eqsat_tensor.ir.rule import Direction
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.saturate.rewriter import Normalizer, Step
-from eqsat_tensor.saturate.saturation import Origin, Saturation, StopReason
+from eqsat_tensor.saturate.saturation import Origin, Saturation
+from eqsat_tensor.saturate.stopping import StopReason
 
 
 class Seeder(Normalizer):

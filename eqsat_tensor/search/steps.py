@@ -15,6 +15,7 @@ from eqsat_tensor.ir.shapes import UNPACK
 from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.rules import fusion, padding, peeling, reductions, slices, tiling, vectors
+from eqsat_tensor.rules.patterns import can_cut
 from eqsat_tensor.saturate.rewriter import Rewriter
 from eqsat_tensor.search.outlining import on_tensors, ops_of
 
@@ -83,7 +84,7 @@ class Steps:
     def tile(self, root: Term, sizes: dict[int, Size], parallel: bool = False, fuse: bool = True) -> Term:
         """One loop as `for`, or parallel loops as one `forall`. With `fuse`, producers move into the tiles."""
         maps = root.attrs.maps
-        if not tiling.can_cut(maps, sizes):
+        if not can_cut(maps, sizes):
             raise Stuck("an indexing map does not shift with its loop, so the op cannot be tiled by slicing")
         if parallel:
             tiled = self.apply(tiling.tile_forall, root, tiling.tile_parallel_use(root, sizes))
