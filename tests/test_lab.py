@@ -264,6 +264,7 @@ def test_contains_finds_schedules_that_it_did_not_hand_out(which, request):
     result = request.getfixturevalue(which)
     for candidate in result._outcome.top(4)[1:]:
         assert result.contains(candidate.program) == (True, candidate.estimate.cost)
+        assert result.contains(et.parse_mlir(et.to_mlir(candidate.program))["main"])
     other = et.optimize(
         result._outcome.search.program,
         result._outcome.search.options.target,
