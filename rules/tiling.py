@@ -5,7 +5,6 @@ A target's recipes give the sizes, and build nests by composing these steps.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,7 +14,6 @@ from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.leaves import EMPTY, empty
 from eqsat_tensor.ir.rule import BITS, REORDERED, Statement, Use, schema, shape
 from eqsat_tensor.ir.scope import Range
-from eqsat_tensor.ir.shapes import UNPACK, Packing, pack, permute, unpack
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, extract_slice, insert_slice, window
 from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents, maps_of, structured
 from eqsat_tensor.ir.term import Term
@@ -30,9 +28,7 @@ from eqsat_tensor.rules.patterns import (
     can_cut,
     is_rising,
     loops_in,
-    scalar,
     sizes,
-    tensor,
     windowed,
 )
 
@@ -179,63 +175,4 @@ def narrow_empty(term: Term, _: Any) -> Iterator[Use]:
     yield Use((term.args[0].ndim,))
 
 
-_LAYOUTS = (*itertools.product([(0, 1), (1, 0)], repeat=2), ((0,), (0,)))
-
-
-@schema("tile-of-unpack", lambda: [*_LAYOUTS, ((1,), (1, 0)), ((3,), (3, 0, 1, 2))])
-def tile_of_unpack(axes: tuple[int, ...], order: tuple[int, ...]) -> Statement:
-    """A slice of an unpacked tensor that starts where a tile does is the unpacking of fewer tiles."""
-    rank, tiles = len(order), sizes("tile", len(axes), 1)
-    whole, first, lengths = sizes("n", rank), sizes("first", rank), sizes("size", rank, 1)
-    packing, step = Packing(axes, tiles, order, whole), dict(zip(axes, tiles))
-    x = tensor("x", (*sizes("outer", rank), *tiles))
-    part = window([at * step.get(axis, 1) for axis, at in enumerate(first)], lengths)
-    fewer = extract_slice(
-        x, window([*(first[axis] for axis in order), *[0] * len(axes)], packing.packed_shape(lengths))
-    )
-    return Statement(
-        extract_slice(unpack(x, axes, tiles, whole, order), part), unpack(fewer, axes, tiles, lengths, order)
-    )
-
-
-@tile_of_unpack.forward(shape(EXTRACT_SLICE, {0: UNPACK}), grows=True)
-def narrow_unpack(term: Term, _: Any) -> Iterator[Use]:
-    packing = term.args[0].attrs
-    step = dict(zip(packing.axes, packing.tiles))
-    yield Use(
-        (packing.axes, packing.order), {f"first{n}": at // step.get(n, 1) for n, at in enumerate(term.attrs.offsets)}
-    )
-
-
-@schema("one-tile", lambda: [*_LAYOUTS, ((1,), (1, 0)), ((3,), (3, 0, 1, 2))])
-def one_tile(axes: tuple[int, ...], order: tuple[int, ...]) -> Statement:
-    """Unpacking a single tile is a slice of it, and a transpose if the tile's axes are in another order."""
-    rank, tiles, lengths = len(order), sizes("tile", len(axes), 1), sizes("size", len(order), 1)
-    outer = [1 if axis in axes else lengths[axis] for axis in order]
-    x, dropped = tensor("x", (*outer, *tiles)), [order.index(axis) for axis in axes]
-    part = extract_slice(x, window([0] * x.ndim, [*outer, *(lengths[axis] for axis in axes)], dropped=dropped))
-    held = [*(axis for axis in order if axis not in axes), *axes]
-    plain = part if held == sorted(held) else permute(part, [held.index(axis) for axis in range(rank)])
-    fits = ix.all_of(lengths[axis] <= size for axis, size in zip(axes, tiles))
-    return Statement(unpack(x, axes, tiles, lengths, order), plain, fits)
-
-
-@one_tile.forward(UNPACK, grows=True)
-def unpack_one_tile(term: Term, _: Any) -> Iterator[Use]:
-    packing, packed = term.attrs, term.args[0].shape
-    if all(ix.bounds(packed[packing.order.index(axis)])[0] <= 1 for axis in packing.axes):
-        yield Use((packing.axes, packing.order))
-
-
-@schema("lay-out-panels", lambda: [(2, 1), (4, 3)])
-def lay_out_panels(rank: int, axis: int) -> Statement:
-    """A tensor is the unpacking of its panels along one axis. For a constant, packing is done when it is compiled."""
-    x, width = tensor("x", sizes("n", rank)), ix.symbol("width", 1)
-    order = (axis, *(other for other in range(rank) if other != axis))
-    return Statement(x, unpack(pack(x, [axis], [width], order, scalar("filler")), [axis], [width], x.shape, order))
-
-
-into_panels = lay_out_panels.step()
-
-
-RULES = [one_tile, lay_out_panels, tile, tile_parallel, slice_of_op, window_as_slice, tile_of_empty, tile_of_unpack]
+RULES = [tile, tile_parallel, slice_of_op, window_as_slice, tile_of_empty]

@@ -11,6 +11,7 @@ from eqsat_tensor.ir.index import Size
 LINE = 64
 PAGE = 4096
 _STREAMS = 16  # rows whose next line a prefetcher can follow at once
+_WAYS = 8  # of L1
 
 
 class Box(NamedTuple):
@@ -49,16 +50,27 @@ class Box(NamedTuple):
         return self.rows * self.row_bytes
 
     @property
+    def crowding(self) -> int:
+        """Rows whose pitch is near a multiple of a page, or a power of two, share few of a cache's sets."""
+        pitch = self.pitch
+        drift = min(pitch % PAGE, -pitch % PAGE)
+        return (
+            max(math.gcd(pitch, PAGE), PAGE * LINE // max(LINE, self.rows * drift) * (drift < LINE < pitch // 2))
+            if pitch
+            else 0
+        )
+
+    @property
     def occupancy(self) -> float:
-        """Rows a power of two apart crowd into few of a cache's sets, and so fill it early."""
-        return self.rows * max(self.row_bytes, math.gcd(self.pitch, PAGE) if self.pitch else 0)
+        """The cache that the box makes useless to anything else."""
+        return self.rows * max(self.row_bytes, self.crowding)
 
     def repeated(self, stride: int, trips: int) -> Box:
         """The box over all iterations of a loop that moves it by `stride` each time."""
         if not stride or trips <= 1:
             return self
         grown = self._replace(dims=_merged([*self.dims, (abs(stride), trips)]))
-        streams = grown.rows <= self.rows and self.visits <= _STREAMS
+        streams = grown.rows <= self.rows and self.visits <= (_WAYS if self.crowding >= PAGE // 2 else _STREAMS)
         if streams or abs(stride) * self.itemsize <= 2 * LINE >= self.rows * LINE:
             return grown
         return grown._replace(visits=self.visits * min(trips, max(1.0, grown.bytes / self.bytes)))

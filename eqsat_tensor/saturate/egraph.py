@@ -50,6 +50,7 @@ class EGraph:
         self._waiting = dict(enumerate(self._shapes))
         self._widths: set[int] = set()
         self._facts: list[str] = []
+        self._final: Snapshot | None = None
         self._seen: set[tuple[int, ...]] = set()
         for command in _SCHEMA:
             self._run(command)
@@ -153,7 +154,16 @@ class EGraph:
 
         return build(self._shapes[row[0]], iter(row[2:]))
 
+    def close(self) -> None:
+        """Keeps the snapshot and frees egglog's e-graph, which no other thread, not even the collector's, may drop."""
+        try:
+            self._final = self.snapshot()
+        finally:
+            del self._egglog
+
     def snapshot(self) -> Snapshot:
+        if self._final is not None:
+            return self._final
         self._flush()
         tables, number = self._egglog.freeze().functions, self._egglog.value_to_i64
         values = {number(row.inputs[0]): row.output for row in tables["term"].rows}

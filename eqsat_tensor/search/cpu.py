@@ -17,7 +17,8 @@ from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.transfers import READ
 from eqsat_tensor.ir.types import BITS, is_static
-from eqsat_tensor.rules import fusion, reductions, tiling
+from eqsat_tensor.rules import fusion, reductions
+from eqsat_tensor.rules.panels import into_panels
 from eqsat_tensor.saturate.rewriter import Rewriter
 from eqsat_tensor.search.cpu_tiles import Nest, candidates
 from eqsat_tensor.search.lowering import Move
@@ -131,7 +132,7 @@ class CpuRecipes:
             if panels is not None:
                 operand, axis = panels
                 use = Use((operand.ndim, axis), {"width": size, "filler": scalar(0, operand.dtype)})
-                root = Rebuilder(terms={operand: self.steps.apply(tiling.into_panels, operand, use)})(root)
+                root = Rebuilder(terms={operand: self.steps.apply(into_panels, operand, use)})(root)
             return self._cut(kernel, root, loop, size, done, pins, edge)
 
         if (extents(kernel.body)[loop] % size == 0) is True:

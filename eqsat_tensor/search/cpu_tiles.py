@@ -112,16 +112,14 @@ def _rows(nest: Nest) -> Iterator[Step]:
 
 
 def _unpacking(nest: Nest, unpacked: Term) -> Iterator[Step]:
+    """Down to single tiles, which are plain slices. Tall tiles are first cut thinner, to write few rows at once."""
     operand = next((n for n, arg in enumerate(nest.root.args) if arg is unpacked), None)
     tiles = dict(zip(unpacked.attrs.axes, unpacked.attrs.tiles))
     for axis, loop in enumerate(() if operand is None else nest.root.attrs.maps.dims[operand]):
         size = tiles.get(axis, 1)
-        if (
-            loop is not None
-            and isinstance(size, int)
-            and (axis in tiles or nest.largest[loop] > 1)
-            and f"block{loop}" not in nest.done
-        ):
+        if loop is not None and isinstance(size, int) and nest.largest[loop] > size:
+            if loop == nest.lane and nest.outer and nest.largest[nest.outer[-1]] > 4:
+                yield Step("block", nest.outer[-1], 4)
             yield Step("block", loop, size)
             break
     yield Step("apart")

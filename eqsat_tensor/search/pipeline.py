@@ -6,6 +6,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 
 from eqsat_tensor.cost import blocks, dispatch
 from eqsat_tensor.cost.frame import CostModel, Frame
@@ -71,9 +72,10 @@ class Search:
         self.simplified: dict[Term, tuple[Step, ...]] = {}
         self.simplest = program
         self.lowered: dict[Term, list[Term]] = {}
-        self._saturate()
-        if self.lowering is not None and options.round_limit != 0:
-            self._lower(self.lowering)
+        with closing(self.saturation.egraph):
+            self._saturate()
+            if self.lowering is not None and options.round_limit != 0:
+                self._lower(self.lowering)
         self.saturation.prune("tile", 0)
 
     def _recipes(self) -> Recipes | None:

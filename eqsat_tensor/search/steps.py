@@ -14,7 +14,7 @@ from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.shapes import UNPACK
 from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.rules import fusion, padding, peeling, reductions, slices, tiling, vectors
+from eqsat_tensor.rules import fusion, padding, panels, peeling, reductions, slices, tiling, vectors
 from eqsat_tensor.rules.patterns import can_cut
 from eqsat_tensor.saturate.rewriter import Rewriter
 from eqsat_tensor.search.outlining import on_tensors, ops_of
@@ -94,7 +94,8 @@ class Steps:
         if not fuse or not any(arg.op in (STRUCTURED, UNPACK) for arg in root.args):
             return tiled
         return self.rewriter.normalize(
-            tiled, [tiling.push_slice, tiling.narrow_empty, tiling.narrow_unpack, tiling.unpack_one_tile]
+            tiled,
+            [tiling.push_slice, tiling.narrow_empty, panels.narrow_unpack, panels.thin_tiles, panels.unpack_one_tile],
         )
 
     def peel(self, loop: Term, axis: int = 0) -> Term:
