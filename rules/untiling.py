@@ -239,6 +239,24 @@ def join_tiles(nodes: tuple[Node, ...], inserts: Inserts, from_start: bool) -> S
     return Statement(both, whole, tiles.windows_are_filled(nodes) & ordered, tiles.lemmas(nodes), over)
 
 
+@schema("join-guarded-tiles", lambda: [each[:2] for each in _adjacent_tiles()][:3])
+def join_guarded_tiles(nodes: tuple[Node, ...], inserts: Inserts) -> Statement:
+    """Two adjacent tiles are one, if each is skipped only where it is empty or the other is skipped too."""
+    initial, (first, second) = _destination(nodes, inserts), sizes("length", 2)
+    early, late = (choice != 0 for choice in sizes("choice", 2))
+
+    def tile(condition: Cond, span: Span, state: Term, found: bool = True) -> Term:
+        return if_(condition, lambda: _update(nodes, inserts, [span], state, found), lambda: state)
+
+    both = tile(late, (first, second), tile(early, (0, first), initial))
+    whole = tile(early | late, (0, first + second), initial, found=False)
+    ordered, over = _order(nodes, whole)
+    guard = tiles.windows_are_filled(nodes) & ordered
+    for mine, other, length in ((early, late, first), (late, early, second)):
+        guard &= (mine & (length >= 1)) | (ix.negate(mine) & ((length == 0) | ix.negate(other)))
+    return Statement(both, whole, guard, tiles.lemmas(nodes), over)
+
+
 def _alike(a: Term, b: Term) -> bool:
     return a.op is b.op is STRUCTURED and a.attrs[:2] == b.attrs[:2] and a.kind == "tensor"
 
@@ -276,4 +294,18 @@ def join_accumulated(term: Term, _: Any) -> Iterator[Use]:
                 yield Use((tuple(tile.nodes), None, False), tile.given)
 
 
-RULES = [untile, join_tiles]
+@join_guarded_tiles.forward(shape(IF, {1: IF}))
+def join_guarded(term: Term, _: Any) -> Iterator[Use]:
+    middle = term.args[1]
+    first, (op, inserts) = _split(middle.args[0])[0], _split(term.args[0])
+    pairs = zip(first.args, op.args, op.attrs.maps.dims) if _alike(op, first) else ()
+    for number in dict.fromkeys(dims[axis] for a, b, dims in pairs for axis in _follows(a, b)):
+        with contextlib.suppress(NotATile):
+            tile = Description(
+                op, (number,), _targets(op, inserts, [middle]), lambda value: not value.scope.within(op.scope)
+            )
+            if number is not None and _accumulates(tile.nodes):
+                yield Use((tuple(tile.nodes), tuple(insert.attrs.dropped for insert in inserts) or None), tile.given)
+
+
+RULES = [untile, join_tiles, join_guarded_tiles]

@@ -11,7 +11,7 @@ from eqsat_tensor.ir.control import get
 from eqsat_tensor.ir.leaves import input_
 from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.types import Shaped
-from eqsat_tensor.rules import hoisting, interchange, joining, peeling, tiling, untiling
+from eqsat_tensor.rules import hoisting, interchange, joining, peeling, stacking, tiling, untiling
 from eqsat_tensor.saturate.rewriter import Rewriter
 
 start, stop, step = et.index("start"), et.index("stop"), et.size("step", min=1)
@@ -170,6 +170,32 @@ def test_tiles_that_reorder_a_sum_are_untiled_only_if_rounding_may_change():
     program = et.for_(0, 10, 5, et.tensor("total", ()), body)
     fires(untiling.untile_loop, program)
     misses(untiling.untile_loop, program, exact=True)
+
+
+@pytest.mark.parametrize(
+    ("count", "body"),
+    [
+        (7, lambda at, out: put(a[at] @ b, out, (at, 0), drop=[0])),
+        (10, lambda at, out: put(et.maximum(a @ b[:, at] + out[:, at], 0.0), out, (0, at), drop=[1])),
+        (9, lambda at, out: et.contract(lambda i, j: [(i,), (j,), (i, j)], a[:, at], b[at], out)),
+    ],
+)
+def test_a_loop_over_rows_becomes_a_loop_of_its_ops(count, body):
+    assert "loop" not in ops(fires(stacking.stack_loop, et.for_(0, count, 1, c, body), exact=True))
+
+
+def test_rows_that_depend_on_one_another_stay_a_loop():
+    misses(
+        stacking.stack_loop, et.for_(1, 7, 1, c, lambda at, out: put(out[at - 1] + grid[at], out, (at, 0), drop=[0]))
+    )
+    misses(stacking.stack_loop, et.for_(0, 7, 1, c, lambda at, out: put(-grid[at], out, (0, 0), drop=[0])))
+
+
+def test_a_badly_tiled_matmul_leaves_as_cheap_as_the_untiled_one():
+    text, cpu = tiled_inputs.matmul(200, 123, 77), et.target("cpu", threads=1)
+    programs = (et.parse_mlir(each)["main"] for each in (text, tiled_inputs.tiled(text, tiled_inputs.loops((3, 5, 7)))))
+    whole, tiled = (et.optimize(program, cpu, cache=False) for program in programs)
+    assert tiled.cost <= 1.05 * whole.cost < tiled.input_cost / 5
 
 
 def test_adjacent_tiles_join():

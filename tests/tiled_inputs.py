@@ -98,6 +98,7 @@ CASES = {
     "threads": (RAGGED, [forall((3, 4), "num_threads")]),
     "peeled": (RAGGED, [loops((4, 3, 2)), ("peel", 2), ("peel", 1), ("peel", 0)]),
     "dynamic": (matmul("?", "?", "?"), [loops((4, 3, 2))]),
+    "dynamic peeled": (matmul("?", "?", "?"), [loops((4, 3, 2)), ("peel", 2), ("peel", 1), ("peel", 0)]),
     "dynamic rows": (matmul("?", 10, 9), [loops((4, 3, 2))]),
     "dynamic forall": (matmul("?", "?", "?"), [forall((4, 5, 0)), loops((0, 0, 2))]),
     "fused layer": (LAYER, [("fuse", "tile_sizes [4, 3]")]),
