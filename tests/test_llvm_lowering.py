@@ -146,6 +146,19 @@ def test_a_long_chain_reuses_its_scratch_memory_and_its_code():
         x = tiled_matmul(12, 16, 16, (6, 16, 1), "peel", x, weights)
     assert slots(x) == 2
     assert emit_llvm(x, CPU).count("define internal") == 1
+    agree(x, [np.eye(16, k=1, dtype="f") + np.eye(16, dtype="f"), numbers((12, 16)) + 5])
+
+
+def test_loops_that_share_code_keep_their_own_operands():
+    a, b, s = arrays.tensor("a", (8, 8)), arrays.tensor("b", (8, 8)), arrays.scalar("s")
+
+    def scaled(x, y, factor, steps=3):
+        return control.loop([Range(0, steps)], arrays.full((4, 4), 1.0), lambda _, total: total * factor + x - y)
+
+    pairs = [(a[:4, :4], b[:4, :4]), (b[:4, :4], a[:4, :4]), (a[:4, :4],) * 2, (a[::2, ::2], b[4:, 4:])]
+    results = [scaled(*pair, factor) for pair in pairs for factor in (s, s + 1, leaves.scalar(2, "f32"))]
+    results += [scaled(*pairs[0], s, arrays.as_size(item.astype("i32"))) for item in (s, s + 1)]
+    agree(function([a, b, s], results), [numbers((8, 8)), numbers((8, 8)), 3.0])
 
 
 def test_what_depends_on_no_input_is_computed_at_compile_time():

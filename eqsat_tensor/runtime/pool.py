@@ -9,7 +9,7 @@ one at a time and shrink as the work runs out. A second caller that finds the po
 
 SOURCE = """
 ; An idle worker polls for about a millisecond, so that loops in quick succession find it awake.
-@polls = private constant i64 3000
+@polls = private constant i64 500000
 @gate = internal global i64 0, align 128
 @next = internal global i64 0, align 128
 @busy = internal global i64 0, align 128
@@ -89,6 +89,19 @@ define internal i1 @offers(i64 %gate, i64 %seen) {
   ret i1 %both
 }
 
+; Now and then a poller offers its core to the thread that it waits for. Not at first, since under load the core would
+; be gone for a whole time slice.
+define internal void @relax(i64 %polls) {
+  %phase = and i64 %polls, 16383
+  %due = icmp eq i64 %phase, 0
+  br i1 %due, label %yield, label %done
+yield:
+  call i32 @sched_yield()
+  br label %done
+done:
+  ret void
+}
+
 define internal ptr @worker(ptr %unused) {
 entry:
   %limit = load i64, ptr @polls
@@ -115,7 +128,7 @@ wait:
   %patient = icmp slt i64 %idle, %limit
   br i1 %patient, label %yield, label %retire
 yield:
-  call i32 @sched_yield()
+  call void @relax(i64 %idler)
   br label %poll
 retire:
   call i32 @pthread_mutex_lock(ptr @mutex)
@@ -193,12 +206,14 @@ run:
   atomicrmw sub ptr @gate, i64 65536 acq_rel
   br label %drain
 drain:
+  %polls = phi i64 [0, %run], [%more, %yield]
   %gate = load atomic i64, ptr @gate acquire, align 8
   %inside = and i64 %gate, 65535
   %empty = icmp eq i64 %inside, 0
   br i1 %empty, label %done, label %yield
 yield:
-  call i32 @sched_yield()
+  %more = add i64 %polls, 1
+  call void @relax(i64 %more)
   br label %drain
 done:
   %status = load i32, ptr @status

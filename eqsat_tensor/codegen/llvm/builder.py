@@ -318,8 +318,8 @@ class Builder:
         self.start(after)
         return self._merge(initial, before, results, last)
 
-    def outline(self, parameters: str, body: Callable[[], None]) -> tuple[Value, Value]:
-        """`body` as a function `i32 (ptr captured, parameters...)`, and its first argument. Equal ones are shared."""
+    def outline(self, parameters: str, body: Callable[[], None]) -> tuple[Value, tuple[str, ...]]:
+        """`body` as a function `i32 (ptr captured, parameters...)`, and the names to pass it in a `record`."""
         outer = self.function, self.known
         self.function, self.known = Function(), {}
         body()
@@ -328,11 +328,8 @@ class Builder:
         self.function, self.known = outer
         defined = set(_DEFINED.findall(text))
         captured = [name for name in dict.fromkeys(_LOCAL.findall(text)) if name[0] == "%" and name not in defined]
-        record = "{" + ", ".join(self._types[name] for name in captured) + "}"
-        block, loads = self.stack(record), []
+        record, loads = self._record_type(captured), []
         for number, name in enumerate(captured):
-            field = self.emit("ptr", 1, f"getelementptr {record}, {block}, i32 0, i32 {number}")
-            self.statement(f"store {self._types[name]} {name}, {field}")
             loads.append(f"%field{number} = getelementptr {record}, ptr %captured, i32 0, i32 {number}")
             loads.append(f"{name} = load {self._types[name]}, ptr %field{number}")
         renamed: dict[str, str] = {}
@@ -343,7 +340,18 @@ class Builder:
         if text not in self._outlined:
             self._outlined[text] = f"@loop{len(self._outlined)}"
             self.define(f"internal i32 {self._outlined[text]}(ptr %captured, {parameters})", text)
-        return pointer(self._outlined[text]), block
+        return pointer(self._outlined[text]), tuple(captured)
+
+    def _record_type(self, names: Sequence[str]) -> str:
+        return "{" + ", ".join(self._types[name] for name in names) + "}"
+
+    def record(self, names: Sequence[str]) -> Value:
+        record = self._record_type(names)
+        block = self.stack(record)
+        for number, name in enumerate(names):
+            field = self.emit("ptr", 1, f"getelementptr {record}, {block}, i32 0, i32 {number}")
+            self.statement(f"store {self._types[name]} {name}, {field}")
+        return block
 
     def define(self, heading: str, body: str) -> None:
         indented = "\n".join(line if line.endswith(":") else f"  {line}" for line in body.split("\n"))

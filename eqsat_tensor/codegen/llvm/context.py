@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -57,6 +57,7 @@ class Context:
         self.decided: dict[Condition, bool] = {}
         self.checked: set[Term] = set()
         self.sweeps: dict[Term, list[Any]] = {}  # what each coming loop is to prefetch
+        self.tasks: dict[Hashable, Any] = {}  # the outermost loops that are lowered, by their fingerprints
         self.is_parallel = self.uses_threads = self.carries_memrefs = False
         self._regions: list[Region] = []
         self._schedules: dict[tuple[Term, Scope], Schedule] = {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +10,8 @@ from eqsat_tensor.codegen.llvm.builder import Value, i64
 from eqsat_tensor.codegen.llvm.context import Context, Handler, Lowered
 from eqsat_tensor.codegen.llvm.memrefs import MEMREFS
 from eqsat_tensor.codegen.llvm.prefetching import prefetch
-from eqsat_tensor.codegen.llvm.regions import Scratch
 from eqsat_tensor.codegen.llvm.schedule import CAPTURED, Ref, Schedule, destinations, operand_refs
+from eqsat_tensor.codegen.llvm.tasks import BEGIN, END, task_for
 from eqsat_tensor.codegen.llvm.transfers import TRANSFERS, fullness
 from eqsat_tensor.codegen.llvm.views import Buffer, View, dense
 from eqsat_tensor.ir import index as ix
@@ -79,12 +79,12 @@ class Loop:
         context, registers = self.context, self._registers(self.initial)
         early, outer = self._check_early(), context.carries_memrefs
         context.carries_memrefs |= any(getattr(type_, "kind", None) == "memref" for type_ in self.types)
-        only_tensors = len(self.buffers) == len(self.types)
-        if self.scope.kind == "forall" and only_tensors and context.target.threads > 1 and not context.is_parallel:
-            self._in_parallel()
-        elif self.term.scope is ROOT and not registers:  # apart, equal loops are compiled once
-            task, captured, scratch = self._outline(lambda: self._nest(0, []))
-            self._call(task, captured, scratch, i64(0))
+        buffers = list(self.buffers.values()) if len(self.buffers) == len(self.types) else None
+        if self.scope.kind == "forall" and buffers and context.target.threads > 1 and not context.is_parallel:
+            task = task_for(context, self.term, buffers, self._emit_chunk)
+            task.call(context, context.indexes.size(product(span.trips for span in self.scope.ranges)))
+        elif self.term.scope is ROOT and not registers:
+            task_for(context, self.term, buffers, self._emit_whole).call(context, i64(0))
         else:
             registers = self._nest(0, registers)
         context.checked -= early
@@ -137,7 +137,8 @@ class Loop:
 
     def _is_short_and_hot(self, registers: Sequence[Value]) -> bool:
         """Whether counting takes a share of each step that unrolling would win back."""
-        if self.buffers or any(term.regions for term in self.schedule.order) or not 2 <= len(registers) <= 16:
+        most = min(16, self.context.target.vector_registers - 4)  # with fewer to spare, unrolling would spill
+        if self.buffers or any(term.regions for term in self.schedule.order) or not 2 <= len(registers) <= most:
             return False
         operations = sum(len(term.attrs.body.operations) for term in self.schedule.order if term.op is STRUCTURED)
         return 0 < operations <= 2 and ix.bounds(self.scope.ranges[-1].trips)[1] >= 32
@@ -178,21 +179,13 @@ class Loop:
             self.has_moved |= region.deliver([(results[leaf], view) for leaf, view in own.items()])
             return following
 
-    def _outline(self, body: Callable[[], Any]) -> tuple[Value, Value, Value]:
-        context, outer = self.context, self.context.scratch
-        context.scratch = Scratch(context.memory, outer.threads, outer.first + outer.count)
-        task, captured = self.builder.outline("ptr %scratch, i64 %begin, i64 %end", body)
-        outer.reach = max(outer.reach, outer.count + context.scratch.reach)
-        context.scratch = outer
-        return task, captured, outer.entry(outer.count)
+    def _emit_whole(self) -> bool:
+        self._nest(0, [])
+        return False
 
-    def _call(self, task: Value, captured: Value, scratch: Value, trips: Value) -> None:
-        self.builder.forward(
-            self.builder.emit("i32", 1, f"call i32 {task.text}({captured}, {scratch}, i64 0, {trips})")
-        )
-
-    def _in_parallel(self) -> None:
-        context, b, ranges = self.context, self.builder, self.scope.ranges
+    def _emit_chunk(self) -> bool:
+        """Some of a forall's iterations. Says whether they could be shown to keep to their own windows."""
+        context, ranges = self.context, self.scope.ranges
 
         def iterate(counter: Value, _: list[Value]) -> None:
             rest: Size = context.indexes.variable(counter)
@@ -203,16 +196,9 @@ class Loop:
             self._iteration([])
 
         context.is_parallel = True
-        task, captured, scratch = self._outline(
-            lambda: b.loop(Value("i64", 1, "%begin"), Value("i64", 1, "%end"), i64(1), [], iterate)
-        )
+        self.builder.loop(BEGIN, END, i64(1), [], iterate)
         context.is_parallel = False
-        trips = context.indexes.size(product(span.trips for span in ranges))
-        if self.has_moved:  # the iterations could not be shown to keep to their own windows
-            self._call(task, captured, scratch, trips)
-        else:
-            context.uses_threads = True
-            b.forward(b.call("i32", "eqsat_parallel", task, captured, scratch, trips, i64(context.target.threads)))
+        return not self.has_moved
 
 
 def _is_convex(condition: Cond, variable: ix.Index) -> bool:
