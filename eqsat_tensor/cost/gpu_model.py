@@ -129,6 +129,7 @@ class GpuModel:
     def __init__(self, target: GpuTarget) -> None:
         self.target = target
         self._nodes: dict[Any, float] = {}
+        self._plans: dict[Any, Estimate] = {}
 
     def record(self, root: Term, frame: Frame) -> Recorder:
         host = Recorder(root, frame, self.target)
@@ -146,6 +147,13 @@ class GpuModel:
         return self.record(root, frame or Frame().enter(root)).priced()
 
     def estimate(self, root: Term, frame: Frame) -> Estimate:
+        if frame.kernel is None:
+            return self._estimate(root, frame)
+        if (root, frame.kernel) not in self._plans:  # a GPU's plans call no kernels, so their price never changes
+            self._plans[root, frame.kernel] = self._estimate(root, frame)
+        return self._plans[root, frame.kernel]
+
+    def _estimate(self, root: Term, frame: Frame) -> Estimate:
         host = self.record(root, frame)
         launches, parts = host.priced(), Counter[str]()
         for launch in launches:

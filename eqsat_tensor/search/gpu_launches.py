@@ -107,7 +107,7 @@ class LaunchBuilder:
         tiles: dict[int, Size] = {loop: self.plan.tile[loop] for loop in self.group.grid}
         loop = self.apply(tiling.tile_forall, root, tiling.tile_parallel_use(root, tiles))
         loop = self._sunk(loop, members.__contains__)
-        return self._peeled(loop, 0) if self.plan.edges == "peel" else self._in_body(loop, self._tile)
+        return self._peeled(loop, 0) if self.plan.edges == "peel" else self._in_body(_settled(loop), self._tile)
 
     def _sunk(self, loop: Term, may_enter: Callable[[Term], bool]) -> Term:
         return remake(loop, [loop.args[0], _Sinker(self.rewriter, loop.attrs.scope, may_enter)(loop.args[1])])

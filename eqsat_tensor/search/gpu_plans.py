@@ -259,8 +259,9 @@ class Planner:
         most = min(2 * self.target.units // blocks, self.sizes[loop] // (4 * step))
         if blocks * 4 > 3 * self.target.units or most < 2:
             return
+        aligned = math.gcd(8, ix.divisor(extent))  # each part must start as well aligned as the whole
         for goal in dict.fromkeys([most, max(2, min(most, self.target.units // blocks))]):
-            even = [n for n in range(goal, goal // 2, -1) if n > 1 and (extent % (8 * n) == 0) is True]
+            even = [n for n in range(goal, goal // 2, -1) if n > 1 and (extent % (aligned * n) == 0) is True]
             if even:
                 yield replace(plan, split=even[0])
             elif may_pad:
