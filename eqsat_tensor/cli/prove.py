@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import functools
 import json
 import math
+import multiprocessing
+import os
+import signal
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from eqsat_tensor.errors import ArgumentError, Location, RuleError
 
 if TYPE_CHECKING:
     from eqsat_tensor.ir.rule import Rule
+    from eqsat_tensor.prove.verdict import Verdict
+
+_MOST_JOBS = 4
 
 
 def effort(text: str) -> float:
@@ -32,12 +41,11 @@ def add_solver_arguments(parser: argparse.ArgumentParser) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("rules", metavar="RULES.py", nargs="?", help="a file with a list RULES (default: ours)")
     parser.add_argument("--only", action="append", metavar="NAME", help="one rule or family; may be repeated")
+    parser.add_argument("--jobs", type=int, choices=range(1, 65), metavar="N", help="processes for the shipped rules")
     add_solver_arguments(parser)
 
 
 def read_rules(path: str) -> list[Rule]:
-    import contextlib
-
     from eqsat_tensor.ir.rule import Rule
     from eqsat_tensor.lab.plugins import run_file
 
@@ -65,22 +73,38 @@ def _chosen(arguments: argparse.Namespace) -> list[Rule]:
     return list(dict.fromkeys(rule for family, rule in named if {family, rule.name} & only))
 
 
-def run(arguments: argparse.Namespace) -> int:
+def _prove_shipped(name: str, effort: float, smt2: str | None) -> Verdict | None:
+    """In a worker process. Only a proof is sent back; a failure, which holds terms, is worked out again."""
+    from eqsat_tensor.prove.rules import prove
+    from eqsat_tensor.rules import FAMILIES
+
+    rule = next(rule for family in FAMILIES.values() for rule in family if rule.name == name)
+    return prove(rule, effort=effort, smt2=smt2) or None
+
+
+def _verdicts(rules: list[Rule], arguments: argparse.Namespace) -> Iterator[Verdict]:
     from eqsat_tensor.prove.rules import prove
 
+    options = {"effort": arguments.effort, "smt2": arguments.smt2}
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    jobs = min(arguments.jobs or min(usable, _MOST_JOBS), len(rules))
+    if arguments.rules is not None or jobs == 1:
+        yield from (prove(rule, **options) for rule in rules)
+        return
+    quiet = (signal.SIGINT, signal.SIG_IGN)
+    with multiprocessing.get_context("spawn").Pool(jobs, signal.signal, quiet) as pool:
+        proofs = pool.imap(functools.partial(_prove_shipped, **options), [rule.name for rule in rules])
+        yield from (proof or prove(rule, **options) for rule, proof in zip(rules, proofs))
+
+
+def run(arguments: argparse.Namespace) -> int:
     rules, verdicts = _chosen(arguments), []
-    for number, rule in enumerate(rules, 1):
-        if sys.stderr.isatty():
-            print(f"proving rule {number} of {len(rules)}", end="\r", file=sys.stderr, flush=True)
-        verdicts.append(prove(rule, effort=arguments.effort, smt2=arguments.smt2))
-        if sys.stderr.isatty():
-            print("\x1b[K", end="", file=sys.stderr, flush=True)
+    for rule, verdict in zip(rules, _verdicts(rules, arguments), strict=True):
+        verdicts.append(verdict)
         if not arguments.json:
-            print(
-                verdicts[-1].explain() + "\n  it is marked as assumed" * (rule.assumed and not verdicts[-1]), flush=True
-            )
-        elif not verdicts[-1]:
-            print(verdicts[-1].explain(), file=sys.stderr)
+            print(verdict.explain() + "\n  it is marked as assumed" * (rule.assumed and not verdict), flush=True)
+        elif not verdict or sys.stderr.isatty():
+            print(verdict.explain(), file=sys.stderr)
     if arguments.json:
         listed = [verdict.to_json() | {"assumed": rule.assumed} for rule, verdict in zip(rules, verdicts)]
         print(json.dumps({"version": 1, "rules": listed}, indent=1))

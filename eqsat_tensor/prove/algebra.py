@@ -9,14 +9,19 @@ from eqsat_tensor.prove import arithmetic
 from eqsat_tensor.prove import expr as ex
 from eqsat_tensor.prove.expr import Expr
 
+_MOST_OPERANDS = 32
+
 
 def is_associative(name: str | None, rounding: bool) -> bool:
     return name is not None and (rounding or name not in ("addf", "mulf"))
 
 
 def operands(expr: Expr, op: Arith) -> list[Expr]:
-    """The leaves of a tree of one op."""
-    return [leaf for arg in expr.args for leaf in operands(arg, op)] if expr.head == op else [expr]
+    """The leaves of a tree of one op; of a very large one, subtrees."""
+    found = [expr]
+    while len(found) < _MOST_OPERANDS and any(part.head == op for part in found):
+        found = [leaf for part in found for leaf in (part.args if part.head == op else (part,))]
+    return found
 
 
 def combiners(step: Expr, variable: Expr, accumulator: Expr) -> Iterator[str | None]:

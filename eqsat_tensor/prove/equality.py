@@ -148,7 +148,7 @@ class Equality:
                 side = side.args[0]
             if side.kind == "group" and is_group and "fold" in (a.kind, b.kind):
                 side = next((arg for arg in side.args if arg.kind == "ite" and arg.binds), side)
-            if side.kind == "ite" and (side.binds or side in (a, b)):
+            if side.kind == "ite" and not side.args[0].binds and (side.binds or side in (a, b)):
                 return self._by_cases(facts, side.args[0], a, b)
         if "pack" in (a.kind, b.kind) and self._by_elements(facts, a, b):
             return True
@@ -157,9 +157,9 @@ class Equality:
         if "pack" in (a.kind, b.kind) or "group" in (a.kind, b.kind):
             return is_group and self._by_items(facts, a, b)
         if _same_function(a, b):
-            if self.all_equal(facts, a.args, b.args):
-                return True
-            if arithmetic.combiner(a) and self.all_equal(facts, a.args, b.args[::-1]):
+            orders = [b.args, b.args[::-1]] if arithmetic.combiner(a) else [b.args]
+            orders.sort(key=lambda order: sum(map(_distance, a.args, order)))
+            if any(self.all_equal(facts, a.args, order) for order in orders):
                 return True
         return self._by_parts(facts, a, b)
 
@@ -218,15 +218,18 @@ class Equality:
     def _by_parts(self, facts: Facts, a: Expr, b: Expr) -> bool:
         """Leaves the rest to z3, telling it which folds and packs of the two sides are equal."""
         found = [ex.parts([side], lambda part: part.binds and not ex.is_binder(part)) for side in (a, b)]
-        choice = next((p for p in reversed(found[0] + found[1]) if p.kind == "ite" and p.binds), None)
-        if choice is not None and not choice.args[0].binds:
-            return self._by_cases(facts, choice.args[0], a, b)
+        choices = [part.args[0] for part in reversed(found[0] + found[1]) if part.kind == "ite" and part.binds]
+        if plain := [condition for condition in choices if not condition.binds]:
+            return self._by_cases(facts, plain[0], a, b)
         shared = set(found[0]).intersection(found[1])
         left, right = ([part for part in side if ex.is_binder(part) and part not in shared] for side in found)
         pairs = [(p, q) for p in left for q in right if p.sort == q.sort and (p, q) != (a, b)]
         pairs += [(p, p.args[0]) for p in left + right if p.kind == "fold" and p not in (a, b)]
         known = [ex.same(p, q) for p, q in pairs[:_MOST_PAIRS] if self.equal(facts, p, q)]
-        return self.solver.proves((*facts, *known), ex.same(a, b))
+        if self.solver.proves((*facts, *known), ex.same(a, b)):
+            return True
+        common = [condition for condition in choices if condition in shared]
+        return bool(common) and self._by_cases((*facts, *known), common[0], a, b)
 
     def _by_steps(self, facts: Facts, a: Expr, b: Expr) -> bool:
         accumulator = ex.fresh("accumulator", a.sort)
@@ -315,7 +318,7 @@ class Equality:
 
 def _same_function(a: Expr, b: Expr) -> bool:
     alike = (a.kind, a.head, [arg.sort for arg in a.args]) == (b.kind, b.head, [arg.sort for arg in b.args])
-    return alike and a.kind in ("app", "at", "item")
+    return alike and a.kind in ("app", "at", "item", "ite")
 
 
 def _length(fold: Expr) -> int:
@@ -327,7 +330,13 @@ def _outline(*sides: list[Steps]) -> list[list[int]]:
 
 
 def _distance(a: Expr, b: Expr) -> int:
-    return 0 if a is b else 1 if a.kind == b.kind != "fold" and a.head == b.head else 2 + a.binds + b.binds
+    return (
+        0
+        if a is b
+        else 1
+        if a.kind == b.kind != "fold" and a.head == b.head
+        else 2 + 2 * (a.binds != b.binds) + a.binds
+    )
 
 
 def _shifted(stamp: Sequence[Expr], steps: Steps) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
+from eqsat_tensor.prove import algebra, arithmetic
 from eqsat_tensor.prove import expr as ex
 from eqsat_tensor.prove.expr import INT, Expr, Monomial, Polynomial
 
@@ -38,6 +39,8 @@ def equations(pattern: Expr, target: Expr) -> list[Expr]:
             queue.append((a.args[0], ex.at(b, a.head.keys) if a.sort == b.sort else b.args[0]))
         elif a.kind == b.kind and a.head == b.head and a.kind in ("app", "at", "item", "group"):
             queue += zip(a.args, b.args)
+            if arithmetic.combiner(a):
+                queue += itertools.product(algebra.operands(a, a.head)[:6], algebra.operands(b, a.head)[:6])
         elif a.kind in ("app", "item") and b.kind in ("app", "item", "at", "group"):
             queue += [(arg, b) for arg in a.args if arg.sort != INT] + [(a, arg) for arg in b.args if arg.sort != INT]
         elif a.kind == "at" and b.kind == "app":

@@ -11,15 +11,16 @@ from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import LOOP, tuple_
 from eqsat_tensor.ir.index import Atom, Size
-from eqsat_tensor.ir.leaves import as_size
+from eqsat_tensor.ir.leaves import as_size, input_
 from eqsat_tensor.ir.memory import INITIAL_STATE
 from eqsat_tensor.ir.program import Program, as_program, input_name, size_bindings, symbol_of
 from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.rule import BITS, REALS, REORDERED, Statement
 from eqsat_tensor.ir.scalars import ARITH
+from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ir.types import FLOAT_BITS, compatible
+from eqsat_tensor.ir.types import FLOAT_BITS, compatible, is_static
 from eqsat_tensor.prove import scopes
 from eqsat_tensor.prove.rules import checked_effort, write_scripts
 from eqsat_tensor.prove.verdict import PROVED, REFUTED, UNKNOWN, Verdict
@@ -83,6 +84,17 @@ def claim(first: Program, second: Program) -> Statement:
     return Statement(tuple_([*states[:1], *first.results]), moved(tuple_([*states[1:], *second.results])))
 
 
+def _without_common_parts(statement: Statement) -> Statement:
+    """With each tensor that both programs compute in the same way made an input, which leaves only what changed."""
+    common = set(walk([statement.lhs])).intersection(walk([statement.rhs]))
+    inputs = {
+        term: input_(f"common {term.digest}", term.type)
+        for term in common
+        if term.scope is ROOT and term.args and term.kind == "tensor" and is_static(term.shape)
+    }
+    return Statement(*map(Rebuilder(terms=inputs), (statement.lhs, statement.rhs)))
+
+
 def _float_sums(terms: list[Term]) -> set[str]:
     """The types in which reductions and loops add or multiply."""
     steps = [s for t in terms if t.op is STRUCTURED and t.attrs.maps.reductions for s in t.attrs.body.operations]
@@ -120,9 +132,10 @@ def check(
     attempts = [(each, method) for each, method in attempts if each.over != REALS or not method.thorough]
     scripts: list[dict[str, str]] = []
     examination = Examination(claims[-1], checked_effort(effort), True, None if smt2 is None else scripts.append)
-    for statement, method in sorted(attempts, key=lambda pair: (pair[1].unrolling, pair[1].thorough)):
-        if examination.settles(statement, method):
-            break
+    attempts.sort(key=lambda pair: (pair[1].unrolling, pair[1].thorough))
+    over = BITS
+    if not examination.proves(_without_common_parts(statement), Method()):
+        over = next((each.over for each, method in attempts if examination.settles(each, method)), BITS)
     if smt2 is not None:
         write_scripts(smt2, first.name, "", scripts[-1])
     obstacle, counterexample, tested = examination.decision
@@ -134,5 +147,5 @@ def check(
         reason = obstacle.replace("the right side", _SIDES[1])
         return Verdict(first.name, UNKNOWN, reason=reason, tested=tested)
     bounded = scopes.is_bounded(statement)
-    scope = f"for all inputs{' of the sizes given' * bounded}, {scopes.PRECISIONS[statement.over]}"
+    scope = f"for all inputs{' of the sizes given' * bounded}, {scopes.PRECISIONS[over]}"
     return Verdict(first.name, PROVED, bounded, scope)

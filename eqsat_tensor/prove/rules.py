@@ -10,7 +10,7 @@ from pathlib import Path
 from eqsat_tensor.errors import ArgumentError, Error, Location, RuleError
 from eqsat_tensor.files import replace_file
 from eqsat_tensor.ir.rule import Rule
-from eqsat_tensor.prove import scopes, store
+from eqsat_tensor.prove import scopes
 from eqsat_tensor.prove.verdict import PROVED, REFUTED, UNKNOWN, Verdict
 
 _MOST_FAILURES = 3
@@ -68,15 +68,3 @@ def prove(rule: Rule, *, effort: float = 1.0, smt2: str | os.PathLike[str] | Non
     scope = f"{scopes.directions(found)}, {scopes.coverage(statements)}"
     scope += f" ({len(found)} statements)" * (len(found) > 2)
     return Verdict(rule.name, PROVED, all(map(scopes.is_bounded, statements)), scope)
-
-
-def admit(rule: Rule) -> None:
-    """Raises `RuleError` unless the rule is proved, now or earlier, or marked as assumed."""
-    if rule.assumed or all(store.is_proved(instance.statement) for instance in scopes.instances(rule)):
-        return
-    verdict = prove(rule)
-    state = "refuted" if verdict.verdict == REFUTED else "not proved"
-    raise RuleError(
-        f"rule {rule.name!r} is {state}" + "".join(verdict.explain().partition("\n")[1:]),
-        hint="mend it, or build it with assumed=True to run it on your word",
-    )

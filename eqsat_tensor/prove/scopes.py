@@ -11,6 +11,7 @@ from eqsat_tensor.ir.rule import BITS, REALS, REORDERED, Params, Rule, Statement
 from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ir.types import is_static
+from eqsat_tensor.prove import ordinary
 
 PRECISIONS = {
     BITS: "bit-exact",
@@ -27,10 +28,11 @@ class Instance(NamedTuple):
 
 def instances(rule: Rule) -> Iterator[Instance]:
     """Each listed choice of parameters, in each direction in which the rule runs."""
-    for backward in sorted({direction.backward for direction in rule.directions}) or [False]:
-        for params in rule.instances():
-            statement = rule.statement(params)
-            yield Instance(params, backward, statement.reversed if backward else statement)
+    ways = sorted({direction.backward for direction in rule.directions}) or [False]
+    own = [(params, backward) for backward in ways for params in rule.instances()]
+    for params, backward in dict.fromkeys([*own, *ordinary.instances(rule)]):
+        statement = rule.statement(params)
+        yield Instance(params, backward, statement.reversed if backward else statement)
 
 
 def is_bounded(statement: Statement) -> bool:

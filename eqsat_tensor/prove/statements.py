@@ -66,9 +66,18 @@ class Examination:
         self.outcomes.append(attempt(statement, method, self._inspect))
         return not self.outcomes[-1].obstacle or self.outcomes[-1].vacuous or self.counterexample is not None
 
-    def _inspect(self, world: World, outcome: Outcome) -> None:
+    def proves(self, stronger: Statement, method: Method) -> bool:
+        """Tries a claim that implies the tested one. If that fails, it says nothing about the tested one."""
+        outcome = attempt(stronger, method._replace(budget=method.budget.times(self.effort / 4)), self._keep)
+        self.outcomes += [outcome] * (not outcome.obstacle)
+        return not outcome.obstacle
+
+    def _keep(self, world: World, outcome: Outcome) -> None:
         if self.keep is not None:
             self.keep(world.solver.open_obligation() if outcome.obstacle else world.solver.obligations())
+
+    def _inspect(self, world: World, outcome: Outcome) -> None:
+        self._keep(world, outcome)
         if outcome.obstacle and not outcome.vacuous:
             from eqsat_tensor.prove import leads, trials
 

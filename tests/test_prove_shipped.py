@@ -1,0 +1,47 @@
+"""The shipped rules: each is proved afresh, and the stored list and the reference say just that."""
+
+from pathlib import Path
+
+import pytest
+import rule_mutants
+
+import eqsat_tensor as et
+from eqsat_tensor.prove import reference, scopes, statements, store
+from eqsat_tensor.rules import FAMILIES
+
+RULES = [rule for family in FAMILIES.values() for rule in family]
+STALE = "run `python -m eqsat_tensor.prove.ship`"
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
+def test_rule_is_proved_for_all_sizes(rule):
+    verdict = et.prove(rule)
+    assert verdict.proved and not verdict.bounded, verdict.explain()
+
+
+def test_stored_proofs_are_those_of_the_rules():
+    assert store.shipped() == {each.statement.fingerprint for rule in RULES for each in scopes.instances(rule)}, STALE
+
+
+def test_rule_reference_is_current():
+    assert (Path(__file__).parents[1] / "docs" / "rules.md").read_text() == reference.page(FAMILIES), STALE
+
+
+@pytest.mark.parametrize("target", ["cpu", "h100", "generic"])
+def test_an_ordinary_call_proves_no_rule(target, monkeypatch):
+    asked = []
+    monkeypatch.setenv("EQSAT_TENSOR_CACHE", "off")
+    monkeypatch.setattr(store, "_ANSWERS", {})
+    monkeypatch.setattr(statements, "holds", asked.append)
+    layer = et.tensor("a", (1000, 517)) @ et.tensor("b", (517, 1023)) + et.tensor("bias", (1023,))
+    et.optimize(et.maximum(layer, 0.0), target=target, cache=False)
+    assert not asked, "run benchmarks/ordinary_instances.py"
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_no_mutant_is_proved_that_the_interpreter_tells_apart(family):
+    """A sample; benchmarks/rule_mutations.py takes every rule."""
+    rules = FAMILIES[family][:: max(1, len(FAMILIES[family]) // 2)]
+    judged = [rule_mutants.judge(mutant, 4) for rule in rules for _, mutant in rule_mutants.mutants(rule, 1)]
+    assert not [each.counterexample for each in judged if each.proved and each.counterexample]
+    assert any(each.counterexample for each in judged)
