@@ -1,4 +1,4 @@
-"""Forms of a reduction that a block of threads can run: with a parallel loop, and over lanes that can be masked."""
+"""Forms of an op that suit a launch: with a parallel loop, over lanes that can be masked, and with one name a size."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from eqsat_tensor.ir.holes import call_body
 from eqsat_tensor.ir.leaves import empty
 from eqsat_tensor.ir.rule import Statement, Use, schema
 from eqsat_tensor.ir.scalars import arith
-from eqsat_tensor.ir.shapes import collapse, expand
-from eqsat_tensor.ir.structured import Maps, maps_of, projection, structured
+from eqsat_tensor.ir.shapes import cast, collapse, expand
+from eqsat_tensor.ir.structured import STRUCTURED, Maps, maps_of, projection, structured
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Shaped
-from eqsat_tensor.rules.patterns import NAMED, any_op, spelled
+from eqsat_tensor.rules.patterns import CONTRACTIONS, NAMED, any_op, sizes, spelled, tensor
 
 
 def _full_reductions() -> list[tuple[Maps]]:
@@ -69,4 +69,37 @@ def unfuse_use(term: Term) -> Use | None:
 unfuse = map_then_reduce.step()
 
 
-RULES = [unit_loop, map_then_reduce]
+@schema("agree-sizes", lambda: [(maps, cast_) for maps in CONTRACTIONS[:5] for cast_ in ((0, 1), (1,))])
+def agree_sizes(maps: Maps, others: tuple[int, ...]) -> Statement:
+    """Operands whose sizes the op promises to be equal are cast to one spelling, so that they are padded alike."""
+    op = any_op(maps)
+    own = {n: tensor(f"x{n}", sizes(f"own{n}_", op.operands[n].ndim), op.operands[n].dtype) for n in others}
+    before = [own.get(number, operand) for number, operand in enumerate(op.operands)]
+    after = [
+        cast(given, operand.shape) if given is not operand else given for given, operand in zip(before, op.operands)
+    ]
+    known = [own[n].shape[axis] == op.extents[loop] for n in others for axis, loop in enumerate(maps.dims[n])]
+    return Statement(op.on(before), op.on(after), ix.all_of(known))
+
+
+def agree_use(term: Term) -> Use | None:
+    """Each loop's size is spelled as a constant, or else as a producer or the output spells it."""
+    maps, spelling = term.attrs.maps, {}
+    for loop, users in enumerate(maps.users):
+        ranked = [
+            (isinstance(term.args[n].shape[axis], int), term.args[n].op is STRUCTURED, n, axis) for n, axis in users
+        ]
+        *_, number, axis = max(ranked)
+        spelling[loop] = term.args[number].shape[axis]
+    others = tuple(
+        number
+        for number, (arg, dims) in enumerate(zip(term.args, maps.dims))
+        if arg.op is not STRUCTURED and maps.is_projection(number) and arg.shape != tuple(spelling[d] for d in dims)
+    )
+    return Use((maps, others), {f"n{loop}": size for loop, size in spelling.items()}) if others else None
+
+
+agree = agree_sizes.step()
+
+
+RULES = [unit_loop, map_then_reduce, agree_sizes]

@@ -120,7 +120,7 @@ class Describer:
             chosen = [each for each in kernel.computations if (each.region in stepping) == each_step]
             branches = sum(r.condition is not True and (r in stepping) == each_step for r in self.regions) // 2
             totals = (sum(each[part] * rate(each.region) for each in chosen) for part in (1, 2, 3))  # type: ignore[misc,operator]
-            return Work(*totals, branches=branches)  # type: ignore[arg-type,misc]
+            return Work(*totals, branches=branches)  # type: ignore[misc]
 
         return Kernel(
             blocks=self._trips(region for region in self.regions if region.in_grid),

@@ -105,7 +105,7 @@ class Recorder(HostWriter):
         if term.op is INPUT and term.kind == "tensor" and is_static(term.shape):
             strides = self.frame.view(term).strides
             if strides != contiguous(term.shape):  # type: ignore[arg-type]
-                place = sum(ix.dim(axis) * stride for axis, stride in enumerate(strides) if term.shape[axis] != 1)  # type: ignore[misc]
+                place = sum(ix.dim(axis) * stride for axis, stride in enumerate(strides) if term.shape[axis] != 1)
                 return views.View(found.source, term.shape, term.dtype, place)
         return found
 

@@ -65,6 +65,7 @@ class GpuRecipes:
     def _prepared(self, body: Term) -> tuple[Term, Group]:
         """The kernel once it may accumulate in f32, has a parallel loop, and starts from an empty result."""
         steps = self.steps
+        body = each_op(body, lambda _, op: steps.attempt(reduction_forms.agree, op, reduction_forms.agree_use(op)))
         if not self.rewriter.exact and any(reductions.widen_use(op) for op in ops_of(body)):
             body = each_op(body, lambda _, op: steps.attempt(reductions.widen, op, reductions.widen_use(op)))
             body = self.rewriter.normalize(body, [fusion.fuse_sole_producer])
@@ -183,11 +184,17 @@ class GpuRecipes:
         plans = (planner.priced(planner.with_edges(Plan(tile), edges)) for tile in planner.tiles())
         return self._built(group, min(plans, key=lambda plan: plan.seconds), frame)
 
+    def _whole_tiles(self, group: Group, frame: Frame) -> Term:
+        """The best launch of an op that is padded already; its tiles divide it, if any do."""
+        planner = Planner(group, self.target, frame)
+        plans = (planner.priced(Plan(tile)) for tile in planner.tiles())
+        return self._built(group, min(plans, key=lambda plan: (bool(planner.ragged(plan.tile)), plan.seconds)), frame)
+
     def _before_pads(self, op: Term, frame: Frame) -> Term:
         """A producer whose result is padded along a reduction cannot share the launch, so it gets one of its own."""
         cut = [term.args[0] for term in walk([op]) if term.op is PAD]
         producers = [core_of(term) for term in cut if core_of(term).op is STRUCTURED]
-        return Rebuilder(terms={each: self._best(self._grouped(each), "pad", frame) for each in producers})(op)
+        return Rebuilder(terms={each: self._whole_tiles(self._grouped(each), frame) for each in producers})(op)
 
 
 def _refuse(why: Stuck) -> Term:

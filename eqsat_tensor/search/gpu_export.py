@@ -219,7 +219,7 @@ def _problem(root: Path, entry: dict[str, Any], row: dict[str, Any]) -> Problem:
 
 
 def _kernel(fields: dict[str, Any]) -> Kernel:
-    nested = {
+    nested: dict[str, Any] = {
         "accesses": tuple(Access(**each) for each in fields["accesses"]),
         "product": fields["product"] and Product(**fields["product"]),
         "reduction": fields["reduction"] and tuple(fields["reduction"]),

@@ -106,12 +106,12 @@ class Planner:
     def tiles(self) -> Iterator[Tile]:
         if self.rows and self.columns:
             depth, least = self.group.anchor.reductions[-1], _DOT_DEPTHS[self.dtype]
-            sides = [
+            rows, columns = (
                 [way for n in _sizes(16, min(256, math.prod(map(self._full, loops)))) for way in self._spread(loops, n)]
                 for loops in (self.rows, self.columns)
-            ]
+            )
             depths = _sizes(least, min(256 // element_bytes(self.dtype), self._full(depth)))
-            yield from (self._tile({**m, **n, depth: k}) for m, n, k in itertools.product(*sides, depths))
+            yield from (self._tile({**m, **n, depth: k}) for m, n, k in itertools.product(rows, columns, depths))
             if min(math.prod(self.sizes[loop] for loop in loops) for loops in (self.rows, self.columns)) > 1:
                 return
         yield from self._plain_tiles()

@@ -96,7 +96,7 @@ class IndexText:
         size: Index = condition.parts[0]
         moving = [(atom, factor) for atom, factor in size.terms if _moves(atom)] or list(size.terms)
         sign = 1 if max(moving, key=lambda item: is_lane(item[0]))[1] > 0 else -1
-        left: Size = sum(ix.from_atom(atom) * (factor * sign) for atom, factor in moving)  # type: ignore[misc]
+        left: Size = sum(ix.from_atom(atom) * (factor * sign) for atom, factor in moving)
         right = left - size * sign
         if condition.kind != "ge":
             return f"{self.size(left)} {'==' if condition.kind == 'eq' else '!='} {self.size(right)}"
