@@ -251,6 +251,10 @@ class Equality:
         return False
 
     def _same_steps(self, facts: Facts, left: list[Steps], right: list[Steps], accumulator: Expr) -> bool:
+        left, right = (
+            [s for s in side if len(side) == 1 or not self.solver.proves(facts, ~s.live, guess=True)]
+            for side in (left, right)
+        )
         if not left or not right:
             return all(self.equal((*facts, s.live), s.step, accumulator) for s in left + right)
         ordered = not self._commute(left, accumulator) and not self._commute(right, accumulator)
@@ -356,5 +360,8 @@ def _stampings(model: Steps, everything: list[Steps]) -> Iterator[tuple[tuple[Ex
             found = guess.solutions(unknowns, guess.equations(put(model.step), steps.step), list(map(put, in_place)))
             if len(steps.keys) == len(model.keys) and steps.keys not in found:
                 found.append(steps.keys)
+            if len(model.keys) == 1 < len(steps.keys) and model.keys[0] not in model.step.free:
+                count = guess.counted(steps.keys, steps.live)
+                found = found if count is None else [(count,)]
         options.append(found)
     return itertools.product(*options)

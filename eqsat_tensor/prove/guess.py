@@ -131,6 +131,18 @@ def solutions(unknowns: Sequence[Expr], needed: list[Expr], hoped: Sequence[Expr
     return sorted(found, key=misses)[:_MOST_SOLUTIONS] if len(found) > 1 else list(found)
 
 
+def counted(keys: Sequence[Expr], live: Expr) -> Expr | None:
+    """How many steps come before this one, if each inner key runs up to a constant."""
+    total = keys[0]
+    for key in keys[1:]:
+        limits = [ex.terms(part.args[0]) for part in ex.conjuncts(live) if part.kind == "ge" and part.free == {key}]
+        counts = [each.get((), 0) // -each[key,] + 1 for each in limits if each.get((key,), 0) < 0]
+        if not counts:
+            return None
+        total = total * min(counts) + key
+    return total
+
+
 def owners(key: Expr, keys: Sequence[Expr], changes: Expr) -> list[Expr]:
     """What `key` might be in the one iteration where `changes` holds."""
     found: dict[Expr, int] = {}

@@ -49,7 +49,9 @@ class Loop:
         self.region, self.term, self.initial = region, term, initial
         self.solver, scope = region.world.solver, term.attrs.scope
         self.ranges = [region.sizes(bounds) for bounds in scope.ranges]
-        self.now, self._runs = region.world.folded.get(term) or (tuple(ex.fresh("j") for _ in self.ranges), [])
+        known = region.world.folded.get(term)
+        self.now: tuple[Expr, ...] = known[0] if known else tuple(ex.fresh("j") for _ in self.ranges)
+        self._runs: list[Run] = known[1] if known else []
         self.indexes = [start + counter * step for counter, (start, _, step) in zip(self.now, self.ranges)]
         self.live = ex.all_of((j >= 0) & (i < stop) for j, i, (_, stop, _) in zip(self.now, self.indexes, self.ranges))
         self.unordered = scope.kind == "forall"
@@ -71,7 +73,7 @@ class Loop:
         return ex.substitution({variable: leaf.packed for variable, leaf in zip(self.variables, leaves)})
 
     def runs(self) -> list[Run]:
-        found: list[Run] = self._runs
+        found = self._runs
         for number, init in enumerate(() if found else self.inits):
             run = self._by_element(number)
             facts = self.region.facts if run is None else (*self.region.facts, ex.box(init.axes, init.shape))
@@ -124,12 +126,17 @@ class Loop:
         if number not in self._local:
             body, shape = self.bodies[number], self.inits[number].shape
             fixed = self.region_variables | set(body.axes)
-            moving = [r for r in self._reads(body.element) if not all(at.free <= fixed for at in r.args[1:])]
             element = body.element
-            if moving:
+            if any(self._is_doubtful(number, read, fixed) for read in self._reads(element)):
                 element = self._localize(number, element, ex.box(body.axes, shape), fixed, {})
             self._local[number] = Tensor(shape, element)
         return self._local[number]
+
+    def _is_doubtful(self, number: int, read: Expr, fixed: frozenset[Expr]) -> bool:
+        """Whether a read moves, or may be another spelling of the element that is being computed."""
+        source, *point = read.args or (read,)
+        respelled = source is self.variables[number] and tuple(point) != self.inits[number].axes
+        return respelled or not all(at.free <= fixed for at in point)
 
     def _localize(self, number: int, expr: Expr, path: Expr, fixed: frozenset[Expr], done: dict[object, Expr]) -> Expr:
         if expr.free.isdisjoint(self.variables) or expr.kind == "var":
@@ -138,21 +145,23 @@ class Loop:
             self.solver.tick()
             source = ex.renamed(expr) if ex.is_binder(expr) else expr
             if self._is_read(expr):
-                moves = not all(at.free <= fixed for at in expr.args[1:])
-                done[expr, path] = self._resolved(number, expr, path) if moves else expr
+                doubtful = self._is_doubtful(number, expr, fixed)
+                done[expr, path] = self._resolved(number, expr, path, fixed) if doubtful else expr
             else:
                 paths = [path & condition for condition in _conditions(source)]
                 args = [self._localize(number, *pair, fixed, done) for pair in zip(source.args, paths)]
                 done[expr, path] = ex.rebuild(source, args)
         return done[expr, path]
 
-    def _resolved(self, number: int, read: Expr, path: Expr) -> Expr:
+    def _resolved(self, number: int, read: Expr, path: Expr, fixed: frozenset[Expr]) -> Expr:
         """A read of the very element that is being computed, or of one that no earlier iteration has changed."""
         source, *point = read.args
         facts, which = (*self.inner.facts, path), self.variables.index(source)
         own = self.inits[number].axes
         if len(own) == len(point) and self.solver.proves(facts, ex.all_same(point, own), guess=True):
             return ex.at(source, own)
+        if all(at.free <= fixed for at in point):
+            return read
         body = self.bodies[which]
         changed = recurrence.changes(body.element, ex.at(source, body.axes))
         if changed.free.isdisjoint(self.variables) and all(at.free.isdisjoint(self.variables) for at in point):

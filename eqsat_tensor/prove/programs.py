@@ -92,7 +92,8 @@ def _without_common_parts(statement: Statement) -> Statement:
         for term in common
         if term.scope is ROOT and term.args and term.kind == "tensor" and is_static(term.shape)
     }
-    return Statement(*map(Rebuilder(terms=inputs), (statement.lhs, statement.rhs)))
+    cut = Rebuilder(terms=inputs)
+    return Statement(cut(statement.lhs), cut(statement.rhs))
 
 
 def _float_sums(terms: list[Term]) -> set[str]:

@@ -19,7 +19,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--new", action="store_true", help="prove only the statements that are not listed yet")
     known = store.shipped() if parser.parse_args().new else frozenset()
-    lines, failed = {}, 0
+    lines, failed = dict[str, str](), 0
     for rule in (rule for family in FAMILIES.values() for rule in family):
         for params, backward, statement in scopes.instances(rule):
             if statement.fingerprint in lines or statement.fingerprint in known or holds(statement):

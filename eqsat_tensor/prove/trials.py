@@ -33,7 +33,8 @@ _LARGEST_INPUT = 1 << 24
 _TOLERANCES = {2: 2.0**-4, 4: 2.0**-13, 8: 2.0**-30}  # by the bytes of a float
 _UNDEFINED = "is undefined: "
 _TAME = 1e3  # beyond this, rounding alone can make a large difference
-_STYLES = ("counting", "small", "special", "negative", "wide")
+_STYLES = ("counting", "small", "negative", "wide", "special")
+_UNIFORM = tuple(f"special {number}" for number in range(9))  # one special value everywhere
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,8 +135,9 @@ def _data(shape: tuple[int, ...], dtype: str, style: str, draw: np.random.Genera
     """All styles but special and wide give small whole numbers, on which float sums are exact."""
     if dtype == "i1":
         return np.asarray(draw.random(shape) < 0.6)
-    if style == "special":
-        return np.asarray(draw.choice(special_values(dtype), shape))
+    if style.startswith("special"):
+        pool = special_values(dtype)
+        return np.asarray(draw.choice(pool if style == "special" else [pool[int(style[-1]) % len(pool)]], shape))
     if style == "counting":
         values: Any = (np.arange(math.prod(shape)).reshape(shape) + start) % 23 + 1
     elif style == "wide":
@@ -195,14 +197,15 @@ class Trials:
                 continue
             self._tried.add(key)
             before, rounds = self.count, 1 if self.statement.symbols or lead.elements else 4
-            for style, variant in itertools.product(_STYLES * rounds, self._variants):
+            styles = [*_STYLES[:-1], *_UNIFORM * (not before), _STYLES[-1], *_STYLES * (rounds - 1)]
+            for style, variant in itertools.product(styles, self._variants):
                 if (found := self._attempt(variant, lead, style)) is not None:
                     return found
             most -= self.count > before
         return None
 
     def _attempt(self, statement: Statement, lead: Lead, style: str) -> Counterexample | None:
-        if style == "special" and statement.over != BIT_EXACT:
+        if style.startswith("special") and statement.over != BIT_EXACT:
             return None
         try:
             with np.errstate(all="ignore"):
