@@ -28,9 +28,10 @@ from eqsat_tensor.ir.types import element_bytes
 from eqsat_tensor.targets import CpuTarget
 
 LEVELS = ("L2", "L3", "DRAM")
-EXPOSED = (0.3, 0.5, 0.9)  # the share of a level's transfer time that is not hidden
-JUMP_CYCLES = (1.0, 4.0, 25.0)  # for a row that the prefetchers did not see coming
+EXPOSED = (0.08, 0.375, 0.45)  # the share of a level's transfer time that is not hidden
+JUMP_CYCLES = (1.0, 2.5, 30.0)  # for a row that the prefetchers did not see coming
 LOOP_CYCLES = 6.0  # entering and leaving a loop
+TLB_PAGES, PAGE_WALK_CYCLES = 2048, 10.0
 FORK_CYCLES = 4000.0
 CALL_SECONDS = 1e-6
 
@@ -55,7 +56,7 @@ class CpuModel:
 
     def __init__(self, target: CpuTarget) -> None:
         self.target = target
-        self.capacities = (target.l1_bytes, target.l2_bytes, target.l3_bytes * 3 // 4)
+        self.capacities = (target.l1_bytes, target.l2_bytes, target.l3_bytes // 2)  # other cores use L3 too
         self.rates = (target.l2_bytes_per_cycle, target.l3_bytes_per_cycle, target.dram_bytes_per_cycle)
         self._nest = cache(self._loop_nest)
 
@@ -229,7 +230,9 @@ class CpuModel:
 
     def _repeat(self, body: Summary, boxes: list[Box], trips: int) -> Summary:
         traffic = self._blend(body.boxes, boxes, tuple(trips * cycles for cycles in body.traffic))
-        return Summary(body.cycles * trips + LOOP_CYCLES * (trips > 1), boxes, traffic)
+        pages = sum(each.pages for each in body.boxes)
+        walks = pages * _spilling(pages, TLB_PAGES) * PAGE_WALK_CYCLES
+        return Summary((body.cycles + walks) * trips + LOOP_CYCLES * (trips > 4), boxes, traffic)
 
     def _call(self, term: Term, frame: Frame) -> Summary:
         kernel = callee(term)

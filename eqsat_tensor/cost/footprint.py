@@ -50,6 +50,10 @@ class Box(NamedTuple):
         return self.rows * self.row_bytes
 
     @property
+    def pages(self) -> float:
+        return self.rows * max(self.row_bytes, min(self.pitch, PAGE)) / PAGE
+
+    @property
     def crowding(self) -> int:
         """Rows whose pitch is near a multiple of a page, or a power of two, share few of a cache's sets."""
         pitch = self.pitch

@@ -147,7 +147,7 @@ def _elementwise(nest: Nest) -> Iterator[Step]:
             yield Step("vectorize")
         line = 64 // element_bytes(root.args[-1].dtype)
         if nest.largest[lane] > 4 * width:
-            yield from (Step("tile", lane, size) for size in dict.fromkeys((line, 2 * line)))
+            yield Step("tile", lane, max(line, width))
         if nest.largest[turned] > width and (nest.largest[lane] <= 4 * width or nest.largest[turned] <= 8 * line):
             yield Step("tile", turned, width)
         if all(nest.largest[loop] > 8 * line for loop in pair):
