@@ -155,7 +155,9 @@ def unwindow(term: Term, _: Any) -> Iterator[Use]:
         return
     units: set[int] = set()
     for result in mixed:
-        loops = sorted(loops_in(result), key=lambda number: (lengths[number] == 1, number in maps.reductions, number))
+        loops = sorted(
+            loops_in(result), key=lambda number: (bool(lengths[number] == 1), number in maps.reductions, number)
+        )
         units.update(loops[1:])
     if all(lengths[number] == 1 for number in units):
         yield Use((maps, tuple(sorted(units))))
