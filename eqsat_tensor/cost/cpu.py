@@ -104,7 +104,7 @@ class CpuModel:
         return Estimate(sum(parts.values()), parts, detail=summary)
 
     def _fetch(self, boxes: list[Box]) -> tuple[float, ...]:
-        moved, visits = sum(each.bytes for each in boxes), sum(each.visits for each in boxes)
+        moved, visits = sum(each.bytes * each.exposure for each in boxes), sum(each.visits for each in boxes)
         return tuple(
             moved * shown / rate + visits * jump for shown, rate, jump in zip(EXPOSED, self.rates, JUMP_CYCLES)
         )
@@ -252,6 +252,9 @@ class CpuModel:
     def _loop(self, term: Term, frame: Frame, ideal: bool) -> Summary:
         scope = term.attrs.scope
         body = self._region(term.args[1], scope, frame, ideal)
+        if term.kind == "vector":  # a loop that accumulates in registers
+            spare = body.cycles * self.target.l3_bytes_per_cycle
+            body.boxes = [each._replace(exposure=min(each.exposure, each.used / spare)) for each in body.boxes]
         total = 1
         for variable, bounds in zip(scope.variables[::-1], scope.ranges[::-1]):
             trips, step, start = frame.count(bounds.trips), frame.typical(bounds.step), frame.typical(bounds.start)

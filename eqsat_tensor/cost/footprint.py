@@ -18,6 +18,7 @@ class Box(NamedTuple):
     """`dims` are (stride in elements, count), finest first, merged where they touch.
 
     `visits` counts the jumps to a row that no prefetcher saw coming, in the order in which the code walks the box.
+    `exposure` is below 1 for a box that its innermost loop takes so slowly that fetches hide behind the arithmetic.
     """
 
     base: Any
@@ -25,6 +26,7 @@ class Box(NamedTuple):
     dims: tuple[tuple[int, int], ...]
     itemsize: int
     visits: float
+    exposure: float = 1.0
 
     @property
     def run(self) -> int:
@@ -48,6 +50,10 @@ class Box(NamedTuple):
     @property
     def bytes(self) -> float:
         return self.rows * self.row_bytes
+
+    @property
+    def used(self) -> int:
+        return self.rows * self.run * self.itemsize
 
     @property
     def pages(self) -> float:
