@@ -66,6 +66,15 @@ def test_every_program_offered_fits(target):
     assert all(not launch.price.misfit for program in programs for launch in model.launches(program.root))
 
 
+@pytest.mark.parametrize("edges", ["mask", "pad", "peel"])
+def test_a_short_symbolic_reduction_needs_no_loop(edges):
+    assert launches(matmul(40, 40, et.size("k", max=20)), edges=edges, tile=(16, 16, 32))[-1].kind == "contract"
+
+
+def test_an_empty_loop_under_a_pin_is_left_and_explained():
+    assert "an empty one" in et.optimize(matmul(4, 4, 0) + 1.0, "h100", edges="mask").explain()
+
+
 def test_tf32_is_opt_in():
     term = matmul(2048, 2048, 2048, "f32")
     assert launches(term)[0].price.instruction == "fma"

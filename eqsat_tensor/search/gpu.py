@@ -40,7 +40,7 @@ class GpuRecipes:
         self.rewriter, self.target, self.steps = rewriter, target, Steps(rewriter)
 
     def role(self, root: Term) -> Hashable:
-        return "launch" if is_lowerable(root) and all(size != 0 for size in extents(root)) else None
+        return "launch"
 
     def is_pinned(self, kernel: Kernel) -> bool:
         return self.rewriter.tile is not None or self.rewriter.edges is not None
@@ -75,6 +75,8 @@ class GpuRecipes:
         op = body
         while not op.attrs.maps.rank and op.args[0].op is body.op:  # what is done to one number stays a plain kernel
             op = op.args[0]
+        if not is_lowerable(op) or any(size == 0 for each in ops_of(op) for size in extents(each)):
+            raise Stuck("it has no loop, an empty one, or an indexing map that slices cannot follow")
         inner = op if op.attrs.maps.parallel else steps.apply(reduction_forms.add_unit_loop, op, Use((op.attrs.maps,)))
         group = self._grouped(core_of(inner))
         return around(body, op, around(inner, core_of(inner), group.root)), group

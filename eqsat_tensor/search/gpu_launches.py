@@ -45,12 +45,17 @@ def rebuilt(group: Group, change: Callable[[Member, Term], Term]) -> Term:
     return visit(group.root)
 
 
+def _whole_steps(size: Size, step: int) -> Size:
+    """A constant where one step is always enough, since no loop would then cut a vector down to a constant size."""
+    return step if ix.bounds(size)[1] <= step else ix.round_up(size, step)
+
+
 def padded(group: Group, multiples: dict[int, int], steps: Steps) -> Term:
     """A corner of the same group on padded operands. Each member takes its producers' padded results as they are."""
 
     def change(member: Member, term: Term) -> Term:
         sizes = {n: (group.extents[loop], multiples.get(loop, 1)) for n, loop in enumerate(member.loops)}
-        grown = {n: ix.round_up(*pair) for n, pair in sizes.items() if (pair[0] % pair[1] == 0) is not True}
+        grown = {n: _whole_steps(*pair) for n, pair in sizes.items() if (pair[0] % pair[1] == 0) is not True}
         return (
             steps.apply(padding.pad_operands, term, padding.pad_use(term, grown, steps.rewriter.exact))
             if grown
@@ -167,7 +172,7 @@ class LaunchBuilder:
             lanes = dict(zip(maps.dims[-1], shape))
             for loop in maps.reductions:
                 size, each = sizes[loop], self.strides[maps, loop]
-                lanes[loop] = size if self.plan.edges == "peel" and isinstance(size, int) else ix.round_up(size, each)
+                lanes[loop] = size if self.plan.edges == "peel" and isinstance(size, int) else _whole_steps(size, each)
             longer = {loop: size for loop, size in lanes.items() if size != sizes[loop]}
             use = vectors.vectorize_use(op, longer, self.rewriter.exact)
             written = self.apply(vectors.mask_op if longer else vectors.vectorize_op, op, use)
