@@ -97,7 +97,7 @@ def merge_pad_branches(term: Term, _: Any) -> Iterator[Use]:
 
 
 def _consumers() -> Iterator[tuple[Maps, tuple[int, ...]]]:
-    for maps in (CONTRACTIONS[0], REDUCTIONS[0], pointwise(2, 1), spelled("ba->ab")):
+    for maps in (CONTRACTIONS[0], REDUCTIONS[0], spelled("ba->ab"), *(pointwise(rank, 1) for rank in RANKS)):
         yield from ((maps, operands) for operands in ((0,), tuple(range(len(maps.maps)))))
 
 

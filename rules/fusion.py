@@ -139,7 +139,11 @@ def pack_operand(maps: Maps, operand: int, order: tuple[int, ...]) -> Statement:
 pack = pack_operand.step()
 
 
-@schema("fuse-transposed-result", lambda: [(CONTRACTIONS[0], (1, 0)), (CONTRACTIONS[3], (0, 2, 1))])
+def _transposed_results() -> list[tuple[Maps, tuple[int, ...]]]:
+    return [(CONTRACTIONS[0], (1, 0)), (CONTRACTIONS[3], (0, 2, 1)), (WINDOWS[0], (0, 3, 1, 2))]
+
+
+@schema("fuse-transposed-result", _transposed_results)
 def fuse_transposed_result(maps: Maps, order: tuple[int, ...]) -> Statement:
     """An op whose result is transposed writes it transposed."""
     op = any_op(maps)

@@ -73,7 +73,7 @@ def _only_if_run(ranges: Sequence[Range], guarded: bool, hoisted: Callable[[], T
 
 
 def _accumulators() -> Iterator[tuple[Any, ...]]:
-    for rank in (2, 1):
+    for rank in (2, 1, 3, 4):
         for form in (plain_form(rank), None, plain_form(rank, mask="limits")):
             yield from (((Access(rank, form),), 1, 0, guarded) for guarded in (False, True))
     yield (Access(2, plain_form(2)),), 2, 0, False
@@ -155,7 +155,7 @@ def carry_accumulator(term: Term, context: Any) -> Iterator[Use]:
             yield from (Use((tuple(accesses), len(wholes), which, each), given) for each in _options(term, context))
 
 
-@schema("hoist-invariant", lambda: [(*each, n, g) for each in loop_kinds()[:3] for n in (1, 2) for g in (False, True)])
+@schema("hoist-invariant", lambda: [(*each, n, g) for each in loop_kinds() for n in (1, 2) for g in (False, True)])
 def hoist_invariant(kind: str, rank: int, count: int, guarded: bool) -> Statement:
     """Values that no iteration changes are computed once, before the loop."""
     ranges = any_ranges(rank)

@@ -14,7 +14,7 @@ from eqsat_tensor.ir.slices import INSERT_SLICE, extract_slice, insert_slice, wi
 from eqsat_tensor.ir.structured import STRUCTURED, Maps
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Shaped
-from eqsat_tensor.rules.patterns import CONTRACTIONS, REDUCTIONS, any_op, sizes, tensor
+from eqsat_tensor.rules.patterns import CONTRACTIONS, REDUCTIONS, any_op, sizes, spelled, tensor
 from eqsat_tensor.rules.peeling import any_ranges
 from eqsat_tensor.rules.untiling import moving_axes
 
@@ -52,7 +52,7 @@ def _axes(term: Term) -> Axes | None:
     return None if outer == inner else (outer, inner)
 
 
-@schema("interchange", lambda: [(2, (0, 1)), (2, (1, 0))])
+@schema("interchange", lambda: [(2, (0, 1)), (2, (1, 0)), (3, (0, 2)), (4, (1, 3))])
 def interchange(rank: int, axes: Axes) -> Statement:
     """Two nested loops that move a tile along two axes swap places."""
     return _swapped(tensor("x", sizes("n", rank)), axes, lambda at, tile: hole("body", tile.type, tile, indices=at))
@@ -66,7 +66,8 @@ def swap_loops(term: Term, _: Any) -> Iterator[Use]:
 
 def _reducing_nests() -> list[tuple[Maps, Axes]]:
     pairs: list[Axes] = [(0, None), (None, 0), (1, None), (None, 1)]
-    return [*((CONTRACTIONS[0], axes) for axes in pairs), *((REDUCTIONS[0], axes) for axes in pairs[:2])]
+    others = (REDUCTIONS[0], REDUCTIONS[4], spelled("abcde->abcd"))
+    return [*((CONTRACTIONS[0], axes) for axes in pairs), *((maps, axes) for maps in others for axes in pairs[:2])]
 
 
 @schema("interchange-reduction", _reducing_nests)

@@ -50,7 +50,8 @@ _LAYOUTS = [Layout((0,), (0,)), Layout((0, 1), (0, 1)), Layout((0, 1), (1, 0)), 
 
 
 def _layouts() -> list[tuple[Layout, bool]]:
-    return [(layout, flag) for layout in _LAYOUTS for flag in (False, True)]
+    layouts = (*_LAYOUTS, Layout((2,), (0, 1, 2)), Layout((3,), (0, 1, 2, 3)))
+    return [(layout, flag) for layout in layouts for flag in (False, True)]
 
 
 @schema("unpack-of-pack", _layouts)

@@ -158,7 +158,7 @@ def absorb_pad_cast(term: Term, _: Any) -> Iterator[Use]:
 
 
 def _padded_reads() -> Iterator[tuple[Form, Axes]]:
-    for rank, lanes in ((1, (0,)), (2, (0, 1)), (2, (0,)), (2, (1,))):
+    for rank, lanes in ((1, (0,)), (2, (0, 1)), (2, (0,)), (2, (1,)), (3, (2,)), (4, (3,))):
         yield from ((plain_form(rank, in_bounds=flag), lanes) for flag in (True, False))
 
 

@@ -19,7 +19,7 @@ from eqsat_tensor.rules.patterns import CONTRACTIONS, NAMED, any_op, sizes, spel
 
 
 def _full_reductions() -> list[tuple[Maps]]:
-    return [(maps,) for maps in (*NAMED, spelled("ab->."), spelled("abc->.")) if not maps.parallel]
+    return [(maps,) for maps in (*NAMED, *map(spelled, ("ab->.", "abc->.", "abcd->."))) if not maps.parallel]
 
 
 @schema("unit-loop", _full_reductions)
@@ -36,7 +36,7 @@ add_unit_loop = unit_loop.step()
 
 
 def _mapped_reductions() -> Iterator[tuple[Any, ...]]:
-    for maps in map(spelled, ("ab->a", "ab,a->a", "abc->ab", "abc,ab->ab")):
+    for maps in map(spelled, ("ab->a", "ab,a->a", "abc->ab", "abc,ab->ab", "a->.", "abcd->abc")):
         yield from ((maps, combiner, "f32", True) for combiner in ("addf", "maximumf"))
 
 
@@ -69,7 +69,10 @@ def unfuse_use(term: Term) -> Use | None:
 unfuse = map_then_reduce.step()
 
 
-@schema("agree-sizes", lambda: [(maps, cast_) for maps in CONTRACTIONS[:5] for cast_ in ((0, 1), (1,))])
+@schema(
+    "agree-sizes",
+    lambda: [(maps, cast_) for maps in (*CONTRACTIONS, spelled("abce,abed->abcd")) for cast_ in ((0, 1), (1,))],
+)
 def agree_sizes(maps: Maps, others: tuple[int, ...]) -> Statement:
     """Operands whose sizes the op promises to be equal are cast to one spelling, so that they are padded alike."""
     op = any_op(maps)

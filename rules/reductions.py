@@ -69,7 +69,7 @@ def _form(term: Term) -> tuple[Maps, str, str, bool] | None:
 
 
 def _splits() -> Iterator[tuple[Any, ...]]:
-    for maps in (*CONTRACTIONS, *REDUCTIONS[:4]):
+    for maps in (*CONTRACTIONS, *REDUCTIONS[:5]):
         for combiner in ("addf", "maximumf")[: 1 if maps in CONTRACTIONS else 2]:
             yield from ((maps, combiner, "f32", True, lanes) for lanes in (True, False))
 

@@ -76,7 +76,9 @@ def cancel_reshapes(term: Term, _: Any) -> Iterator[Use]:
 
 
 def _nested_groups() -> list[tuple[Groups, Groups, bool]]:
-    return [(((0, 1),), fine, expands) for fine in _GROUPS[1:3] for expands in (True, False)]
+    pairs: list[tuple[Groups, Groups]] = [(((0, 1),), fine) for fine in _GROUPS[1:3]]
+    pairs.append((((0,), (1, 2)), ((0, 1), (2,), (3,))))
+    return [(*pair, expands) for pair in pairs for expands in (True, False)]
 
 
 @schema("reshape-of-reshape", _nested_groups)

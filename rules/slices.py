@@ -312,7 +312,7 @@ def absorb_cast(term: Term, _: Any) -> Iterator[Use]:
     yield Use(_slice_params(term.args[0]))
 
 
-@schema("slice-of-concat", lambda: [(rank, (), rank - 1, 2, which) for rank in (1, 2) for which in (0, 1)])
+@schema("slice-of-concat", lambda: [(rank, (), rank - 1, 2, which) for rank in RANKS for which in (0, 1)])
 def slice_of_concat(rank: int, dropped: Axes, axis: int, count: int, which: int) -> Statement:
     """A slice that lies within one part of a concatenation is a slice of that part."""
     common, lengths, where = sizes("n", rank), sizes("length", count), any_window("a", rank, dropped)

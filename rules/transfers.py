@@ -12,7 +12,7 @@ from eqsat_tensor.ir.shapes import CAST, cast
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice, window
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.transfers import READ, WRITE, Transfer, mask_of, read, write
-from eqsat_tensor.rules.patterns import any_window, scalar, sizes, tensor
+from eqsat_tensor.rules.patterns import RANKS, any_window, scalar, sizes, tensor
 from eqsat_tensor.rules.slices import Axes, compose
 from eqsat_tensor.rules.windows import (
     COMMON_FORMS,
@@ -163,7 +163,7 @@ def _fitting(where: Transfer, whole: tuple[Size, ...], lanes: Axes) -> Cond:
 
 
 def _loose_forms() -> Iterator[tuple[Any, ...]]:
-    for rank, lanes in ((1, (0,)), (2, (0, 1)), (2, (0,)), (2, (1,))):
+    for rank, lanes in ((1, (0,)), (2, (0, 1)), (2, (0,)), (2, (1,)), (3, (2,)), (4, (3,))):
         yield from ((plain_form(rank, in_bounds=False), lanes, writes) for writes in (False, True))
 
 
@@ -184,7 +184,7 @@ def mark_in_bounds(term: Term, context: Any) -> Iterator[Use]:
         yield Use((form_of(term), lanes, term.op is WRITE))
 
 
-@schema("full-mask", lambda: [(plain_form(rank, mask="limits"), writes) for rank in (1, 2) for writes in (False, True)])
+@schema("full-mask", lambda: [(plain_form(rank, mask="limits"), writes) for rank in RANKS for writes in (False, True)])
 def full_mask(form: Form, writes: bool) -> Statement:
     """A mask that turns no lane off is dropped."""
     x, (where, mask) = tensor("x", sizes("n", form.rank)), form.pattern()

@@ -82,7 +82,7 @@ def _order(nodes: Sequence[Node], whole: Term) -> tuple[Cond, str]:
 
 def _tiled_ops() -> Iterator[tuple[Any, ...]]:
     matmul = CONTRACTIONS[0]
-    for maps in (matmul, REDUCTIONS[0], pointwise(2, 1)):
+    for maps in (matmul, REDUCTIONS[0], *(pointwise(rank, 1) for rank in (2, 1, 3, 4))):
         for number in range(maps.rank):
             inserts = None if number in maps.reductions else ((),)
             yield tiles.single_op(maps, (number,)), Nest("for", (False,), inserts)
@@ -239,7 +239,7 @@ def join_tiles(nodes: tuple[Node, ...], inserts: Inserts, from_start: bool) -> S
     return Statement(both, whole, tiles.windows_are_filled(nodes) & ordered, tiles.lemmas(nodes), over)
 
 
-@schema("join-guarded-tiles", lambda: [each[:2] for each in _adjacent_tiles()][:3])
+@schema("join-guarded-tiles", lambda: [each[:2] for each in _adjacent_tiles() if each[1] is not None])
 def join_guarded_tiles(nodes: tuple[Node, ...], inserts: Inserts) -> Statement:
     """Two adjacent tiles are one, if each is skipped only where it is empty or the other is skipped too."""
     initial, (first, second) = _destination(nodes, inserts), sizes("length", 2)

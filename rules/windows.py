@@ -49,7 +49,7 @@ def plain_form(rank: int, lanes: int | None = None, in_bounds: bool = True, mask
 
 TRANSPOSED = Form(2, (1, 0), (True, True))
 COMMON_FORMS = (
-    *map(plain_form, (2, 1, 3)),
+    *map(plain_form, (2, 1, 3, 4)),
     plain_form(2, 1),
     plain_form(3, 2),
     *(plain_form(rank, in_bounds=False) for rank in (1, 2)),
