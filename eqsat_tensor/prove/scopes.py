@@ -10,7 +10,7 @@ from eqsat_tensor.ir.leaves import INPUT
 from eqsat_tensor.ir.rule import BITS, REALS, REORDERED, Params, Rule, Statement
 from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import walk
-from eqsat_tensor.ir.types import is_static
+from eqsat_tensor.ir.types import flatten, is_static
 from eqsat_tensor.prove import ordinary
 
 PRECISIONS = {
@@ -53,7 +53,9 @@ def coverage(statements: Sequence[Statement]) -> str:
     ranks, dimensions, maps = set(), set[int](), set()
     for statement in statements:
         terms = list(walk([statement.lhs, statement.rhs]))
-        ranks.add(max((term.ndim for term in terms if term.op is INPUT and term.kind != "tuple"), default=0))
+        given = [len(part.shape) for term in terms if term.op is INPUT for part in flatten(term.type)]
+        made = [len(part.shape) for term in terms for part in flatten(term.type)]
+        ranks.add(max(given, default=0) or max(made))
         dimensions.update(len(term.attrs.scope.ranges) for term in terms if term.op is LOOP)
         maps.add(tuple(term.attrs.maps for term in terms if term.op is STRUCTURED)[:1])
     fixed = "the sizes given only" if all(map(is_bounded, statements)) else "all sizes"

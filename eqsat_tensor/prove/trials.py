@@ -20,6 +20,7 @@ from eqsat_tensor.ir.rule import BITS as BIT_EXACT
 from eqsat_tensor.ir.rule import Lemma, Statement
 from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ir.transfers import Transfer
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, STATE, Scalar, numpy_dtype
 from eqsat_tensor.ir.values import Array, NDArray
 from eqsat_tensor.prove import examples
@@ -120,7 +121,17 @@ class _Metered(Interpreter):
         self.trials.work += work
         if self.trials.work > self.trials.allowed:
             raise _Exhausted
+        if isinstance(term.attrs, Transfer):
+            self._check_vectors(term)
         return super()._step(term)
+
+    def _check_vectors(self, transfer: Term) -> None:
+        """In a program, a vector's shape is settled by its type. In a pattern it is symbolic, and may not fit."""
+        vectors = [self.values[arg].data.shape for arg in transfer.args if arg.kind == "vector"]
+        shapes = [transfer.attrs.shape] * ("write" in transfer.op.name) + [transfer.attrs.mask_shape]
+        fits = all(found == tuple(map(self._number, shape)) for found, shape in zip(vectors, shapes))
+        if not fits or any(self._number(size) < 0 for size in transfer.attrs.shape):
+            raise UndefinedBehaviorError(f"the vector or the mask of a {transfer.op} does not have its shape")
 
 
 def _arrays(value: Any) -> Iterator[Array]:
