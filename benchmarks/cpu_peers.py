@@ -7,7 +7,6 @@ their own array types, and static shapes even where we compile for a symbolic si
 import functools
 import hashlib
 import math
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -110,16 +109,16 @@ def jax_ways(name, case, arguments, threads):
 
 
 def _iree_binary(text):
-    """Compiled modules are kept between runs, since IREE takes seconds for each."""
+    """Compiled modules are kept between runs, since IREE takes seconds for each. Empty if it refuses the text."""
     from importlib.metadata import version
 
     import iree.compiler
 
     flags = ["--iree-llvmcpu-target-cpu=host", "--iree-opt-level=O3", "--iree-opt-data-tiling"]
     key = hashlib.sha256(repr((text, flags, version("iree-base-compiler"))).encode()).hexdigest()
-    path = Path(tempfile.gettempdir(), "eqsat-tensor-iree", f"{key}.vmfb")
+    path = Path(__file__).resolve().parents[1] / "build" / "iree" / f"{key}.vmfb"
     if not path.exists():
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         try:
             binary = iree.compiler.compile_str(text, target_backends=["llvm-cpu"], extra_args=flags)
         except iree.compiler.CompilerToolError:

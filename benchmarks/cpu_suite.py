@@ -96,7 +96,7 @@ def copier(size, target):
     return lambda: kernel(data)
 
 
-def run_case(name, case, target, options, peak, kernels):
+def run_case(name, case, target, options, kernels):
     import cpu_peers
     import numpy as np
 
@@ -133,7 +133,8 @@ def run_case(name, case, target, options, peak, kernels):
         "runs": {who: {"seconds": times[key], "way": key[1], "error": errors[key]} for who, key in fastest.items()},
         "fastest_peer": rival,
         "speedup": times[fastest[rival]] / ours,
-        "share_of_peak": (case.flops / peak if case.flops else times["copy", ""]) / ours,
+        "gflops": case.flops / ours / 1e9,
+        "share_of_peak": None if case.flops else times["copy", ""] / ours,
     }
 
 
@@ -221,17 +222,21 @@ def main():
 
     cpu, rows, kernels = target("cpu", threads=options.threads), [], {}
     peak = peak_flops(cpu)
-    print(f"peak {peak / 1e9:.0f} GFLOP/s; times in microseconds")
+    print("times in microseconds")
     for name, case in CASES.items():
         if re.search(options.only or "", name):
-            row = run_case(name, case, cpu, options, peak, kernels)
+            row = run_case(name, case, cpu, options, kernels)
             times = "  ".join(f"{who} {run['seconds'] * 1e6:7.0f}" for who, run in row["runs"].items())
-            print(f"{name:26} {times}  {row['speedup']:.2f}x  {row['share_of_peak']:4.0%} of peak", flush=True)
+            print(f"{name:26} {times}  {row['speedup']:.2f}x", flush=True)
             rows.append(row)
     if not rows:
         raise SystemExit(f"no case matches {options.only!r}")
+    peak = max(peak, peak_flops(cpu))
+    for row in rows:
+        row["share_of_peak"] = row["share_of_peak"] or row["gflops"] * 1e9 / peak
     mean = statistics.geometric_mean(row["speedup"] for row in rows)
     print(f"geometric mean {mean:.2f}x, worst {min(row['speedup'] for row in rows):.2f}x")
+    print(f"peak {peak / 1e9:.0f} GFLOP/s")
     if not (options.only or options.peers or options.cpu_time):
         versions = {name: version(name) for name in ("numpy", "jax", "iree-base-compiler", "llvmlite")}
         facts = {"processor": processor(), "isa": cpu.isa, "peak_gflops": peak / 1e9, "versions": versions}

@@ -29,10 +29,13 @@ def _is_start(term: Term, user: Term | None) -> bool:
     """Whether this is a fill or a broadcast that is only updated or returned. Copying it would take as long."""
     if term.op is not STRUCTURED or term.attrs.maps.reductions or not all(map(_is_free, term.args)):
         return False
-    if any(arg.ndim >= term.ndim for arg in term.args[:-1]):
+    inputs = term.args[:-1]
+    if any(arg.ndim >= term.ndim for arg in inputs):
         return False
-    if user is None or user.op in (EXTRACT_SLICE, TUPLE) or term.scope is not user.scope:
-        return not term.args[:-1] or user is None
+    if user is None:
+        return True
+    if user.op in (EXTRACT_SLICE, TUPLE) or user.scope is not ROOT:  # its real use is not known here
+        return not inputs
     return (term, 0) in [operand_refs(user)[operand] for operand in destinations(user)]
 
 
