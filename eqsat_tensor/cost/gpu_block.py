@@ -253,6 +253,8 @@ def _spill(block: Block, kernel: Kernel, target: GpuTarget) -> None:
     """What does not fit in registers is stored and loaded again in every step, and stores write through to L2."""
     limit = register_limit(kernel.warps, target)
     block.spilled = max(0.0, block.needed - limit)
+    if block.registers > limit and block.step.matrix and block.depth == 1:  # a step's loads then go in two batches
+        block.step.chain += 2 * _L2_LATENCY
     block.registers = min(limit, _round_up(block.registers, 8))
     if block.spilled:
         demand = block.step if kernel.steps > 1 or kernel.product else block.epilogue

@@ -32,6 +32,7 @@ from eqsat_tensor.targets import GpuTarget
 
 _LAUNCHING = (STRUCTURED, PAD, PACK, CONCAT, INSERT_SLICE, INSERT, READ, WRITE, ARITH)
 _MOST_NOTES = 12
+_LONGEST_TRACED = 1000
 
 
 class Launch(NamedTuple):
@@ -148,6 +149,9 @@ class GpuModel:
 
     def estimate(self, root: Term, frame: Frame) -> Estimate:
         if frame.kernel is None:
+            terms = list(walk([root]))
+            if len(terms) > _LONGEST_TRACED and not any(term.regions for term in terms):  # op by op, most of them alike
+                return Estimate(sum(self.node(term, frame) for term in terms))
             return self._estimate(root, frame)
         if (root, frame.kernel) not in self._plans:  # a GPU's plans call no kernels, so their price never changes
             self._plans[root, frame.kernel] = self._estimate(root, frame)

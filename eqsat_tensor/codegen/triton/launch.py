@@ -1,36 +1,28 @@
-"""A parallel loop over vectors as one kernel: each iteration is a block.
-
-Vectors are written when something asks for them, into the region that their scope names. Tensors are never built:
-they are read through views, and a tensor that the loop yields is stored straight to where it belongs.
-"""
+"""A parallel loop as a kernel. Each iteration is a block, and stores what it yields where it belongs."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eqsat_tensor.codegen.triton import scalars, views
-from eqsat_tensor.codegen.triton.blocks import Block, StructuredWriter, aligned, filled, real_axes, static
-from eqsat_tensor.codegen.triton.kernel import KernelWriter, NotAKernel, Region, lane_count, power_of_two
-from eqsat_tensor.codegen.triton.scalars import Value
-from eqsat_tensor.codegen.triton.text import indented, listed, split
+from eqsat_tensor.codegen.triton import views
+from eqsat_tensor.codegen.triton.blocks import Block, aligned, real_axes
+from eqsat_tensor.codegen.triton.kernel import NotAKernel, Region, lane_count
+from eqsat_tensor.codegen.triton.vectors import VectorWriter, last_in_memory
 from eqsat_tensor.codegen.triton.views import VIEW_OPS, View
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import ELEMENT
 from eqsat_tensor.ir.control import CARRIED, GET, IF, LOOP, carried_by, unbundle
-from eqsat_tensor.ir.index import Cond, Index, Size
-from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INDEX_VALUE, TRUTH, scalar
-from eqsat_tensor.ir.scalars import ARITH
+from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.leaves import EMPTY
 from eqsat_tensor.ir.scope import scope_of
 from eqsat_tensor.ir.shapes import CAST, COLLAPSE, EXPAND
-from eqsat_tensor.ir.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD
-from eqsat_tensor.ir.structured import STRUCTURED, projection
-from eqsat_tensor.ir.term import Term, region_terms, remake, walk
-from eqsat_tensor.ir.transfers import CREATE_MASK, READ, WRITE, mask_of
-from eqsat_tensor.ir.types import FLOAT_BITS, flatten
+from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD
+from eqsat_tensor.ir.structured import projection
+from eqsat_tensor.ir.term import Term, region_terms
+from eqsat_tensor.ir.transfers import CREATE_MASK, WRITE, mask_of
+from eqsat_tensor.ir.types import flatten
 
 WARPS, STAGES = "eqsat.warps", "eqsat.stages"
 _BARRIER = "tl.debug_barrier()"
@@ -42,15 +34,10 @@ def hint(term: Term, name: str) -> int | None:
     return int(found[0]) if found and (name != WARPS or int(found[0]).bit_count() == 1) else None
 
 
-class LaunchWriter(KernelWriter):
+class LaunchWriter(VectorWriter):
     def __init__(self, loop: Term, results: Sequence[View], outside: Callable[[Term], View], tf32: bool) -> None:
         """`results` hold the loop's initial values, and are overwritten."""
-        super().__init__(outside, "elementwise")
-        self.tf32, self.block_scope = tf32, loop.scope
-        self._storing: list[Term] = []  # the carried values of the open serial loops that store
-        self._cropped = False
-        inner = walk([loop.args[1]], lambda term: term.scope.depth > loop.scope.depth)
-        self._uses = Counter(arg for term in inner for arg in set(term.args))
+        super().__init__(loop, outside, tf32)
         self._bodies: dict[Region, Term] = {}
         if any(getattr(type_, "kind", "") != "tensor" for type_ in flatten(loop.type)):
             raise NotAKernel("the loop yields something other than tensors")
@@ -64,207 +51,6 @@ class LaunchWriter(KernelWriter):
         elif any(touch.transposed for touch in self.touches):
             self.kind = "transpose"
         self.warps, self.stages = hint(loop, WARPS) or 4, hint(loop, STAGES) or (2 if products else 1)
-
-    def _home(self, term: Term) -> Region | None:
-        return next((region for region in reversed(self.region.chain) if region.scope is term.scope), None)
-
-    # Tensors that are read
-
-    def view(self, term: Term) -> View:
-        if (found := views.implicit(term)) is not None:
-            return found
-        home = self._home(term)
-        if home is None:
-            return self.outside(term)
-        if term in home.values or (term.op is GET and term.args[0].op is CARRIED):
-            held = self._held(term, home)
-            if isinstance(held, View):
-                return held
-        if term.op in VIEW_OPS and term.args[0].kind == "tensor":
-            return views.derived(term, self.view(term.args[0]))
-        if term.op is PAD and term.args[1].kind == "scalar":
-            return _filling(self.view(term.args[0]), term.args[1]).padded(term.attrs.low, term.shape, term.args[1])
-        raise NotAKernel(f"a tensor made by {term.op} is read inside the loop")
-
-    @staticmethod
-    def _held(term: Term, home: Region) -> Any:
-        return home.values[term] if term in home.values else home.values[term.args[0]][term.attrs.item]
-
-    def _geometry(self, shape: Sequence[Size], axes: Sequence[int]) -> tuple[list[Size], tuple[Index, ...], Cond]:
-        """Each lane's element, the lanes, and which of them are not just there to reach a power of two."""
-        sizes = static(shape)
-        lanes = self.lanes([power_of_two(sizes[axis]) for axis in axes])
-        point: list[Size] = [lanes[axes.index(axis)] if axis in axes else 0 for axis in range(len(shape))]
-        return point, lanes, ix.all_of(lane < sizes[axis] for lane, axis in zip(lanes, axes))
-
-    def _load(self, view: View, mask: Block | None = None) -> Block:
-        if view.version is not None:
-            if self._cropped:
-                raise NotAKernel("a tensor is read that is only partly kept")
-            if self._storing and view.version is not self._storing[-1]:
-                raise NotAKernel("a tensor is read inside a loop that overwrites it")
-            if self.region.scope and not self.region.scope.within(self.block_scope):
-                raise NotAKernel("a tensor is read while other blocks overwrite it")
-        varying = {atom.parts[0] for atom in ix.leaves(view.place) | ix.leaves(view.guard) if atom.kind == "dim"}
-        axes = [axis for axis in real_axes(view.shape) if axis in varying or (mask and axis in mask.axes)]
-        point, lanes, live = self._geometry(view.shape, axes)
-        value, touch = self.load(view, point, lanes, live, mask and aligned(mask.value.text, mask.axes, axes))
-        last = _last_in_memory(view, axes)
-        return Block(value, tuple(axes), ((touch, last),) if touch and last is not None else ())
-
-    # Vectors and scalars
-
-    def scalar(self, term: Term) -> Value:
-        if term.op in (CONSTANT, INDEX_VALUE, TRUTH) or self._home(term) is None:
-            return super().scalar(term)
-        return self.block(term).value
-
-    def block(self, term: Term, zero_sign: bool = True) -> Block:
-        if not zero_sign and term.op is READ and _is_negative_zero(term.args[1]):
-            # A load that fills with zeros can go straight to shared memory.
-            term = remake(term, [term.args[0], scalar(0.0, term.dtype), *term.args[2:]])
-        found = self._value(term)
-        assert isinstance(found, Block)
-        return found
-
-    def _value(self, term: Term) -> Block | list[Block]:
-        home = self._home(term)
-        if term.op in (CONSTANT, INDEX_VALUE, TRUTH) and term.kind == "scalar":
-            return Block(super().scalar(term))
-        with self.within(home or self.top) as region:
-            if term not in region.values:
-                region.values[term] = self._compute(term) if home else self._load(self.view(term))
-            found: Block | list[Block] = region.values[term]
-            return found
-
-    def _compute(self, term: Term) -> Block | list[Block]:
-        op, args = term.op, term.args
-        if any(getattr(type_, "kind", "vector") != "vector" or type_.dtype == "state" for type_ in flatten(term.type)):
-            raise NotAKernel(f"{op} yields {term.type} where a block holds only vectors")
-        if op is GET:
-            items = self._value(args[0])
-            assert isinstance(items, list)
-            return items[term.attrs.item]  # type: ignore[no-any-return]
-        if op is CREATE_MASK:
-            return self._lanes_below(term)
-        if (view := views.implicit(term)) is not None:
-            return self._load(view)
-        if op is ARITH:
-            value = scalars.apply(term.attrs.name, term.attrs.option, [self.scalar(arg) for arg in args])
-            self.may_fuse = False
-            return Block(Value(self.assign("s", value.text), value.dtype))
-        if op is READ:
-            view = _filling(self.view(args[0]), args[1]).transferred(term.attrs, mask_of(term), args[1])
-            mask = self._mask_block(term)
-            return self._load(replace(view, filler=args[1]) if mask else view, mask)
-        if op is EXTRACT and args[0].kind == "tensor":
-            return self._load(views.derived(term, self.view(args[0])))
-        if op is STRUCTURED:
-            if _is_masking(term):
-                args = (args[0], self._unmasked(args[1], args[0]), *args[2:])
-            results = StructuredWriter(self, term, lambda n, sign: self.block(args[n], sign), self.tf32).write()
-            return results if term.kind == "tuple" else results[0]
-        if op in (EXPAND, COLLAPSE, EXTRACT_SLICE, EXTRACT):
-            return self._reshaped(term)
-        if op is INSERT_SLICE and _sizes(args[0]) == _sizes(term):
-            return self._renamed(args[0], term)
-        if op in (LOOP, IF):
-            results = self._carry(term) if op is LOOP else self._choose(term)
-            return results if term.kind == "tuple" else results[0]
-        raise NotAKernel(f"{op} on {term.type} has no counterpart on a block")
-
-    def _unmasked(self, vector: Term, mask: Term | None) -> Term:
-        """The vector for a user that ignores the lanes outside `mask`, without the selects that only fill those."""
-        if mask is None or vector.op is not STRUCTURED or vector.kind != "vector" or vector.attrs.maps.reductions:
-            return vector
-        if _is_masking(vector) and vector.args[0] is mask:
-            return self._unmasked(vector.args[1], mask)
-        if self._uses[vector] > 1:  # it would then be computed twice
-            return vector
-        maps = vector.attrs.maps.maps
-        return remake(vector, [self._unmasked(a, mask) if m == maps[-1] else a for a, m in zip(vector.args, maps)])
-
-    def _lanes_below(self, mask: Term) -> Block:
-        limits = [self.settled(limit) for limit in mask.attrs.limits]
-        axes = [axis for axis in real_axes(mask.shape) if (limits[axis] >= mask.shape[axis]) is not True]
-        point, lanes, _ = self._geometry(mask.shape, axes)
-        conditions = split(ix.all_of(at < limit for at, limit in zip(point, limits)))
-        if not conditions:
-            return Block(scalars.constant(scalar(conditions is not None, "i1")))
-        text = self.mask(conditions) or ""
-        if any(all(lane.atom not in each.leaves for each in conditions) for lane in lanes):
-            text = f"spread({text}, {listed(map(lane_count, lanes))})"
-        return Block(Value(text, "i1"), tuple(axes))
-
-    def _mask_block(self, transfer: Term) -> Block | None:
-        """A mask that is not a `create_mask`, over the vector's axes."""
-        mask = mask_of(transfer)
-        if mask is None or mask.op is CREATE_MASK:
-            return None
-        block = self.block(mask)
-        return Block(block.value, tuple(transfer.attrs.spanned[axis] for axis in block.axes))
-
-    def _reshaped(self, term: Term) -> Block:
-        source = term.args[0]
-        if _sizes(source) == _sizes(term):
-            return self._renamed(source, term)
-        sizes = _sizes(source) + _sizes(term)
-        if term.op not in (EXPAND, COLLAPSE) or any(size != power_of_two(size) for size in sizes):
-            raise NotAKernel(f"{term.op} takes some lanes out of a vector")
-        text = f"tl.reshape({self._full(source)}, {listed(_sizes(term))})"
-        return Block(Value(self.assign("v", text), term.dtype), real_axes(term.shape))
-
-    def _renamed(self, source: Term, result: Term) -> Block:
-        """The same lanes, among other axes of size 1."""
-        block, axes = self.block(source), dict(zip(real_axes(source.shape), real_axes(result.shape)))
-        return Block(block.value, tuple(axes[a] for a in block.axes), tuple((t, axes[a]) for t, a in block.loads))
-
-    def _full(self, term: Term) -> str:
-        block = self.block(term)
-        return filled(block.value.text, block.axes, real_axes(term.shape), static(term.shape))
-
-    def _variables(self, term: Term) -> tuple[list[str], list[Block]]:
-        types = flatten(term.type)
-        if len(types) != len(unbundle(term)):
-            raise NotAKernel("results are nested")
-        names = [self.names.fresh("total" if term.op is LOOP else "v", numbered=True) for _ in types]
-        return names, [Block(Value(name, type_.dtype), real_axes(type_.shape)) for name, type_ in zip(names, types)]
-
-    def _set(self, names: list[str], values: Term) -> None:
-        texts = [self._full(value) for value in unbundle(values)]
-        lines = self.region.lines
-        if len(names) == 1 and lines and lines[-1].startswith(f"{texts[0]} = ") and self.region.loops:
-            lines[-1] = names[0] + lines[-1].removeprefix(texts[0])
-        else:
-            lines.append(f"{', '.join(names)} = {', '.join(texts)}")
-
-    def _carry(self, loop: Term) -> list[Block]:
-        names, blocks = self._variables(loop)
-        texts = [self._full(value) for value in unbundle(loop.args[0])]
-        region, headers = self.open_loops(loop.attrs.scope.variables, loop.attrs.scope.ranges, in_grid=False)
-        region.scope, region.values[carried_by(loop)] = loop.attrs.scope, blocks if loop.kind == "tuple" else blocks[0]
-        with self.within(region):
-            self._set(names, loop.args[1])
-        self.region.lines += [f"{', '.join(names)} = {', '.join(texts)}", *self.nested(headers, region.body)]
-        return blocks
-
-    def _choose(self, term: Term) -> list[Block]:
-        names, blocks = self._variables(term)
-        lines = self._branches(term, lambda result: self._set(names, result))
-        self.region.lines += lines
-        return blocks
-
-    def _branches(self, term: Term, write: Callable[[Term], None]) -> list[str]:
-        lines = []
-        for header, scope, result in zip(
-            (f"if {self.condition(term.attrs.then.condition)}:", "else:"), term.attrs, term.args
-        ):
-            with self.within(Region(self.region, scope, condition=self.settled(scope.condition))) as region:
-                write(result)
-            lines += [header, *indented(region.body)]
-        return lines
-
-    # Tensors that are yielded
 
     def _store_all(self, term: Term, places: list[View]) -> None:
         items = unbundle(term)
@@ -355,7 +141,7 @@ class LaunchWriter(KernelWriter):
         self.store(place, point, lanes, text, live, guard)
         for touch, last in block.loads:
             square = len(touch.lanes) > 1 and min(map(lane_count, touch.lanes)) > 1
-            touch.transposed |= square and touch.role == "load" and last != _last_in_memory(place, axes)
+            touch.transposed |= square and touch.role == "load" and last != last_in_memory(place, axes)
 
     def _fence(self, place: View) -> None:
         """Threads share a block's lanes out differently from one access to the next, so overlapping ones must wait."""
@@ -407,14 +193,6 @@ class LaunchWriter(KernelWriter):
         self.region.stores += self.nested(headers, region.body + [_BARRIER] * (serial and bool(headers)))
 
 
-def _is_masking(term: Term) -> bool:
-    """Is it `select(mask, vector, filler)` on its first three operands?"""
-    maps, result = term.attrs.maps, term.attrs.body.results[0]
-    chooses = result.op is ARITH and result.attrs.name == "select" and maps.outputs == 1 and not maps.reductions
-    plain = chooses and [arg.attrs[0] if arg.op is ELEMENT else None for arg in result.args] == [0, 1, 2]
-    return bool(plain and maps.maps[0] == maps.maps[1] == maps.maps[-1])
-
-
 def _moves_on(touches: Sequence[Any], region: Region) -> bool:
     """Does each iteration store somewhere else, as far as its addresses show?"""
     return all(region.loops.keys() <= ix.leaves(touch.place) for touch in touches if touch.role == "store")
@@ -441,30 +219,11 @@ def inverted(term: Term, place: View) -> View:
     return place.reindexed(source.shape, [indices[axis] for axis in attrs.kept]).guarded(ix.all_of(inside))
 
 
-def _filling(view: View, filler: Term) -> View:
-    if view.guard is not True and view.filler is not filler:
-        raise NotAKernel("one load would need two fillers")
-    return view
-
-
 def _filler(view: View) -> Term:
     assert view.filler is not None
     return view.filler
 
 
-def _is_negative_zero(term: Term) -> bool:
-    return term.op is CONSTANT and term.dtype in FLOAT_BITS and float(term.attrs.value.array) == 0
-
-
-def _sizes(term: Term) -> list[int]:
-    return [size for size in static(term.shape) if size > 1]
-
-
 def _bounds(shape: Sequence[Size]) -> tuple[Size, ...]:
     highs = [ix.bounds(size)[1] for size in shape]
     return tuple(size if high > 2**20 else int(high) for size, high in zip(shape, highs))
-
-
-def _last_in_memory(view: View, axes: Sequence[int]) -> int | None:
-    strides = {atom.parts[0]: abs(factor) for atom, factor in ix.parts_of(view.place) if atom.kind == "dim"}
-    return min(reversed(axes), key=lambda axis: strides.get(axis, 2**62), default=None)
