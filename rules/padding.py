@@ -15,7 +15,21 @@ from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import element_bytes
 from eqsat_tensor.rules import fillers
-from eqsat_tensor.rules.patterns import NAMED, AnyOp, any_op, can_cut, loops_in, overwritten, scalar, sizes, tensor
+from eqsat_tensor.rules.patterns import (
+    CONTRACTIONS,
+    NAMED,
+    RANKS,
+    AnyOp,
+    any_op,
+    can_cut,
+    loops_in,
+    overwritten,
+    pointwise,
+    scalar,
+    sizes,
+    spelled,
+    tensor,
+)
 from eqsat_tensor.rules.slices import is_fill
 
 _LARGEST_BOUND = 1024
@@ -44,6 +58,10 @@ def _padded_ops() -> Iterator[tuple[Any, ...]]:
         for loops in dict.fromkeys(choices):
             reuses = maps.reductions and not set(loops).isdisjoint(maps.parallel)
             yield maps, loops, outputs if reuses else (), () if maps.reductions else outputs
+    for maps in (*(pointwise(rank, 1) for rank in RANKS), spelled("ab,b->ab")):  # an epilogue, on a padded result
+        for loops in dict.fromkeys([(maps.rank - 1,), (max(0, maps.rank - 2),), maps.parallel]):
+            yield maps, loops, (0,), (maps.inputs,)
+    yield from ((CONTRACTIONS[0], loops, (), ()) for loops in ((0,), (1,), (1, 2), (0, 1, 2)))
 
 
 @schema("pad-op", _padded_ops)

@@ -178,3 +178,5 @@ PARALLEL = (
     *map(spelled, ("ba->ab", "ab,b->ab", "b,ab->ab", "ab,a->ab", "b->ab", "a->ab", ".->ab", "acb->abc")),
 )
 NAMED = (*CONTRACTIONS, *REDUCTIONS, *PARALLEL, *WINDOWS)
+# What `split-reduction` makes of a matmul and of a row sum.
+SPLIT = tuple(map(spelled, ("acd,cdb->abd", "acd,bcd->abd", "abc->ac")))

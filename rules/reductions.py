@@ -19,10 +19,20 @@ from eqsat_tensor.ir.structured import Maps, maps_of, projection, structured
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS as WIDTHS
 from eqsat_tensor.ir.types import FLOAT_BITS
-from eqsat_tensor.rules.patterns import CONTRACTIONS, NAMED, REDUCTIONS, WINDOWS, AnyOp, any_op, pointwise, windowed
+from eqsat_tensor.rules.patterns import (
+    CONTRACTIONS,
+    NAMED,
+    REDUCTIONS,
+    SPLIT,
+    WINDOWS,
+    AnyOp,
+    any_op,
+    pointwise,
+    windowed,
+)
 
 
-@schema("relax", lambda: [(maps,) for maps in NAMED], vectors=True)
+@schema("relax", lambda: [(maps,) for maps in (*NAMED, *SPLIT)], vectors=True)
 def relax(maps: Maps) -> Statement:
     """Lets a back end fuse the op's multiply-adds and reduce within it in any order."""
     op = any_op(maps)

@@ -21,6 +21,7 @@ from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.rules.patterns import (
     NAMED,
     RANKS,
+    SPLIT,
     WINDOWS,
     AnyOp,
     any_op,
@@ -49,7 +50,12 @@ def _tiled(op: AnyOp, loops: Sequence[int], kind: str) -> Term:
     return loop([Range(0, op.extents[n], step) for n, step in zip(loops, steps)], bundle(op.outputs), body, kind)
 
 
-@schema("tile", lambda: [(maps, number, True) for maps in NAMED for number in range(maps.rank)], vectors=True)
+def _each_loop() -> Iterator[tuple[Maps, int, bool]]:
+    yield from ((maps, number, True) for maps in NAMED for number in range(maps.rank))
+    yield from ((maps, maps.reductions[0], True) for maps in SPLIT)
+
+
+@schema("tile", _each_loop, vectors=True)
 def tile(maps: Maps, number: int, in_order: bool) -> Statement:
     """One loop of a structured op becomes a loop over tiles. That keeps a reduction's order if the reductions around
     the loop have size 1."""

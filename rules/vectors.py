@@ -22,7 +22,18 @@ from eqsat_tensor.ir.transfers import CREATE_MASK, READ, WRITE, create_mask, mas
 from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.rules import fillers
 from eqsat_tensor.rules.padding import grown_shape
-from eqsat_tensor.rules.patterns import NAMED, RANKS, any_op, any_window, can_cut, overwritten, scalar, sizes, tensor
+from eqsat_tensor.rules.patterns import (
+    NAMED,
+    RANKS,
+    SPLIT,
+    any_op,
+    any_window,
+    can_cut,
+    overwritten,
+    scalar,
+    sizes,
+    tensor,
+)
 
 
 def _vectorized(maps: Maps, masked: tuple[int, ...], fresh: tuple[int, ...], tensors: tuple[int, ...]) -> Statement:
@@ -54,7 +65,7 @@ def _fresh(maps: Maps) -> tuple[int, ...]:
     return () if maps.reductions else tuple(range(maps.inputs, len(maps.maps)))
 
 
-@schema("vectorize", lambda: [(maps, _fresh(maps), ()) for maps in NAMED])
+@schema("vectorize", lambda: [(maps, _fresh(maps), ()) for maps in (*NAMED, *SPLIT)])
 def vectorize(maps: Maps, fresh: tuple[int, ...], tensors: tuple[int, ...]) -> Statement:
     """A structured op on tensors is reads, the same op on vectors, and writes."""
     return _vectorized(maps, (), fresh, tensors)

@@ -159,7 +159,7 @@ def run(arguments: argparse.Namespace) -> int:
                 terminal.warn(f"{function.at}: @{function.name} is copied unchanged: {reason}")
                 rows.append(_row(function, "skipped", reason))
             else:
-                share = None if left == math.inf else max(0.0, left) * min(1.0, 2 / waiting)
+                share = None if left == math.inf else max(0.0, left) * min(0.8, 2 / waiting)
                 waiting -= 1
                 try:
                     tell = lambda text, name=function.name: show(f"@{name}: {text}")  # noqa: E731

@@ -84,15 +84,15 @@ def rules_used(outcome: Outcome, candidate: Candidate) -> dict[str, tuple[int, l
 
 def explain(outcome: Outcome, candidate: Candidate) -> str:
     search, unit, estimate = outcome.search, outcome.model.unit, candidate.estimate
-    graph, options = outcome.priced.graph, search.options
+    snapshot, options = search.saturation.egraph.snapshot(), search.options
     change = f"{amount(outcome.input.estimate.cost, unit)} -> {amount(estimate.cost, unit)}"
     lines = [
         f"{search.program.name} on {options.target.name}: {change}" + " (predicted)" * (unit == "s"),
-        f"search: {search.saturation.stop_reason}; {len(graph.nodes)} e-nodes in {len(graph.members)} classes",
+        f"search: {search.saturation.stop_reason}; {len(snapshot.nodes)} e-nodes in {len(set(snapshot.classes))} classes",
     ]
     if candidate.program == search.program:
         lines.append("the input is kept: nothing cheaper was found")
-    if schedule := list(_schedule(outcome, candidate)):
+    if schedule := list(_schedule(outcome, candidate) if candidate.choices else ()):
         lines += ["schedule:", *schedule]
     elif options.pinned:
         lines.append(

@@ -5,23 +5,25 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from eqsat_tensor.cost import blocks
 from eqsat_tensor.cost.frame import Estimate
 from eqsat_tensor.cost.models import estimate, find_model
 from eqsat_tensor.errors import TargetError
-from eqsat_tensor.extract import ExtractionError, extract, sample, top_k
+from eqsat_tensor.extract import Extraction, ExtractionError, extract, sample, top_k
 from eqsat_tensor.ir.kernels import PLAN, Plan
 from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.saturate.rewriter import Step
-from eqsat_tensor.search.choosing import build_program
+from eqsat_tensor.search.choosing import Priced, build_program
 from eqsat_tensor.search.pipeline import Search
 from eqsat_tensor.search.unroll import finish
 
 _RANKED = 4  # programs that the whole-program model ranks, where they are small
 _SMALL = 1500
+_EXACT_SECONDS = 10.0
 _GROWTH = 40  # a sample is at most this many times the size of the best program, or of a small one
 
 
@@ -41,37 +43,41 @@ class Outcome:
     ) -> None:
         self.search = search
         self.model = search.model if cost_model is None else find_model(cost_model, search.options.target)
-        self.priced = search.priced(self.model)
-        self.input = Candidate(search.program, estimate(search.program, self.model), {})
+        own = search.input_estimate if self.model is search.model else estimate(search.program, self.model)
+        self.input = Candidate(search.program, own, {})
+        self._extractor = extractor
+        self._time_limit = search.time_left() if time_limit is None else time_limit
         self._inlined: dict[Any, Term] = {}
         self._unrolled: dict[Program, tuple[Program, list[Step]]] = {}
         # Block ops, and what the user asked to have unrolled, are priced as unrolled; other programs as they are built.
         self._unrolls = search.options.unrolling is not None or blocks.applies(search.program, search.options.target)
-        if time_limit is None:
-            time_limit = search.time_left()
+        self._binds = (search.options.pinned and bool(search.lowered)) or search.options.unrolling is not None
+        late = time_limit is None and not search.lowered and not search.simplified and search.out_of_time()
+        self._found = self._ranked([] if late else self._first_choices()) or [self.input]
+        self.best = self._found[0]
+
+    @cached_property
+    def priced(self) -> Priced:
+        return self.search.priced(self.model)
+
+    @cached_property
+    def extraction(self) -> Extraction:
+        extractor, limit = self._extractor, self._time_limit
+        limit = _EXACT_SECONDS if limit is None and extractor == "exact" else limit
         try:
-            self.extraction = extract(
-                self.priced.graph,
-                "greedy" if extractor in (None, "top-k") else extractor,
-                10.0 if time_limit is None and extractor == "exact" else time_limit,
-            )
+            return extract(self.priced.graph, "greedy" if extractor in (None, "top-k") else extractor, limit)
         except ExtractionError:
             if callable(extractor):
                 raise
-            raise TargetError(f"no form of {search.program.name} fits {search.options.target.name}") from None
+            raise TargetError(f"no form of {self.search.program.name} fits {self.search.options.target.name}") from None
+
+    def _first_choices(self) -> list[Candidate]:
+        """By default a few, for the whole-program model to rank. A chosen extractor's pick stands, to be compared."""
         found = list(self._build([self.extraction]))
-        # A chosen extractor's pick stands, so that extractors can be compared.
-        hurried = time_limit is not None and time_limit < 1
-        if not found or (
-            extractor in (None, "top-k")
-            and not hurried
-            and _size(found[0].program) <= _SMALL
-            and len(self.priced.terms) <= 20 * _SMALL
-        ):
+        ranks = self._extractor in (None, "top-k") and (self._time_limit is None or self._time_limit >= 1)
+        if not found or (ranks and _size(found[0].program) <= _SMALL and len(self.priced.terms) <= 20 * _SMALL):
             found += itertools.islice(self._build(self._runners_up(2 * _RANKED)), _RANKED)
-        self._binds = (search.options.pinned and bool(search.lowered)) or search.options.unrolling is not None
-        self._found = self._ranked(found) or [self.input]
-        self.best = self._found[0]
+        return found
 
     def _runners_up(self, count: int) -> Iterable[Any]:
         return itertools.islice(top_k(self.priced.graph, count + 1, self.extraction), 1, None)

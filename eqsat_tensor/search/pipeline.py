@@ -10,7 +10,7 @@ from contextlib import closing
 
 from eqsat_tensor.cost import blocks, dispatch
 from eqsat_tensor.cost.frame import CostModel, Frame
-from eqsat_tensor.cost.models import find_model
+from eqsat_tensor.cost.models import estimate, find_model
 from eqsat_tensor.extract import extract, top_k
 from eqsat_tensor.ir.control import LOOP, tuple_
 from eqsat_tensor.ir.kernels import callee
@@ -18,6 +18,7 @@ from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.saturate.rewriter import Rewriter, Step
 from eqsat_tensor.saturate.saturation import Limits, Origin, Saturation
+from eqsat_tensor.saturate.stopping import StopReason
 from eqsat_tensor.search.choosing import Priced, build_program, price_graph
 from eqsat_tensor.search.cpu import CpuRecipes
 from eqsat_tensor.search.groups import groups, users_in
@@ -34,6 +35,9 @@ _DEFAULT_ROUNDS = 12
 _RESTARTS = 3
 _FORMS_LOWERED = 3
 _CLOSE = 1.25
+_CLOSING_PASSES = 6
+_GRACE_SECONDS = 1.0
+_SECONDS_TO_INLINE = 0.03  # and to price and print one lowered op
 
 
 def _loops(program: Program) -> int:
@@ -58,13 +62,16 @@ class Search:
         self.size = sum(1 for _ in walk(program.roots))
         self.kernels = Kernels()
         self.recipes = self._recipes()
-        # The e-graph is read back, priced and extracted from afterwards, which takes about as long as building it.
-        share = 0.5 if self.recipes is None else 0.25
+        before = time.monotonic()
+        self.input_estimate = estimate(program, self.model)
+        # Reading the e-graph back, pricing it and rebuilding a program each take about as long as that did.
+        self._closing_time = _CLOSING_PASSES * (time.monotonic() - before)
+        self.complete = True  # whether every op was offered to the recipes
         nodes = _DEFAULT_NODES if options.node_limit is None else options.node_limit // (1 + (self.recipes is not None))
         limits = Limits(
             nodes,
             _DEFAULT_ROUNDS if options.round_limit is None else options.round_limit,
-            self.started + (self.deadline - self.started) * share,
+            self._mark(0.8 if self.recipes is None else 0.35),
             growth=2 if self.size <= _SMALL_PROGRAM else 1,
         )
         self.saturation = Saturation(self.rewriter, self.directions, limits)
@@ -74,9 +81,20 @@ class Search:
         self.lowered: dict[Term, list[Term]] = {}
         with closing(self.saturation.egraph):
             self._saturate()
-            if self.lowering is not None and options.round_limit != 0:
+            if self.lowering is not None and options.round_limit != 0 and not self.out_of_time():
                 self._lower(self.lowering)
         self.saturation.prune("tile", 0)
+
+    def _mark(self, share: float) -> float:
+        """The moment by which this share of the time for searching is spent."""
+        return self.started + (self.deadline - self._closing_time - self.started) * share
+
+    def out_of_time(self) -> bool:
+        """Whether even extracting would overrun the limit by more than a moment."""
+        late = time.monotonic() + self._closing_time > self.deadline + _GRACE_SECONDS
+        if late:
+            self.saturation.stop_reason = StopReason.TIME_LIMIT
+        return late
 
     def _recipes(self) -> Recipes | None:
         target = self.options.target
@@ -108,6 +126,8 @@ class Search:
         saturation, program = self.saturation, self.program
         for root in program.roots:
             saturation.add(root)
+        if self.out_of_time():
+            return
         if saturation.limits.rounds and saturation.limits.nodes:
             seed_gathered(saturation, program)
         for _ in range(_RESTARTS):
@@ -145,7 +165,7 @@ class Search:
         programs = list(itertools.islice(dict.fromkeys([*untiled, *forms]), count))
         saturation.limits = saturation.limits._replace(
             nodes=2**62 if options.node_limit is None else options.node_limit,
-            deadline=self.started + (self.deadline - self.started) * 0.6,
+            deadline=self._mark(0.8),
         )
         for program in programs:
             for old, new in zip(self.program.roots, program.roots):
@@ -158,7 +178,10 @@ class Search:
         ops = [term for term in walk(program.roots) if on_tensors(term)]
         covered: set[Term] = set()
         for number, op in enumerate(reversed(ops)):
-            if saturation.exhausted() and not self.options.pinned:
+            owed = _SECONDS_TO_INLINE * len(self.lowered)
+            if time.monotonic() + self._closing_time + owed > self.deadline + _GRACE_SECONDS / 2:
+                saturation.stop_reason, self.complete = StopReason.TIME_LIMIT, False
+            if not self.complete or (saturation.exhausted() and not self.options.pinned):
                 return
             role = lowering.recipes.role(op)
             starts = all(on_tensors(user) and op in user.args[user.attrs.maps.inputs :] for user in users[op])
@@ -175,7 +198,7 @@ class Search:
 
     def priced(self, model: CostModel) -> Priced:
         """Under pins, an op may stay on tensors only inside a kernel, which says why, or where no recipe takes it."""
-        recipes = self.recipes if self.options.pinned and self.lowered else None
+        recipes = self.recipes if self.options.pinned and self.lowered and self.complete else None
 
         def own(term: Term, _: Frame) -> float | None:
             return math.inf if recipes is not None and on_tensors(term) and recipes.role(term) is not None else None
