@@ -68,8 +68,11 @@ def slice_of_slice(rank: int, first: tuple[int, ...], second: tuple[int, ...]) -
 
 @slice_of_slice.forward(shape(EXTRACT_SLICE, {0: EXTRACT_SLICE}))
 def fold_slices(term: Term, _: Any) -> Iterator[Use]:
+    """A strided slice of a single element equals its source, so folding it would multiply the stride for ever."""
     first = term.args[0].attrs
-    yield Use((len(first.sizes), first.dropped, term.attrs.dropped))
+    whole = (each for each in (term, term.args[0]) if each.kind == "tensor" and each.shape == each.args[0].shape)
+    if all(is_dense(each.attrs) for each in whole):
+        yield Use((len(first.sizes), first.dropped, term.attrs.dropped))
 
 
 def _ranks() -> list[tuple[int]]:
