@@ -9,13 +9,25 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import trace
 from eqsat_tensor.ir.holes import call_body
 from eqsat_tensor.ir.leaves import empty
-from eqsat_tensor.ir.rule import Statement, Use, schema
+from eqsat_tensor.ir.rule import Lemma, Statement, Use, schema
 from eqsat_tensor.ir.scalars import arith
 from eqsat_tensor.ir.shapes import cast, collapse, expand
 from eqsat_tensor.ir.structured import STRUCTURED, Maps, maps_of, projection, structured
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.transfers import transfer, write
 from eqsat_tensor.ir.types import Shaped
-from eqsat_tensor.rules.patterns import CONTRACTIONS, NAMED, any_op, sizes, spelled, tensor
+from eqsat_tensor.rules.patterns import (
+    CONTRACTIONS,
+    NAMED,
+    PARALLEL,
+    REDUCTIONS,
+    WINDOWS,
+    any_op,
+    scalar,
+    sizes,
+    spelled,
+    tensor,
+)
 
 
 def _full_reductions() -> list[tuple[Maps]]:
@@ -81,7 +93,7 @@ def agree_sizes(maps: Maps, others: tuple[int, ...]) -> Statement:
     after = [
         cast(given, operand.shape) if given is not operand else given for given, operand in zip(before, op.operands)
     ]
-    known = [own[n].shape[axis] == op.extents[loop] for n in others for axis, loop in enumerate(maps.dims[n])]
+    known = [own[n].shape[axis] == size for n in others for axis, size in enumerate(op.operands[n].shape)]
     return Statement(op.on(before), op.on(after), ix.all_of(known))
 
 
@@ -105,4 +117,28 @@ def agree_use(term: Term) -> Use | None:
 agree = agree_sizes.step()
 
 
-RULES = [unit_loop, map_then_reduce, agree_sizes]
+def _masked_operands() -> Iterator[tuple[Maps, int]]:
+    for maps in (*CONTRACTIONS[:5], *REDUCTIONS[:4], *WINDOWS[:2], *PARALLEL):
+        same = (number for number, results in enumerate(maps.maps) if results == maps.maps[-1])
+        yield from ((maps, number) for number in same if maps.parallel and (maps.reductions or number < maps.inputs))
+
+
+@schema("unwritten-lanes", _masked_operands)
+def unwritten_lanes(maps: Maps, operand: int) -> Statement:
+    """An operand need not hold a filler in the lanes that a masked write of the result drops."""
+    op = any_op(maps)
+    vectors = [x if x.kind == "scalar" else tensor(x.attrs.name, x.shape, x.dtype, "vector") for x in op.operands]
+    chosen, lanes = vectors[operand], vectors[-1].shape
+    mask, same = tensor("mask", lanes, "i1", "vector"), projection(range(len(lanes)))
+    choices = [mask, chosen, scalar("filler", chosen.dtype), empty(chosen.type)]
+    filled = structured(maps_of([same, same, (), same]), lambda *items: arith("select", *items[:3]), choices)
+    target, where = tensor("target", sizes("size", len(lanes)), vectors[-1].dtype), transfer([0] * len(lanes), lanes)
+    before, after = (op.on([*vectors[:operand], each, *vectors[operand + 1 :]]) for each in (filled, chosen))
+    defined = tuple(Lemma(result) for result in op.body.results)
+    return Statement(write(before, target, where, mask), write(after, target, where, mask), lemmas=defined)
+
+
+drop_filler = unwritten_lanes.step()
+
+
+RULES = [unit_loop, map_then_reduce, agree_sizes, unwritten_lanes]

@@ -68,6 +68,8 @@ def analyze(kernel: Kernel, target: GpuTarget) -> Block:
         _scalar_product(block, kernel, kernel.product, target)
     buffers = kernel.stages if grouped else max(1, kernel.stages - 1)
     block.depth, scratch = max(1.0, kernel.stages - (0.5 if grouped else 1.0)), 0
+    if not target.async_copies and kernel.stages > 1:  # the next step's loads wait in registers
+        block.depth = max(block.depth, 2.0)
     for access in kernel.accesses:
         scratch = max(scratch, _access(block, access, kernel, buffers, target))
     block.shared_bytes = max(block.shared_bytes, scratch, _reduction_scratch(kernel, target))

@@ -15,8 +15,8 @@ from eqsat_tensor.ir.shapes import COLLAPSE
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE
 from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, remake, with_notes
-from eqsat_tensor.ir.transfers import READ, WRITE
-from eqsat_tensor.rules import padding, peeling, slices, tiling, vectors
+from eqsat_tensor.ir.transfers import READ, WRITE, mask_of
+from eqsat_tensor.rules import padding, peeling, reduction_forms, slices, tiling, vectors
 from eqsat_tensor.saturate.instantiation import Simplifier
 from eqsat_tensor.saturate.rewriter import Normalizer, Rewriter
 from eqsat_tensor.search.gpu_groups import Group, Member
@@ -104,7 +104,7 @@ class LaunchBuilder:
 
     def __init__(self, group: Group, plan: Plan, strides: dict[Any, int], steps: Steps) -> None:
         self.group, self.plan, self.strides = group, plan, strides
-        self.apply, self.rewriter = steps.apply, steps.rewriter
+        self.apply, self.attempt, self.rewriter = steps.apply, steps.attempt, steps.rewriter
         self._written: dict[tuple[Term, tuple[Size, ...]], Term] = {}
 
     def build(self) -> Term:
@@ -178,10 +178,22 @@ class LaunchBuilder:
             written = self.apply(vectors.mask_op if longer else vectors.vectorize_op, op, use)
             writes = list(written.args) if written.op is TUPLE else [written]
             vector = core_of(writes[0].args[0])
-            lowered = self._stepped(remake(vector, map(self._forwarded, vector.args)), maps.reductions)
+            forwarded = remake(vector, map(self._forwarded, vector.args))
+            if written.op is WRITE:
+                forwarded = self._without_fillers(remake(written, [forwarded, *written.args[1:]])).args[0]
+            lowered = self._stepped(forwarded, maps.reductions)
             writes = [remake(write, [around(write.args[0], vector, lowered), *write.args[1:]]) for write in writes]
             self._written[key] = remake(written, writes) if written.op is TUPLE else writes[0]
         return self._written[key]
+
+    def _without_fillers(self, write: Term) -> Term:
+        """Forwarding fills the lanes that a mask turned off, which is needless where the write drops them too."""
+        op, mask = write.args[0], mask_of(write)
+        maps = op.attrs.maps.maps
+        for number, operand in enumerate(() if op.attrs.body.can_fault else op.args):
+            if operand.op is STRUCTURED and operand.args[0] is mask and maps[number] == maps[-1]:
+                write = self.attempt(reduction_forms.drop_filler, write, Use((op.attrs.maps, number)))
+        return write
 
     def _forwarded(self, read: Term) -> Term:
         """A read of a tile that this block computes becomes the vector itself."""

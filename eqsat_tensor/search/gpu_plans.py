@@ -110,7 +110,8 @@ class Planner:
                 [way for n in _sizes(16, min(256, math.prod(map(self._full, loops)))) for way in self._spread(loops, n)]
                 for loops in (self.rows, self.columns)
             )
-            depths = _sizes(least, min(256 // element_bytes(self.dtype), self._full(depth)))
+            row_bytes = 64 if self.target.vendor == "intel" else 256  # Intel's operands wait in registers
+            depths = _sizes(least, min(row_bytes // element_bytes(self.dtype), self._full(depth)))
             yield from (self._tile({**m, **n, depth: k}) for m, n, k in itertools.product(rows, columns, depths))
             if min(math.prod(self.sizes[loop] for loop in loops) for loops in (self.rows, self.columns)) > 1:
                 return

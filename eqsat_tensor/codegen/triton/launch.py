@@ -87,7 +87,7 @@ class LaunchWriter(VectorWriter):
             if not self._covers(term, place):
                 self._store(args[1], place)
             lanes = place.transferred(term.attrs, mask_of(term))
-            return self._write(self.block(self._unmasked(args[0], mask_of(term))), lanes, self._mask_block(term))
+            return self._write(self.block(args[0]), lanes, self._mask_block(term))
         if op is INSERT:
             self._store(args[1], place)
             return self._write(self.block(args[0]), place.reindexed((), term.attrs.indices))

@@ -4,7 +4,6 @@ scope names. Tensors are never built: they are read through views.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,7 +15,6 @@ from eqsat_tensor.codegen.triton.scalars import Value
 from eqsat_tensor.codegen.triton.text import indented, listed, split
 from eqsat_tensor.codegen.triton.views import VIEW_OPS, View
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import ELEMENT
 from eqsat_tensor.ir.control import CARRIED, GET, IF, LOOP, carried_by, unbundle
 from eqsat_tensor.ir.index import Cond, Index, Size
 from eqsat_tensor.ir.leaves import CONSTANT, INDEX_VALUE, TRUTH, scalar
@@ -24,7 +22,7 @@ from eqsat_tensor.ir.scalars import ARITH
 from eqsat_tensor.ir.shapes import COLLAPSE, EXPAND
 from eqsat_tensor.ir.slices import EXTRACT, EXTRACT_SLICE, INSERT_SLICE, PAD
 from eqsat_tensor.ir.structured import STRUCTURED
-from eqsat_tensor.ir.term import Term, remake, walk
+from eqsat_tensor.ir.term import Term, remake
 from eqsat_tensor.ir.transfers import CREATE_MASK, READ, mask_of
 from eqsat_tensor.ir.types import FLOAT_BITS, flatten
 
@@ -35,8 +33,6 @@ class VectorWriter(KernelWriter):
         self.tf32, self.block_scope = tf32, loop.scope
         self._storing: list[Term] = []  # the carried values of the open serial loops that store
         self._cropped = False
-        inner = walk([loop.args[1]], lambda term: term.scope.depth > loop.scope.depth)
-        self._uses = Counter(arg for term in inner for arg in set(term.args))
 
     def _home(self, term: Term) -> Region | None:
         return next((region for region in reversed(self.region.chain) if region.scope is term.scope), None)
@@ -133,8 +129,6 @@ class VectorWriter(KernelWriter):
         if op is EXTRACT and args[0].kind == "tensor":
             return self._load(views.derived(term, self.view(args[0])))
         if op is STRUCTURED:
-            if _is_masking(term):
-                args = (args[0], self._unmasked(args[1], args[0]), *args[2:])
             results = StructuredWriter(self, term, lambda n, sign: self.block(args[n], sign), self.tf32).write()
             return results if term.kind == "tuple" else results[0]
         if op in (EXPAND, COLLAPSE, EXTRACT_SLICE, EXTRACT):
@@ -145,17 +139,6 @@ class VectorWriter(KernelWriter):
             results = self._carry(term) if op is LOOP else self._choose(term)
             return results if term.kind == "tuple" else results[0]
         raise NotAKernel(f"{op} on {term.type} has no counterpart on a block")
-
-    def _unmasked(self, vector: Term, mask: Term | None) -> Term:
-        """The vector for a user that ignores the lanes outside `mask`, without the selects that only fill those."""
-        if mask is None or vector.op is not STRUCTURED or vector.kind != "vector" or vector.attrs.maps.reductions:
-            return vector
-        if _is_masking(vector) and vector.args[0] is mask:
-            return self._unmasked(vector.args[1], mask)
-        if self._uses[vector] > 1:  # it would then be computed twice
-            return vector
-        maps = vector.attrs.maps.maps
-        return remake(vector, [self._unmasked(a, mask) if m == maps[-1] else a for a, m in zip(vector.args, maps)])
 
     def _lanes_below(self, mask: Term) -> Block:
         limits = [self.settled(limit) for limit in mask.attrs.limits]
@@ -236,14 +219,6 @@ class VectorWriter(KernelWriter):
                 write(result)
             lines += [header, *indented(region.body)]
         return lines
-
-
-def _is_masking(term: Term) -> bool:
-    """Is it `select(mask, vector, filler)` on its first three operands?"""
-    maps, result = term.attrs.maps, term.attrs.body.results[0]
-    chooses = result.op is ARITH and result.attrs.name == "select" and maps.outputs == 1 and not maps.reductions
-    plain = chooses and [arg.attrs[0] if arg.op is ELEMENT else None for arg in result.args] == [0, 1, 2]
-    return bool(plain and maps.maps[0] == maps.maps[1] == maps.maps[-1])
 
 
 def _filling(view: View, filler: Term) -> View:
