@@ -9,6 +9,7 @@ from eqsat_tensor.errors import Error
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import Body, Element, body_of
 from eqsat_tensor.ir.control import CARRIED, LOOP, carried_by
+from eqsat_tensor.ir.holes import HOLE
 from eqsat_tensor.ir.index import Index
 from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INPUT, input_, scalar
 from eqsat_tensor.ir.rebuild import Rebuilder
@@ -114,6 +115,8 @@ def other_values(statement):
         elif term.op in (INPUT, EMPTY) and term.kind in ("scalar", "tensor", "vector") and not term.scope.depth:
             if term.dtype != "state":
                 yield on_the_right(statement, Rebuilder(terms={term: input_("other", term.type)}))
+        elif term.op is HOLE:
+            yield on_the_right(statement, Changed(term, lambda args, attrs: (args, attrs._replace(name="other"))))
         elif term.op is not CARRIED and isinstance(getattr(term.attrs, "body", None), Body):
             body = term.attrs.body
             for step in (step for step in body.steps if step.op is CONSTANT):

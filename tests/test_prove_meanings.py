@@ -180,6 +180,45 @@ def test_tensor_ops_mean_what_the_interpreter_computes(family):
             assert_agree(program, [*arguments[:number], arguments[number] + by, *arguments[number + 1 :]])
 
 
+def tangled_loop(seed):
+    """Loops whose iterations read and write one another's elements, in two tensors and a scalar."""
+    draw = random.Random(seed)
+    x, y, n = et.tensor("x", (8,), "i32"), et.tensor("y", (8,), "i32"), et.size("n")
+
+    def place(variables):
+        i, j = variables[-1], variables[0]
+        return draw.choice([i, i, i, i + 1, 2 * i, 6 - i, i // 2, i + j, 2 * j + i % 2, 0, 3])
+
+    def body(outer):
+        def build(i, *state):
+            state, variables = list(state), [*outer, i]
+            for _ in range(draw.randint(1, 2)):
+                source, target, at = draw.randint(0, 1), draw.randint(0, 1), place(variables)
+                read = at if draw.random() < 0.5 else place(variables)
+                kind = draw.random()
+                if kind < 0.15 and not outer:
+                    state = list(et.for_(draw.choice([0, i]), draw.choice([1, 2, n]), 1, state, body(variables)))
+                elif kind < 0.3:
+                    state[2] = state[2] * 3 + state[source][read]
+                elif kind < 0.5:
+                    part = et.extract_slice(state[source], [read], [2]) * 2
+                    state[target] = et.insert_slice(part, state[target], [at])
+                else:
+                    value = state[source][read] * 2 + (state[2] if draw.random() < 0.2 else 1)
+                    state[target] = et.insert_element(value, state[target], [at])
+            return state
+
+        return build
+
+    results = et.for_(draw.randint(0, 1), n, draw.randint(1, 2), [x, y, et.constant(1, "i32")], body([]))
+    arrays = np.random.default_rng(seed).integers(-9, 9, (2, 8)).astype(np.int32)
+    return et.function([x, y, n], list(results)), [*arrays, draw.randint(1, 4)]
+
+
+def test_loops_with_dependences_mean_what_the_interpreter_computes():
+    assert sum(assert_agree(*tangled_loop(seed)) for seed in range(25)) > 15
+
+
 def memory_case(seed):
     draw = random.Random(seed)
     a, b = (input_(name, Shaped("memref", (4, 5), "f32")) for name in "ab")

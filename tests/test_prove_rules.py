@@ -150,6 +150,30 @@ def test_folding_a_write_that_does_not_cover_its_slice():
     assert et.prove(et.rule("fold", *sides, when=m == 4)).proved
 
 
+@pytest.mark.parametrize("order", ["backwards", "tail first", "odd after even", "first one twice"])
+@pytest.mark.parametrize("commutes", [True, False])
+def test_steps_may_be_reordered_only_if_they_commute_and_never_repeated(order, commutes):
+    def run(start, stop, step, total, place=lambda i: i):
+        return et.for_(start, stop, step, total, lambda i, t: (t if commutes else t * 3) + a[place(i)])
+
+    first = et.scalar("first", "i32")
+    reordered = {
+        "backwards": run(0, n, 1, first, lambda i: n - 1 - i),
+        "tail first": run(0, n // 2, 1, run(n // 2, n, 1, first)),
+        "odd after even": run(1, n, 2, run(0, n, 2, first)),
+        "first one twice": run(0, n, 1, run(0, ix.minimum(n, 1), 1, first)),
+    }
+    verdict = et.prove(et.rule(order, run(0, n, 1, first), reordered[order]))
+    assert verdict.verdict == ("proved" if commutes and order != "first one twice" else "refuted"), verdict.explain()
+
+
+def test_a_guard_may_use_a_value():
+    start = et.scalar("start", "i32")
+    sides, at = (x[start:n], x[0:n]), n - x[start:n].shape[0]
+    assert et.prove(et.rule("from-zero", *sides, when=at == 0)).proved
+    assert et.prove(et.rule("from-zero", *sides, when=at <= 1)).counterexample["start"] == 1
+
+
 def test_a_forall_must_be_free_of_races():
     def shifted(by):
         return lambda i, t: et.insert_slice(t[i + by : i + by + 1] + 1.0, t, [i])

@@ -206,6 +206,11 @@ def run_scalars(region: Region, steps: Sequence[Term], leaves: dict[Term, Expr])
     return inner
 
 
+def _is_one(region: Region, size: Expr) -> bool:
+    solver = region.world.solver
+    return size is ex.ONE or (solver.thorough and solver.proves(region.facts, ex.same(size, ex.ONE), guess=True))
+
+
 @encodes("structured")
 def _structured(region: Region, term: Term, *operands: Tensor) -> Value:
     maps, body, origin = term.attrs
@@ -225,7 +230,7 @@ def _structured(region: Region, term: Term, *operands: Tensor) -> Value:
         now = tuple(point[loop] for loop in maps.reductions)
         live = ex.box(now, [sizes[loop] for loop in maps.reductions])
         cells = [recurrence.Cell(*cell) for cell in zip(accumulators, inits, results)]
-        units = {point[loop]: ex.ZERO for loop in maps.reductions if sizes[loop] is ex.ONE}
+        units = {point[loop]: ex.ZERO for loop in maps.reductions if _is_one(region, sizes[loop])}
         runs = [recurrence.of_cells(now, live, cells, n).settled(units) for n in range(len(cells))]
         counts = [ex.constant_value(sizes[loop]) or 0 for loop in maps.reductions]
         short = region.world.unrolling and 0 < math.prod(counts) <= _LONGEST_WRITTEN_OUT

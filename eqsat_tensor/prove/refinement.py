@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import ELEMENT, POSITION
 from eqsat_tensor.ir.control import LOOP
 from eqsat_tensor.ir.leaves import INPUT
@@ -125,9 +126,12 @@ def _obstacle(statement: Statement, world: World, method: Method) -> Outcome:
     for term in walk([statement.lhs, statement.rhs]):
         if term.op is INPUT and term not in region.values and not term.hidden:
             region.step(term)
-    if not any(atom.kind != "symbol" for atom in getattr(statement.when, "leaves", ())):
+    if not any(atom.kind != "symbol" for atom in ix.leaves(statement.when)):
         world.facts.append(region.condition(statement.when))
     left = list(tensors(region.run(statement.lhs)))
+    for atom in sorted(ix.leaves(statement.when), key=repr):
+        if atom.kind != "symbol" and atom.parts[0] not in region.values:
+            raise Unmodelled("the guard uses a value that the left side does not compute")
     world.facts.append(region.condition(statement.when))
     for lemma in statement.lemmas:
         _assume(region, lemma)

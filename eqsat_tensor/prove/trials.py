@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 
 from eqsat_tensor.errors import Error, UndefinedBehaviorError, UnsupportedError
+from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom
 from eqsat_tensor.ir.interpreter import Interpreter
-from eqsat_tensor.ir.leaves import INPUT, constant
+from eqsat_tensor.ir.leaves import INPUT, TRUTH, Expression, constant
 from eqsat_tensor.ir.numeric import number
 from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.rule import BITS as BIT_EXACT
 from eqsat_tensor.ir.rule import Lemma, Statement
+from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.structured import STRUCTURED, extents
-from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ir.term import Term, make, walk
 from eqsat_tensor.ir.transfers import Transfer
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, STATE, Scalar, numpy_dtype
 from eqsat_tensor.ir.values import Array, NDArray
@@ -234,14 +236,18 @@ class Trials:
         sizes, inputs = lead.sizes, dict[Term, NDArray]()
         if any(not atom.low <= value <= atom.high or value % atom.divisor for atom, value in sizes.items()):
             return None
-        if not number(statement.when, sizes):
+        about_values = any(atom.kind != "symbol" for atom in ix.leaves(statement.when))
+        if not about_values and not number(statement.when, sizes):
             return None
+        guard = make(TRUTH, (), Expression(statement.when), scope=ROOT)
         in_lemmas = set(walk(side for lemma in statement.lemmas for side in lemma if side is not None))
         start = 0
-        for term in walk([statement.lhs, statement.rhs, *sorted(in_lemmas, key=lambda term: term.digest)]):
+        for term in walk([statement.lhs, statement.rhs, guard, *sorted(in_lemmas, key=lambda term: term.digest)]):
             if term.op is INPUT and term.type != STATE:
                 if term.kind == "tuple":
                     raise UnsupportedError(f"an input of type {term.type} cannot be made up")
+                if term.hidden:
+                    raise UnsupportedError(f"the shape of {term.attrs.name} depends on another input's value")
                 shape = tuple(number(size, sizes) for size in term.shape)
                 if min(shape, default=0) < 0 or math.prod(max(1, size) for size in shape) > _LARGEST_INPUT:
                     return None
@@ -252,6 +258,8 @@ class Trials:
             tame = statement.over == BIT_EXACT or term.dtype not in FLOAT_BITS or abs(float(value)) < _TAME
             if tame and term in inputs and all(0 <= at < size for at, size in zip(place, inputs[term].shape)):
                 inputs[term][place] = value
+        if about_values and not self._run(guard, sizes, inputs)[0].data:
+            return None
         known = Rebuilder(terms={t: constant(v.copy(), Scalar(t.dtype)) for t, v in inputs.items() if t in in_lemmas})
         lemmas = [Lemma(known(lhs), None if rhs is None else known(rhs)) for lhs, rhs in statement.lemmas]
         return inputs if all(lemma_holds(lemma, True) for lemma in lemmas) else None
