@@ -55,6 +55,7 @@ def _neighbours() -> Iterator[tuple[Any, ...]]:
             if consumer.reductions or rank != 2:
                 producers = [maps for maps in producers if maps.inputs == 1 and len(maps.maps[0]) == rank]
             yield from ((consumer, operand, producer, False) for producer in producers[:5])
+    yield from ((pointwise(rank, 1), 0, pointwise(rank, 0), False) for rank in RANKS)  # a converted fill
 
 
 @schema("fuse-producer", _neighbours)

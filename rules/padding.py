@@ -62,6 +62,7 @@ def _padded_ops() -> Iterator[tuple[Any, ...]]:
         for loops in dict.fromkeys([(maps.rank - 1,), (max(0, maps.rank - 2),), maps.parallel]):
             yield maps, loops, (0,), (maps.inputs,)
     yield from ((CONTRACTIONS[0], loops, (), ()) for loops in ((0,), (1,), (1, 2), (0, 1, 2)))
+    yield from ((CONTRACTIONS[0], loops, (2,), ()) for loops in ((0, 1), (0, 2), (1, 2)))
 
 
 @schema("pad-op", _padded_ops)

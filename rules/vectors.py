@@ -23,6 +23,7 @@ from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.rules import fillers
 from eqsat_tensor.rules.padding import grown_shape
 from eqsat_tensor.rules.patterns import (
+    CONTRACTIONS,
     NAMED,
     RANKS,
     SPLIT,
@@ -76,6 +77,8 @@ def _masked_ops() -> Iterator[tuple[Any, ...]]:
         last = maps.parallel[-2:]
         choices = [*((loop,) for loop in last), last, *[tuple(range(maps.rank))] * maps.projections]
         yield from ((maps, loops, _fresh(maps), ()) for loops in dict.fromkeys(choices) if loops)
+    for maps in CONTRACTIONS[:2]:  # on a GPU, a ragged reduction is masked too
+        yield from ((maps, loops, (), ()) for loops in ((2,), (0, 2), (1, 2)))
 
 
 @schema("mask", _masked_ops)
