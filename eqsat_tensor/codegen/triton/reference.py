@@ -28,6 +28,7 @@ _CALLS |= {"maximumf": "maximum", "minimumf": "minimum", "maxnumf": "fmax", "min
 _CALLS |= {name: name for name in ("sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf")}
 _CALLS |= {name: name for name in ("sin", "cos", "tan", "tanh", "atan", "atan2", "floor", "ceil", "trunc", "copysign")}
 _CASTS = ("extf", "truncf", "extsi", "trunci", "sitofp", "fptosi", "index_cast")
+_UNORDERED = {"ugt": "le", "uge": "lt", "ult": "ge", "ule": "gt"}  # each is the opposite of an ordered comparison
 _REDUCERS = {"addf": "sum", "addi": "sum", "maximumf": "amax", "minimumf": "amin", "maxsi": "amax", "minsi": "amin"}
 _HEADER = '''"""The problem in plain torch, written by eqsat-tensor. With `wide`, every float is a float64."""
 
@@ -210,6 +211,8 @@ def _arithmetic(step: Term, operands: list[str]) -> str:
         *(p + r for p in "os" for r in ("lt", "le", "gt", "ge")),
     ):
         return f"torch.{option[-2:]}({', '.join(operands)})"
+    if name == "cmpf" and option in _UNORDERED:
+        return f"~torch.{_UNORDERED[option]}({', '.join(operands)})"
     if name not in _CALLS:
         raise _declined(f"{name} {option}".strip())
     return f"torch.{_CALLS[name]}({', '.join(operands)})"
