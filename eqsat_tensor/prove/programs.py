@@ -122,6 +122,7 @@ def check(
     `effort` scales the solver's budget. `smt2` names a folder for the obligations, as SMT-LIB files.
     """
     from eqsat_tensor.prove.refinement import Method
+    from eqsat_tensor.prove.solver import Budget
     from eqsat_tensor.prove.statements import Examination, methods
 
     first, second = as_program(program), as_program(other)
@@ -135,7 +136,7 @@ def check(
     examination = Examination(claims[-1], checked_effort(effort), True, None if smt2 is None else scripts.append)
     attempts.sort(key=lambda pair: (pair[1].unrolling, pair[1].thorough))
     over = BITS
-    if not examination.proves(_without_common_parts(statement), Method()):
+    if not examination.proves(_without_common_parts(statement), Method(Budget().times(0.25))):
         over = next((each.over for each, method in attempts if examination.settles(each, method)), BITS)
     if smt2 is not None:
         write_scripts(smt2, first.name, "", scripts[-1])

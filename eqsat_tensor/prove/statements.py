@@ -10,6 +10,7 @@ from eqsat_tensor.ir.control import LOOP
 from eqsat_tensor.ir.rule import Statement
 from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ir.types import flatten, is_variable
 from eqsat_tensor.prove.meaning import World
 from eqsat_tensor.prove.refinement import Method, Outcome, attempt
 
@@ -67,8 +68,8 @@ class Examination:
         return not self.outcomes[-1].obstacle or self.outcomes[-1].vacuous or self.counterexample is not None
 
     def proves(self, stronger: Statement, method: Method) -> bool:
-        """Tries a claim that implies the tested one. If that fails, it says nothing about the tested one."""
-        outcome = attempt(stronger, method._replace(budget=method.budget.times(self.effort / 4)), self._keep)
+        """Tries the tested claim, or one that implies it. A failure leads to no tests, and is not recorded."""
+        outcome = attempt(stronger, method._replace(budget=method.budget.times(self.effort)), self._keep)
         self.outcomes += [outcome] * (not outcome.obstacle)
         return not outcome.obstacle
 
@@ -100,5 +101,9 @@ class Examination:
 
 def decide(statement: Statement, effort: float = 1.0, keep: Callable[[dict[str, str]], None] | None = None) -> Decision:
     examination = Examination(statement, effort, keep=keep)
-    any(examination.settles(statement, method) for method in methods(statement, Method(strict_guard=True)))
+    ways = list(methods(statement, Method(strict_guard=True)))
+    # A statement over unknown element types is most likely a true one that needs real multiplication: test it last.
+    generic = any(is_variable(part.dtype) for part in flatten(statement.lhs.type))
+    if not (generic and any(examination.proves(statement, method) for method in ways)):
+        any(examination.settles(statement, method) for method in ways)
     return examination.decision
