@@ -83,8 +83,8 @@ class _Writer:
 
     def value(self, root: Term) -> str:
         for term in walk([root], lambda term: term not in self.names):
-            if term.regions or term.kind == "tuple":
-                raise _declined(term.op)
+            if term.regions or term.scope.depth or term.kind == "tuple":
+                raise _declined(term.scope.kind if term.scope.depth else term.op)
             if term.op is not EMPTY:
                 self.names[term] = self.assign(self._op(term))
         return self.names.get(root) or f"torch.zeros({self.shape(root)}, dtype={_dtype(root.dtype)}, device=device)"
