@@ -254,7 +254,7 @@ class BodyBuilder:
             return self.add(f"math.{function}", *operands)
         if function == "select":
             return self.add("arith.select", *operands)
-        if function == "square":
+        if function == "square" and is_float(of):
             return self.apply("mul", *operands, *operands)
         if function == "reciprocal" and is_float(of):
             one = self.add("arith.constant", result=of)
