@@ -82,3 +82,11 @@ def test_importing_the_package_loads_nothing_heavy():
 
 def test_every_public_name_exists():
     assert all(callable(getattr(et, name)) for name in et.__all__)
+
+
+def test_a_fault_in_one_search_copies_that_function(tmp_path, capsys):
+    (tmp_path / "in.mlir").write_text(SLICES)
+    (tmp_path / "model.py").write_text("def cost(work, target):\n    return 1 / (work.op != 'extract_slice')\n")
+    assert main(["optimize", str(tmp_path / "in.mlir"), "--cost-model", f"{tmp_path}/model.py:cost"]) == 0
+    out, err = capsys.readouterr()
+    assert out == SLICES and "@two is copied unchanged" in err and "ZeroDivisionError" in err

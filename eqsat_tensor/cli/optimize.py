@@ -7,11 +7,12 @@ import json
 import math
 import sys
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from eqsat_tensor import files
 from eqsat_tensor.cli import terminal
-from eqsat_tensor.errors import Error, Location, TargetError
+from eqsat_tensor.errors import Error, Location, ShapeError, TargetError, UnsupportedError
 
 if TYPE_CHECKING:
     from eqsat_tensor.mlir.document import Function, MlirFile
@@ -136,45 +137,61 @@ def _emit(
     return (to_egraph_json if arguments.emit == "egraph" else to_egglog)(result._outcome)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    deadline = time.monotonic() + (math.inf if arguments.time_limit is None else arguments.time_limit)
+def _optimize(
+    function: Function, seconds: float | None, show: Callable[[str], None], options: dict[str, Any]
+) -> Result | str:
+    """The result, or why the function must be copied. A fault in one function does not cost the user the file."""
     from eqsat_tensor.search.api import optimize
 
+    try:
+        return optimize(
+            function.program, time_limit=seconds, progress=lambda text: show(f"@{function.name}: {text}"), **options
+        )
+    except TargetError as error:
+        raise TargetError(f"in @{function.name}: {error.message}", function.at, error.hint) from None
+    except (ShapeError, UnsupportedError) as error:
+        return error.message
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        return f"the search failed with {type(error).__name__}: {error}"
+
+
+def run(arguments: argparse.Namespace) -> int:
+    deadline = time.monotonic() + (math.inf if arguments.time_limit is None else arguments.time_limit)
     options, rows, kept = _options(arguments), [], set()
     results: dict[str, Result] = {}
     with terminal.progress() as show:
         show(f"reading {arguments.input}")
         document = _read(arguments)
         if arguments.function is not None:
-            document[arguments.function]
+            document[arguments.function]  # names the functions that there are, if this one is not among them
         if not document.functions:
             terminal.warn(f"{arguments.input} has no function with a body, so nothing is optimized")
         waiting = len(document) if arguments.function is None else 1
         for function in document.functions:
-            left = deadline - time.monotonic()
             if arguments.function not in (None, function.key):
                 rows.append(_row(function, "skipped", "another function was asked for"))
-            elif function.program is None or (left < -0.5 and results):
-                reason = function.reason or "the time limit was reached before it"
-                terminal.warn(f"{function.at}: @{function.name} is copied unchanged: {reason}")
-                rows.append(_row(function, "skipped", reason))
-            else:
+                continue
+            left = deadline - time.monotonic()
+            result: Result | str = function.reason or "the time limit was reached before it"
+            if function.program is not None and (left > -0.5 or not results):
                 share = None if left == math.inf else max(0.0, left) * min(0.8, 2 / waiting)
-                waiting -= 1
-                try:
-                    tell = lambda text, name=function.name: show(f"@{name}: {text}")  # noqa: E731
-                    result = optimize(function.program, time_limit=share, progress=tell, **options)
-                except TargetError as error:
-                    raise TargetError(f"in @{function.name}: {error.message}", function.at, error.hint) from None
-                results[function.key] = result
-                longer = options["target"].kind == "generic" and document.grows(function.key, result.program)
-                if longer or result.program == function.program:
-                    kept.add(function.key)
-                rows.append(_row(function, "unchanged" if function.key in kept else "optimized", "", result))
-                if arguments.explain:
-                    print(result.explain(), file=sys.stderr)
-                elif result.assumed:
-                    terminal.warn(f"@{function.name} rests on assumed rules: {', '.join(result.assumed)}")
+                result, waiting = _optimize(function, share, show, options), waiting - 1
+            if isinstance(result, str):
+                terminal.warn(f"{function.at}: @{function.name} is copied unchanged: {result}")
+                rows.append(_row(function, "skipped", result))
+                continue
+            results[function.key] = result
+            if result.program == function.program or (
+                options["target"].kind == "generic" and document.grows(function.key, result.program)
+            ):
+                kept.add(function.key)
+            rows.append(_row(function, "unchanged" if function.key in kept else "optimized", "", result))
+            if arguments.explain:
+                print(result.explain(), file=sys.stderr)
+            elif result.assumed:
+                terminal.warn(f"@{function.name} rests on assumed rules: {', '.join(result.assumed)}")
         show("writing")
         text = _emit(arguments, document, results, kept, options["target"])
         if arguments.html:

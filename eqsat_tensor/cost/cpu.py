@@ -196,7 +196,7 @@ class CpuModel:
         threaded = frame.kernel.threaded if frame.kernel else not term.scope.depth
         layouts = tuple(view and view.strides for view in views)
         nest = self._nest(*term.attrs[:2], tuple(map(frame.count, extents(term))), layouts, ideal, threaded)
-        boxes = [Box(views[n].base, views[n].offset, *rest) for n, _, *rest in nest.boxes]
+        boxes = [each._replace(base=view.base, offset=view.offset) for each in nest.boxes if (view := views[each.base])]
         return Summary(nest.cycles, boxes, nest.traffic, nest.share)
 
     def _loop_nest(

@@ -9,25 +9,14 @@ import re
 import string
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from eqsat_tensor.ir.types import BITS, numpy_dtype
 from eqsat_tensor.mlir.scanner import Invalid, integer_value
 from eqsat_tensor.mlir.tree import Attribute, Dense, Number, Shaped, Type, element_type
 
-DTYPES: dict[Type, np.dtype[Any]] = {
-    "f16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f32": np.dtype(np.float32),
-    "f64": np.dtype(np.float64),
-    "i1": np.dtype(np.bool_),
-    "i8": np.dtype(np.int8),
-    "i16": np.dtype(np.int16),
-    "i32": np.dtype(np.int32),
-    "i64": np.dtype(np.int64),
-    "index": np.dtype(np.int64),
-}
+DTYPES: dict[Type, np.dtype[Any]] = {name: numpy_dtype(name) for name in BITS}
 _LONGEST_LIST = 256
 _HEX_STEP = 1 << 22
 _FLOAT = re.compile(r"-?[0-9]+\.[0-9]*(?:[eE][-+]?[0-9]+)?")

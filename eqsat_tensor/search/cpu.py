@@ -234,7 +234,7 @@ class CpuRecipes:
             loops, in_registers = op.attrs.maps.reductions, not any(arg.op is READ for arg in op.args[:-1])
             if not loops or ((in_registers or size == 0) and is_static(extents(op))):
                 return op
-            return self.steps.roll(op, dict.fromkeys(loops, 1) | {loops[-1]: max(1, size)}, peel=True)
+            return self.steps.roll(op, {loop: max(1, size) if loop == loops[-1] else 1 for loop in loops}, peel=True)
 
         rolled = each_op(self.steps.vectorize(root, lanes), partial(roll, chunk))
         plan = self.steps.narrow(each_op(rolled, partial(roll, 0)) if chunk > 1 else rolled)  # a run-time remainder
