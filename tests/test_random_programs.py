@@ -1,0 +1,36 @@
+"""On random programs, the input, the best program and each sample agree under three judges, and use every rule."""
+
+import pytest
+import random_programs
+from agreement import Trial, run_in_mlir
+from templates import TEMPLATES
+
+from eqsat_tensor.rules import FAMILIES
+
+MOST_SEEDS = 12
+
+
+def assert_agree(trials):
+    for trial in trials:
+        trial.interpret()
+        trial.run_natively()
+    run_in_mlir(trials)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_samples_agree_and_use_every_rule(family):
+    """Each of the family's templates is drawn once, and again while a rule that it is for has built no sample."""
+    rules = {rule.name for rule in FAMILIES[family]}
+    missing, trials = set(rules), []
+    for seed in range(MOST_SEEDS):
+        for template, wanted in TEMPLATES.items():
+            if wanted & (missing if seed else rules):
+                trials.append(Trial(template, seed))
+                missing -= trials[-1].rules
+    assert_agree(trials)
+    assert not missing, "these rules built no sample; a new rule needs a template in tests/templates.py"
+
+
+@pytest.mark.parametrize("template", [random_programs.network, random_programs.tangle])
+def test_samples_of_programs_made_for_no_rule_agree(template):
+    assert_agree([Trial(template, seed) for seed in range(10)])
