@@ -31,6 +31,7 @@ class Candidate(NamedTuple):
     program: Program
     estimate: Estimate
     choices: Mapping[int, int]
+    unrolling: tuple[Step, ...] = ()  # done after extraction; other choices may unroll to the same program
 
 
 def _size(program: Program) -> int:
@@ -86,24 +87,26 @@ class Outcome:
         seen = set()
         for extraction in extractions:
             program = build_program(self.priced, extraction.choices, self.search.program, self._inlined)
+            steps: list[Step] = []
             if program is not None and self._unrolls:
-                program = self._unroll(program)
+                program, steps = self._unroll(program)
             if program is not None and program not in seen:
                 seen.add(program)
                 priced = estimate(program, self.model)
                 if priced.cost < math.inf:
-                    yield Candidate(program, priced, extraction.choices)
+                    yield Candidate(program, priced, extraction.choices, tuple(steps))
 
-    def _unroll(self, program: Program) -> Program:
+    def _unroll(self, program: Program) -> tuple[Program, list[Step]]:
         if program not in self._unrolled and self.search.time_left() != 0:
             with self.search.rewriter.recording() as steps:
                 done = finish(self.search.rewriter, program)
-            self._unrolled[program] = self._unrolled[done] = done, steps
-        return self._unrolled[program][0] if program in self._unrolled else program
+            self._unrolled[done] = done, []
+            self._unrolled[program] = done, steps
+        return self._unrolled.get(program, (program, []))
 
     def delivered(self, candidate: Candidate) -> Program:
         """The candidate as the user gets it: for Intel's GPUs, in block ops of native shapes."""
-        return candidate.program if self._unrolls else self._unroll(candidate.program)
+        return candidate.program if self._unrolls else self._unroll(candidate.program)[0]
 
     def _ranked(self, found: list[Candidate]) -> list[Candidate]:
         allowed = [] if self._binds or self.input.estimate.cost == math.inf else [self.input]
@@ -137,7 +140,9 @@ class Outcome:
     def steps(self, candidate: Candidate) -> list[Step]:
         """The rewrites that first built the candidate's parts, and those that replaced the input's parts it lacks."""
         saturation, chosen = self.search.saturation, self.chosen_terms(candidate)
-        kept, found = set(chosen), list(self._unrolled.get(candidate.program, (None, []))[1])
+        kept, found = set(chosen), list(candidate.unrolling)
+        if not self._unrolls and candidate.program in self._unrolled:
+            found += self._unrolled[candidate.program][1]
         replaced = [term for term in walk(self.search.program.roots) if term not in kept] if chosen else []
         for term in replaced:
             found += self.search.simplified.get(term, ())
@@ -156,6 +161,7 @@ class Outcome:
             origin = saturation.origins[term]
             if id(origin) not in seen and term.op.name != "kernel":
                 seen.add(id(origin))
-                found += () if origin.sources and origin.sources[0] in self.search.simplified else origin.steps
+                counted = origin.sources and self.search.simplified.get(origin.sources[0]) == origin.steps
+                found += () if counted else origin.steps
                 pending += origin.sources
         return found
