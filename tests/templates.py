@@ -481,6 +481,33 @@ def norms(draw):
     return spread, x.sum()
 
 
+@template("agree-sizes")
+def sizes_spelled_differently(draw):
+    draw.only("h100")
+    rows = draw.choice([3, 5, 9])
+    n = draw.size(empty=False)
+    left, right = (draw.tensor(draw.symbol((rows,), argument=False), n) for _ in range(2))
+    return et.structured(
+        lambda i, j: [(i, j)] * 3, lambda a, b, _: a + b, [left, right], et.empty(left.shape, draw.dtype)
+    )
+
+
+@template("unwritten-lanes")
+def masked_epilogue(draw):
+    draw.dtype = "f32"
+    draw.only("h100", edges="mask", exact=False)
+    m, n, k = (draw.choice([5, 9, 19]) for _ in range(3))
+    return et.maximum(draw.tensor(m, k) @ draw.tensor(k, n) + draw.tensor(n), 0)
+
+
+@template("part-of-tile")
+def rows_of_one_tile(draw):
+    draw.only("generic")
+    rows, columns = draw.choice([4, 8]), draw.choice([9, 13])
+    x = draw.tensor(1, et.ceildiv(columns, 4), rows, 4)
+    return et.unpack(x, [0, 1], [rows, 4], (rows, columns))[draw.randrange(2) : 3]
+
+
 # Vectors in tiles
 
 

@@ -2,9 +2,11 @@
 
 import pytest
 import random_programs
+import real_mlir
 from agreement import Trial, run_in_mlir
-from templates import TEMPLATES
+from templates import TEMPLATES, copy_in_tiles, large_blocks
 
+import eqsat_tensor as et
 from eqsat_tensor.rules import FAMILIES
 
 MOST_SEEDS = 12
@@ -34,3 +36,13 @@ def test_samples_agree_and_use_every_rule(family):
 @pytest.mark.parametrize("template", [random_programs.network, random_programs.tangle])
 def test_samples_of_programs_made_for_no_rule_agree(template):
     assert_agree([Trial(template, seed) for seed in range(10)])
+
+
+def test_the_square_of_integers_is_valid_mlir():
+    x = et.tensor("x", (3,), "i32")
+    real_mlir.verify(et.to_mlir(et.structured(lambda i: [(i,), (i,)], lambda a, _: a * a, [x], et.empty((3,), "i32"))))
+
+
+@pytest.mark.parametrize("template", [copy_in_tiles, large_blocks])
+def test_rules_that_run_before_or_after_saturation_are_reported(template):
+    assert all(TEMPLATES[template] <= Trial(template, seed).rules for seed in range(2))
