@@ -5,18 +5,24 @@ Only `for` loops join here: a second `forall` may read what the first wrote. Til
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import LOOP
 from eqsat_tensor.ir.index import Cond, Index
+from eqsat_tensor.ir.leaves import CONSTANT, INDEX_VALUE, as_size, index_value
 from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.rule import Statement, Use, schema, shape
-from eqsat_tensor.ir.scope import Range, Scope
+from eqsat_tensor.ir.scope import Range, Scope, inside
 from eqsat_tensor.ir.term import Term, make
+from eqsat_tensor.ir.types import INDEX
 from eqsat_tensor.rules.peeling import INITIAL, any_loop, any_ranges, peel
+
+
+def _are_sizes(terms: Sequence[Term]) -> bool:
+    return all(term.op in (CONSTANT, INDEX_VALUE) and term.type == INDEX for term in terms)
 
 
 class _Merger(Rebuilder):
@@ -36,7 +42,12 @@ class _Merger(Rebuilder):
         return next((size for size in plainer if self.context.holds(size == either, self.source)), either)
 
     def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
-        return super().build(old, args, self.merged(attrs, self.partners.get(old, old).attrs), scope)
+        partner, operands = self.partners.get(old, old), list(args)
+        for number, pair in enumerate(zip(old.args, partner.args)):
+            if pair[0] is not pair[1] and _are_sizes(pair):
+                with inside(scope):
+                    operands[number] = index_value(self.merged(*map(as_size, pair)))
+        return super().build(old, tuple(operands), self.merged(attrs, partner.attrs), scope)
 
 
 def _common_loop(first: Term, second: Term, context: Any) -> Term | None:
@@ -47,7 +58,7 @@ def _common_loop(first: Term, second: Term, context: Any) -> Term | None:
         bodies = [Rebuilder(each.attrs.scope, scope)(each.args[1]) for each in (first, second)]
         partners, pending = {}, [(bodies[0], bodies[1])]
         for mine, theirs in pending:
-            if mine is not theirs and mine not in partners:
+            if mine is not theirs and mine not in partners and not _are_sizes((mine, theirs)):
                 if mine.op is not theirs.op or len(mine.args) != len(theirs.args):
                     return None
                 partners[mine] = theirs

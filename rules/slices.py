@@ -8,7 +8,7 @@ from typing import Any
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.holes import splat
 from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, empty
-from eqsat_tensor.ir.rule import Statement, Use, schema, shape
+from eqsat_tensor.ir.rule import Lemma, Statement, Use, schema, shape
 from eqsat_tensor.ir.shapes import CAST, CONCAT, cast, concat
 from eqsat_tensor.ir.slices import (
     EXTRACT,
@@ -32,6 +32,7 @@ from eqsat_tensor.rules.windows import (
     defined,
     equal,
     is_dense,
+    is_near_start,
     is_parallel_insert,
     may_bypass,
     same_place,
@@ -234,7 +235,9 @@ def slice_beside_insert(rank: int, first: Axes, second: Axes) -> Statement:
 @slice_beside_insert.forward(shape(EXTRACT_SLICE, {0: INSERT_SLICE}))
 def slice_the_destination(term: Term, context: Any) -> Iterator[Use]:
     written, taken = term.args[0].attrs, term.attrs
-    if apart(written, taken) is not False and may_bypass(term.args[0], context):
+    before = term.args[0].args[1]
+    ends = term.kind == "vector" or is_near_start(before) or before.attrs == taken
+    if ends and apart(written, taken) is not False and may_bypass(term.args[0], context):
         yield Use((len(taken.sizes), written.dropped, taken.dropped))
 
 
@@ -281,7 +284,8 @@ def slice_of_fill(rank: int, dropped: Axes, scalars: int) -> Statement:
     """A slice of a fill is a smaller fill."""
     op = any_op(fill_maps(rank, scalars), ignores=(scalars,), positions=False)
     taken = extract_slice(op.term, any_window("a", rank, dropped))
-    return Statement(taken, structured(fill_maps(taken.ndim, scalars), op.body, [*op.inputs, empty(taken.type)]))
+    smaller = structured(fill_maps(taken.ndim, scalars), op.body, [*op.inputs, empty(taken.type)])
+    return Statement(taken, smaller, lemmas=(Lemma(op.body.results[0]),))
 
 
 @slice_of_fill.forward(shape(EXTRACT_SLICE, {0: STRUCTURED}))

@@ -20,6 +20,7 @@ from eqsat_tensor.rules.windows import (
     apart,
     equal,
     form_of,
+    is_near_start,
     is_parallel_insert,
     plain_form,
     shown,
@@ -245,7 +246,8 @@ def read_beside_write(first: Form, second: Form) -> Statement:
 @read_beside_write.forward(shape(READ, {0: WRITE}))
 def read_old_tensor(term: Term, _: Any) -> Iterator[Use]:
     written = term.args[0]
-    if written.scope is term.scope and apart(_footprint(written.attrs), _footprint(term.attrs)) is not False:
+    ends = written.scope is term.scope and (is_near_start(written) or written.args[1].attrs == term.attrs)
+    if ends and apart(_footprint(written.attrs), _footprint(term.attrs)) is not False:
         yield Use((form_of(written), form_of(term)))
 
 

@@ -10,8 +10,10 @@ from eqsat_tensor.ir.control import CARRIED, GET
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.slices import INSERT_SLICE, Window
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.transfers import CREATE_MASK, Transfer, create_mask, live_counts, mask_of, transfer
+from eqsat_tensor.ir.transfers import CREATE_MASK, WRITE, Transfer, create_mask, live_counts, mask_of, transfer
 from eqsat_tensor.rules.patterns import sizes, tensor
+
+_LONGEST_CHAIN = 32
 
 
 class Form(NamedTuple):
@@ -111,6 +113,15 @@ def is_parallel_insert(term: Term) -> bool:
     while term.op in (INSERT_SLICE, GET):
         term = term.args[-1]
     return term.op is CARRIED and term.scope.kind == "forall"
+
+
+def is_near_start(store: Term) -> bool:
+    """Whether few inserts or writes come before this one. Passing each of a long chain would take quadratic time."""
+    for _ in range(_LONGEST_CHAIN):
+        if store.op not in (INSERT_SLICE, WRITE):
+            return True
+        store = store.args[1]
+    return False
 
 
 def may_bypass(producer: Term, context: Any) -> bool:

@@ -1,6 +1,7 @@
 """Tiling and untiling, peeling and joining, interchange and hoisting: forward, back, and the near misses."""
 
 import pytest
+import real_mlir
 import tiled_inputs
 from rewriting import assert_equivalent, fires, misses, ops, rewrites, simplified
 
@@ -53,6 +54,15 @@ def test_peeling_simplifies_the_min_in_both_loops_and_joining_restores_it():
 def test_peeling_and_joining_hold_for_any_bounds_and_step():
     program = et.function([line, start, stop, step], et.for_(start, stop, step, line, bumped))
     assert fires(joining.join, fires(peeling.peel_remainder, program, *BOUNDS), *BOUNDS) == program
+
+
+def test_mlir_s_peeling_tests_are_peeled_and_joined_again(shared):
+    programs = et.parse_mlir((shared / "mlir" / "llvm" / "SCF__for-loop-peeling.mlir").read_text())
+    for name in ("fully_dynamic_bounds", "fully_static_bounds", "dynamic_upper_bound", "no_loop_results"):
+        (peeled,) = rewrites(peeling.peel_remainder, programs[name])
+        assert "min(" in repr(programs[name]) and "min(" not in repr(peeled)
+        assert len(ops(rewrites(joining.join, peeled)[0], "loop")) == 1
+        real_mlir.verify(et.to_mlir(peeled))
 
 
 def test_nothing_is_peeled_where_the_step_divides():
@@ -152,9 +162,11 @@ def test_a_loop_over_part_of_a_tensor_is_untiled_in_place():
         lambda at, out: put(-cut(line, (4 - at,), (4,)), out, (at,)),  # tiles in reverse
         lambda at, out: put(-cut(out, (at + 4,), (4,)), out, (at,)),  # reads the next tile
         lambda at, out: put(-line[:4], out, (at,)),  # the same tile each time
-        lambda at, out: put(et.structured(lambda i: [(i,)], lambda _: et.loop_index(0).astype("f32"), [], et.empty((4,))), out, (at,)),
+        lambda at, out: put(
+            et.structured(lambda i: [(i,)], lambda _: et.loop_index(0).astype("f32"), [], et.empty((4,))), out, (at,)
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_loop_that_is_no_tiled_op_stays(body):
     misses(untiling.untile_loop, et.for_(0, 8, 4, et.tensor("out", (12,)), body))
 

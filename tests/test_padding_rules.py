@@ -24,7 +24,11 @@ SIZES = [
 
 CASES = [
     (pads.drop_pad, et.pad(x, 0, 1.0), et.pad(x, 0, 1.0, nofold=True)),
-    (pads.drop_pad, et.if_(high == 0, lambda: et.pad(line, [(0, high)])[:9], lambda: line[:9]), et.pad(line, [(0, high)])),
+    (
+        pads.drop_pad,
+        et.if_(high == 0, lambda: et.pad(line, [(0, high)])[:9], lambda: line[:9]),
+        et.pad(line, [(0, high)]),
+    ),
     (pads.merge_pads, et.pad(bordered, [(low, 1), (2, high)], -1.0), et.pad(bordered, 1, 1.0)),
     (pads.merge_pads, et.pad(et.pad(x, 1, 0.0), 2, 0.0), et.pad(et.pad(x, 1, -0.0), 2, 0.0)),
     (pads.slice_source, bordered[1:5:3, 2], bordered[0:3, 2]),
@@ -34,30 +38,86 @@ CASES = [
     (pads.swap_slice_and_pad, et.pad(ragged, [(low, 4), (2, 2)], 7.0)[high : high + 2, 1:8], bordered[::2]),
     (pads.swap_slice_and_pad, ramped[1:5], et.pad(x, 1, nofold=True)[:3]),
     (pads.absorb_pad_cast, et.cast(et.pad(ragged, [(0, 6 - n + free - 2), (0, 0)]), (6, 5)), et.cast(ragged, (6, 5))),
-    (pads.fold_pad_into_read, et.transfer_read(bordered, (3, 2), (3, 6), in_bounds=True), et.transfer_read(bordered, (0, 2), (3, 6), in_bounds=True)),
-    (pads.fold_pad_into_read, et.transfer_read(bordered, (3, 4), (8,), -1.0), et.transfer_read(bordered, (3, 4), (8,), 5.0)),
+    (
+        pads.fold_pad_into_read,
+        et.transfer_read(bordered, (3, 2), (3, 6), in_bounds=True),
+        et.transfer_read(bordered, (0, 2), (3, 6), in_bounds=True),
+    ),
+    (
+        pads.fold_pad_into_read,
+        et.transfer_read(bordered, (3, 4), (8,), -1.0),
+        et.transfer_read(bordered, (3, 4), (8,), 5.0),
+    ),
     (padding.pad_to_bound, ragged.T, et.tensor("y", (free, 5)).T),
-    (padding.unpad, (et.pad(x, [(0, 4), (0, 3)]) @ et.pad(weights, [(0, 3), (0, 1)]))[:4, :3], (et.pad(x, [(0, 4), (0, 3)], 1.0) @ et.pad(weights, [(0, 3), (0, 1)], 1.0))[:4, :3]),
-    (padding.unpad, et.exp(et.pad(ragged, [(0, 6 - n), (0, 0)]))[0:n], et.exp(et.pad(ragged, [(0, 6 - n), (0, 0)], nofold=True))[0:n]),
-    (padding.unpad_reduction, et.max(et.pad(x, [(0, 0), (0, 3)], -math.inf), 1), et.max(et.pad(x, [(0, 0), (0, 3)], 0.0), 1)),
-    (packing.cancel_pack, et.unpack(et.pack(x, [1, 0], [2, 3], [1, 0], 0.0), [1, 0], [2, 3], (4, 5), [1, 0]), et.unpack(et.pack(x, [1], [2], value=0.0), [1], [2], (4, 6))),
-    (packing.cancel_unpack, et.pack(et.unpack(tiles, [0], [4], (8,)), [0], [4], value=1.0), et.pack(et.unpack(tiles, [0], [4], (6,)), [0], [4], value=1.0)),
-    (packing.fold_pad_into_pack, et.pack(et.pad(line, [(0, 2)], 3.0), [0], [4]), et.pack(et.pad(line, [(0, 6)], 3.0), [0], [4])),
+    (
+        padding.unpad,
+        (et.pad(x, [(0, 4), (0, 3)]) @ et.pad(weights, [(0, 3), (0, 1)]))[:4, :3],
+        (et.pad(x, [(0, 4), (0, 3)], 1.0) @ et.pad(weights, [(0, 3), (0, 1)], 1.0))[:4, :3],
+    ),
+    (
+        padding.unpad,
+        et.exp(et.pad(ragged, [(0, 6 - n), (0, 0)]))[0:n],
+        et.exp(et.pad(ragged, [(0, 6 - n), (0, 0)], nofold=True))[0:n],
+    ),
+    (
+        padding.unpad_reduction,
+        et.max(et.pad(x, [(0, 0), (0, 3)], -math.inf), 1),
+        et.max(et.pad(x, [(0, 0), (0, 3)], 0.0), 1),
+    ),
+    (
+        packing.cancel_pack,
+        et.unpack(et.pack(x, [1, 0], [2, 3], [1, 0], 0.0), [1, 0], [2, 3], (4, 5), [1, 0]),
+        et.unpack(et.pack(x, [1], [2], value=0.0), [1], [2], (4, 6)),
+    ),
+    (
+        packing.cancel_unpack,
+        et.pack(et.unpack(tiles, [0], [4], (8,)), [0], [4], value=1.0),
+        et.pack(et.unpack(tiles, [0], [4], (6,)), [0], [4], value=1.0),
+    ),
+    (
+        packing.fold_pad_into_pack,
+        et.pack(et.pad(line, [(0, 2)], 3.0), [0], [4]),
+        et.pack(et.pad(line, [(0, 6)], 3.0), [0], [4]),
+    ),
     (packing.unpack_whole_tiles, et.unpack(tiles, [0], [4], (6,)), et.unpack(tiles, [0], [4], (8,))),
     (packing.unpack_less, et.unpack(tiles, [0], [4], (8,))[:5], et.unpack(tiles, [0], [4], (8,))[:4]),
     (branches.skip_pad, et.pad(line, [(low, high)], 2.0), et.pad(line, [(1, high)], 2.0)),
     (branches.skip_pad, et.pad(ragged, [(0, 6 - n), (0, 0)]), et.pad(ragged, [(0, 6 - n), (0, 0)], nofold=True)),
-    (branches.merge_pad_branches, et.if_((low == 0) & (high == 0), lambda: line, lambda: et.pad(line, [(low, high)])), et.if_(high == 0, lambda: line, lambda: et.pad(line, [(low, high)]))),
-    (branches.add_fast_path, et.pad(ragged, [(0, 6 - n), (0, 0)]) @ weights, et.pad(ragged, [(1, 6 - n), (0, 0)]) @ weights),
-    (branches.decide_branch, et.if_(n + low > 6 + low + high, lambda: x, lambda: -x), et.if_(n > 5, lambda: x, lambda: -x)),
+    (
+        branches.merge_pad_branches,
+        et.if_((low == 0) & (high == 0), lambda: line, lambda: et.pad(line, [(low, high)])),
+        et.if_(high == 0, lambda: line, lambda: et.pad(line, [(low, high)])),
+    ),
+    (
+        branches.add_fast_path,
+        et.pad(ragged, [(0, 6 - n), (0, 0)]) @ weights,
+        et.pad(ragged, [(1, 6 - n), (0, 0)]) @ weights,
+    ),
+    (
+        branches.decide_branch,
+        et.if_(n + low > 6 + low + high, lambda: x, lambda: -x),
+        et.if_(n > 5, lambda: x, lambda: -x),
+    ),
     (branches.merge_equal_branches, et.if_(n > 5, lambda: -x, lambda: -x), et.if_(n > 5, lambda: x + x, lambda: -x)),
     (branches.sink_op, et.if_(n > 5, lambda: x, lambda: -x) @ weights, x @ weights),
-    (branches.lift_op, et.if_(n > 5, lambda: x @ weights, lambda: -x @ weights), et.if_(n > 5, lambda: x + 1.0, lambda: x * 2.0)),
+    (
+        branches.lift_op,
+        et.if_(n > 5, lambda: x @ weights, lambda: -x @ weights),
+        et.if_(n > 5, lambda: x + 1.0, lambda: x * 2.0),
+    ),
     (branches.sink_slice, et.if_(n > 5, lambda: x, lambda: -x)[1], x[1]),
     (branches.lift_slice, et.if_(n > 5, lambda: x[1], lambda: (-x)[1]), et.if_(n > 5, lambda: x[1], lambda: x[2])),
-    (branches.sink_read, et.transfer_read(et.if_(n > 5, lambda: x, lambda: -x), (1, 2), (4,)), et.transfer_read(x, (1, 2), (4,))),
-    (branches.lift_read, et.if_(n > 5, lambda: et.transfer_read(line, (8,), (4,)), lambda: et.transfer_read(-line, (8,), (4,))), et.if_(n > 5, lambda: et.transfer_read(line, (8,), (4,)), lambda: et.transfer_read(line, (8,), (4,), 1.0))),
-]  # fmt: skip
+    (
+        branches.sink_read,
+        et.transfer_read(et.if_(n > 5, lambda: x, lambda: -x), (1, 2), (4,)),
+        et.transfer_read(x, (1, 2), (4,)),
+    ),
+    (
+        branches.lift_read,
+        et.if_(n > 5, lambda: et.transfer_read(line, (8,), (4,)), lambda: et.transfer_read(-line, (8,), (4,))),
+        et.if_(n > 5, lambda: et.transfer_read(line, (8,), (4,)), lambda: et.transfer_read(line, (8,), (4,), 1.0)),
+    ),
+]
 
 
 @pytest.mark.parametrize(("direction", "hit", "miss"), CASES, ids=[case[0].name for case in CASES])

@@ -25,8 +25,16 @@ CASES = [
     (slices.drop_whole_slice, cut(loose, (0,), (m + n - m,), (i,)), cut(loose, (0,), (m,))),
     (slices.drop_whole_insert, put(row, et.tensor("y", (3,)), (0,)), put(row, line, (0,))),
     (slices.drop_round_trip, put(x[1:3, 2], x, (1, 2), drop=[1]), put(x[1:3], x, (2, 0))),
-    (slices.fold_inserts, put(put(row, small[:1], (0, 0), drop=[0]), x, (1, 2), (1, 2)), put(put(row, small, (0, 0), drop=[0]), x, (1, 2))),
-    (slices.fold_insert_through, put(put(small, x[::2], (1, 1)), x, (0, 0), (2, 1)), put(put(small, x[:4], (1, 1)), x, (1, 0))),
+    (
+        slices.fold_inserts,
+        put(put(row, small[:1], (0, 0), drop=[0]), x, (1, 2), (1, 2)),
+        put(put(row, small, (0, 0), drop=[0]), x, (1, 2)),
+    ),
+    (
+        slices.fold_insert_through,
+        put(put(small, x[::2], (1, 1)), x, (0, 0), (2, 1)),
+        put(put(small, x[:4], (1, 1)), x, (1, 0)),
+    ),
     (slices.drop_overwritten_insert, put(-x[:3, :4], placed, (2, 3)), put(-x[:3, :4], placed, (2, 2))),
     (slices.forward_insert, put(small, x, (1, 0), (2, 3))[1:5:2, ::3], put(small, x, (1, 0), (2, 3))[1:3, :3]),
     (slices.slice_the_part, placed[3, 4:7:2], placed[3, 4:8]),
@@ -40,24 +48,74 @@ CASES = [
     (slices.fold_element, x[1:8:2, 3][i], x[1, 3]),
     (slices.forward_element, et.insert_element(2.0, line, (i,))[i], et.insert_element(2.0, line, (i,))[n]),
     (slices.forward_element, et.insert_element(2.0, line, (i,))[i + 1], et.insert_element(2.0, line, (i,))[1]),
-    (transfers.fold_read, read(x[::2, 1:], (i, 2), (4,), in_bounds=True), read(x[1:, ::2], (i, 0), (4,), in_bounds=True)),
+    (
+        transfers.fold_read,
+        read(x[::2, 1:], (i, 2), (4,), in_bounds=True),
+        read(x[1:, ::2], (i, 0), (4,), in_bounds=True),
+    ),
     (transfers.fold_read, read(line[7:], (0,), (4,), -1.0), read(line[6:9], (0,), (4,), -1.0)),
-    (transfers.fold_read, read(x[1:5, 3], (0,), (4, 2), mask=et.vector("on", (4,), "i1"), axes=(0, None), in_bounds=True), read(x[1:5, 3], (i,), (4,))),
-    (transfers.fold_write_through, put(write(v4, line[3:9], (1,), in_bounds=True), line, (3,)), put(write(v4, line[3:9], (1,), in_bounds=True), line, (2,))),
-    (transfers.fold_write_through, put(write(v4, line[7:], (i,)), line, (7,)), put(write(v4, line[3:6], (i,)), line, (3,))),
-    (transfers.fold_write_through, put(write(v4, line[3:9], (1,), et.vector("on", (4,), "i1"), in_bounds=True), line, (3,)), put(write(v4, line[::2], (1,), in_bounds=True), line, (0,), (2,))),
-    (transfers.fold_covering_write, put(write(v, small.T, (0, 0), axes=(1, 0), in_bounds=True), x, (1, 2)), put(write(v, x[:3, :3], (0, 0), in_bounds=True), x, (1, 2))),
-    (transfers.fold_covering_write, put(write(v4, et.empty((et.size("n", max=4),)), (0,), et.create_mask((et.size("n", max=4),), (4,)), in_bounds=True), line, (2,)), put(write(v4, loose, (0,), et.create_mask((n,), (4,)), in_bounds=True), line, (2,))),
+    (
+        transfers.fold_read,
+        read(x[1:5, 3], (0,), (4, 2), mask=et.vector("on", (4,), "i1"), axes=(0, None), in_bounds=True),
+        read(x[1:5, 3], (i,), (4,)),
+    ),
+    (
+        transfers.fold_write_through,
+        put(write(v4, line[3:9], (1,), in_bounds=True), line, (3,)),
+        put(write(v4, line[3:9], (1,), in_bounds=True), line, (2,)),
+    ),
+    (
+        transfers.fold_write_through,
+        put(write(v4, line[7:], (i,)), line, (7,)),
+        put(write(v4, line[3:6], (i,)), line, (3,)),
+    ),
+    (
+        transfers.fold_write_through,
+        put(write(v4, line[3:9], (1,), et.vector("on", (4,), "i1"), in_bounds=True), line, (3,)),
+        put(write(v4, line[::2], (1,), in_bounds=True), line, (0,), (2,)),
+    ),
+    (
+        transfers.fold_covering_write,
+        put(write(v, small.T, (0, 0), axes=(1, 0), in_bounds=True), x, (1, 2)),
+        put(write(v, x[:3, :3], (0, 0), in_bounds=True), x, (1, 2)),
+    ),
+    (
+        transfers.fold_covering_write,
+        put(
+            write(
+                v4, et.empty((et.size("n", max=4),)), (0,), et.create_mask((et.size("n", max=4),), (4,)), in_bounds=True
+            ),
+            line,
+            (2,),
+        ),
+        put(write(v4, loose, (0,), et.create_mask((n,), (4,)), in_bounds=True), line, (2,)),
+    ),
     (transfers.split_read, read(x, (i, 2), (2, 3), in_bounds=True), read(x, (i, 2), (2, 3))),
     (transfers.split_write, write(v4, x, (i, 2), axes=(0,), in_bounds=True), write(v4, x, (i, 7))),
     (transfers.mark_in_bounds, read(x, (6, 7), (2, 3)), read(x, (7, 7), (2, 3))),
-    (transfers.drop_full_mask, write(v4, line, (1,), et.create_mask((n + 4,), (4,))), write(v4, line, (1,), et.create_mask((n + 3,), (4,)))),
+    (
+        transfers.drop_full_mask,
+        write(v4, line, (1,), et.create_mask((n + 4,), (4,))),
+        write(v4, line, (1,), et.create_mask((n + 3,), (4,))),
+    ),
     (transfers.read_past_cast, read(et.cast(loose, (3,)), (0,), (4,)), read(loose, (0,), (4,))),
-    (transfers.forward_vector, read(write(v4, x, (i, 2), in_bounds=True), (i, 2), (4,), in_bounds=True), read(write(v4, x, (i, 7)), (i, 7), (4,))),
-    (transfers.read_old_tensor, read(write(v4, line, (i,)), (i + 4,), (4,)), read(write(v4, line, (i,)), (i + 3,), (4,))),
+    (
+        transfers.forward_vector,
+        read(write(v4, x, (i, 2), in_bounds=True), (i, 2), (4,), in_bounds=True),
+        read(write(v4, x, (i, 7)), (i, 7), (4,)),
+    ),
+    (
+        transfers.read_old_tensor,
+        read(write(v4, line, (i,)), (i + 4,), (4,)),
+        read(write(v4, line, (i,)), (i + 3,), (4,)),
+    ),
     (transfers.drop_write_back, write(read(line, (8,), (4,)), line, (8,)), write(read(line, (8,), (4,)), line, (7,))),
     (transfers.drop_transfer_copy, write(read(row, (0,), (4,)), -row, (0,)), write(read(row, (0,), (2,)), -row, (0,))),
-    (transfers.drop_overwritten_write, write(-v4, write(v4, line, (i,)), (i,)), write(-v4, write(v4, line, (i,)), (1,))),
+    (
+        transfers.drop_overwritten_write,
+        write(-v4, write(v4, line, (i,)), (i,)),
+        write(-v4, write(v4, line, (i,)), (1,)),
+    ),
     (reshapes.fold_casts, et.cast(et.cast(loose, (m,)), (3,)) + et.tensor("y", (m,))[0], et.cast(loose, (3,))),
     (reshapes.make_in_shape, et.cast(et.empty((n,)), (3,)), et.cast(loose, (3,))),
     (reshapes.cancel_reshapes, x.reshape(72).reshape(8, 9), x.reshape(72).reshape(9, 8)),
@@ -65,7 +123,7 @@ CASES = [
     (reshapes.merge_reshapes, x.reshape(2, 4, 9).reshape(2, 4, 3, 3), x.reshape(72).reshape(9, 8)),
     (reshapes.make_reshaped, et.empty((4, 6)).reshape(24), x.reshape(72)),
     (reshapes.fill_reshaped, et.zeros((4, 6)).reshape(2, 2, 6), et.broadcast_to(row, (4, 3)).reshape(12)),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("direction", "hit", "miss"), CASES, ids=[case[0].name for case in CASES])

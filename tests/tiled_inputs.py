@@ -57,9 +57,9 @@ def matmul(m, n, k):
 
 
 def tiled(text, *steps):
-    """Each step is (`tile_using_for`, `tile_using_forall` or `fuse`, the rest of its line), or ("peel", a loop's number).
+    """A step is (`tile_using_for`, `tile_using_forall` or `fuse`, the rest of its line), or ("peel", a loop's number).
 
-    A step tiles the op that the one before it made.
+    Each tiles the op that the one before it made.
     """
     lines, level = [f"%op0 = transform.structured.match attributes{{root}} in %module : ({_ANY}) -> {_ANY}"], 0
     for name, rest in steps:
@@ -71,9 +71,8 @@ def tiled(text, *steps):
         sizes = re.findall(r"\d+", rest.partition("]")[0])
         loops, level = 1 if name == "tile_using_forall" else sum(size != "0" for size in sizes), level + 1
         types = ", ".join([_ANY] * (loops + 1))
-        lines.append(
-            f"%op{level}, %loop{level}:{loops} = transform.structured.{name} %op{level - 1} {rest} : ({_ANY}) -> ({types})"
-        )
+        results = f"%op{level}, %loop{level}:{loops}"
+        lines.append(f"{results} = transform.structured.{name} %op{level - 1} {rest} : ({_ANY}) -> ({types})")
     script = "\n".join([f"transform.named_sequence @__transform_main(%module: {_ANY}) {{", *lines, "transform.yield }"])
     whole = f"{text}\nmodule attributes {{transform.with_named_sequence}} {{ {script} }}"
     return real_mlir.opt(whole, "--transform-interpreter", "--canonicalize", "--cse")

@@ -161,7 +161,7 @@ class Search:
         count = _FORMS_LOWERED if self.size <= _SMALL_PROGRAM and not options.pinned else 1
         forms = list(self.forms(count)) or [self.program]
         # Small tiles fit the caches, so their ideal cost looks good; but only an untiled op can be tiled anew.
-        untiled = [self.simplest] if _loops(self.simplest) < _loops(forms[0]) else []
+        untiled = [self.simplest] if _loops(self.simplest) < max(_loops(forms[0]), _loops(self.program)) else []
         programs = list(itertools.islice(dict.fromkeys([*untiled, *forms]), count))
         saturation.limits = saturation.limits._replace(
             nodes=2**62 if options.node_limit is None else options.node_limit,
