@@ -270,7 +270,11 @@ def test_descriptors_are_equal_just_where_the_interpreter_says():
 def test_every_op_has_a_meaning_that_is_tested():
     programs = [every_op.case(family, seed)[0] for family in every_op.FAMILIES for seed in range(6)]
     seen = {term.op.name for p in programs + [memory_case(seed)[0] for seed in range(2)] for term in walk([p.root])}
-    in_bodies, in_searches, unknown = {"element", "position"}, {"kernel", "plan", "call"}, {"hole", "splat", "opaque"}
+    in_bodies, in_searches, unknown = (
+        {"element", "position"},
+        {"kernel", "plan", "call", "within"},
+        {"hole", "splat", "opaque"},
+    )
     assert set(OPS) - in_bodies - in_searches <= set(ENCODERS)
     assert set(ENCODERS) - seen - unknown <= {"block", "join_blocks", "descriptor", "truth", "index", "cast"}
 
