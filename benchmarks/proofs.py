@@ -31,7 +31,7 @@ def rewrite(name, rows):
     page, text = ROOT / "docs" / "proofs.md", "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
     print(text)
     pattern = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    replace_file(page, pattern.sub(lambda _: f"{text}\n", page.read_text()))
+    replace_file(page, pattern.sub(lambda _: f"{text}\n", page.read_text(), count=1))
 
 
 def measure_time():
