@@ -87,6 +87,20 @@ def test_the_builder_means_what_numpy_does(formula):
     np.testing.assert_allclose(got, formula(np, *arrays), rtol=1e-4, atol=1e-4)
 
 
+def test_constant_bounds_clamp_on_a_run_time_size():
+    x, bounds = et.tensor("x", ("n",)), (None, -3, -1, 0, 1, 3)
+    keys = [slice(start, stop, step) for start in bounds for stop in bounds for step in (1, 2)]
+    for data in (np.arange(length, dtype="f4") for length in range(6)):
+        assert all(et.evaluate(x[key], data).tolist() == data[key].tolist() for key in keys)
+
+
+@pytest.mark.parametrize("length", [0, 1, 2, 7])
+def test_shifted_slices_of_a_run_time_size_agree(length):
+    x, data = et.tensor("x", ("n",)), np.arange(length, dtype="f4") ** 2
+    for formula in (lambda x: x[1:] - x[:-1], lambda x: x[:-2] + x[1:-1] + x[2:]):
+        np.testing.assert_array_equal(et.evaluate(formula(x), data), formula(data))
+
+
 def test_convolution_with_stride_and_padding():
     image, kernel = np.arange(16, dtype=np.float32).reshape(1, 4, 4, 1), np.ones((3, 3, 1, 1), np.float32)
     got = et.evaluate(et.conv2d(et.tensor("x", image.shape), et.constant(kernel), stride=2, padding=1), image)

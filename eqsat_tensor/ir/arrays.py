@@ -104,6 +104,17 @@ def _bound(bound: Any, length: Size, default: Size) -> Size:
     return ix.maximum(0, length + value) if value < 0 else ix.minimum(value, length)
 
 
+def _covered(item: slice, length: Size) -> Size:
+    """The distance between constant bounds, spelled alike for slices that cut off as much, such as 1: and :-1."""
+    first, last = as_size(item.start or 0), length if item.stop is None else as_size(item.stop)
+    if isinstance(first, int) and first < 0:
+        rest = _bound(item.stop, length, length) - _bound(first, length, 0)
+        return rest if item.stop is None else ix.maximum(0, rest)
+    if item.stop is not None and isinstance(last, int):
+        last = length + last if last < 0 else ix.minimum(last, length)
+    return last if first == 0 and item.stop is None else ix.maximum(0, last - first)
+
+
 def _reversed(x: Term, axis: int) -> Term:
     length = x.shape[axis]
     if not isinstance(length, int):
@@ -142,9 +153,8 @@ def subscript(x: Term, key: Any) -> Term:
         else:
             start, stop = (as_size(d if b is None else b) for b, d in ((item.start, 0), (item.stop, length)))
             start, stop = (b + length if isinstance(b, int) and b < 0 else b for b in (start, stop))
-        count = stop - start if step == 1 else ix.ceildiv(stop - start, step)
-        ordered = not clamps or item.stop is None
-        spans.append((start, count if ordered else ix.maximum(0, count), step))
+        covered = _covered(item, length) if clamps else stop - start
+        spans.append((start, covered if step == 1 else ix.ceildiv(covered, step), step))
     offsets, sizes, strides = zip(*spans) if spans else ((), (), ())
     dropped = [axis for axis, item in enumerate(i for i in keys if i is not None) if not isinstance(item, slice)]
     if len(dropped) == len(keys):
