@@ -12,8 +12,9 @@ import sys
 import time
 from pathlib import Path
 
-import eqsat_tensor as et
 from programs import CASES
+
+import eqsat_tensor as et
 
 PAGE = Path(__file__).parents[1] / "docs" / "cpu-search.md"
 PROGRAMS = {name.partition(" m=")[0]: case.program for name, case in CASES.items()}

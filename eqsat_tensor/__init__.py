@@ -18,9 +18,11 @@ _EXPORTS = {
     "ir.rule": "rule",
     "ir.arrays": "broadcast_to concatenate conv2d empty fill full matmul max mean min pad reduce reshape scalar size"
     " softmax sum tensor transpose zeros",
-    "ir.pointwise": "abs ceil constant cos equal erf exp floor fma log maximum minimum not_equal rsqrt sin sqrt tanh where",
-    "ir.loops": "cast ceildiv collapse_shape contract create_mask dim expand_shape extract_element extract_slice for_ forall"
-    " if_ index insert_element insert_slice loop_index pack structured transfer_read transfer_write unpack vector",
+    "ir.pointwise": "abs ceil constant cos equal erf exp floor fma log maximum minimum not_equal rsqrt"
+    " sin sqrt tanh where",
+    "ir.loops": "cast ceildiv collapse_shape contract create_mask dim expand_shape extract_element extract_slice"
+    " for_ forall if_ index insert_element insert_slice loop_index pack structured transfer_read"
+    " transfer_write unpack vector",
     "targets": "target",
     "rules.native": "Unrolling",
     "search.api": "optimize",

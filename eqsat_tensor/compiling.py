@@ -27,7 +27,7 @@ def runnable(subject: Any) -> Program:
 
 
 def compile(program: Any, target: Any = "cpu") -> Any:
-    """A function on NumPy arrays for a CPU, or on torch tensors for a GPU. The program runs as it is: optimize first."""
+    """A function on NumPy arrays for a CPU, or on torch tensors for a GPU. It does not optimize the program."""
     device, program = targets.target(target), runnable(program)
     if device.kind == "gpu":
         from eqsat_tensor.codegen import triton

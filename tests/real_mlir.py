@@ -1,6 +1,7 @@
 """The judge: LLVM's own MLIR 22 verifies text, lowers it and runs it."""
 
 import ctypes
+import ctypes.util
 import functools
 import re
 import shutil
@@ -82,7 +83,12 @@ def _llvm():
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    llvm.load_library_permanently(str(next((_folder().parent / "lib").glob("libmlir_c_runner_utils.*"))))
+    for library in ("m", "gcc_s"):
+        llvm.load_library_permanently(ctypes.util.find_library(library))
+    # Loaded globally, its libLLVM would crash a later import of Triton, which has its own.
+    support = ctypes.CDLL(str(next((_folder().parent / "lib").glob("libmlir_c_runner_utils.*"))))
+    for name in ("memrefCopy", "__truncsfbf2", "__truncdfbf2"):
+        llvm.add_symbol(name, ctypes.cast(support[name], ctypes.c_void_p).value)
     return llvm
 
 

@@ -276,7 +276,14 @@ def test_every_op_has_a_meaning_that_is_tested():
         {"hole", "splat", "opaque"},
     )
     assert set(OPS) - in_bodies - in_searches <= set(ENCODERS)
-    assert set(ENCODERS) - seen - unknown <= {"block", "join_blocks", "descriptor", "truth", "index", "cast"}
+    assert set(ENCODERS) - seen - unknown - in_searches <= {
+        "block",
+        "join_blocks",
+        "descriptor",
+        "truth",
+        "index",
+        "cast",
+    }
 
 
 def scalar_ops():

@@ -58,11 +58,11 @@ def _transfer(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None
         slots.arithmetic += count * (1 if term.op is READ else 4)
     limits = mask.attrs.limits if mask is not None and mask.op is CREATE_MASK else ()
     moving = [not isinstance(limit, int) for limit in limits]
-    if mask is not None and (not limits or any(moving[:-1])) or not all(term.attrs.in_bounds):
+    if (mask is not None and (not limits or any(moving[:-1]))) or not all(term.attrs.in_bounds):
         slots.scalar += rows
     if shape and shape[-1] > 1 and adjacent:
         native_masks = target.isa == "avx512"
-        if mask is not None and (not limits or moving[-1]) or not term.attrs.in_bounds[-1]:
+        if (mask is not None and (not limits or moving[-1])) or not term.attrs.in_bounds[-1]:
             slots.scalar += count / 2
             count *= 1.2 if native_masks else 2 if term.op is READ else 12
         elif not native_masks:  # a partial piece is moved as narrower whole ones

@@ -17,13 +17,15 @@ _LARGEST_BOUND = 2**20
 _LOCK = threading.Lock()
 
 
-@cache
-def _context() -> Any:
+def _new_context() -> Any:
     import z3
 
     context = z3.Context()
     z3.Z3_eval_smtlib2_string(context.ref(), f"(set-option :rlimit {_BUDGET})")
     return context
+
+
+_shared_context = cache(_new_context)
 
 
 def _integer(value: int) -> str:
@@ -54,12 +56,22 @@ def _smt(value: Any, names: dict[Atom, str]) -> str:
 
 
 @lru_cache(maxsize=1 << 16)
-def _unsatisfiable(script: str) -> bool:
+def _unsatisfiable(script: str, linear: bool) -> bool:
+    """A linear query is decided. Whether another one is could depend on the queries before it, so it starts afresh."""
     import z3
 
     with _LOCK:
-        answer: str = z3.Z3_eval_smtlib2_string(_context().ref(), f"(push){script}(check-sat)(pop)")
+        context = _shared_context() if linear else _new_context()
+        answer: str = z3.Z3_eval_smtlib2_string(context.ref(), f"(push){script}(check-sat)(pop)")
     return answer.strip() == "unsat"
+
+
+def _is_linear(value: Any) -> bool:
+    if isinstance(value, Condition):
+        return all(map(_is_linear, value.parts))
+    compound = [atom for atom, _ in ix.parts_of(value) if atom.kind not in LEAF_KINDS]
+    varying = (a.kind in ("mul", "floordiv", "mod") and not isinstance(a.parts[1], int) for a in compound)
+    return not any(varying) and all(_is_linear(part) for atom in compound for part in atom.parts)
 
 
 def _relevant(goal: Cond, facts: Iterable[Cond]) -> list[Cond]:
@@ -89,7 +101,9 @@ def implies(facts: Iterable[Cond], goal: Cond) -> bool:
         claims += [f"(<= {name} {_integer(int(atom.high))})"] if math.isfinite(atom.high) else []
         claims += [f"(= (mod {name} {atom.divisor}) 0)"] if atom.divisor > 1 else []
     declarations = "".join(f"(declare-const {name} Int)" for name in names.values())
-    return _unsatisfiable(declarations + "".join(f"(assert {claim})" for claim in claims))
+    return _unsatisfiable(
+        declarations + "".join(f"(assert {claim})" for claim in claims), all(map(_is_linear, [goal, *known]))
+    )
 
 
 def upper_bound(size: Size, facts: tuple[Cond, ...]) -> int | None:

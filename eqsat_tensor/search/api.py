@@ -111,7 +111,8 @@ def result_of(outcome: Outcome, measure: int = 0) -> Result:
     program = outcome.delivered(best)
     text = explain(outcome, best)
     if measured:
-        text += f"\nmeasured: {amount(min(seconds), 's')}, the fastest of {len(seconds)}; the first took {amount(seconds[0], 's')}"
+        fastest, first = amount(min(seconds), "s"), amount(seconds[0], "s")
+        text += f"\nmeasured: {fastest}, the fastest of {len(seconds)}; the model's first choice took {first}"
     assumed = tuple(rule.name for rule in options.rules if rule.assumed)
     stop = outcome.search.saturation.stop_reason
     summary = Summary(best.estimate.cost, outcome.input.estimate.cost, stop.value, text, assumed, measured)

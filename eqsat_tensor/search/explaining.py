@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.ir.kernels import CALL, Kernel, Plan, callee
-from eqsat_tensor.ir.structured import STRUCTURED, extents
+from eqsat_tensor.ir.structured import extents
+from eqsat_tensor.ir.term import Term
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.search.groups import is_contraction
 from eqsat_tensor.search.lowering import UNCHANGED
@@ -27,11 +28,10 @@ def amount(cost: float, unit: str) -> str:
     return f"{cost / scale:.3g} {name}"
 
 
-def _kind(op: object) -> str:
-    assert getattr(op, "op", None) is STRUCTURED
-    if op.attrs.maps.reductions:  # type: ignore[attr-defined]
-        return "contraction" if is_contraction(op) else "reduction"  # type: ignore[arg-type]
-    return "elementwise" if op.attrs.body.operations else "copy" if op.attrs.body.used else "fill"  # type: ignore[attr-defined]
+def _kind(op: Term) -> str:
+    if op.attrs.maps.reductions:
+        return "contraction" if is_contraction(op) else "reduction"
+    return "elementwise" if op.attrs.body.operations else "copy" if op.attrs.body.used else "fill"
 
 
 def describe(kernel: Kernel) -> str:
@@ -64,7 +64,8 @@ def _schedule(outcome: Outcome, candidate: Candidate) -> Iterator[str]:
         if others and len(indent) <= 2:
             for other in others[:_SHOWN]:
                 opened = lowering is not None and all(each in lowering.best for each in other.callees)
-                yield f"{indent}  not: {other.label}  [{amount(prices.plan(other).cost, unit) if opened else 'pruned by its bound'}]"
+                cost = amount(prices.plan(other).cost, unit) if opened else "pruned by its bound"
+                yield f"{indent}  not: {other.label}  [{cost}]"
         for inner in plan.callees:
             yield from lines(chosen[inner], indent + "  ")
 
@@ -85,10 +86,11 @@ def rules_used(outcome: Outcome, candidate: Candidate) -> dict[str, tuple[int, l
 def explain(outcome: Outcome, candidate: Candidate) -> str:
     search, unit, estimate = outcome.search, outcome.model.unit, candidate.estimate
     snapshot, options = search.saturation.egraph.snapshot(), search.options
+    classes = len(set(snapshot.classes))
     change = f"{amount(outcome.input.estimate.cost, unit)} -> {amount(estimate.cost, unit)}"
     lines = [
         f"{search.program.name} on {options.target.name}: {change}" + " (predicted)" * (unit == "s"),
-        f"search: {search.saturation.stop_reason}; {len(snapshot.nodes)} e-nodes in {len(set(snapshot.classes))} classes",
+        f"search: {search.saturation.stop_reason}; {len(snapshot.nodes)} e-nodes in {classes} classes",
     ]
     if candidate.program == search.program:
         lines.append("the input is kept: nothing cheaper was found")

@@ -37,7 +37,7 @@ class Membership(NamedTuple):
 
 
 class Result:
-    """Costs are predicted seconds; for `generic`, ops. `assumed` names the rules that ran without a proof.
+    """Costs are predicted seconds; for `generic`, ops. `assumed` names the rules allowed to run without a proof.
 
     With `measure=k`, `measured` holds (predicted, measured) seconds for each of the top k. A result that came from the
     cache repeats its search when asked for more than its program, its costs and `explain()`.

@@ -121,7 +121,7 @@ class Steps:
         return each_op(root, change)
 
     def vectorize(self, root: Term, lanes: Callable[[Term], dict[int, Size]]) -> Term:
-        """Every op on vectors, masked along the loops for which `lanes(op)` gives a length, and handed on in registers."""
+        """Every op on vectors, handed on in registers, and masked along the loops that `lanes(op)` gives lengths."""
 
         def change(old: Term, op: Term) -> Term:
             if not on_tensors(op):

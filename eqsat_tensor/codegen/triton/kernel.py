@@ -232,9 +232,14 @@ class KernelWriter:
     def mask(self, conditions: list[Condition] | None, extra: str | None = None) -> str | None:
         if conditions is None:
             return "tl.full((), 0, tl.int1)"
-        parts = [*map(self.condition, conditions), *([extra] if extra else [])]
-        if len(parts) == 1 and conditions and not conditions[0].leaves & self._lanes.keys():
-            return f"tl.cast({parts[0]}, tl.int1)"
+        # Triton's interpreter broadcasts a bare comparison of scalars as an integer, and then refuses it as a mask.
+        parts = [
+            self.condition(each)
+            if each.leaves & self._lanes.keys()
+            else f"tl.where({self.condition(each)}, True, False)"
+            for each in conditions
+        ]
+        parts += [extra] if extra else []
         return " & ".join(map(wrapped, parts)) if len(parts) > 1 else parts[0] if parts else None
 
     def load(
