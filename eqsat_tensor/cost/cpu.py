@@ -13,14 +13,14 @@ from typing import Any
 
 from eqsat_tensor.cost.cpu_ops import Slots, issue, vector_registers
 from eqsat_tensor.cost.footprint import Box, box
-from eqsat_tensor.cost.frame import Estimate, Frame
+from eqsat_tensor.cost.frame import Estimate, Frame, View, contiguous
 from eqsat_tensor.cost.work import body_weight, bytes_moved
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import Body
 from eqsat_tensor.ir.control import IF, LOOP, unbundle
 from eqsat_tensor.ir.kernels import CALL, callee
-from eqsat_tensor.ir.scope import ROOT, Scope
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE
+from eqsat_tensor.ir.scope import ROOT, Scope, inside
+from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE, extract_slice
 from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents
 from eqsat_tensor.ir.term import Term, region_terms
 from eqsat_tensor.ir.transfers import READ, WRITE
@@ -34,6 +34,7 @@ LOOP_CYCLES = 6.0  # entering and leaving a loop
 TLB_PAGES, PAGE_WALK_CYCLES = 2048, 10.0
 FORK_CYCLES = 4000.0
 CALL_SECONDS = 1e-6
+_COPIED_BYTES_PER_CYCLE = 16
 
 
 @dataclass
@@ -86,7 +87,13 @@ class CpuModel:
         summary = self._region(root, ROOT, frame, ideal)
         for result in unbundle(root):
             if result.op is EXTRACT_SLICE and result.kind == "tensor":
-                summary = self._sequence([summary, self._copy(result, [result], frame)], 0.0)
+                body = frame.kernel.body if frame.kernel else result
+                target = (
+                    frame.view(body)
+                    if body.op is STRUCTURED and body.kind == "tensor"
+                    else View(None, 0, contiguous(frame.shape(result)))
+                )
+                summary = self._sequence([summary, self._copy(result, [result], frame, target)], 0.0)
         estimate = self._finish(summary, warm=frame.kernel is None)
         if frame.kernel is None:
             estimate.cost += CALL_SECONDS
@@ -171,23 +178,21 @@ class CpuModel:
                 WRITE,
                 STRUCTURED,
             )
-            return None if in_place else self._copy(term.args[0], [term.args[0]], frame)
+            if in_place:
+                return None
+            with inside(term.scope):
+                target = frame.view(extract_slice(term, term.attrs))
+            return self._copy(term.args[0], [term.args[0]], frame, target)
         if term.kind == "tensor" and bytes_moved(term, frame) > 4:
-            return self._copy(term, [term, *(arg for arg in term.args if arg.kind == "tensor")], frame)
+            return self._copy(term, [arg for arg in term.args if arg.kind == "tensor"], frame, frame.view(term))
         return None
 
-    def _copy(self, result: Term, touched: list[Term], frame: Frame) -> Summary:
-        boxes = []
-        for term in touched:
-            view = frame.view(term)
-            boxes.append(box(view.base, view.offset, zip(view.strides, frame.shape(term)), element_bytes(term.dtype)))
-        shape = frame.shape(result) or (1,)
-        row = (
-            shape[-1]
-            if result.op.name in ("pack", "unpack")
-            else frame.bytes(result) / max(1, math.prod(shape[:-1])) / 24
-        )
-        return self._touching(math.prod(shape[:-1]) * (4 + row) + 20, boxes * (2 if len(touched) == 1 else 1))
+    def _copy(self, result: Term, sources: list[Term], frame: Frame, target: View) -> Summary:
+        itemsize, shape = element_bytes(result.dtype), frame.shape(result) or (1,)
+        places = [(target, shape), *((frame.view(source), frame.shape(source)) for source in sources)]
+        boxes = [box(view.base, view.offset, zip(view.strides, sizes), itemsize) for view, sizes in places]
+        row = shape[-1] if result.op.name in ("pack", "unpack") else shape[-1] * itemsize / _COPIED_BYTES_PER_CYCLE
+        return self._touching(math.prod(shape[:-1]) * (4 + row) + 20, boxes)
 
     def _plain_loops(self, term: Term, frame: Frame, ideal: bool) -> Summary:
         """A structured op on tensors runs as scalar loops, in its own order."""

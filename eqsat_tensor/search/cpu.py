@@ -219,9 +219,9 @@ class CpuRecipes:
         return self._vectorize(each_op(root, split), 1)
 
     def _version(self, kernel: Kernel, loop: int, size: int) -> Term:
-        root = kernel.body
-        use = Use((), {"chosen": ix.select(extents(root)[loop] <= size, 1, 0)})
-        return self._outline(kernel, self.steps.apply(fusion.add_branch, root, use), "version")
+        rows = extents(kernel.body)[loop]
+        use = Use((), {"chosen": ix.select(rows == 1 if size == 1 else rows <= size, 1, 0)})
+        return self._outline(kernel, self.steps.apply(fusion.add_branch, kernel.body, use), f"version{size}")
 
     def _vectorize(self, root: Term, chunk: int) -> Term:
         """All of a kernel in registers. Its innermost reduction takes `chunk` elements a step, and any other one."""

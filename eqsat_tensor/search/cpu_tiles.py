@@ -20,6 +20,9 @@ from eqsat_tensor.search.steps import follow_loops
 from eqsat_tensor.targets import CpuTarget
 
 
+_VERSIONS = (1, 48)  # a row count known only at run time gets schedules of its own up to these
+
+
 class Step(NamedTuple):
     """tile, panels or block (a loop of the root, by `size`), pack (an operand), lanes, version, apart or vectorize."""
 
@@ -224,9 +227,11 @@ def _outer_products(nest: Nest) -> Iterator[Step]:
         yield Step("tile", batches[0], 1)
         return
     rows = 1.0 if row is None else nest.largest[row]
-    if row is not None and math.isinf(rows) and "version" not in nest.done and ix.bounds(nest.sizes[row])[0] <= 1:
-        yield Step("version", row, 1)
-        return
+    if row is not None and rows > 4 * _VERSIONS[-1] and nest.root.kind == "tensor":
+        fewest = ix.bounds(nest.sizes[row])[0]
+        for most in (most for most in _VERSIONS if fewest <= most and f"version{most}" not in nest.done):
+            yield Step("version", row, most)
+            return
 
     def tallest(vectors: int) -> int:
         return max(1, min(14, (registers - vectors - 1) // vectors))
@@ -282,7 +287,8 @@ def _depth_blocks(nest: Nest, depth: int, itemsize: int, skinny: bool) -> Iterat
         256, nest.target.l1_bytes // (itemsize * nest.width * (4 if nest.target.vector_registers < 32 else 8))
     )
     sizes = [math.ceil(depth / math.ceil(depth / longest))] if depth >= 2.5 * longest else []
-    sizes += [size for size in (8, 16) if skinny and depth >= 4 * size]
+    streamed = skinny and depth * nest.typical(lane) * itemsize > nest.target.l2_bytes // 2
+    sizes += [size for size in (8, 16) if streamed and depth >= 4 * size]
     if main is nest.root:
         yield from (Step("block", reduced[0], size) for size in sizes)
     elif sizes:

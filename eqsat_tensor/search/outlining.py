@@ -52,6 +52,8 @@ class Kernels:
                 facts = root.scope.facts
                 low = next((least for least in (int(max(1, size.low)), 0) if implies(facts, size >= least)), None)
                 high = upper_bound(size, facts)
+                if low is not None and low == high:
+                    return low
                 symbols[size] = ix.symbol(f"s{len(symbols)}", low, high, ix.divisor(size))
             return symbols[size]
 
@@ -76,7 +78,7 @@ class Kernels:
             tuple(parameters.values()),
             tuple(map(frame.layout, parameters)),
             tuple(each.atom for each in symbols.values()),
-            tuple(map(frame.count, symbols)),
+            tuple(int(min(frame.count(size), each.high)) for size, each in symbols.items()),
             role,
         )
         if signature not in self._known:
