@@ -13,12 +13,16 @@ from typing import TYPE_CHECKING, Any
 from eqsat_tensor import files
 from eqsat_tensor.cli import terminal
 from eqsat_tensor.errors import Error, Location, ShapeError, TargetError, UnsupportedError
+from eqsat_tensor.ir.program import Program
+from eqsat_tensor.ir.term import walk
 
 if TYPE_CHECKING:
     from eqsat_tensor.mlir.document import Function, MlirFile
     from eqsat_tensor.search.result import Result
 
 _REPORT_FORMAT = 1
+_SECONDS_A_TERM = 3e-4
+_OVERRUN_SECONDS = 0.5
 
 
 def _tile(text: str) -> tuple[int, ...]:
@@ -157,6 +161,14 @@ def _optimize(
         return f"the search failed with {type(error).__name__}: {error}"
 
 
+def _worth_starting(program: Program, left: float, first: bool) -> bool:
+    """Even a search that stops at once has to load the program into an e-graph and price it."""
+    if left == math.inf:
+        return True
+    least = _SECONDS_A_TERM * sum(1 for _ in walk(program.roots))
+    return least < (max(left, 0.0) if first else left) + _OVERRUN_SECONDS
+
+
 def run(arguments: argparse.Namespace) -> int:
     deadline = time.monotonic() + (math.inf if arguments.time_limit is None else arguments.time_limit)
     options, rows, kept = _options(arguments), [], set()
@@ -175,12 +187,13 @@ def run(arguments: argparse.Namespace) -> int:
                 continue
             left = deadline - time.monotonic()
             result: Result | str = function.reason or "the time limit was reached before it"
-            if function.program is not None and (left > -0.5 or not results):
+            if function.program is not None and _worth_starting(function.program, left, first=not results):
                 share = None if left == math.inf else max(0.0, left) * min(0.8, 2 / waiting)
                 result, waiting = _optimize(function, share, show, options), waiting - 1
             if isinstance(result, str):
                 terminal.warn(f"{function.at}: @{function.name} is copied unchanged: {result}")
-                rows.append(_row(function, "skipped", result))
+                late = {"stop_reason": "time_limit"} if "time limit" in result else {}
+                rows.append(_row(function, "skipped", result) | late)
                 continue
             results[function.key] = result
             if result.program == function.program or (

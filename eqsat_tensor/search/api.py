@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,10 +53,11 @@ def optimize(
         raise ArgumentError(f"measure times programs on this CPU, but the target is {options.target.name}", hint=hint)
 
     def search() -> Outcome:
+        started = time.monotonic()  # loading egglog counts toward the time limit
         from eqsat_tensor.search.outcome import Outcome
         from eqsat_tensor.search.pipeline import Search
 
-        return Outcome(Search(subject, options, progress or (lambda _: None)), model, extractor)
+        return Outcome(Search(subject, options, progress or (lambda _: None), started), model, extractor)
 
     path = _cache_entry(subject, options, extractor, cost_model, measure) if cache else None
     stored = None if path is None else disk.read(path)

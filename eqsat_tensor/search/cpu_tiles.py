@@ -19,7 +19,6 @@ from eqsat_tensor.search.outlining import is_initializer, ops_of
 from eqsat_tensor.search.steps import follow_loops
 from eqsat_tensor.targets import CpuTarget
 
-
 _VERSIONS = (1, 48)  # a row count known only at run time gets schedules of its own up to these
 
 

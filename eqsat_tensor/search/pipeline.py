@@ -36,6 +36,7 @@ _RESTARTS = 3
 _FORMS_LOWERED = 3
 _CLOSE = 1.25
 _CLOSING_PASSES = 6
+_SECONDS_A_TERM = {"generic": 2.5e-4, "cpu": 2.5e-4, "gpu": 1.2e-3}  # a GPU's price traces every launch
 _GRACE_SECONDS = 1.0
 _SECONDS_TO_INLINE = 0.03  # and to price and print one lowered op
 
@@ -45,9 +46,15 @@ def _loops(program: Program) -> int:
 
 
 class Search:
-    def __init__(self, program: Program, options: Options, progress: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        options: Options,
+        progress: Callable[[str], None] = lambda _: None,
+        started: float | None = None,
+    ) -> None:
         self.program, self.options, self.progress = program, options, progress
-        self.started = time.monotonic()
+        self.started = time.monotonic() if started is None else started
         self.deadline = self.started + (math.inf if options.time_limit is None else options.time_limit)
         self.model = find_model(None, options.target)
         if isinstance(options.target, GpuTarget) and blocks.applies(program, options.target):
@@ -65,7 +72,9 @@ class Search:
         before = time.monotonic()
         self.input_estimate = estimate(program, self.model)
         # Reading the e-graph back, pricing it and rebuilding a program each take about as long as that did.
-        self._closing_time = _CLOSING_PASSES * (time.monotonic() - before)
+        self._closing_time = max(
+            _CLOSING_PASSES * (time.monotonic() - before), _SECONDS_A_TERM[options.target.kind] * self.size
+        )
         self.complete = True  # whether every op was offered to the recipes
         nodes = _DEFAULT_NODES if options.node_limit is None else options.node_limit // (1 + (self.recipes is not None))
         limits = Limits(
