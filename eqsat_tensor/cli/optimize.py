@@ -14,7 +14,7 @@ from eqsat_tensor import files
 from eqsat_tensor.cli import terminal
 from eqsat_tensor.errors import Error, Location, ShapeError, TargetError, UnsupportedError
 from eqsat_tensor.ir.program import Program
-from eqsat_tensor.ir.term import walk
+from eqsat_tensor.ir.term import count_terms
 
 if TYPE_CHECKING:
     from eqsat_tensor.mlir.document import Function, MlirFile
@@ -165,7 +165,7 @@ def _worth_starting(program: Program, left: float, first: bool) -> bool:
     """Even a search that stops at once has to load the program into an e-graph and price it."""
     if left == math.inf:
         return True
-    least = _SECONDS_A_TERM * sum(1 for _ in walk(program.roots))
+    least = _SECONDS_A_TERM * count_terms(program.roots)
     return least < (max(left, 0.0) if first else left) + _OVERRUN_SECONDS
 
 

@@ -12,10 +12,10 @@ from eqsat_tensor.cost.work import bytes_moved
 from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.ir.control import LOOP
 from eqsat_tensor.ir.kernels import CALL, KERNEL, callee
-from eqsat_tensor.ir.scope import ROOT, Scope
+from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.shapes import CAST
 from eqsat_tensor.ir.structured import STRUCTURED
-from eqsat_tensor.ir.term import Term, region_terms
+from eqsat_tensor.ir.term import Term, bodies, region_terms
 
 _UNCOUNTED = frozenset(
     {"input", "constant", "empty", "index", "truth", "arith", "tuple", "get", "carried", "loop", "if", "within"}
@@ -52,14 +52,10 @@ class Additive:
                 own = self._own(term, frame)
                 parts[term.op.name] += own.cost  # type: ignore[assignment]
                 tie_break += own.tie_break
-                regions += _regions(term)
+                regions += bodies(term)
         return Estimate(sum(parts.values()), {name: cost for name, cost in parts.items() if cost}, [], tie_break)
 
     bound, ideal_node = estimate, node
-
-
-def _regions(term: Term) -> list[tuple[Term, Scope]]:
-    return list(zip(term.args[len(term.args) - len(term.regions) :], term.regions))
 
 
 def op_count(term: Term, frame: Frame) -> float:

@@ -13,7 +13,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Condition
 from eqsat_tensor.ir.leaves import INPUT
 from eqsat_tensor.ir.scope import ROOT, inside
-from eqsat_tensor.ir.term import Op, Term, walk
+from eqsat_tensor.ir.term import Op, Term, count_terms, walk
 from eqsat_tensor.ir.types import compatible
 
 # What a statement preserves. `exact=True` admits only the first.
@@ -223,12 +223,8 @@ def rule(
     statement = Statement(lhs, rhs, when, over=over)
     made = Rule(name, lambda: statement, lambda: [()], assumed=assumed)
     _check_direction(name, statement, "left")
-    made.forward(shape_of(lhs), grows=_size(rhs) > _size(lhs))(lambda *_: [Use()])
+    made.forward(shape_of(lhs), grows=count_terms([rhs]) > count_terms([lhs]))(lambda *_: [Use()])
     if both_ways:
         _check_direction(name, statement.reversed, "right")
-        made.backward(shape_of(rhs), grows=_size(lhs) > _size(rhs))(lambda *_: [Use()])
+        made.backward(shape_of(rhs), grows=count_terms([lhs]) > count_terms([rhs]))(lambda *_: [Use()])
     return made
-
-
-def _size(term: Term) -> int:
-    return sum(1 for _ in walk([term]))

@@ -210,6 +210,15 @@ def walk(roots: Iterable[Term], enter: Callable[[Term], bool] | None = None) -> 
                 yield done
 
 
+def count_terms(roots: Iterable[Term]) -> int:
+    return sum(1 for _ in walk(roots))
+
+
+def bodies(owner: Term) -> list[tuple[Term, Scope]]:
+    """What each region of a loop or an if yields, with the region's scope."""
+    return list(zip(owner.args[len(owner.args) - len(owner.regions) :], owner.regions))
+
+
 def region_terms(roots: Iterable[Term], scope: Scope, given: Container[Term] = ()) -> list[Term]:
     """What one run of `scope` computes for `roots`, in order. What a nested region captures comes before its op."""
     found = walk(roots, lambda term: term.scope.within(scope) and term not in given)
@@ -219,7 +228,7 @@ def region_terms(roots: Iterable[Term], scope: Scope, given: Container[Term] = (
 def captures(owner: Term) -> list[Term]:
     """The values from outside that the regions of a loop or an if use."""
     found: dict[Term, None] = {}
-    for body, region in zip(owner.args[len(owner.args) - len(owner.regions) :], owner.regions):
+    for body, region in bodies(owner):
         inner = list(walk([body], lambda term, region=region: term.scope.within(region)))  # type: ignore[misc]
         needs = [body, *(need for term in inner for need in term.needs)]
         found.update(dict.fromkeys(need for need in needs if not need.scope.within(region)))

@@ -15,7 +15,7 @@ from eqsat_tensor.errors import TargetError
 from eqsat_tensor.extract import Extraction, ExtractionError, extract, sample, top_k
 from eqsat_tensor.ir.kernels import PLAN, Plan
 from eqsat_tensor.ir.program import Program
-from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ir.term import Term, count_terms, walk
 from eqsat_tensor.saturate.rewriter import Step
 from eqsat_tensor.search.choosing import Priced, build_program
 from eqsat_tensor.search.pipeline import Search
@@ -32,10 +32,6 @@ class Candidate(NamedTuple):
     estimate: Estimate
     choices: Mapping[int, int]
     unrolling: tuple[Step, ...] = ()  # done after extraction; other choices may unroll to the same program
-
-
-def _size(program: Program) -> int:
-    return sum(1 for _ in walk(program.roots))
 
 
 class Outcome:
@@ -76,7 +72,9 @@ class Outcome:
         """By default a few, for the whole-program model to rank. A chosen extractor's pick stands, to be compared."""
         found = list(self._build([self.extraction]))
         ranks = self._extractor in (None, "top-k") and (self._time_limit is None or self._time_limit >= 1)
-        if not found or (ranks and _size(found[0].program) <= _SMALL and len(self.priced.terms) <= 20 * _SMALL):
+        if not found or (
+            ranks and count_terms(found[0].program.roots) <= _SMALL and len(self.priced.terms) <= 20 * _SMALL
+        ):
             found += itertools.islice(self._build(self._runners_up(2 * _RANKED)), _RANKED)
         return found
 
@@ -125,9 +123,9 @@ class Outcome:
         return [self.best, *(c for c in ranked if c.program != self.best.program and c.estimate.rank >= floor)][:count]
 
     def sample(self, count: int, seed: int) -> list[Candidate]:
-        limit = _GROWTH * max(200, _size(self.best.program))
+        limit = _GROWTH * max(200, count_terms(self.best.program.roots))
         drawn = self._build(sample(self.priced.graph, 3 * count + 4, seed))
-        found = list(itertools.islice((each for each in drawn if _size(each.program) <= limit), count))
+        found = list(itertools.islice((each for each in drawn if count_terms(each.program.roots) <= limit), count))
         return found or [self.best][:count]
 
     def chosen_terms(self, candidate: Candidate) -> list[Term]:

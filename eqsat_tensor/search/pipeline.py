@@ -15,7 +15,7 @@ from eqsat_tensor.extract import extract, top_k
 from eqsat_tensor.ir.control import LOOP, tuple_
 from eqsat_tensor.ir.kernels import callee
 from eqsat_tensor.ir.program import Program
-from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ir.term import Term, count_terms, walk
 from eqsat_tensor.saturate.rewriter import Rewriter, Step
 from eqsat_tensor.saturate.saturation import Limits, Origin, Saturation
 from eqsat_tensor.saturate.stopping import StopReason
@@ -66,7 +66,7 @@ class Search:
         chosen = set(options.rules)
         self.rewriter.allowed = lambda direction: direction.rule in chosen
         self.directions = [direction for rule in options.rules for direction in rule.directions]
-        self.size = sum(1 for _ in walk(program.roots))
+        self.size = count_terms(program.roots)
         self.kernels = Kernels()
         self.recipes = self._recipes()
         before = time.monotonic()
