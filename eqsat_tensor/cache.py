@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from eqsat_tensor import __version__
+from eqsat_tensor.digests import digest_of
 from eqsat_tensor.errors import Error
 from eqsat_tensor.files import replace_file
 
@@ -36,7 +37,7 @@ def code_version() -> str:
 
 
 def entry(kind: str, *key: object) -> Path | None:
-    """The file for a key, whose parts' `repr` must identify them. None if the cache is off or cannot be made."""
+    """The file for a key, whose parts are what `digest_of` takes. None if the cache is off or cannot be made."""
     root = folder()
     if root is None:
         return None
@@ -44,7 +45,7 @@ def entry(kind: str, *key: object) -> Path | None:
         (root / kind).mkdir(parents=True, exist_ok=True)
     except OSError:
         return None
-    return root / kind / hashlib.sha256(ascii((key, code_version())).encode()).hexdigest()[:40]
+    return root / kind / digest_of(key, code_version())
 
 
 def read(path: Path) -> Any:

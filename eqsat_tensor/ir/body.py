@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from eqsat_tensor.digests import Structural
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.interning import Table
 from eqsat_tensor.ir.leaves import CONSTANT
@@ -43,7 +44,7 @@ def position(loop: int) -> Term:
     return make(POSITION, (), Position(loop))
 
 
-class Body:
+class Body(Structural):
     """Interned. `results` are terms over `element`, `position`, `constant` and `arith`; in a rule, `hole` too.
 
     A `relaxed` body lets a back end fuse multiply-adds and reduce in any order. Without it, back ends match the
@@ -64,6 +65,10 @@ class Body:
                     f"a body may use only its elements, constants and scalar arithmetic, but uses {step.op}",
                     hint="pass a value from outside as a scalar operand",
                 )
+
+    @property
+    def structure(self) -> tuple[Any, ...]:
+        return self.dtypes, self.results, self.relaxed
 
     @property
     def can_fault(self) -> bool:

@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
+from eqsat_tensor.digests import Structural
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.interning import Table
 
@@ -28,7 +29,7 @@ class Symbol(NamedTuple):
     multiple_of: int = 1
 
 
-class Atom:
+class Atom(Structural):
     """A part of an expression that is not a sum.
 
     `kind` and `parts`: symbol (Symbol), dim (loop of a structured op), iv (Scope, axis), value (scalar Term),
@@ -38,17 +39,21 @@ class Atom:
     __slots__ = ("__weakref__", "divisor", "high", "key", "kind", "leaves", "low", "parts")
     kind: str
     parts: tuple[Any, ...]
-    key: str  # a structural name, which orders the atoms of a sum the same way in every run
+    key: str  # a printed name, not unique, which orders the atoms of a sum the same way in every run
     low: float
     high: float
     divisor: int
     leaves: frozenset[Atom]
 
+    @property
+    def structure(self) -> tuple[Any, ...]:
+        return self.kind, self.parts
+
     def __repr__(self) -> str:
         return self.key
 
 
-class Index:
+class Index(Structural):
     """`constant + sum(coefficient * atom)`."""
 
     __slots__ = ("__weakref__", "constant", "high", "leaves", "low", "terms")
@@ -59,6 +64,10 @@ class Index:
     leaves: frozenset[Atom]
     __hash__ = object.__hash__
     __array_ufunc__ = None
+
+    @property
+    def structure(self) -> tuple[Any, ...]:
+        return self.constant, self.terms
 
     @property
     def atom(self) -> Atom | None:
@@ -130,13 +139,17 @@ class Index:
         return text + (f" {'+' if self.constant > 0 else '-'} {abs(self.constant)}" if self.constant else "")
 
 
-class Condition:
+class Condition(Structural):
     """`kind` is ge, eq or ne, comparing `parts[0]` with zero; or and, or, over conditions."""
 
     __slots__ = ("__weakref__", "kind", "leaves", "parts")
     kind: str
     parts: tuple[Any, ...]
     leaves: frozenset[Atom]
+
+    @property
+    def structure(self) -> tuple[Any, ...]:
+        return self.kind, self.parts
 
     def __and__(self, other: Cond) -> Cond:
         return all_of((self, other))

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from eqsat_tensor.digests import Structural
 from eqsat_tensor.ir.index import Atom, Size
 from eqsat_tensor.ir.term import Op, Term, make, walk
 from eqsat_tensor.ir.types import Scalar, Type
@@ -34,12 +35,16 @@ class Signature(NamedTuple):
     role: Hashable
 
 
-class Kernel:
+class Kernel(Structural):
     def __init__(self, signature: Signature, name: str) -> None:
         self.body, self.parameters, self.layouts, self.symbols, self.typical, self.role = signature
         self.name = name
         self.plans: list[Plan] = []
         self.reference = make(KERNEL, (), Named(self))
+
+    @property
+    def structure(self) -> tuple[Any, ...]:
+        return self.name, self.body, self.parameters, self.symbols
 
     @property
     def threaded(self) -> bool:
@@ -51,7 +56,7 @@ class Kernel:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Plan(Structural):
     """`steps` are the rewrites that made `term` of the kernel's body. `edge` is how it handles a partial tile."""
 
     kernel: Kernel
@@ -59,6 +64,10 @@ class Plan:
     term: Term
     steps: tuple[Any, ...]
     edge: str | None = None
+
+    @property
+    def structure(self) -> tuple[Any, ...]:
+        return self.kernel, self.label, self.term
 
     @cached_property
     def calls(self) -> list[Term]:

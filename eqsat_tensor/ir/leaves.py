@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eqsat_tensor.digests import Structural
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
@@ -16,14 +17,21 @@ from eqsat_tensor.ir.types import INDEX, INTEGER_BITS, Scalar, Shaped, Type, num
 from eqsat_tensor.ir.values import Array, NDArray
 
 
-class Literal:
+class Literal(Structural):
     """Constant data, interned by its bits so that 0.0 and -0.0 differ. A splat has no dimensions."""
 
     def __init__(self, array: NDArray, key: str) -> None:
         self.array, self.key = array, key
 
+    @property
+    def structure(self) -> tuple[Any, ...]:
+        return (self.key,)
+
     def __repr__(self) -> str:
-        return self.key
+        if self.array.ndim:
+            return self.key
+        number = f"{self.array}" if self.array == self.array else f"nan{self.array.view(f'u{self.array.itemsize}'):#x}"
+        return f"{number}:{self.array.dtype}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return literal, (self.array,)
@@ -41,7 +49,7 @@ def literal(array: NDArray) -> Literal:
     if array.ndim:
         key = f"dense:{array.dtype}{list(array.shape)}:{hashlib.sha256(bits.data).hexdigest()[:32]}"
     else:
-        key = f"{array}:{array.dtype}" if array == array else f"nan{bits[0]:#x}:{array.dtype}"
+        key = f"splat:{array.dtype}:{bits[0]:#x}"
     array = array.view()
     array.flags.writeable = False
     return _LITERALS.get(key) or _LITERALS.add(key, Literal(array, key))

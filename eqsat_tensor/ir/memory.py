@@ -95,8 +95,8 @@ def memory_write(state: Term, vector: Term, memref: Term, where: Transfer, mask:
 class Opaque(NamedTuple):
     """An op that we do not model.
 
-    `payload` is the reader's record of it: hashable, equal for equal ops, with a `name` and a `repr` that is the same
-    in every process. If it has `evaluate(result_types, *values) -> results`, the interpreter calls that.
+    `payload` is the reader's record of it: hashable, equal for equal ops, `Structural`, and with a `name`.
+    If it has `evaluate(result_types, *values) -> results`, the interpreter calls that.
     `results` may hold `types.DYNAMIC` sizes.
     """
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from eqsat_tensor.digests import digest_of
 from eqsat_tensor.errors import ArgumentError, ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import tuple_, unbundle
@@ -41,7 +42,7 @@ class Program:
     @property
     def digest(self) -> str:
         """The same in every process for equal programs."""
-        return f"{self.name!a} {self.state is None} {tuple_([tuple_(self.inputs), self.root]).digest}"
+        return digest_of(self.name, self.inputs, self.results, self.state)
 
     def with_root(self, root: Term) -> Program:
         roots = unbundle(root)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
+from eqsat_tensor.digests import digest_of
 from eqsat_tensor.errors import RuleError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Condition
@@ -48,10 +48,8 @@ class Statement:
 
     @cached_property
     def fingerprint(self) -> str:
-        facts = sorted(repr(tuple(atom.parts[0])) for atom in ix.leaves(self.when) if atom.kind == "symbol")
-        lemmas = [side.digest for lemma in self.lemmas for side in lemma if side is not None]
-        text = repr((self.lhs.digest, self.rhs.digest, self.when, facts, lemmas, self.over))
-        return hashlib.blake2b(text.encode(errors="replace"), digest_size=10).hexdigest()
+        """The key of the statement's proof: a hash of all its fields, down to each symbol's declared facts."""
+        return digest_of(self)
 
     @cached_property
     def symbols(self) -> list[Any]:

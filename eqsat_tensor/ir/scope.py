@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import NamedTuple
 
+from eqsat_tensor.digests import Structural
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Index, Size
 from eqsat_tensor.ir.interning import Table
@@ -23,7 +24,7 @@ class Range(NamedTuple):
         return ix.maximum(0, ix.ceildiv(self.stop - self.start, self.step))
 
 
-class Scope:
+class Scope(Structural):
     """Interned, so two sibling loops over the same ranges share a scope and its variables.
 
     `kind` is root, for (one range), forall (one or more; its iterations may run in any order, or at once) or branch.
@@ -33,6 +34,10 @@ class Scope:
         self.parent, self.kind, self.ranges, self.condition = parent, kind, ranges, condition
         self.depth: int = parent.depth + 1 if parent else 0
         self.chain: tuple[Scope, ...] = (*parent.chain, self) if parent else (self,)
+
+    @property
+    def structure(self) -> tuple[object, ...]:
+        return self.parent, self.kind, self.ranges, self.condition
 
     def within(self, other: Scope) -> bool:
         return other.depth <= self.depth and self.chain[other.depth] is other

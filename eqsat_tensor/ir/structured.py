@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from eqsat_tensor.digests import Structural
 from eqsat_tensor.errors import ShapeError, UndefinedBehaviorError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import ELEMENT, POSITION, Body, trace
@@ -25,7 +26,7 @@ from eqsat_tensor.ir.values import Array, NDArray, moved
 Map: TypeAlias = tuple[Size, ...]
 
 
-class Maps:
+class Maps(Structural):
     """Interned. One map for each operand, the last `outputs` for the outputs; each result is over `ix.dim`.
 
     `dims` is `maps` with each result that is one whole loop given as its number, and None for the others.
@@ -52,6 +53,10 @@ class Maps:
         self.parallel = tuple(loop for loop in range(self.rank) if loop in self.dims[-1])
         self.reductions = tuple(loop for loop in range(self.rank) if loop not in self.dims[-1])
         self.projections = all(map(self.is_projection, range(len(maps))))
+
+    @property
+    def structure(self) -> tuple[Any, ...]:
+        return self.maps, self.outputs
 
     def is_projection(self, operand: int) -> bool:
         dims = self.dims[operand]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from eqsat_tensor.digests import Structural, digest_of
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.index import Cond, Condition, Index, Size
 from eqsat_tensor.ir.interning import Table
@@ -44,7 +44,7 @@ class Op:
         return self.name
 
 
-class Term(Operators):
+class Term(Operators, Structural):
     """An op applied to operands, in a scope. Equal terms are the same object.
 
     `attrs` is the op's NamedTuple. `regions` are the scopes that the last operands run in: a loop's body, an if's
@@ -52,7 +52,7 @@ class Term(Operators):
     """
 
     __slots__ = (
-        *("__weakref__", "_digest", "_promises", "args", "attrs", "hidden", "notes", "op", "regions", "scope"),
+        *("__weakref__", "_promises", "args", "attrs", "hidden", "notes", "op", "regions", "scope"),
         *("symbolic", "type"),
     )
     op: Op
@@ -64,7 +64,6 @@ class Term(Operators):
     regions: tuple[Scope, ...]
     hidden: tuple[Term, ...]
     symbolic: tuple[Index | Condition, ...]
-    _digest: str | None
     _promises: tuple[Promise, ...] | None
 
     @property
@@ -105,13 +104,15 @@ class Term(Operators):
         return self._promises
 
     @property
+    def structure(self) -> tuple[Any, ...]:
+        return self.op.name, self.args, self.attrs, self.scope, self.notes
+
+    @property
     def digest(self) -> str:
-        """A hash of the structure that is the same in every process."""
-        for term in walk([self], lambda term: term._digest is None):
-            facts = [atom.parts[0] for value in term.symbolic for atom in value.leaves if atom.kind == "symbol"]
-            parts = (term.op, term.attrs, term.scope.chain, term.notes, sorted(map(tuple, facts), key=repr))
-            text = repr(parts) + "".join(str(need._digest) for need in term.needs)
-            term._digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=16).hexdigest()
+        """Worked out from the leaves up, since a program can be deeper than Python's stack."""
+        if self._digest is None:
+            for term in walk([self], lambda term: term._digest is None):
+                term._digest = digest_of("Term", *term.structure)
         return str(self._digest)
 
     def __repr__(self) -> str:

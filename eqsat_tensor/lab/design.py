@@ -12,12 +12,16 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+import numpy as np
+
 from eqsat_tensor import files
+from eqsat_tensor.digests import Structural, digest_of
 from eqsat_tensor.errors import ArgumentError, Location
 from eqsat_tensor.ir.program import Program, as_program
 from eqsat_tensor.ir.rule import Rule
 from eqsat_tensor.lab.cells import GraphFile
 from eqsat_tensor.lab.plugins import load
+from eqsat_tensor.targets import Target
 
 
 def named(what: str, given: Any, name_of: Callable[[Any], str]) -> dict[str, Any]:
@@ -108,12 +112,19 @@ def fingerprint(*values: Any) -> str:
 
 
 def _identity(value: Any, depth: int = 0) -> Any:
-    if isinstance(value, Program):
+    if isinstance(value, Program | Structural):
         return value.digest
+    if isinstance(value, Target):
+        return digest_of(value)
+    if isinstance(value, np.ndarray):
+        return digest_of(str(value.dtype), value.shape, value.tobytes())
+    if isinstance(value, dict):
+        return _identity(list(value.items()), depth)
     if isinstance(value, GraphFile):
         return hashlib.sha256(value.data).hexdigest()
     if isinstance(value, Rule):
-        return value.name, [value.statement(params).fingerprint for params in value.instances()], len(value.directions)
+        statements = [value.statement(params).fingerprint for params in value.instances()]
+        return value.name, statements, value.assumed, len(value.directions)
     if isinstance(value, list | tuple):
         return [_identity(item, depth) for item in value]
     if isinstance(value, CodeType):

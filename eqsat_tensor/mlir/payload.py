@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from eqsat_tensor.digests import Structural
 from eqsat_tensor.ir.program import Program
 from eqsat_tensor.mlir.control_forms import FUNCTIONS
 from eqsat_tensor.mlir.printer import Printer
@@ -40,7 +41,7 @@ class Meaning:
     context: str = ""
 
 
-class Unmodelled:
+class Unmodelled(Structural):
     """An op closed over `inputs`: its operands, then the values from outside that its regions use.
 
     Two are equal if they differ only in names and locations, and have one `Meaning.context`.
@@ -51,7 +52,11 @@ class Unmodelled:
         self.operation = replace(op, operands=[Value(value.type) for value in op.operands])
         self.captures = op.captures() if op.regions else []
         self.inputs = (*self.operation.operands, *self.captures)
-        self.key = self._digest(meaning.context)
+        self.key = self._hashed(meaning.context)
+
+    @property
+    def structure(self) -> tuple[Any, ...]:
+        return self.name, self.key
 
     @property
     def operand_types(self) -> list[Type]:
@@ -60,7 +65,7 @@ class Unmodelled:
     def instantiate(self, values: Sequence[Value]) -> Operation:
         return self.operation.clone(dict(zip(self.inputs, values, strict=True)))
 
-    def _digest(self, context: str) -> str:
+    def _hashed(self, context: str) -> str:
         values = {value: Value(value.type) for value in self.inputs}
         anonymous = self.operation.clone(values)
         for value in values.values():
@@ -68,7 +73,7 @@ class Unmodelled:
         printer, digest = Printer(), hashlib.blake2b(digest_size=12)
         head = printer.typed_values([values[value] for value in self.inputs])
         for piece in printer.pieces(f"{context} {head} {printer.top(anonymous)}"):
-            digest.update(piece.encode(errors="replace"))
+            digest.update(piece.encode(errors="surrogatepass"))
         return digest.hexdigest()
 
     def __eq__(self, other: object) -> bool:

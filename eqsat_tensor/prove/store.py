@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
 from eqsat_tensor import cache
+from eqsat_tensor.digests import digest_of
 from eqsat_tensor.ir.rule import Lemma, Statement
 from eqsat_tensor.prove import simple_lemmas
 
 # Raise this when an op's meaning changes or a flaw in the prover is fixed: older proofs then no longer count.
-VERSION = 1
+VERSION = 2
 HEADER = f"eqsat-tensor proofs, version {VERSION}"
 SHIPPED = Path(__file__).with_name("shipped.txt")
 _ANSWERS: dict[str, bool] = {}
@@ -69,8 +69,7 @@ def lemma_holds(lemma: Lemma, signed_zeros: bool) -> bool:
 
         return prove_lemma(lemma, signed_zeros)
 
-    text = repr([signed_zeros, *(side.digest for side in lemma if side is not None)])
-    key = "lemma-" + hashlib.blake2b(text.encode(), digest_size=10).hexdigest()
+    key = f"lemma-{digest_of(lemma, signed_zeros)}"
     if key not in _ANSWERS and (plain := simple_lemmas.decide(lemma, signed_zeros)) is not None:
         _ANSWERS[key] = plain
     return _known(key, prove)

@@ -203,7 +203,7 @@ class Trials:
     def search(self, leads: Iterable[Lead], most: int = 40) -> Counterexample | None:
         """Stops after `most` choices of sizes at which the left side is defined."""
         for lead in leads:
-            key = (frozenset(lead.sizes.items()), repr(lead.elements))
+            key = (frozenset(lead.sizes.items()), *((*where, value.tobytes()) for *where, value in lead.elements))
             if self.obstacle or not most:
                 break
             if key in self._tried or any(atom not in lead.sizes for atom in self.statement.symbols):

@@ -62,7 +62,7 @@ def optimize(
     path = _cache_entry(subject, options, extractor, cost_model, measure) if cache else None
     stored = None if path is None else disk.read(path)
     if stored is not None:
-        aside = {repr(item): item for item in serial.encode(subject.roots)[1]} if stored["aside"] else {}
+        aside = {item.digest: item for item in serial.encode(subject.roots)[1]} if stored["aside"] else {}
         if aside.keys() >= set(stored["aside"]):
             (root,) = serial.decode(stored["rows"], [aside[key] for key in stored["aside"]])
             return Result(subject.with_root(root), Summary(*stored["summary"]), search)
@@ -70,7 +70,7 @@ def optimize(
         result = result_of(search(), measure)
     if path is not None and result.stop_reason is not StopReason.TIME_LIMIT and time_limit is None:
         rows, objects = serial.encode([result.program.root])
-        disk.write(path, {"rows": rows, "aside": list(map(repr, objects)), "summary": result._summary})
+        disk.write(path, {"rows": rows, "aside": [item.digest for item in objects], "summary": result._summary})
     return result
 
 
@@ -91,12 +91,13 @@ def _cache_entry(program: Program, options: Options, extractor: Any, cost_model:
     """None where a user's own code takes part, since we cannot tell when that changes."""
     if (
         callable(extractor)
-        or callable(cost_model)
+        or not isinstance(cost_model, str | None)
         or options.unrolling
         or not set(options.rules) <= set(shipped_rules())
     ):
         return None
-    return disk.entry("results", _CACHE_FORMAT, program.digest, options, extractor, cost_model, measure)
+    settings = vars(options) | {"rules": [rule.name for rule in options.rules]}
+    return disk.entry("results", _CACHE_FORMAT, program.digest, settings, extractor, cost_model, measure)
 
 
 def result_of(outcome: Outcome, measure: int = 0) -> Result:

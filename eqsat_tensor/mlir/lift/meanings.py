@@ -178,7 +178,7 @@ class Callees:
 
     @cached_property
     def _digest(self) -> str:
-        return hashlib.blake2b(self._text.encode(errors="replace"), digest_size=12).hexdigest()
+        return hashlib.blake2b(self._text.encode(errors="surrogatepass"), digest_size=12).hexdigest()
 
     def find(self, caller: Span, symbol: str) -> tuple[Callable[[], Program | None], str]:
         """The callee, which may not be lifted yet, and what tells it from another file's function of that name."""
