@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from eqsat_tensor.digests import Structural
 from eqsat_tensor.errors import ShapeError
-from eqsat_tensor.ir.interning import Table
+from eqsat_tensor.ir.interning import Interned, Table
 from eqsat_tensor.ir.leaves import CONSTANT
 from eqsat_tensor.ir.scalars import ARITH, DIVISIONS
 from eqsat_tensor.ir.scope import ROOT, inside
@@ -44,7 +43,7 @@ def position(loop: int) -> Term:
     return make(POSITION, (), Position(loop))
 
 
-class Body(Structural):
+class Body(Interned):
     """Interned. `results` are terms over `element`, `position`, `constant` and `arith`; in a rule, `hole` too.
 
     A `relaxed` body lets a back end fuse multiply-adds and reduce in any order. Without it, back ends match the

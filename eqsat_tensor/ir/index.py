@@ -11,9 +11,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-from eqsat_tensor.digests import Structural
 from eqsat_tensor.errors import ShapeError
-from eqsat_tensor.ir.interning import Table
+from eqsat_tensor.ir.interning import Interned, Table
 
 Size: TypeAlias = "int | Index"
 Cond: TypeAlias = "bool | Condition"
@@ -29,14 +28,14 @@ class Symbol(NamedTuple):
     multiple_of: int = 1
 
 
-class Atom(Structural):
+class Atom(Interned):
     """A part of an expression that is not a sum.
 
     `kind` and `parts`: symbol (Symbol), dim (loop of a structured op), iv (Scope, axis), value (scalar Term),
     extent (tuple Term, item, axis), floordiv, mod, mul, min, max (two sizes), select (condition, two sizes).
     """
 
-    __slots__ = ("__weakref__", "divisor", "high", "key", "kind", "leaves", "low", "parts")
+    __slots__ = ("divisor", "high", "key", "kind", "leaves", "low", "parts")
     kind: str
     parts: tuple[Any, ...]
     key: str  # a printed name, not unique, which orders the atoms of a sum the same way in every run
@@ -53,10 +52,10 @@ class Atom(Structural):
         return self.key
 
 
-class Index(Structural):
+class Index(Interned):
     """`constant + sum(coefficient * atom)`."""
 
-    __slots__ = ("__weakref__", "constant", "high", "leaves", "low", "terms")
+    __slots__ = ("constant", "high", "leaves", "low", "terms")
     constant: int
     terms: tuple[tuple[Atom, int], ...]
     low: float
@@ -139,10 +138,10 @@ class Index(Structural):
         return text + (f" {'+' if self.constant > 0 else '-'} {abs(self.constant)}" if self.constant else "")
 
 
-class Condition(Structural):
+class Condition(Interned):
     """`kind` is ge, eq or ne, comparing `parts[0]` with zero; or and, or, over conditions."""
 
-    __slots__ = ("__weakref__", "kind", "leaves", "parts")
+    __slots__ = ("kind", "leaves", "parts")
     kind: str
     parts: tuple[Any, ...]
     leaves: frozenset[Atom]

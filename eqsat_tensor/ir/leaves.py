@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eqsat_tensor.digests import Structural
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
-from eqsat_tensor.ir.interning import Table
+from eqsat_tensor.ir.interning import Interned, Table
 from eqsat_tensor.ir.term import Op, Term, make
 from eqsat_tensor.ir.types import INDEX, INTEGER_BITS, Scalar, Shaped, Type, numpy_dtype
 from eqsat_tensor.ir.values import Array, NDArray
 
 
-class Literal(Structural):
+class Literal(Interned):
     """Constant data, interned by its bits so that 0.0 and -0.0 differ. A splat has no dimensions."""
 
     def __init__(self, array: NDArray, key: str) -> None:

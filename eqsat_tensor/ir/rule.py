@@ -118,6 +118,10 @@ class Direction:
         return forward.reversed if self.backward else forward
 
 
+# For each rule. Parameters such as a convolution's strides come from users' programs, so they have no end.
+_MOST_STATEMENTS_KEPT = 512
+
+
 @dataclass(eq=False)
 class Rule:
     """A family of statements, one for each choice of parameters such as a rank or an op's maps.
@@ -136,9 +140,12 @@ class Rule:
     _statements: dict[Params, Statement] = field(default_factory=dict)
 
     def statement(self, params: Params) -> Statement:
-        if params not in self._statements:
-            self._statements[params] = _build_at_root(self.build, params)
-        return self._statements[params]
+        found = self._statements.get(params)
+        if found is None:
+            if len(self._statements) >= _MOST_STATEMENTS_KEPT:
+                self._statements.clear()
+            found = self._statements[params] = _build_at_root(self.build, params)
+        return found
 
     def forward(self, *shapes: Shape | Op, grows: bool = False) -> Callable[[Suggest], Direction]:
         """Decorates the function that suggests uses on a term of one of these shapes."""

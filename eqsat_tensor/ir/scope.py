@@ -8,10 +8,9 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import NamedTuple
 
-from eqsat_tensor.digests import Structural
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Index, Size
-from eqsat_tensor.ir.interning import Table
+from eqsat_tensor.ir.interning import Interned, Table
 
 
 class Range(NamedTuple):
@@ -24,7 +23,7 @@ class Range(NamedTuple):
         return ix.maximum(0, ix.ceildiv(self.stop - self.start, self.step))
 
 
-class Scope(Structural):
+class Scope(Interned):
     """Interned, so two sibling loops over the same ranges share a scope and its variables.
 
     `kind` is root, for (one range), forall (one or more; its iterations may run in any order, or at once) or branch.

@@ -12,12 +12,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from eqsat_tensor.digests import Structural
 from eqsat_tensor.errors import ShapeError, UndefinedBehaviorError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import ELEMENT, POSITION, Body, trace
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.interning import Table
+from eqsat_tensor.ir.interning import Interned, Table
 from eqsat_tensor.ir.numeric import number
 from eqsat_tensor.ir.term import Notes, Op, Promise, Term, expect, make
 from eqsat_tensor.ir.types import Tuple, Type
@@ -26,7 +25,7 @@ from eqsat_tensor.ir.values import Array, NDArray, moved
 Map: TypeAlias = tuple[Size, ...]
 
 
-class Maps(Structural):
+class Maps(Interned):
     """Interned. One map for each operand, the last `outputs` for the outputs; each result is over `ix.dim`.
 
     `dims` is `maps` with each result that is one whole loop given as its number, and None for the others.

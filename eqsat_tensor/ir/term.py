@@ -6,10 +6,10 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from eqsat_tensor.digests import Structural, digest_of
+from eqsat_tensor.digests import digest_of
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.index import Cond, Condition, Index, Size
-from eqsat_tensor.ir.interning import Table
+from eqsat_tensor.ir.interning import Interned, Table
 from eqsat_tensor.ir.operators import Operators
 from eqsat_tensor.ir.scope import ROOT, Scope, current_scope, scope_of
 from eqsat_tensor.ir.types import Shaped, Tuple, Type
@@ -44,7 +44,7 @@ class Op:
         return self.name
 
 
-class Term(Operators, Structural):
+class Term(Operators, Interned):
     """An op applied to operands, in a scope. Equal terms are the same object.
 
     `attrs` is the op's NamedTuple. `regions` are the scopes that the last operands run in: a loop's body, an if's
@@ -52,7 +52,7 @@ class Term(Operators, Structural):
     """
 
     __slots__ = (
-        *("__weakref__", "_promises", "args", "attrs", "hidden", "notes", "op", "regions", "scope"),
+        *("_promises", "args", "attrs", "hidden", "notes", "op", "regions", "scope"),
         *("symbolic", "type"),
     )
     op: Op

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import threading
+import os
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import Any
@@ -11,10 +11,12 @@ from typing import Any
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import LEAF_KINDS, Atom, Cond, Condition, Size
 from eqsat_tensor.ir.scope import Scope
+from eqsat_tensor.locks import Lock
 
 _BUDGET = 300_000  # z3's rlimit, which unlike a timeout gives the same answer on every machine
 _LARGEST_BOUND = 2**20
-_LOCK = threading.Lock()
+_REMEMBERED = 1 << 12  # answers of each kind; about 1 KB each
+_LOCK = Lock()
 
 
 def _new_context() -> Any:
@@ -25,7 +27,10 @@ def _new_context() -> Any:
     return context
 
 
-_shared_context = cache(_new_context)
+@cache
+def _shared_context(_process: int) -> Any:
+    """One for each process: a forked child may have copied its parent's in the middle of a query."""
+    return _new_context()
 
 
 def _integer(value: int) -> str:
@@ -55,13 +60,13 @@ def _smt(value: Any, names: dict[Atom, str]) -> str:
     return f"(+ {' '.join(total)})"
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=_REMEMBERED)
 def _unsatisfiable(script: str, linear: bool) -> bool:
     """A linear query is decided. Whether another one is could depend on the queries before it, so it starts afresh."""
     import z3
 
-    with _LOCK:
-        context = _shared_context() if linear else _new_context()
+    with _LOCK.held:
+        context = _shared_context(os.getpid()) if linear else _new_context()
         answer: str = z3.Z3_eval_smtlib2_string(context.ref(), f"(push){script}(check-sat)(pop)")
     return answer.strip() == "unsat"
 
@@ -121,7 +126,7 @@ def upper_bound(size: Size, facts: tuple[Cond, ...]) -> int | None:
     return high
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=_REMEMBERED)
 def _simplify(value: Any, scope: Scope) -> Any:
     facts = scope.facts
     if isinstance(value, Condition):

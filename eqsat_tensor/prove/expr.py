@@ -7,10 +7,11 @@ Two kinds bind variables. `pack` is a whole tensor, given by its element. `fold`
 from __future__ import annotations
 
 import itertools
-import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
+
+from eqsat_tensor.locks import Lock
 
 Sort: TypeAlias = Any  # INT, BOOL, a dtype's name, ("tuple", *sorts) or ("tensor", sort, rank)
 Monomial: TypeAlias = "tuple[Expr, ...]"
@@ -89,7 +90,7 @@ class Binder(NamedTuple):
 
 _NODES: dict[Hashable, Expr] = {}
 _NOTHING: frozenset[Expr] = frozenset()
-_LOCK = threading.RLock()
+_LOCK = Lock()
 
 
 def inside_binder(kind: str) -> slice:
@@ -127,7 +128,7 @@ _PERMANENT = dict(_NODES)
 @contextmanager
 def workspace() -> Iterator[None]:
     """Formulas live for one proof, so that what z3 reads does not depend on the proofs before it."""
-    with _LOCK:
+    with _LOCK.held:
         outer = dict(_NODES)
         try:
             _NODES.clear()

@@ -48,7 +48,7 @@ def _aligned(array: NDArray) -> NDArray:
     return copy
 
 
-def _release(context: NDArray, slots: int, _library: Any) -> None:
+def _release(context: NDArray, slots: int, _library: machine.Library) -> None:
     free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(support.symbols()["eqsat_free_scratch"])
     free(context.ctypes.data, slots)
 
@@ -72,7 +72,7 @@ class Kernel:
         words = [0, *(id(numpy_dtype(name)) for name in names), *(each.ctypes.data for each in self._image.constants)]
         context = np.array(words, np.uintp)
         weakref.finalize(self, _release, context, header.slots, library).atexit = False
-        self._method = _Method(b"kernel", library[ENTRY], _FASTCALL, None)
+        self._method = _Method(b"kernel", library.addresses[ENTRY], _FASTCALL, None)
         prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
         # The function reads its description even as it is freed, so it holds that as its "module".
         return prototype(("PyCFunction_NewEx", ctypes.pythonapi))(
@@ -120,7 +120,7 @@ class Kernel:
         for number in copied:
             if arrays[number].flags.writeable:
                 arrays[number][...] = plain[number]
-            elif arrays[number].tobytes() != plain[number].tobytes():
+            elif type(results) is not int and arrays[number].tobytes() != plain[number].tobytes():
                 raise ArgumentError(f"{self.name} writes to {input_name(inputs[number])!r}, which is read-only")
         return results
 

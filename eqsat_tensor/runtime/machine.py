@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
+import os
+import weakref
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from llvmlite import binding
@@ -28,6 +30,12 @@ INSTRUCTION_SETS = {
     "neon": InstructionSet("aarch64", "generic", ()),
 }
 _LIBRARIES = itertools.count()
+# A linker takes about 120 KB, and keeps 10 KB of each library that it ever linked until it is freed itself.
+_LIBRARIES_A_LINKER = 16
+
+# llvmlite takes this lock around each call. A fork waits for it, so no child starts with LLVM in the middle of one.
+_IN_LLVM = binding.ffi.lib._lock
+os.register_at_fork(before=_IN_LLVM.__enter__, after_in_parent=_IN_LLVM.__exit__, after_in_child=_IN_LLVM.__exit__)
 
 
 def _platform(triple: str) -> tuple[str, str]:
@@ -76,21 +84,45 @@ def translate(text: str, isa: str, optimize: bool = True, assembly: bool = False
         if optimize:
             options = binding.create_pipeline_tuning_options(speed_level=2)
             options.loop_unrolling = options.loop_interleaving = options.slp_vectorization = False
-            with binding.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
-                passes.run(module, builder)
+            with binding.create_pass_builder(machine, options) as builder:
+                _run_passes(module, builder)
         return bytes(machine.emit_assembly(module).encode() if assembly else machine.emit_object(module))
 
 
-@functools.cache
-def _linker() -> Any:
+def _run_passes(module: Any, builder: Any) -> None:
+    passes = builder.getModulePassManager()
+    try:
+        passes.run(module, builder)
+    finally:
+        # llvmlite's `close` frees nothing here, since one base class hides the other's `_dispose`.
+        binding.NewPassManager._dispose(passes)
+        passes.detach()
+
+
+@functools.lru_cache(maxsize=1)
+def _linker(_generation: int) -> Any:
     return binding.create_lljit_compiler(_target_machine(baseline_isa()), use_jit_link=True)
 
 
-def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any:
-    """A library that maps each export to its address, and unloads the code when it is collected."""
+class Library:
+    """Linked code, unloaded when this is collected but not when Python exits. `addresses` has each export's."""
+
+    def __init__(self, tracker: Any, linker: Any, exports: Sequence[str]) -> None:
+        self.addresses: dict[str, int] = {name: tracker[name] for name in exports}
+        weakref.finalize(self, _unload, tracker, linker).atexit = False
+
+
+def _unload(tracker: Any, _linker: Any) -> None:
+    """Takes the linker so that it outlives the tracker, which points into it."""
+    tracker.close()
+
+
+def link(code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> Library:
     library = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name, address in imports.items():
         library.import_symbol(name, address)
     for name in exports:
         library.export_symbol(name)
-    return library.link(_linker(), f"library{next(_LIBRARIES)}")
+    number = next(_LIBRARIES)
+    linker = _linker(number // _LIBRARIES_A_LINKER)
+    return Library(library.link(linker, f"library{number}"), linker, exports)

@@ -234,12 +234,15 @@ def _interpreter_symbols() -> dict[str, int]:
     return symbols | {"ndarray": id(np.ndarray), "int": id(int), "byte_dtype": id(np.dtype(np.uint8))}
 
 
+# Sleeping workers are inside this code until the process ends.
+_LOADED: list[machine.Library] = []
+
+
 def _load(text: str, imports: dict[str, int], names: tuple[str, ...]) -> dict[str, int]:
     exports = [f"eqsat_{name}" for name in names]
     library = machine.link(machine.translate(text, machine.baseline_isa(), optimize=False), imports, exports)
-    # Sleeping workers are inside this code until the process ends, so it must outlive the interpreter's clean-up.
-    library.detach()
-    return {name: library[name] for name in exports}
+    _LOADED.append(library)
+    return library.addresses
 
 
 @functools.cache
