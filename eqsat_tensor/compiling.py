@@ -44,11 +44,14 @@ def _native(program: Program, target: targets.Target) -> Any:
     path = cache.entry("kernels", program.digest, target) if small else None
     if path is not None:
         with contextlib.suppress(Error):
-            return runtime.load(path)
+            loaded = runtime.load(path)
+            cache.used(path)
+            return loaded
     from eqsat_tensor.codegen.llvm import compile_program
 
     kernel = compile_program(program, target)
     if path is not None:
         with contextlib.suppress(Error):
             kernel.save(path)
+            cache.added(path)
     return kernel

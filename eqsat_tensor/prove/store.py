@@ -43,12 +43,14 @@ def _cached(key: str, prove: Callable[[], bool]) -> bool:
     mark = None if folder is None else folder / f"proofs-{VERSION}" / key
     with contextlib.suppress(OSError):
         if mark is not None and mark.is_file():
+            cache.used(mark)
             return True
     proved = prove()
     with contextlib.suppress(OSError):
         if mark is not None and proved:
             mark.parent.mkdir(parents=True, exist_ok=True)
             mark.touch()
+            cache.added(mark)
     return proved
 
 
