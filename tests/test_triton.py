@@ -255,3 +255,24 @@ def test_export_run_pick_and_calibrate(worker, tmp_path, capsys):
     assert et.target(tmp_path / "mine.toml").calibration.launch_us > H100.calibration.launch_us + 3
     (folder / "timings.json").write_text(json.dumps(report | {"manifest": "another"}))
     assert main(["gpu", "pick", str(folder)]) == 1 and "not of the kernels" in capsys.readouterr().err
+
+
+def test_a_gradient_is_refused_and_never_dropped(worker, tmp_path):
+    said = worker(triton_worker.refusals_of_gradients, str(tmp_path / "scale.py"))
+    for kind, (tensor, scalar, dual, result) in zip(("ArgumentError", "ValueError"), (said[:4], said[4:])):
+        assert tensor.startswith(kind) and "'w' requires a gradient" in tensor and "torch.no_grad()" in tensor
+        assert "'scale' requires a gradient" in scalar and "'w' has a tangent" in dual
+        assert result == [2] * 4
+
+
+def test_a_cpu_kernel_refuses_a_torch_tensor():
+    import torch
+
+    with pytest.raises(et.ArgumentError, match="but got Tensor"):
+        et.compile(T("w", (4,)) * 2.0)(torch.ones(4, requires_grad=True))
+
+
+def test_a_dropped_file_is_unloaded_by_the_compiler_and_by_the_interpreter(worker):
+    source = to_triton(as_program(et.maximum(T("x", (7,)), 1.25)), H100)
+    assert triton_worker.left_after_dropping(source) == []
+    assert worker(triton_worker.left_after_dropping, source, "main", np.ones(7, "f4")) == []

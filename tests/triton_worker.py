@@ -70,3 +70,46 @@ def run_script(path, *words):
         finally:
             for name, module in saved.items():
                 sys.modules.pop(name) if module is None else sys.modules.update({name: module})
+
+
+def refusals_of_gradients(path):
+    """What the function and its saved file say to inputs that autograd follows, and their results when it does not."""
+    import runpy
+
+    import torch
+    from torch.autograd import forward_ad
+
+    compiled = et.compile(et.tensor("w", (4,)) * et.scalar("scale"), "h100")
+    compiled.save(path)
+    plain, learnt, said = torch.ones(4), torch.ones(4, requires_grad=True), []
+    for function in (compiled, runpy.run_path(path)["main"]):
+        with forward_ad.dual_level():
+            for arguments in [(2.0, learnt), (learnt.sum(), plain), (2.0, forward_ad.make_dual(plain, plain))]:
+                try:
+                    said.append(function(*arguments))
+                except ValueError as error:
+                    said.append(f"{type(error).__name__}: {error}")
+        with torch.no_grad():
+            said.append(function(2.0, learnt).tolist())
+    return said
+
+
+def left_after_dropping(source, function=None, *arguments):
+    """What remains of an emitted file that was loaded twice, run if a function is named, and dropped."""
+    import gc
+    import linecache
+    import weakref
+
+    import torch
+
+    from eqsat_tensor.codegen.triton.loading import load_module
+
+    first, second = load_module(source), load_module(source)
+    del first
+    gc.collect()
+    if function is not None:
+        getattr(second, function)(*map(torch.from_numpy, arguments))
+    file, helper = second.__file__, weakref.ref(second.checked)
+    del second
+    gc.collect()
+    return [part for part, left in {"its text": file in linecache.cache, "its code": helper()}.items() if left]

@@ -7,7 +7,9 @@ import importlib.util
 import linecache
 import os
 import sys
-from types import ModuleType
+import traceback
+import weakref
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ from eqsat_tensor.errors import ArgumentError, UnsupportedError
 from eqsat_tensor.files import replace_file
 from eqsat_tensor.ir.program import Program, input_name
 from eqsat_tensor.ir.types import numpy_dtype
+
+_MODULES: weakref.WeakValueDictionary[str, ModuleType] = weakref.WeakValueDictionary()
 
 
 def require_triton() -> None:
@@ -40,14 +44,34 @@ def require_gpu() -> None:
 
 
 def load_module(source: str) -> ModuleType:
-    """Triton reads a kernel's text through `inspect`, which finds it in the line cache, so no file is needed."""
+    """Hold the module for as long as its functions are called: they are unloaded when it is collected.
+
+    Triton reads a kernel's text through `inspect`, which finds it in the line cache, so no file is needed.
+    """
+    from triton.runtime import KernelInterface
+
     name = f"eqsat_tensor_kernels_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
-    file = f"{name}.py"
+    if (loaded := _MODULES.get(name)) is not None:
+        return loaded
+    module, file = ModuleType(name), f"{name}.py"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-    module = sys.modules[name] = ModuleType(name)
     module.__file__ = file
     exec(compile(source, file, "exec"), module.__dict__)
-    return module
+    first = _MODULES.setdefault(name, module)
+    if first is module:
+        kernels = [each.fn for each in vars(module).values() if isinstance(each, KernelInterface)]
+        weakref.finalize(module, _unload, file, kernels).atexit = False
+    return first
+
+
+def _unload(file: str, kernels: list[FunctionType]) -> None:
+    """Triton's compiler and its interpreter each list every kernel for good, in tables that not all versions have."""
+    linecache.cache.pop(file, None)
+    compiled = getattr(sys.modules.get("triton.runtime.jit"), "_triton_jit_function_registry", {})
+    interpreter = getattr(sys.modules.get("triton.runtime.interpreter"), "InterpretedFunction", None)
+    for kernel in kernels:
+        compiled.pop(f"{kernel.__module__}:{kernel.__qualname__}", None)
+        getattr(interpreter, "rewritten_fn", {}).pop(kernel, None)
 
 
 class GpuFunction:
@@ -75,8 +99,13 @@ class GpuFunction:
                 device = self._module.find_device()
                 arguments = tuple(_to_torch(array).to(device) for array in bind(program, arguments)[0])
             results = self._launcher(*arguments)
+        except ArgumentError:
+            raise
         except (TypeError, ValueError) as error:
-            raise error if isinstance(error, ArgumentError) else ArgumentError(f"{program.name}: {error}") from None
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            # The file's own checks say all there is to say. What Triton or torch raised keeps its traceback.
+            cause = None if frame.f_globals is vars(self._module) else error
+            raise ArgumentError(f"{program.name}: {error}") from cause
         if not in_numpy:
             return results
         return tuple(map(_to_numpy, results)) if isinstance(results, tuple) else _to_numpy(results)

@@ -126,6 +126,11 @@ def checked(name, tensor, dtype, rank):
     if tensor.dtype != dtype or tensor.ndim != rank:
         found = f"{tensor.dtype} of shape {tuple(tensor.shape)}"
         raise TypeError(f"argument {name!r} must be {dtype} of rank {rank}, but is {found}")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        advice = "call it under torch.no_grad(), or pass tensor.detach()"
+        raise ValueError(f"argument {name!r} requires a gradient, but this function has no backward pass; {advice}")
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise ValueError(f"argument {name!r} has a tangent, but this function has no derivative; pass its primal")
     return tensor.contiguous()
 """,
     "check_shape": """
