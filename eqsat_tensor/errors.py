@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from dataclasses import dataclass
 
 _SHOWN_COLUMNS = 160
@@ -69,3 +70,19 @@ class UnsupportedError(Error):
 
 class UndefinedBehaviorError(Error):
     """The program has no defined result on these inputs."""
+
+
+def describe(error: BaseException) -> str:
+    """An error's message. If it struck during the clean-up after an internal error, that one comes first."""
+    chain = [error]
+    while not chain[0].__suppress_context__ and (earlier := chain[0].__context__) and earlier not in chain:
+        chain.insert(0, earlier)
+    shown = (each for each in chain if each is error or not isinstance(each, Error))
+    return "\nand then, while that was handled: ".join(map(_message, shown))
+
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, Error):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    return f"{type(error).__name__}: {error}" + (f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else "")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import os
 import secrets
 import stat
@@ -54,6 +55,7 @@ def replace_file(path: str | os.PathLike[str], content: str | bytes) -> None:
                 draft.chmod(stat.S_IMODE(target.stat().st_mode))
             draft.replace(target)
         finally:
-            draft.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                draft.unlink()
     except OSError as error:
         raise Error(f"cannot write the file: {error.strerror}", Location(str(path))) from None

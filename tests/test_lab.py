@@ -121,9 +121,10 @@ def test_an_interrupted_run_resumes(graph_file, tmp_path, monkeypatch):
         jobs_run(progress=interrupt)
     with open(out / "rows.jsonl", "a") as journal:
         journal.write('{"version": 1, "cut sh')
-    assert [jobs_run(), jobs_run(), jobs_run(resume=False), jobs_run(seed=1)] == [1, 0, 3, 3]
-    graph_file.write_text(graph_file.read_text().replace("6.0", "7.0"))
-    assert jobs_run() == 3
+    with pytest.warns(UserWarning, match="rows.jsonl:3: this row is damaged"):
+        assert [jobs_run(), jobs_run(), jobs_run(resume=False), jobs_run(seed=1)] == [1, 0, 3, 3]
+        graph_file.write_text(graph_file.read_text().replace("6.0", "7.0"))
+        assert jobs_run() == 3
 
 
 def test_the_command_writes_every_form_and_notices_an_edited_plugin(graph_file, tmp_path, capsys):

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from eqsat_tensor import __version__
-from eqsat_tensor.errors import Error
+from eqsat_tensor.errors import Error, describe
 
 COMMANDS = {
     "optimize": "optimize the functions of an MLIR file",
@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except Error as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {describe(error)}", file=sys.stderr)
         return 1
     except MemoryError:
         print("error: out of memory", file=sys.stderr)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from eqsat_tensor import files
 from eqsat_tensor.cli import terminal
-from eqsat_tensor.errors import Error, Location, ShapeError, TargetError, UnsupportedError
+from eqsat_tensor.errors import Error, Location, ShapeError, TargetError, UnsupportedError, describe
 from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.term import count_terms
 
@@ -158,7 +158,7 @@ def _optimize(
     except (Error, MemoryError):
         raise
     except Exception as error:
-        return f"the search failed with {type(error).__name__}: {error}"
+        return f"the search failed with {describe(error)}"
 
 
 def _worth_starting(program: Program, left: float, first: bool) -> bool:

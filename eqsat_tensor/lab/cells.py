@@ -6,18 +6,17 @@ import gc
 import math
 import pickle
 import random
-import threading
 import time
-import traceback
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from eqsat_tensor.errors import Error
+from eqsat_tensor.errors import describe
 from eqsat_tensor.extract import extract
 from eqsat_tensor.extract.serialize import from_bytes
 from eqsat_tensor.ir.program import Program
+from eqsat_tensor.locks import Lock
 from eqsat_tensor.search.options import Options
 
 Row = dict[str, Any]
@@ -26,7 +25,7 @@ MEASURED = "measured"
 # An e-graph file has its own costs, which stand for the full model, and no ops that another model could price.
 FILE_MODELS = (REFERENCE, "nodes")
 # egglog and z3 are driven by one thread at a time, whatever the executor.
-_ONE_AT_A_TIME = threading.Lock()
+_ONE_AT_A_TIME = Lock()
 
 
 class GraphFile(NamedTuple):
@@ -54,24 +53,17 @@ class Job:
 
 
 def failed(cell: Cell, error: BaseException) -> Row:
-    return cell.row | {"status": "failed", "error": _describe(error), "prices": {}}
-
-
-def _describe(error: BaseException) -> str:
-    if isinstance(error, Error):
-        return str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    return f"{type(error).__name__}: {error}" + (f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else "")
+    return cell.row | {"status": "failed", "error": describe(error), "prices": {}}
 
 
 def run_job(packed: bytes) -> list[Row] | str:
     """A row for each cell, or why the whole job failed."""
-    with _ONE_AT_A_TIME:
+    with _ONE_AT_A_TIME.held:
         try:
             job: Job = pickle.loads(packed)
             return _run_file(job, job.subject) if isinstance(job.subject, GraphFile) else _run_search(job, job.subject)
         except Exception as error:
-            return _describe(error)
+            return describe(error)
         finally:
             gc.collect()  # an e-graph is freed on the thread that made it
 
@@ -140,8 +132,10 @@ def _run_search(job: Job, program: Program) -> list[Row]:
             try:
                 model = find_model(given, job.options.target)
                 _record(alike, name, estimate(pick, model).cost, model.unit)
-            except Exception:  # the model's own cells say why it fails
-                continue
+            except Exception as error:
+                explained = any(row["cost_model"] == name and row["status"] == "failed" for row in rows)
+                if not explained:
+                    _note(alike, f"not priced by {name}: {describe(error)}")
     if job.measure and picks and job.options.target.kind == "cpu":
         _measure(picks, job.options)
     return rows
@@ -154,8 +148,13 @@ def _measure(picks: dict[Program, list[Row]], options: Options) -> None:
         for alike, seconds in zip(picks.values(), time_programs(list(picks), options.target)):
             _record(alike, MEASURED, seconds, "s")
     except Exception as error:
-        for row in (row for alike in picks.values() for row in alike):
-            row["error"] = f"not measured: {_describe(error)}"
+        for alike in picks.values():
+            _note(alike, f"not measured: {describe(error)}")
+
+
+def _note(rows: list[Row], problem: str) -> None:
+    for row in rows:
+        row["error"] = f"{row['error']}\n{problem}" if "error" in row else problem
 
 
 def _record(rows: list[Row], judge: str, price: float, unit: str) -> None:

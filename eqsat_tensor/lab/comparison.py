@@ -141,8 +141,9 @@ class Comparison:
         """matplotlib figures by name: cost against time, regret by model, and e-graph growth by round."""
         try:
             from eqsat_tensor.lab.plots import figures
-        except ImportError:
-            raise UnsupportedError("plots need matplotlib", hint="pip install 'eqsat-tensor[plot]'") from None
+        except ImportError as error:
+            hint = "pip install 'eqsat-tensor[plot]'"
+            raise UnsupportedError(f"plots need matplotlib ({error})", hint=hint) from None
         return figures(self)
 
     def save(self, folder: str | os.PathLike[str], warn: Callable[[str], None] = warnings.warn) -> None:

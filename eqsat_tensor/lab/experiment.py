@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib.metadata
-import json
 import math
 import os
 import platform
@@ -17,11 +16,12 @@ from typing import Any
 
 from eqsat_tensor import __version__, cache
 from eqsat_tensor.cost.models import NAMES, find_model
-from eqsat_tensor.errors import ArgumentError, Error, Location, UnsupportedError
+from eqsat_tensor.errors import ArgumentError, Error, UnsupportedError
 from eqsat_tensor.extract.interface import find_extractor
 from eqsat_tensor.lab import design
 from eqsat_tensor.lab.cells import FILE_MODELS, MEASURED, REFERENCE, Cell, GraphFile, Job, Row, failed, run_job
-from eqsat_tensor.lab.comparison import FORMAT, Comparison
+from eqsat_tensor.lab.comparison import Comparison
+from eqsat_tensor.lab.journal import Journal
 from eqsat_tensor.lab.processes import LocalProcesses, pack
 from eqsat_tensor.search.options import Options, check_options, shipped_rules, whole_number
 from eqsat_tensor.targets import target as find_target
@@ -75,15 +75,16 @@ def compare(
         for cell in job.cells:
             cell.row["key"] = design.fingerprint(cell.row, settings, cache.code_version())
     keys = [cell.row["key"] for job in jobs for cell in job.cells]
-    journal = _Journal(None if output is None else Path(output), resume)
-    done = {key: row for key, row in journal.finished.items() if key in keys}
+    journal = None if output is None else Journal(Path(output))
+    done = journal.finished(set(keys), warn) if journal and resume else {}
     reused = len(done)
     waiting = [replace(job, cells=left) for job in jobs if (left := [c for c in job.cells if c.row["key"] not in done])]
     if progress:
         progress(len(done), len(keys))
     with contextlib.closing(_run(waiting, 1 if executor is None and measure else executor)) as finished:
         for rows in finished:
-            journal.add(rows)
+            if journal:
+                journal.add(rows)
             done.update((row["key"], row) for row in rows)
             if progress:
                 progress(len(done), len(keys))
@@ -187,8 +188,9 @@ def _executor(given: Executor | str | int | None) -> Iterator[Executor]:
     if isinstance(given, str):
         try:
             from distributed import Client
-        except ImportError:
-            raise UnsupportedError("a cluster needs Dask", hint="pip install 'eqsat-tensor[cluster]'") from None
+        except ImportError as error:
+            hint = "pip install 'eqsat-tensor[cluster]'"
+            raise UnsupportedError(f"a cluster needs Dask ({error})", hint=hint) from None
         try:
             client = Client(given, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -202,30 +204,3 @@ def _executor(given: Executor | str | int | None) -> Iterator[Executor]:
         count = min(_MOST_DEFAULT_WORKERS, max(2, (os.cpu_count() or 1) // 2)) if given is None else given
         with LocalProcesses(whole_number("the number of worker processes", count, least=1)) as pool:
             yield pool
-
-
-class _Journal:
-    """Rows as they finish, a line each, so that a later run can take up the rest."""
-
-    def __init__(self, folder: Path | None, resume: bool) -> None:
-        self.path = None if folder is None else folder / "rows.jsonl"
-        self.finished: dict[str, Row] = {}
-        self.add([])
-        for line in self.path.read_bytes().splitlines() if self.path and resume else ():
-            with contextlib.suppress(ValueError, KeyError, TypeError):  # a line cut short
-                row = json.loads(line)
-                if row["version"] == FORMAT and row["status"] == "ok" and "error" not in row:
-                    del row["version"]
-                    self.finished[row["key"]] = row
-
-    def add(self, rows: list[Row]) -> None:
-        if self.path is None:
-            return
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("ab+") as stream:
-                stream.seek(max(0, stream.tell() - 1))
-                ending = b"" if stream.read() in (b"", b"\n") else b"\n"
-                stream.write(ending + "".join(json.dumps({"version": FORMAT, **row}) + "\n" for row in rows).encode())
-        except OSError as error:
-            raise Error(f"cannot write the results: {error.strerror}", Location(str(self.path.parent))) from None

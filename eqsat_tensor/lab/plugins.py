@@ -26,8 +26,10 @@ def run_file(path: str) -> ModuleType:
             sys.path.append(folder)
         try:
             exec(compile(source, path, "exec"), module.__dict__)
-        except Exception as error:
-            del sys.modules[name]
+        except BaseException as error:
+            sys.modules.pop(name, None)  # or the next use would find half a module, and say that a name is missing
+            if not isinstance(error, Exception):
+                raise
             lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
             line = error.lineno if isinstance(error, SyntaxError) and not lines else lines[-1] if lines else 0
             raise Error(f"{type(error).__name__}: {error}", Location(path, line or 0)) from None

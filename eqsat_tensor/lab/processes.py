@@ -80,12 +80,14 @@ class LocalProcesses(Executor):
             worker.stdin.write(request)
             worker.stdin.flush()
             return pickle.load(worker.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
+        except (EOFError, OSError, pickle.UnpicklingError) as error:
             with self._lock:
                 del self._workers[thread]
             with contextlib.suppress(OSError), worker:
                 pass
-            raise Error(f"the worker process ended with status {worker.wait()}") from None
+            status = worker.wait()
+            problem = f"ended with status {status}" if status else f"gave no readable answer: {error}"
+            raise Error(f"the worker process {problem}") from None
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._lock:
