@@ -3,9 +3,11 @@
 import ctypes
 import ctypes.util
 import functools
+import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -60,8 +62,15 @@ def tool(name):
     return str(_folder() / name)
 
 
+def iree_tool():
+    """The path of `iree-opt`; without it the test is skipped."""
+    found = shutil.which("iree-opt", path=os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
+    return found or tools.missing("iree-opt is not installed (PyPI: iree-base-compiler)")
+
+
 def _call(name, text, *options):
-    done = subprocess.run([tool(name), *options], input=text, capture_output=True, encoding="utf-8", timeout=300)
+    path = iree_tool() if name == "iree-opt" else tool(name)
+    done = subprocess.run([path, *options], input=text, capture_output=True, encoding="utf-8", timeout=300)
     if done.returncode:
         raise Rejected(f"{name} failed:\n{done.stderr[:3000]}\non:\n{text[:6000]}")
     return done.stdout
@@ -70,6 +79,21 @@ def _call(name, text, *options):
 def opt(text, *options):
     """What `mlir-opt` prints."""
     return _call("mlir-opt", text, "--allow-unregistered-dialect", "--mlir-disable-threading", *options)
+
+
+def iree(text, *options):
+    """What `iree-opt` prints."""
+    return _call("iree-opt", text, "--allow-unregistered-dialect", *options)
+
+
+def run_optimized(text):
+    """The f32 that `@main` returns under `mlir-runner -O3`, where LLVM makes use of flags such as `nnan`."""
+    lowered = opt(text, f"--pass-pipeline={' '.join(LOWERING.split())}")
+    return float(_call("mlir-runner", lowered, "-O3", f"--shared-libs={_support_library()}"))
+
+
+def _support_library():
+    return next((_folder().parent / "lib").glob("libmlir_c_runner_utils.*"))
 
 
 def verify(text, *options):
@@ -86,7 +110,7 @@ def _llvm():
     for library in ("m", "gcc_s"):
         llvm.load_library_permanently(ctypes.util.find_library(library))
     # Loaded globally, its libLLVM would crash a later import of Triton, which has its own.
-    support = ctypes.CDLL(str(next((_folder().parent / "lib").glob("libmlir_c_runner_utils.*"))))
+    support = ctypes.CDLL(str(_support_library()))
     for name in ("memrefCopy", "__truncsfbf2", "__truncdfbf2"):
         llvm.add_symbol(name, ctypes.cast(support[name], ctypes.c_void_p).value)
     return llvm

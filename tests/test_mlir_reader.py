@@ -4,7 +4,6 @@ import dataclasses
 import os
 import random
 import re
-import shutil
 import subprocess
 import sys
 import tracemalloc
@@ -374,9 +373,7 @@ def test_a_tool_that_is_not_there_is_an_error(tmp_path):
 
 
 def test_iree_dispatches_come_out_with_static_padded_tiles(shared):
-    tool = shutil.which("iree-opt", path=os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
-    if tool is None:
-        pytest.skip("iree-opt is not installed (the extra `bench`)")
+    tool = real_mlir.iree_tool()
     file = parse_mlir((shared / "mlir/iree/LLVMGPU__tensor_pad.mlir").read_bytes(), mlir_opt=tool)
     best = {key: optimize(program, target="h100").program for key, program in file.items()}
     terms = [term for program in best.values() for term in walk(program.roots)]
