@@ -14,6 +14,7 @@ from eqsat_tensor.mlir.tree import (
     Block,
     FunctionType,
     Ints,
+    Number,
     Operation,
     Type,
     Value,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 FUNCTIONS = {"func.func": "func.return", "gpu.func": "gpu.return", "util.func": "util.return"}
 FORALL_BOUNDS = ("staticLowerBound", "staticUpperBound", "staticStep")
+_TIES, _UNTIED = "tied_operands", -1
 
 
 def types_of(values: Sequence[Value]) -> list[Type]:
@@ -81,6 +83,25 @@ def carried_text(printer: Printer, keyword: str, op: Operation, initial: Sequenc
     return f" {keyword}({pairs}) -> ({printer.types_of(op.results)})"
 
 
+def _tie(parser: Parser, arguments: Sequence[Value]) -> int:
+    """Which argument a result of `util.func` shares its storage with."""
+    start, name, names = parser.position, parser.new_value().name, [value.name for value in arguments]
+    if name not in names:
+        raise Invalid(start, f"%{name} is not an argument of this function")
+    return names.index(name)
+
+
+def _ties(op: Operation, signature: FunctionType) -> list[int] | None:
+    """One for each result; None if the attribute is malformed."""
+    if op.name != "util.func" or _TIES not in op.attributes:
+        return [_UNTIED] * len(signature.results)
+    listed, valid = op.attributes[_TIES], range(_UNTIED, len(signature.inputs))
+    if not isinstance(listed, tuple) or len(listed) != len(signature.results):
+        return None
+    known: list[Attribute] = [Number(str(tie), "index") for tie in valid]
+    return [valid[known.index(tie)] for tie in listed] if all(tie in known for tie in listed) else None
+
+
 class Function(Syntax):
     def header(self, parser: Parser, name: str) -> tuple[Operation, list[Value]]:
         attributes: dict[str, Attribute] = {}
@@ -98,13 +119,20 @@ class Function(Syntax):
             return value, entries
 
         arguments = parser.listed("(", argument)
+        values, ties = [value for value, _ in arguments], list[int]()
+
+        def result_type() -> Type:
+            ties.append(_tie(parser, values) if name == "util.func" and parser.at("%") else _UNTIED)
+            return parser.type() if ties[-1] == _UNTIED or parser.accept_word("as") else values[ties[-1]].type
+
         results: list[tuple[Type, dict[str, Attribute]]] = []
         if parser.accept("->"):
             if parser.at("("):
-                results = parser.listed("(", lambda: (parser.type(), parser.optional_dictionary()))
+                results = parser.listed("(", lambda: (result_type(), parser.optional_dictionary()))
             else:
-                results = [(parser.type(), {})]
-        values = [value for value, _ in arguments]
+                results = [(result_type(), {})]
+        if set(ties) - {_UNTIED}:
+            attributes[_TIES] = tuple(Number(str(tie), "index") for tie in ties)
         attributes["function_type"] = FunctionType(tuple(types_of(values)), tuple(of for of, _ in results))
         for key, pairs in (("arg_attrs", arguments), ("res_attrs", results)):
             if any(entries for _, entries in pairs):
@@ -134,7 +162,8 @@ class Function(Syntax):
                 return False
         if len(op.regions) != 1 or op.attributes.get("sym_visibility", "public") not in ("public", "private", "nested"):
             return False
-        return not op.regions[0] or tuple(types_of(op.body.arguments)) == signature.inputs
+        has_arguments = not op.regions[0] or tuple(types_of(op.body.arguments)) == signature.inputs
+        return has_arguments and _ties(op, signature) is not None
 
     def write(self, printer: Printer, op: Operation) -> str:
         rest = dict(op.attributes)
@@ -149,9 +178,14 @@ class Function(Syntax):
             return [printer.type(of) + dictionary for of, dictionary in zip(types, dictionaries)]
 
         arguments, results = typed("arg_attrs", signature.inputs), typed("res_attrs", signature.results)
-        if body:
-            pairs = zip(op.body.arguments, arguments)
-            arguments = [f"{printer.value(v)}: {text}{printer.location(v.location)}" for v, text in pairs]
+        if body or op.name == "util.func":
+            values = op.body.arguments if body else [Value(of, "arg") for of in signature.inputs]
+            arguments = [
+                f"{printer.value(v)}: {text}{printer.location(v.location)}" for v, text in zip(values, arguments)
+            ]
+        if op.name == "util.func" and rest.pop(_TIES, ()):
+            ties = zip(_ties(op, signature) or (), results)
+            results = [text if tie == _UNTIED else f"{printer.value(values[tie])} as {text}" for tie, text in ties]
         text = f" {rest.pop('sym_visibility')}" if "sym_visibility" in rest and op.name != "gpu.func" else ""
         text += f" {symbol_text(str(rest.pop('sym_name')))}({', '.join(arguments)})"
         if results:
@@ -322,7 +356,7 @@ class Mask(Syntax):
 
     def write(self, printer: Printer, op: Operation) -> str:
         body, inner = printer.region(op.regions[0], False), op.body.operations
-        if len(inner) == 2 and inner[0].results == inner[1].operands and not inner[0].regions:
+        if len(inner) == 2 and inner[0].results == inner[1].operands and not (inner[0].regions or inner[1].attributes):
             line = body.split("\n")[1].strip()
             body = f"{{ {line.partition(' = ')[2] if inner[0].results else line} }}"
         results = f" -> {printer.result_list(op.results)}" if op.results else ""
@@ -333,7 +367,7 @@ class Mask(Syntax):
 _SIGNATURE = "function_type arg_attrs res_attrs"
 SYNTAX: dict[str, Syntax] = {
     "func.func": Function(inherent=f"{_SIGNATURE} sym_name sym_visibility no_inline"),
-    "util.func": Function(inherent=f"{_SIGNATURE} sym_name sym_visibility"),
+    "util.func": Function(inherent=f"{_SIGNATURE} sym_name sym_visibility inlining_policy {_TIES}"),
     "gpu.func": Function(inherent=f"{_SIGNATURE} known_block_size known_grid_size known_cluster_size"),
     "scf.for": For("lower upper step initial*", "results*", "unsignedCmp"),
     "scf.forall": Forall("lower* upper* step* initial*", "results*", f"{' '.join(FORALL_BOUNDS)} mapping", True),

@@ -10,7 +10,7 @@ from eqsat_tensor.mlir.affine import projection
 from eqsat_tensor.mlir.attributes import AttributeParser
 from eqsat_tensor.mlir.formats import Draft, Format, Syntax
 from eqsat_tensor.mlir.scanner import Invalid, Scanner
-from eqsat_tensor.mlir.tree import AffineMap, Attribute, Operation, Raw, Shaped, Type, Value
+from eqsat_tensor.mlir.tree import Attribute, Operation, Raw, Shaped, Type, Value
 
 SYNTAX: dict[str, Syntax] = {**affine_forms.SYNTAX, **control_forms.SYNTAX, **linalg_forms.SYNTAX}
 
@@ -92,8 +92,6 @@ def _transfer_defaults(op: Operation) -> dict[str, Attribute]:
     defaults: dict[str, Attribute] = {"in_bounds": (False,) * moved}
     if 0 <= moved <= rank:
         defaults["permutation_map"] = projection(rank, range(rank - moved, rank))
-    elif not rank and vector.shape == (1,):
-        defaults["permutation_map"] = AffineMap(0, 0, (0,))
     return defaults
 
 
@@ -162,7 +160,7 @@ _define("func", "call", Format(
     "arguments*", "results*", " #callee:symbol($arguments) ATTRS : SIGNATURE",
     inherent="arg_attrs res_attrs no_inline"))
 for _dialect, _name in (("func", "return"), ("gpu", "return"), ("util", "return"), ("scf", "yield"),
-                        ("affine", "yield"), ("linalg", "yield"), ("vector", "yield")):
+                        ("affine", "yield"), ("vector", "yield")):
     _define(_dialect, _name, _terminator())
 _define("scf", "condition", Format("condition:i1 values*", "", "($condition) ATTRS(? $values : !values?)"))
 _define("scf", "forall.in_parallel", control_forms.InParallel())
@@ -201,6 +199,7 @@ for _dialect in ("tensor", "memref"):
 for _dialect in ("tensor", "vector"):
     _define(_dialect, "from_elements", Format("values*:element=result", "result", " $values ATTRS : !result"))
 
+_define("linalg", "yield", Format("values*", "", "(? $values?) ATTRS(? : !values?)"))
 _define("linalg", "index", Format("", "result:index", " #dim:int ATTRS : index"))
 _define("linalg", "pack", Format(
     "source dest padding? inner_tiles*:index", "result:=dest",

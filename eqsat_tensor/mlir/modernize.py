@@ -12,7 +12,19 @@ from eqsat_tensor.mlir.dialects import SYNTAX, current_name
 from eqsat_tensor.mlir.linalg_forms import plain_iterators
 from eqsat_tensor.mlir.literals import integers
 from eqsat_tensor.mlir.scanner import Invalid, Unreadable
-from eqsat_tensor.mlir.tree import DYNAMIC, Dense, Ints, Number, Operation, Raw, Shaped, Value, element_type, make
+from eqsat_tensor.mlir.tree import (
+    DYNAMIC,
+    AffineMap,
+    Dense,
+    Ints,
+    Number,
+    Operation,
+    Raw,
+    Shaped,
+    Value,
+    element_type,
+    make,
+)
 
 _OLD_KEYS = {"operand_segment_sizes": "operandSegmentSizes", "transp": "permutation"}
 _ARRAYS = ("permutation", "reduction_dims", "mask_dim_sizes", "mask", "inner_dims_pos", "outer_dims_perm")
@@ -28,6 +40,8 @@ def adopt_generic(op: Operation, parser: AttributeParser) -> None:
     attributes = {_OLD_KEYS.get(key, key): attribute for key, attribute in op.attributes.items()}
     if name == "func.func" and "function_type" not in attributes and "type" in attributes:
         attributes["function_type"] = attributes.pop("type")
+    if name == "gpu.func" and "kernel" in op.properties:
+        attributes["gpu.kernel"] = attributes.pop("kernel")
     for key, attribute in attributes.items():
         listed = (
             key in syntax.inherent and (key.startswith("static_") or key in _ARRAYS) and isinstance(attribute, tuple)
@@ -93,6 +107,23 @@ def _pad(op: Operation) -> list[Operation] | None:
         return None
     last.name, last.segments = "tensor.yield", (1,)
     return [op]
+
+
+def _transfer(op: Operation) -> list[Operation] | None:
+    """A transfer without axes once took `vector<1xT>`, with no map."""
+    reads = op.name.endswith("read")
+    vector, base = (op.results[0], op.operands[0]) if reads else op.operands[:2]
+    if "permutation_map" in op.attributes or [getattr(v.type, "shape", None) for v in (vector, base)] != [(1,), ()]:
+        return None
+    if reads:
+        op.attributes |= {"permutation_map": AffineMap(0, 0, (0,)), "in_bounds": (True,)}
+        return [op]
+    if op.groups()[3]:
+        return None
+    lane = make("vector.shape_cast", vector, results=[Shaped("vector", (), element_type(vector.type))])
+    op.operands[0] = lane.results[0]
+    op.attributes |= {"permutation_map": AffineMap(0, 0, ()), "in_bounds": ()}
+    return [lane, op]
 
 
 def _map(op: Operation) -> list[Operation] | None:
@@ -197,6 +228,8 @@ _REWRITES: dict[str, Callable[[Operation], list[Operation] | None]] = {
     "vector.splat": _splat,
     "vector.extractelement": _element_access,
     "vector.insertelement": _element_access,
+    "vector.transfer_read": _transfer,
+    "vector.transfer_write": _transfer,
     "tensor.pad": _pad,
     "memref.dim": _dim,
     "tensor.expand_shape": _expand_shape,
