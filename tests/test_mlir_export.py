@@ -98,7 +98,7 @@ def test_declared_size_facts_survive():
         (A @ arrays.tensor("v", (6,)), ["fill", "matvec"]),
         (A.T, ["transpose"]),
         (arrays.broadcast_to(A, (2, 4, 6)), ["broadcast"]),
-        (pointwise.exp(A), ["exp"]),
+        (pointwise.exp(A), ["generic"]),
         (arrays.sum(A, 1), ["fill", "reduce"]),
         (A * 2.0, ["generic"]),
         (
@@ -188,6 +188,13 @@ def test_code_that_is_undefined_only_if_it_runs_verifies():
     ]
     data = np.ones((4, 6), np.float32)
     assert_same(real_mlir.run(to_mlir(guarded), "main", data, 0), (data, data, 0), "")
+
+
+@pytest.mark.parametrize("low", [0, 2])
+def test_a_pad_that_leaves_no_room_for_its_source_is_lowered(low):
+    x = arrays.tensor("x", (4, "n"))
+    padded = slices.pad(x, [0, low], [0, -x.shape[1]], leaves.scalar(7, "f32"))
+    assert_same(real_mlir.run(to_mlir(padded), "main", np.ones((4, 0))), np.full((4, low), 7, np.float32), "")
 
 
 def test_a_vector_without_lanes_leaves_no_trace():

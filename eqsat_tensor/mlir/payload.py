@@ -9,17 +9,18 @@ from typing import Any
 
 from eqsat_tensor.digests import Structural
 from eqsat_tensor.ir.program import Program
-from eqsat_tensor.mlir.control_forms import FUNCTIONS
 from eqsat_tensor.mlir.printer import Printer
+from eqsat_tensor.mlir.provenance import Reading
 from eqsat_tensor.mlir.tree import FunctionType, Operation, Type, Value
 
 
 @dataclass(frozen=True)
 class Signature:
-    """How a function was declared: `header` is its op, with the arguments and without the ops."""
+    """How a function was declared: `header` is its op, with the arguments and, of the ops, only the return."""
 
     header: Operation
     function_type: FunctionType
+    reading: Reading
 
     def restore(self, function: Operation) -> Operation:
         """A new `func.func`, changed in place to have this header."""
@@ -28,7 +29,8 @@ class Signature:
         function.properties, function.location = header.properties, header.location
         for new, old in zip(function.body.arguments, header.body.arguments, strict=True):
             new.name, new.location = old.name, old.location
-        function.body.operations[-1].name = FUNCTIONS[header.name]
+        closing, written = function.body.operations[-1], header.body.operations[-1]
+        closing.name, closing.attributes = written.name, dict(written.attributes)
         return function
 
 

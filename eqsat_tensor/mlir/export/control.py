@@ -55,7 +55,7 @@ def _insert_chains(term: Term) -> list[list[Term]] | None:
 def _run_body(out: Emitter, term: Term, variables: Sequence[Value], carried: Sequence[Value]) -> None:
     for variable, value in zip(term.attrs.scope.variables, variables):
         out.remember(variable.atom, value)
-    out.remember(carried_by(term), nested(term.attrs.type, carried))
+    out.tag(carried_by(term), out.remember(carried_by(term), nested(term.attrs.type, carried)))
     out.run([term.args[1]], term.attrs.scope)
 
 

@@ -16,6 +16,7 @@ from eqsat_tensor.ir.term import Notes, Op, Term, region_terms
 from eqsat_tensor.mlir import tree
 from eqsat_tensor.mlir.attributes import AttributeParser
 from eqsat_tensor.mlir.literals import literal
+from eqsat_tensor.mlir.provenance import ON_TERMINATOR, Provenance, Reading
 from eqsat_tensor.mlir.tree import Attribute, Block, Operation, Raw, Shaped, Value
 
 # A `Value`; a tuple of these for a tuple; None for what MLIR has no value for: the state, or a vector with no lanes.
@@ -86,16 +87,27 @@ def attributes_of(notes: Notes) -> dict[str, Attribute]:
     return {name: Raw(text) for name, text in notes}
 
 
+def annotate(op: Operation, notes: Notes) -> None:
+    """A terminator's note is dropped where the op is now written without that region."""
+    for name, attribute in attributes_of(notes).items():
+        number, _, own = name.removeprefix(ON_TERMINATOR).partition(" ")
+        if not name.startswith(ON_TERMINATOR):
+            op.attributes[name] = attribute
+        elif int(number) < len(op.regions) and op.regions[int(number)]:
+            op.regions[int(number)][0].operations[-1].attributes[own] = attribute
+
+
 class Emitter:
     """`known` maps terms, index expressions and atoms to values, and forgets a region's when it closes.
 
     A term's value may be spelled more or less statically than its type; `value` and `cast` settle that on demand.
     """
 
-    def __init__(self, spellings: Mapping[Term, Attribute], from_mlir: bool) -> None:
+    def __init__(self, spellings: Mapping[Term, Attribute], reading: Reading | None) -> None:
         self.spellings = spellings
+        self.provenance = Provenance(reading or Reading((), {}, frozenset()))
         # No rule makes the few ops that MLIR verifies but cannot lower, so a file that had one gets it back.
-        self.from_mlir = from_mlir
+        self.from_mlir = reading is not None
         self.known: dict[Any, Emitted] = {}
         self.symbols: dict[Hashable, Callable[[], Value]] = {}
         self.producers: dict[Value, Operation] = {}
@@ -112,6 +124,13 @@ class Emitter:
         self.known[key] = emitted
         self._added.append(key)
         return emitted
+
+    def tag(self, key: Hashable, emitted: Emitted) -> None:
+        """Gives the ops that make or cast a value the attributes that they were read with."""
+        for notes, cast in self.provenance.tags(key) if isinstance(emitted, Value) else ():
+            value = emitted if cast is None else self.cast(emitted, cast)
+            if value in self.producers:
+                annotate(self.producers[value], notes)
 
     @contextmanager
     def region(self, arguments: Sequence[Value] = ()) -> Iterator[Block]:
@@ -205,9 +224,11 @@ class Emitter:
             if term.op not in EMITTERS:
                 raise UnsupportedError(f"{term.op} has no MLIR form: it belongs in a rule or in a structured op's body")
             self._principal = None
-            self.remember(term, None if _has_no_lanes(term) else EMITTERS[term.op](self, term))
-            if term.notes and self._principal is not None:
-                self._principal.attributes.update(attributes_of(term.notes))
+            written = self.provenance.as_promised(term)
+            emitted = self.remember(term, None if _has_no_lanes(term) else EMITTERS[term.op](self, written))
+            if self._principal is not None:
+                annotate(self._principal, written.notes)
+            self.tag(term, emitted)
 
     def finish(self, body: Block) -> None:
         """Puts the constants first, and drops the ops that a more direct spelling left unused."""

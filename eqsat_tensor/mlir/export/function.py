@@ -41,11 +41,11 @@ def to_operation(program: Program, spellings: Mapping[Term, Attribute] | None = 
         )
     else:
         signature = program.signature.function_type
-    out = Emitter(spellings or {}, program.signature is not None)
+    out = Emitter(spellings or {}, program.signature and program.signature.reading)
     with out.region([Value(of, input_name(term)) for of, term in zip(signature.inputs, program.inputs)]) as body:
         out.remember(INITIAL_STATE, None)
         for term, value in zip(program.inputs, body.arguments):
-            out.remember(term, value)
+            out.tag(term, out.remember(term, value))
         for atom, (number, axis) in size_bindings(program.inputs).items():
             written = None if axis is None else program.inputs[number].shape[axis]
             out.symbols[atom] = partial(_solve, out, atom, written, body.arguments[number], axis)

@@ -48,7 +48,7 @@ def _apply(out: Emitter, name: str, sizes: Sequence[Size], eager: bool) -> Value
 
 
 def dimension(out: Emitter, source: Value, axis: int) -> Value:
-    return out.beside(f"{shaped_type(source).kind}.dim", "index", source, out.constant(axis, "index"))
+    return out.beside(f"{shaped_type(source).kind}.dim", "index", source, size(out, axis))
 
 
 def _atom(out: Emitter, atom: Atom, eager: bool) -> Value:
@@ -81,12 +81,14 @@ def _atom(out: Emitter, atom: Atom, eager: bool) -> Value:
 def size(out: Emitter, value: Size, eager: bool = False) -> Value:
     """`eager` marks what is computed even when the term would skip it: there a divisor is kept positive."""
     if isinstance(value, int):
-        return out.constant((value + 2**63) % 2**64 - 2**63, "index")
+        number = out.constant((value + 2**63) % 2**64 - 2**63, "index")
+        out.tag(value, number)
+        return number
     found: Value | None = out.known.get((value, False)) or out.known.get((value, eager))
     if found is None:
         atom = value.atom
         found = _apply(out, "affine.apply", [value], eager) if atom is None else _atom(out, atom, eager)
-        out.remember((value, eager), found)
+        out.tag(value, out.remember((value, eager), found))
     return found
 
 
@@ -126,5 +128,5 @@ def condition(out: Emitter, value: Cond, eager: bool = False) -> Value:
             found = reduce(lambda left, right: out.glue(f"arith.{value.kind}i", "i1", left, right), parts)
         else:
             found = _comparison(out, value.kind, value.parts[0], eager)
-        out.remember((value, eager), found)
+        out.tag(value, out.remember((value, eager), found))
     return found

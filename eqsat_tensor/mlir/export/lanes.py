@@ -12,7 +12,7 @@ from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import BITS
 from eqsat_tensor.mlir.export import indexes, linalg, vectors
-from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, element, emits, shaped, spelled
+from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, attributes_of, element, emits, shaped, spelled
 from eqsat_tensor.mlir.export.scalars import arithmetic, constant, fast_math, relaxed, unknown_step
 from eqsat_tensor.mlir.tree import Ints, Raw, Shaped, Value
 
@@ -148,7 +148,9 @@ def _reductions(out: Emitter, term: Term) -> list[Value]:
         source, total, own = spreader.compute(step, loops), _accumulator(out, term, operand), maps.dims[operand]
         attributes: dict[str, Any] = {"kind": _kind(combiner)} | relaxed(body)
         if maps.rank == 1:
-            attributes |= fast_math(term.attrs, body.results[operand - maps.inputs])
+            combining = body.results[operand - maps.inputs]
+            attributes |= fast_math(term.attrs, combining)
+            attributes |= attributes_of(tuple(note for note in combining.notes if note[0] == "fastmath"))
             total = out.add("vector.reduction", total.type, source, total, **attributes)
         else:
             total = vectors.permute(out, total, [own.index(loop) for loop in kept])

@@ -82,7 +82,9 @@ def structured(out: Emitter, attrs: Structured, operands: Sequence[Value]) -> li
     inputs, outputs = operands[: maps.inputs], operands[maps.inputs :]
     guess = recognise(maps, attrs.body)
     if guess and guess[0] not in ("transpose", "broadcast") and not maps.reductions:
-        guess = guess if all(isinstance(value.type, Shaped) for value in inputs) else None
+        # Later releases, and so IREE, have dropped these names, so only a function that used one gets it back.
+        known = guess[0] == "copy" or f"linalg.{guess[0]}" in out.provenance.reading.op_names
+        guess = guess if known and all(isinstance(value.type, Shaped) for value in inputs) else None
     elif guess and not maps.reductions:
         guess = guess if isinstance(inputs[0].type, Shaped) and _sizes_spelled_alike(maps, operands) else None
     attributes: dict[str, Attribute]

@@ -31,8 +31,11 @@ def _input(out: Emitter, term: Term) -> Value:
 def constant(out: Emitter, term: Term, of: tree.Type) -> Value:
     array = term.attrs.value.array
     if of == "index":
-        return out.constant(int(array), of)
-    return out.constant(array, of, term.attrs.value, out.spellings.get(term))
+        return indexes.size(out, int(array))
+    value = out.constant(array, of, term.attrs.value, out.spellings.get(term))
+    if of == spelled(term.type):
+        out.tag(term, value)
+    return value
 
 
 @emits(CONSTANT)

@@ -32,7 +32,8 @@ def _empty(out: Emitter, term: Term) -> Value:
 @emits(CAST)
 def _cast(out: Emitter, term: Term) -> Value:
     source: Value = out.raw(term.args[0])
-    return out.add("tensor.cast", spelled(term.type), out.value(term.args[0])) if term.notes else source
+    tagged = any(tags.cast is None for tags in out.provenance.tags(term))
+    return out.add("tensor.cast", spelled(term.type), out.value(term.args[0])) if tagged else source
 
 
 def _refused(where: Window, whole: Value) -> list[int]:
@@ -94,15 +95,18 @@ def _filler_at(out: Emitter, filler: Term, point: Sequence[Value]) -> Value:
     if filler.op is STRUCTURED:
         maps, used = filler.attrs.maps, filler.attrs.body.used
         if not maps.reductions and all(filler.args[operand].kind == "scalar" for operand in used):
-            counters = dict(zip(maps.dims[-1], point))
-            return scalar_body(out, filler.attrs, lambda n: out.value(filler.args[n]), counters.__getitem__)[0]
+            attrs, counters = out.provenance.as_promised(filler).attrs, dict(zip(maps.dims[-1], point))
+            return scalar_body(out, attrs, lambda n: out.value(filler.args[n]), counters.__getitem__)[0]
     return out.glue("tensor.extract", element(filler.dtype), out.raw(filler), point)
 
 
 @emits(PAD)
 def _pad(out: Emitter, term: Term) -> Value:
     source = out.value(term.args[0])
-    if 0 in term.args[0].shape:  # MLIR's lowering would insert the source as a slice that its verifier refuses
+    # MLIR's lowering would insert an empty source as a slice that its verifier refuses.
+    if 0 in term.args[0].shape or any(
+        is_static(pair) and pair[0] == pair[1] for pair in zip(term.attrs.low, term.shape)
+    ):
         filler = out.value(term.args[1])
         if isinstance(filler.type, Shaped):
             return filler

@@ -13,6 +13,7 @@ from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.leaves import as_size
 from eqsat_tensor.ir.term import Notes, Term
 from eqsat_tensor.mlir.dialects import SYNTAX
+from eqsat_tensor.mlir.provenance import ON_TERMINATOR, Tags
 from eqsat_tensor.mlir.spelling import Speller
 from eqsat_tensor.mlir.tree import DYNAMIC, Attribute, Operation, Resource, Shaped, Type, Value
 from eqsat_tensor.mlir.verify import static
@@ -68,10 +69,15 @@ def shape_of(value: Value) -> tuple[Any, ...]:
 
 
 def notes_of(op: Operation, also: Sequence[str] = ()) -> Notes:
-    """The attributes that mean nothing to us, as text."""
+    """The attributes that mean nothing to us, as text; also those of the terminators of its regions."""
     inherent = SYNTAX[op.name].inherent
     keys = [key for key in op.attributes if (key not in inherent or key in also) and key != RELAXED]
-    return tuple((key, Speller().whole_attribute(op.attributes[key])) for key in sorted(keys))
+    found = {key: op.attributes[key] for key in keys}
+    for number, region in enumerate(op.regions):
+        if region and region[0].operations:
+            closing = region[0].operations[-1].attributes
+            found |= {f"{ON_TERMINATOR}{number} {key}": attribute for key, attribute in closing.items()}
+    return tuple((key, Speller().whole_attribute(found[key])) for key in sorted(found))
 
 
 @dataclass
@@ -84,6 +90,11 @@ class Context:
     state: Term | None = None
     effectful: set[Operation] = field(default_factory=set)
     bodies: dict[Any, Any] = field(default_factory=dict)  # maps and bodies that were lifted before
+    tags: dict[Term, tuple[Tags, ...]] = field(default_factory=dict)
+
+    def tag(self, term: Term, notes: Notes, cast: Type | None = None) -> None:
+        if notes and Tags(notes, cast) not in (earlier := self.tags.get(term, ())):
+            self.tags[term] = (*earlier, Tags(notes, cast))
 
     def operands(self, op: Operation) -> list[Term]:
         return [self.terms[value] for value in op.operands]

@@ -14,7 +14,7 @@ from eqsat_tensor.ir.program import Program, size_bindings
 from eqsat_tensor.ir.scalars import convert
 from eqsat_tensor.ir.scope import ROOT, Range, current_scope, inside
 from eqsat_tensor.ir.term import Term, make, with_notes
-from eqsat_tensor.mlir import literals
+from eqsat_tensor.mlir import literals, named
 from eqsat_tensor.mlir.control_forms import FORALL_BOUNDS, FUNCTIONS
 from eqsat_tensor.mlir.export.facts import declared_sizes
 from eqsat_tensor.mlir.lift import blocks, structured, tensors, vectors
@@ -33,6 +33,7 @@ from eqsat_tensor.mlir.lift.context import (
 from eqsat_tensor.mlir.lift.meanings import Callees, meaning, result_sizes
 from eqsat_tensor.mlir.outline import Outline, Span
 from eqsat_tensor.mlir.payload import Signature, Unmodelled
+from eqsat_tensor.mlir.provenance import Reading
 from eqsat_tensor.mlir.scanner import Invalid, Unreadable, watch
 from eqsat_tensor.mlir.tree import Attribute, Block, Operation, Resource, Shaped, Value
 
@@ -84,9 +85,11 @@ def lift_function(
         inputs = _inputs(op)
         results = lift_block(context, op.body, inputs)
     written: Any = op.attributes["function_type"]
-    header = Signature(replace(op, regions=[[Block(op.body.arguments)]]), written)
     state = None if context.state is memory.INITIAL_STATE else context.state
-    program = callees.programs[id(span)] = Program(span.name, tuple(inputs), tuple(results), state, header)
+    program = Program(span.name, tuple(inputs), tuple(results), state)
+    header = replace(op, regions=[[Block(op.body.arguments, [replace(op.body.operations[-1], operands=[])])]])
+    reading = Reading(program.roots, context.tags, frozenset(inner.name for inner in op.walk()))
+    program = callees.programs[id(span)] = replace(program, signature=Signature(header, written, reading))
     return program
 
 
@@ -145,12 +148,25 @@ def _modelled(context: Context, op: Operation) -> list[Term]:
     lifted = handler(context, op)
     if isinstance(lifted, Term):
         require(is_defined(lifted))
-        notes = notes_of(op) if op.attributes and lifted.op.name in _TAKES_NOTES else ()
+        notes = notes_of(op) if lifted.op.name in _TAKES_NOTES else ()
         if notes and not any(lifted is operand for operand in context.operands(op)):
             lifted = with_notes(lifted, dict(notes))
         lifted = control.unbundle(lifted)
     require(len(lifted) == len(op.results))
-    return [_as_written(term, value) for term, value in zip(lifted, op.results)]
+    results = [_as_written(term, value) for term, value in zip(lifted, op.results)]
+    if op.attributes and not op.name.startswith(("scf.", "xegpu.")) and op.name not in named.STRUCTURED:
+        for term in results:
+            _tag(context, op, term)
+    return results
+
+
+def _tag(context: Context, op: Operation, result: Term) -> None:
+    """Keeps the attributes that the result's term does not hold, unless the op was folded away."""
+    notes = tuple(note for note in notes_of(op) if note not in result.notes)
+    if not any(result is operand for operand in context.operands(op)):
+        context.tag(result, () if result.op is leaves.CONSTANT else notes)
+    elif op.name == "tensor.cast":
+        context.tag(result, notes, op.results[0].type)
 
 
 def _as_written(term: Term, value: Value) -> Term:
@@ -238,7 +254,8 @@ def _forall(context: Context, op: Operation) -> list[Term]:
             require(insert.name == "tensor.parallel_insert_slice" and insert.segments and insert.operands[1] in shared)
             part, whole = insert.operands[:2]
             where = tensors.window_of(context, insert, part)
-            shared[whole] = slices.insert_slice(context.terms[part], shared[whole], where)
+            inserted = slices.insert_slice(context.terms[part], shared[whole], where)
+            shared[whole] = with_notes(inserted, dict(notes_of(insert)))
             require(is_defined(shared[whole]))
         return list(shared.values())
 

@@ -19,6 +19,7 @@ from eqsat_tensor.ir.types import BITS, INDEX
 from eqsat_tensor.mlir import literals
 from eqsat_tensor.mlir.codecs import FLOAT_PREDICATES, INTEGER_PREDICATES
 from eqsat_tensor.mlir.lift.context import Context, is_positive, lifts, notes_of, require, term_type
+from eqsat_tensor.mlir.provenance import PROMISES
 from eqsat_tensor.mlir.tree import AffineExpr, AffineMap, Operation, Resource, Shaped, element_type
 
 _INDEX_DIALECT = {
@@ -32,7 +33,7 @@ ARITHMETIC = {
     "vector.fma": "fma",
     "tensor.bitcast": "bitcast",
 }
-FLAGS = ("fastmath", "overflowFlags", "isExact")
+FLAGS = ("fastmath", *PROMISES)
 _ORDERS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _ALWAYS: dict[str, Callable[[Size, Size], Size]] = {
     "addi": operator.add,
@@ -145,6 +146,7 @@ def constant(context: Context, op: Operation) -> list[Term]:
     term = leaves.constant(array, term_type(of))
     if isinstance(of, Shaped) and (array.ndim or isinstance(value, Resource)):
         context.spellings.setdefault(term, value)
+    context.tag(term, notes_of(op))
     return [term]
 
 

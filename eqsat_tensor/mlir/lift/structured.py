@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,18 +22,11 @@ from eqsat_tensor.mlir.lift.context import RELAXED, Context, NotModelled, is_def
 from eqsat_tensor.mlir.tree import AffineMap, Block, Operation, Value
 
 _SUMS = [("+", a, b) for a, b in (("d0", "d1"), ("d0", "s0"), ("s0", "s1"), ("d1", "d0"), ("s0", "d0"), ("s1", "s0"))]
-_HARMLESS_FLAGS = ("reassoc", "nsz", "arcp", "contract", "afn")
 
 
-def _flags(op: Operation, reduces: bool) -> Notes:
-    """A reduction may be reordered, or padded with an infinity, so it keeps no flag that would make that poison."""
-    notes = dict(notes_of(op, scalars.FLAGS)) if op.attributes else {}
-    if reduces:
-        words = re.findall(r"\w+", notes.pop("fastmath", ""))
-        if kept := [flag for flag in _HARMLESS_FLAGS if flag in words or "fast" in words]:
-            notes["fastmath"] = f"#arith.fastmath<{','.join(kept)}>"
-        notes.pop("overflowFlags", None)
-    return tuple(sorted(notes.items()))
+def step_notes(op: Operation, relaxed: bool) -> Notes:
+    """A relaxed body's `fastmath` flags are our own spelling of that, and are written anew."""
+    return tuple(note for note in notes_of(op, scalars.FLAGS) if not (relaxed and note[0] == "fastmath"))
 
 
 def _is_inlined(term: Term) -> bool:
@@ -42,7 +34,7 @@ def _is_inlined(term: Term) -> bool:
 
 
 def lift_steps(
-    context: Context, ops: Sequence[Operation], terms: dict[Value, Term], reduces: bool = False, relaxed: bool = False
+    context: Context, ops: Sequence[Operation], terms: dict[Value, Term], relaxed: bool = False
 ) -> list[Term]:
     """What a scalar block yields, given a term for each value that it does not define."""
     with inside(ROOT):
@@ -52,7 +44,7 @@ def lift_steps(
                 continue
             operands = tuple(terms[value] for value in op.operands)
             if op.name in scalars.ARITHMETIC:
-                term = make(ARITH, operands, scalars.arithmetic_of(op), () if relaxed else _flags(op, reduces))
+                term = make(ARITH, operands, scalars.arithmetic_of(op), step_notes(op, relaxed))
             elif op.name in ("arith.constant", "index.constant"):
                 (term,) = scalars.constant(context, op)
             elif op.name == "linalg.index":
@@ -104,7 +96,7 @@ def lift_body(
         terms = dict(zip(values, operands))
         terms |= {values[old]: element(new, operands[old].dtype) for new, old in enumerate(kept)}
         terms |= {user.results[0]: position(loop) for user, (loop, _) in origins.items()}
-        results = lift_steps(context, ops, terms, bool(indexing.reductions), RELAXED in op.attributes)
+        results = lift_steps(context, ops, terms, RELAXED in op.attributes)
         body = context.bodies[key] = body_of([operands[n].dtype for n in kept], results, RELAXED in op.attributes)
     offsets = dict(origins.values())
     return indexing, body, [operands[number] for number in kept], [offsets.get(n, 0) for n in range(indexing.rank)]
@@ -178,8 +170,8 @@ def _arithmetic(context: Context, op: Operation) -> Term | list[Term]:
     if not shaped:
         return [scalars.scalar_op(context, op)]
     require(shaped[0].kind != "memref")
-    attrs, flags = scalars.arithmetic_of(op), tuple(note for note in _flags(op, False) if note[0] in scalars.FLAGS)
-    flags = () if RELAXED in op.attributes else flags
+    attrs = scalars.arithmetic_of(op)
+    flags = tuple(note for note in step_notes(op, RELAXED in op.attributes) if note[0] in scalars.FLAGS)
     sources = list(dict.fromkeys(operand for operand in operands if not _is_inlined(operand)))
     dtype = (
         attrs.option

@@ -11,7 +11,7 @@ from eqsat_tensor.ir.body import body_of, position, trace
 from eqsat_tensor.ir.pointwise import elementwise
 from eqsat_tensor.ir.scalars import arith, convert
 from eqsat_tensor.ir.structured import maps_of, projection, structured
-from eqsat_tensor.ir.term import Term, with_notes
+from eqsat_tensor.ir.term import Notes, Term, with_notes
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, Shaped
 from eqsat_tensor.mlir import named
 from eqsat_tensor.mlir.lift.context import (
@@ -25,7 +25,8 @@ from eqsat_tensor.mlir.lift.context import (
     shape_of,
     term_type,
 )
-from eqsat_tensor.mlir.lift.structured import generate, lift_maps
+from eqsat_tensor.mlir.lift.structured import generate, lift_maps, step_notes
+from eqsat_tensor.mlir.provenance import without_promises
 from eqsat_tensor.mlir.tree import Operation, element_type
 from eqsat_tensor.mlir.verify import static
 
@@ -33,7 +34,7 @@ _FLOAT_IDENTITIES = {"addf": 0.0, "mulf": 1.0, "maximumf": -math.inf, "minimumf"
 _INTEGER_IDENTITIES = {"addi": 0, "muli": 1, "andi": -1, "ori": 0, "xori": 0, "maxui": 0, "minui": -1}
 
 
-def _transfer(context: Context, op: Operation, mask: Term | None = None) -> Term | list[Term]:
+def _transfer(context: Context, op: Operation, mask: Term | None = None, notes: Notes = ()) -> Term | list[Term]:
     reads, groups = op.name == "vector.transfer_read", op.groups()
     vector, base = (op.results[0], op.operands[0]) if reads else op.operands[:2]
     require(element_type(vector.type) == element_type(base.type) and not (groups[3] and mask is not None))
@@ -44,16 +45,19 @@ def _transfer(context: Context, op: Operation, mask: Term | None = None) -> Term
     axes = [None if result == 0 else int(result[1:]) for result in order.results]
     where = transfers.transfer(context.sizes(groups[1 if reads else 2]), shape_of(vector), axes, flags)
     mask, whole = context.terms[groups[3][0]] if groups[3] else mask, context.terms[base]
-    other = context.terms[groups[2][0] if reads else vector]
+    if mask is not None and not where.spanned:  # MLIR's mask has one axis even where the transfer runs along none
+        mask = arrays.reshape(mask, ())
+    other, noted = context.terms[groups[2][0] if reads else vector], dict(notes + notes_of(op))
     if whole.kind != "memref":
-        return transfers.read(whole, where, other, mask) if reads else transfers.write(other, whole, where, mask)
+        term = transfers.read(whole, where, other, mask) if reads else transfers.write(other, whole, where, mask)
+        return with_notes(term, noted)
     state = context.current_state()
     term = (
         memory.memory_read(state, whole, where, other, mask)
         if reads
         else memory.memory_write(state, other, whole, where, mask)
     )
-    return context.effect(with_notes(term, dict(notes_of(op))))
+    return context.effect(with_notes(term, noted))
 
 
 lifts("vector.transfer_read", "vector.transfer_write")(_transfer)
@@ -65,7 +69,7 @@ def _mask(context: Context, op: Operation) -> Term | list[Term]:
     require(len(masked) == 1 and masked[0].name in ("vector.transfer_read", "vector.transfer_write"))
     (inner,), (mask, *other) = masked, context.operands(op)
     require(inner.segments is not None and inner.results == closing.operands)
-    lifted = _transfer(context, inner, mask)
+    lifted = _transfer(context, inner, mask, () if other else notes_of(op))
     if not other:
         return lifted
     require(inner.name.endswith("read"))
@@ -173,13 +177,17 @@ def _reduction(context: Context, op: Operation) -> Term | list[Term]:
     source, *total = context.operands(op)
     combiner = _combiner(op, source.dtype)
     reduced = static(op, "reduction_dims") if "multi" in op.name else range(source.ndim)
+    flags = tuple(note for note in step_notes(op, RELAXED in op.attributes) if note[0] == "fastmath")
     if not total:
+        flags = without_promises(flags)  # the initial value is ours, and may be NaN or infinite
         half = 2 ** (BITS[source.dtype] - 1)
         known = {**_FLOAT_IDENTITIES, **_INTEGER_IDENTITIES, "maxsi": -half, "minsi": half - 1}
         require(combiner in known or source.dtype in FLOAT_BITS)
         total = [leaves.scalar(known.get(combiner, math.nan), source.dtype)]
     maps = [projection(range(source.ndim)), projection([axis for axis in range(source.ndim) if axis not in reduced])]
-    return _accumulate(op, maps, lambda item, so_far: arith(combiner, so_far, item), [source, *total])
+    return _accumulate(
+        op, maps, lambda item, so_far: with_notes(arith(combiner, so_far, item), dict(flags)), [source, *total]
+    )
 
 
 @lifts("vector.outerproduct")
