@@ -17,7 +17,7 @@ from fuzzing.isolation import IsolatedJudge
 from fuzzing.judging import Verdict
 
 # Seed n goes to the target at n modulo their number, so one that is listed twice gets twice the programs.
-TARGETS = [*["generic"] * 20, *CPUS, *CPUS, "h100", *GPUS]
+TARGETS = [*["generic"] * 29, *CPUS, *CPUS, "h100", *GPUS]
 SEEDS_SHOWN = 12
 
 

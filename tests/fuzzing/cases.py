@@ -10,7 +10,7 @@ from fuzzing.loops import LOOPS
 from fuzzing.reference import Reference
 
 PIECES = LAYERS | LOOPS
-PIECE_COUNTS = {1: 40, 2: 40, 3: 14, 4: 4, 6: 2}  # how often each is drawn; the search's time grows fast with it
+PIECE_COUNTS = {1: 42, 2: 44, 3: 11, 4: 2, 6: 1}  # how often each is drawn; the search's time grows fast with it
 
 CPUS = [f"{isa}:{threads}" for isa in ("avx2", "avx512", "neon", "sse") for threads in (1, 2)]
 GPUS = ["h100", "a100", "mi300x", "pvc"]

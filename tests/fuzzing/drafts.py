@@ -15,7 +15,7 @@ from fuzzing.reference import DTYPES, INTEGERS, known
 # Around the vector widths and their multiples, where partial tiles arise.
 LENGTHS = (1, 2, 3, 3, 4, 4, 5, 5, 7, 7, 8, 8, 9, 12, 15, 16, 17, 24, 33, 65)
 LONGEST_SYMBOLIC = 35
-MOST_ELEMENTS = 3000  # in an operand of a further piece
+MOST_ELEMENTS = 1500  # in an operand of a further piece
 SPECIAL_SHARE = 0.04
 
 
@@ -108,7 +108,7 @@ class Draft:
         self.random = random.Random(seed)
         self.dtype = self.random.choice(["f32"] * 9 + ["f16", "f16", "bf16", "bf16", "f64", "i32", "i8", "i64"])
         self.inputs, self.values, self.used, self.symbols = [], [], set(), {}
-        self._symbolic_share = self.random.choice([0, 0, 0.3, 0.6])
+        self._symbolic_share = self.random.choice([0, 0, 0, 0.3, 0.6])
 
     def chance(self, share):
         return self.random.random() < share

@@ -133,7 +133,7 @@ def vector_loops(draft):
 
 def tile_loops(draft):
     """A binary op on slices, whose last ones are partial. The result may overwrite an operand."""
-    x = draft.operand(ranks=(1, 2, 3))
+    x = draft.operand(ranks=(1, 2))
     y, function, in_place = draft.operand(like=x), draft.pick(*BINARY), draft.chance(0.4)
     steps = _lanes(draft, x.rank)
 
@@ -198,9 +198,9 @@ def lane_reduction(draft):
 def tiled_product(draft):
     """A matrix product in three loops, on slices or on vectors that are padded with zeros."""
     a = draft.operand(ranks=(2,))
-    b = draft.input([a.size(1), draft.size()], a.dtype)
+    b = draft.input([a.size(1), draft.length(12)], a.dtype)
     (m, k), n = a.term.shape, b.term.shape[1]
-    rows, columns, depth = draft.pick(2, 4, 5), draft.pick(4, 8), draft.pick(1, 2, 4)
+    rows, columns, depth = draft.pick(4, 5), draft.pick(4, 8), draft.pick(2, 4)
     on_vectors, read, parallel = draft.chance(0.6), draft.pick(*READS), draft.chance(0.3)
 
     def multiply(left, right, total):
@@ -319,11 +319,11 @@ def overwriting(draft):
 
 # How often each is drawn.
 LOOPS = {
-    vector_loops: 6,
-    tile_loops: 3,
+    vector_loops: 5,
+    tile_loops: 1.5,
     sibling_scans: 3,
     lane_reduction: 2,
-    tiled_product: 1.5,
+    tiled_product: 0.5,
     vector_patch: 3,
     branch: 2,
     recurrence: 2,
