@@ -2,6 +2,7 @@
 
 import numpy as np
 import real_mlir
+from cpus import CPU, runnable
 from random_programs import Maker
 
 import eqsat_tensor as et
@@ -66,10 +67,10 @@ class Trial:
             self.check(program, "the interpreter", _interpreted)
 
     def run_natively(self):
-        threads = getattr(self.options["target"], "threads", 1)
+        target = et.target(self.options["target"])
         for program in self.programs:
             if not _addresses_blocks(program):
-                kernel = et.compile(program, et.target("cpu", threads=threads))
+                kernel = et.compile(program, runnable(target if target.kind == "cpu" else CPU))
                 self.check(program, "native code", lambda _, arguments, kernel=kernel: _listed(kernel(*arguments)))
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 
+import cpus
 import numpy as np
 
 from eqsat_tensor.codegen.llvm import compile_program
@@ -12,12 +13,9 @@ from eqsat_tensor.ir.body import trace
 from eqsat_tensor.ir.interpreter import evaluate
 from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.ir.structured import maps_of, projection, structured
-from eqsat_tensor.runtime import machine
 from eqsat_tensor.targets import target
 
-CPU = target("cpu", threads=1)
-# Every instruction set that this machine can run, the widest first.
-ISAS = [isa for isa in ("avx512", "avx2", "neon", "sse") if machine.obstacle(isa, machine.triple_for(isa)) is None]
+CPU = target(cpus.CPU, isa=cpus.ISAS[0])
 
 
 def assert_same(got, expected, note=""):

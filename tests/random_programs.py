@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+from cpus import CPU
 
 import eqsat_tensor as et
 from eqsat_tensor.ir import index as ix
@@ -15,10 +16,7 @@ SMALL, RAGGED = (1, 2, 3, 4, 5), (1, 2, 3, 5, 7, 8, 9, 13, 17, 19, 26, 35)
 
 
 def model_cpu(threads=1):
-    """Every field is spelled out, so that the search is the same on any host."""
-    caches = {"l1_bytes": 1 << 15, "l2_bytes": 1 << 19, "l3_bytes": 1 << 25}
-    rates = {"l2_bytes_per_cycle": 32.0, "l3_bytes_per_cycle": 16.0, "dram_bytes_per_cycle": 5.0}
-    return et.target("cpu", isa="avx2", threads=threads, clock_ghz=3.0, fma_units=2, **caches, **rates)
+    return et.target(CPU, threads=threads)
 
 
 class Maker(random.Random):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import real_mlir
+from cpus import CPU, CPUS
 
 import eqsat_tensor as et
 from eqsat_tensor.cli import main
@@ -30,13 +31,13 @@ def stores(*lines):
 
 @pytest.mark.parametrize("edges", ["pad", "peel", "mask"])
 def test_optimized_layer_is_proved(edges):
-    result = et.optimize(LAYER, target="cpu", tile=(4, 8, 2), edges=edges, exact=True)
+    result = et.optimize(LAYER, target=CPU, tile=(4, 8, 2), edges=edges, exact=True)
     verdict = et.check(LAYER, result.program)
     assert verdict.proved and verdict.bounded, verdict.explain()
     assert et.check(et.maximum(a @ b - bias, 0.0), result.program).verdict == "refuted"
 
 
-@pytest.mark.parametrize("target", ["cpu", "h100"])
+@pytest.mark.parametrize("target", [*CPUS.values(), "h100"], ids=[*CPUS, "h100"])
 def test_optimized_program_is_proved_for_all_sizes(target):
     product = et.tensor("a", ("m", 33)) @ et.tensor("b", (33, 70))
     verdict = et.check(product, et.parse_mlir(et.to_mlir(et.optimize(product, target=target).program))["main"])

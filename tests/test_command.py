@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import real_mlir
+from cpus import CPUS, target_file
 
 import eqsat_tensor as et
 from eqsat_tensor.cli import main
@@ -40,8 +41,9 @@ def test_the_report_gives_each_functions_status(tmp_path, capsys, monkeypatch):
     assert "<stdin>:10:" in err and "nobody.knows" in err
 
 
-@pytest.mark.parametrize("target", ["cpu", "h100"])
+@pytest.mark.parametrize("target", [*CPUS, "h100"])
 def test_the_optimized_layer_is_valid_mlir_on_vectors(tmp_path, target):
+    target = target_file(tmp_path, CPUS[target]) if target in CPUS else target
     assert main(["optimize", str(LAYER), "--target", target, "-o", str(tmp_path / "out.mlir")]) == 0
     text = (tmp_path / "out.mlir").read_text()
     real_mlir.verify(text)

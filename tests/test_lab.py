@@ -11,6 +11,7 @@ from concurrent.futures import Executor, Future
 from html.parser import HTMLParser
 
 import pytest
+from cpus import CPU, runnable
 
 import eqsat_tensor as et
 from eqsat_tensor.cli import main
@@ -23,7 +24,6 @@ NASTY = '=<script>document.title="run"</script>$\\x$'
 x = et.tensor("x", (64,), "f32")
 SLICES = x[2:40][1:20][3:9]
 MATMUL = et.tensor("a", (45, 33), "f32") @ et.tensor("b", (33, 50), "f32")
-CPU = et.target("cpu", threads=1)
 
 
 class Here(Executor):
@@ -67,13 +67,14 @@ def test_one_search_serves_every_cell_and_every_model_prices_every_pick(monkeypa
     searches = []
     monkeypatch.setattr(pipeline, "Search", lambda *a, real=pipeline.Search: searches.append(a) or real(*a))
     models = {"full": "full", "nodes": "nodes", "ops": lambda work, target: work.arithmetic}
-    found = et.compare(MATMUL, CPU, cost_models=models, extractors=["greedy", "exact"], measure=True, executor=Here())
+    cpu = runnable(CPU)
+    found = et.compare(MATMUL, cpu, cost_models=models, extractors=["greedy", "exact"], measure=True, executor=Here())
     assert len(searches) == 1 and len(found.rows) == 6
     rows = {row["cost_model"]: row for row in found.rows if row["extractor"] == "greedy"}
     assert all(set(row["prices"]) == {*models, "measured"} and row["prices"]["measured"] > 0 for row in found.rows)
     assert rows["nodes"]["regrets"]["nodes"] == 0 < rows["nodes"]["regrets"]["full"]
-    direct = et.optimize(MATMUL, target=CPU, cost_model="nodes", extractor="greedy", cache=False)
-    assert rows["nodes"]["prices"]["full"] == price(direct.program, CPU)
+    direct = et.optimize(MATMUL, target=cpu, cost_model="nodes", extractor="greedy", cache=False)
+    assert rows["nodes"]["prices"]["full"] == price(direct.program, cpu)
 
 
 def test_rule_sets_and_a_users_closures_reach_worker_processes():

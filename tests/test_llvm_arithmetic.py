@@ -5,7 +5,8 @@ import math
 
 import numpy as np
 import pytest
-from native import CPU, ISAS, assert_same
+from cpus import ISAS
+from native import CPU, assert_same
 
 from eqsat_tensor.codegen.llvm import compile_program
 from eqsat_tensor.codegen.llvm.elementary import ULPS

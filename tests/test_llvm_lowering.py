@@ -4,10 +4,12 @@ import json
 import re
 
 import aliasing
+import cpus
 import every_op
 import numpy as np
 import pytest
-from native import CPU, ISAS, agree, assert_same, guarded, tiled_matmul
+from cpus import ISAS
+from native import CPU, agree, assert_same, guarded, tiled_matmul
 
 from eqsat_tensor.codegen.llvm import compile_program, emit_assembly, emit_llvm
 from eqsat_tensor.codegen.llvm.expansion import MEANINGS
@@ -39,7 +41,7 @@ def vector(name, shape, dtype="f32"):
 
 
 def slots(program):
-    return int(re.search(r"scratch: (\d+)", emit_llvm(program, CPU))[1])
+    return int(re.search(r"scratch: (\d+)", emit_llvm(program, cpus.CPU))[1])
 
 
 def test_every_op_of_a_program_is_lowered_or_spelled_out():
@@ -145,7 +147,7 @@ def test_a_long_chain_reuses_its_scratch_memory_and_its_code():
     for _ in range(8):
         x = tiled_matmul(12, 16, 16, (6, 16, 1), "peel", x, weights)
     assert slots(x) == 2
-    assert emit_llvm(x, CPU).count("define internal") == 1
+    assert emit_llvm(x, cpus.CPU).count("define internal") == 1
     agree(x, [np.eye(16, k=1, dtype="f") + np.eye(16, dtype="f"), numbers((12, 16)) + 5])
 
 
@@ -165,7 +167,7 @@ def test_what_depends_on_no_input_is_computed_at_compile_time():
     x, weights = arrays.tensor("x", (3, 5)), pointwise.constant(numbers((7, 5)))
     packed = shapes.pack(abs(weights).T, [1], [4], filler=leaves.scalar(0, "f32"))
     product = x @ arrays.reshape(packed, 5, 8)
-    assert "fabs" not in emit_llvm(product, CPU)
+    assert "fabs" not in emit_llvm(product, cpus.CPU)
     agree(product, [numbers((3, 5))])
 
 
@@ -176,7 +178,7 @@ def test_a_forall_that_reads_other_windows_is_not_threaded():
         return first + slices.extract(whole, [0])
 
     program = control.loop([Range(0, 64)], arrays.tensor("x", (64,), "i32"), shifted, "forall")
-    assert "eqsat_parallel" not in emit_llvm(program, target(CPU, threads=2))
+    assert "eqsat_parallel" not in emit_llvm(program, target(cpus.CPU, threads=2))
 
 
 def inner_loop(assembly, mnemonic):

@@ -3,6 +3,7 @@
 import pytest
 import real_mlir
 import tiled_inputs
+from cpus import CPU, on_each_cpu
 from rewriting import assert_equivalent, fires, misses, ops, rewrites, simplified
 
 import eqsat_tensor as et
@@ -126,9 +127,7 @@ def test_loops_of_one_trip_or_none_vanish():
 @pytest.mark.parametrize("size", [4, step])
 def test_a_tiled_op_is_untiled(loop, size):
     program = et.function([a, b, c, step], matmul(a, b, c))
-    tiled = Rewriter(et.target("cpu")).apply(
-        tiling.tile_loop, matmul(a, b, c), tiling.tile_use(matmul(a, b, c), loop, size)
-    )
+    tiled = Rewriter(CPU).apply(tiling.tile_loop, matmul(a, b, c), tiling.tile_use(matmul(a, b, c), loop, size))
     tiled = et.function([a, b, c, step], tiled)
     assert_equivalent(program, tiled, {"step": 3})
     assert simplified(fires(untiling.untile_loop, tiled, {"step": 3})) == program
@@ -203,8 +202,9 @@ def test_rows_that_depend_on_one_another_stay_a_loop():
     misses(stacking.stack_loop, et.for_(0, 7, 1, c, lambda at, out: put(-grid[at], out, (0, 0), drop=[0])))
 
 
-def test_a_badly_tiled_matmul_leaves_as_cheap_as_the_untiled_one():
-    text, cpu = tiled_inputs.matmul(200, 123, 77), et.target("cpu", threads=1)
+@on_each_cpu
+def test_a_badly_tiled_matmul_leaves_as_cheap_as_the_untiled_one(cpu):
+    text = tiled_inputs.matmul(200, 123, 77)
     programs = (et.parse_mlir(each)["main"] for each in (text, tiled_inputs.tiled(text, tiled_inputs.loops((3, 5, 7)))))
     whole, tiled = (et.optimize(program, cpu, cache=False) for program in programs)
     assert tiled.cost <= 1.05 * whole.cost < tiled.input_cost / 5

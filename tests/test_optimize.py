@@ -7,16 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import real_mlir
+from cpus import CPU, on_each_cpu, runnable, target_file
 
 import eqsat_tensor as et
 from eqsat_tensor import cache
 from eqsat_tensor.cost.models import price
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.search.measuring import example_arguments
-
-# Spelled out, so that choices do not depend on the host.
-MODEL_CPU = et.target("cpu", isa="avx2", threads=1, clock_ghz=3.0, l1_bytes=32768, l2_bytes=1 << 19, l3_bytes=1 << 25)
-CPU = et.target("cpu", threads=1)
 
 
 def matmul(m, n, k, dtype="f32"):
@@ -41,7 +38,7 @@ def loop_steps(program):
     ("term", "target", "edge"),
     [
         (matmul(4097, 4095, 4099, "f16"), "h100", "pad"),
-        (matmul(127, 129, 131), MODEL_CPU, "peel"),
+        (matmul(127, 129, 131), CPU, "peel"),
         (matmul(197, 768, 768, "f16"), "h100", "mask"),
     ],
 )
@@ -53,15 +50,17 @@ def test_each_way_of_handling_edges_wins_somewhere(term, target, edge):
     assert ("pad" in ops(result.program)) == (edge == "pad")
 
 
-def test_cpu_and_h100_choose_differently():
-    on_cpu, on_gpu = (et.optimize(matmul(1000, 1023, 517), target, cache=False) for target in (MODEL_CPU, "h100"))
+@on_each_cpu
+def test_cpu_and_h100_choose_differently(cpu):
+    on_cpu, on_gpu = (et.optimize(matmul(1000, 1023, 517), target, cache=False) for target in (cpu, "h100"))
     assert edges_of(on_cpu) != edges_of(on_gpu)
     assert max(loop_steps(on_gpu.program)) >= 32 > min(loop_steps(on_cpu.program) - {1})
 
 
 @pytest.mark.parametrize("edges", ["pad", "peel", "mask"])
-def test_pins_bind_the_best_the_top_and_the_samples(edges):
-    result = et.optimize(matmul(23, 37, 19), CPU, tile=(10, 16, 8), edges=edges)
+@on_each_cpu
+def test_pins_bind_the_best_the_top_and_the_samples(edges, cpu):
+    result = et.optimize(matmul(23, 37, 19), cpu, tile=(10, 16, 8), edges=edges)
     arguments = example_arguments(result.program)
     for program in [*result.top(3), *result.sample(4, seed=1)]:
         assert loop_steps(program) >= {10, 16, 8}
@@ -78,29 +77,32 @@ def test_a_pin_that_cannot_be_proved_legal_is_explained():
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16"])
-def test_exact_results_are_bit_identical(dtype):
+@on_each_cpu
+def test_exact_results_are_bit_identical(dtype, cpu):
     term = (matmul(13, 21, 70, dtype) * 3.0 + 1.0).sum(1)
-    program = et.optimize(term, CPU, exact=True).program
+    program = et.optimize(term, cpu, exact=True).program
     arguments = example_arguments(program)
     assert "read" in ops(program)
-    assert et.compile(program, CPU)(*arguments).tobytes() == et.evaluate(term, *arguments).tobytes()
+    assert et.compile(program, runnable(cpu))(*arguments).tobytes() == et.evaluate(term, *arguments).tobytes()
 
 
-def test_sixteen_bit_sums_are_accumulated_in_f32():
+@on_each_cpu
+def test_sixteen_bit_sums_are_accumulated_in_f32(cpu):
     ones = np.ones((1, 4096), np.float16)
-    program = et.optimize(matmul(1, 1, 4096, "f16"), CPU).program
-    assert et.compile(program, CPU)(ones, ones.T).item() == 4096
+    program = et.optimize(matmul(1, 1, 4096, "f16"), cpu).program
+    assert et.compile(program, runnable(cpu))(ones, ones.T).item() == 4096
     assert et.evaluate(matmul(1, 1, 4096, "f16"), ones, ones.T).item() == 2048
 
 
-def test_top_is_sorted_and_samples_are_distinct_and_repeatable():
-    result = et.optimize(matmul(19, 37, 11), CPU)
+@on_each_cpu
+def test_top_is_sorted_and_samples_are_distinct_and_repeatable(cpu):
+    result = et.optimize(matmul(19, 37, 11), cpu)
     top = result.top(6)
-    costs = [price(program, CPU) for program in top]
+    costs = [price(program, cpu) for program in top]
     assert top[0] == result.program and len(set(top)) == 6
     assert costs == sorted(costs) and costs[0] == result.cost < result.input_cost
     drawn = result.sample(8, seed=1)
-    assert len(set(drawn)) == 8
+    assert len(set(drawn)) == len(drawn) == len(result.top(8))  # all that there are, if the e-graph holds fewer
     assert drawn == result.sample(8, seed=1) != result.sample(8, seed=2)
 
 
@@ -142,38 +144,41 @@ def test_every_e_class_holds_one_scope_and_a_loop_fact_stays_inside():
         assert et.evaluate(program, np.zeros(32, "f4"))[1].tolist() == [1]
 
 
-def test_equal_layers_are_searched_once():
+@on_each_cpu
+def test_equal_layers_are_searched_once(cpu):
     def kernels(layers):
         x = et.tensor("x", (20, 40))
         for number in range(layers):
             x = et.maximum(x @ et.tensor(f"w{number}", (40, 40)), 0.0)
-        return sum(term.op.name == "plan" for term in et.optimize(x, CPU, cache=False)._outcome.priced.terms)
+        return sum(term.op.name == "plan" for term in et.optimize(x, cpu, cache=False)._outcome.priced.terms)
 
     assert kernels(5) == kernels(2)
 
 
-def test_constant_weights_are_packed_when_compiled():
+@on_each_cpu
+def test_constant_weights_are_packed_when_compiled(cpu):
     weights = np.random.default_rng(0).standard_normal((300, 200), np.float32)
     term = et.tensor("x", (50, 200)) @ et.constant(weights).T
-    result = et.optimize(term, MODEL_CPU)
+    result = et.optimize(term, cpu)
     assert "packed in advance" in result.explain()
     (x,) = example_arguments(result.program)
-    np.testing.assert_allclose(et.compile(result.program, CPU)(x), x @ weights.T, atol=1e-4)
+    np.testing.assert_allclose(et.compile(result.program, runnable(cpu))(x), x @ weights.T, atol=1e-4)
 
 
 def test_the_pytorch_network_runs_natively_and_is_valid_mlir(shared):
+    cpu = et.target(CPU, threads=2)
     text = (shared / "mlir/tpp-mlir/pytorch__torch-dynamo-mlp-fp32-3x1024.mlir").read_text()
-    program = et.optimize(et.parse_mlir(text)["forward"], "cpu").program
+    program = et.optimize(et.parse_mlir(text)["forward"], cpu).program
     real_mlir.verify(et.to_mlir(program))
     (x,) = example_arguments(program)
     wanted = x.astype(np.float64)
     for weight, bias in ((1.6, 1.3), (1.5, 1.2), (1.4, 1.1)):
         wanted = np.maximum(wanted @ np.full((1024, 1024), weight) + bias, 0)
-    np.testing.assert_allclose(et.compile(program, "cpu")(x), wanted, rtol=1e-3, atol=1e-4 * wanted.max())
+    np.testing.assert_allclose(et.compile(program, runnable(cpu))(x), wanted, rtol=1e-3, atol=1e-4 * wanted.max())
 
 
 def test_measuring_keeps_the_fastest_of_the_top():
-    result = et.optimize(matmul(30, 40, 20), CPU, measure=3, cache=False)
+    result = et.optimize(matmul(30, 40, 20), runnable(CPU), measure=3, cache=False)
     assert len(result.measured) == 3
     assert result.cost == min(result.measured, key=lambda pair: pair[1])[0]
 
@@ -198,12 +203,15 @@ def test_a_bad_option_names_the_good_ones(option, words):
 def test_the_cache_answers_without_egglog_and_survives_damage(tmp_path, monkeypatch):
     monkeypatch.setenv("EQSAT_TENSOR_CACHE", str(tmp_path))
     script = (
-        "import sys, eqsat_tensor as et; r = et.optimize(et.tensor('a', ('m', 9)) @ et.tensor('b', (9, 21)));"
+        "import sys, eqsat_tensor as et;"
+        "r = et.optimize(et.tensor('a', ('m', 9)) @ et.tensor('b', (9, 21)), sys.argv[1]);"
         "print(r.program.digest, r.cost, 'egglog' in sys.modules)"
     )
 
+    command = [sys.executable, "-c", script, target_file(tmp_path)]
+
     def run(_=None):
-        return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
     with ThreadPoolExecutor(2) as pool:
         first, second = (output.rsplit(" ", 1)[0] for output in pool.map(run, range(2)))
@@ -211,7 +219,7 @@ def test_the_cache_answers_without_egglog_and_survives_damage(tmp_path, monkeypa
     (entry,) = (tmp_path / "results").iterdir()
     entry.write_bytes(entry.read_bytes().replace(b"21", b"22"))
     assert cache.read(entry) is None
-    assert et.optimize(matmul("m", 21, 9)).program.digest in first
+    assert et.optimize(matmul("m", 21, 9), CPU).program.digest in first
     assert cache.read(entry) is not None
 
 

@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from cpus import CPU
 from rewriting import assert_equivalent, ops
 
 import eqsat_tensor as et
@@ -57,7 +58,7 @@ def test_an_unpruned_search_is_no_costlier_than_the_best_order(shape, monkeypatc
     from unpruned import unpruned_cost
 
     m, n, k = shape
-    program, cpu = as_program(et.tensor("a", (m, k)) @ et.tensor("b", (k, n))), et.target("cpu", threads=1, isa="avx2")
+    program, cpu = as_program(et.tensor("a", (m, k)) @ et.tensor("b", (k, n))), CPU
     pipelines = Pipelines(cpu)
     orders = pipelines.best(program, PASSES).values()
     for _, found in dict.fromkeys(orders):

@@ -3,6 +3,7 @@
 import math
 
 import pytest
+from cpus import CPU
 from rewriting import assert_equivalent, fires, misses, ops, rewrites, simplified
 
 import eqsat_tensor as et
@@ -175,7 +176,7 @@ def test_a_value_that_was_padded_before_is_not_padded_again():
 def test_rows_are_padded_for_alignment_on_a_gpu_only():
     product = et.tensor("a", (4, 13), "f16") @ et.tensor("b", (13, 7), "f16")
     assert extents(ops(fires(padding.pad_to_align, product, target="h100"), "structured")[-1]) == (4, 8, 16)
-    misses(padding.pad_to_align, product, target="cpu")
+    misses(padding.pad_to_align, product, target=CPU)
     misses(padding.pad_to_align, et.tensor("a", (3, 16), "f16") @ et.tensor("b", (16, 8), "f16"), target="h100")
 
 

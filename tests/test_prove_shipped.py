@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import rule_mutants
+from cpus import CPUS
 
 import eqsat_tensor as et
 from eqsat_tensor.prove import reference, scopes, statements, store
@@ -27,7 +28,7 @@ def test_rule_reference_is_current():
     assert (Path(__file__).parents[1] / "docs" / "rules.md").read_text() == reference.page(FAMILIES), STALE
 
 
-@pytest.mark.parametrize("target", ["cpu", "h100", "generic"])
+@pytest.mark.parametrize("target", [*CPUS.values(), "h100", "generic"], ids=[*CPUS, "h100", "generic"])
 def test_an_ordinary_call_proves_no_rule(target, monkeypatch):
     asked = []
     monkeypatch.setenv("EQSAT_TENSOR_CACHE", "off")

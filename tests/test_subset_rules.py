@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import real_mlir
+from cpus import CPU
 from rewriting import assert_equivalent, fires, misses, ops, simplified
 
 import eqsat_tensor as et
@@ -148,7 +149,7 @@ def test_a_slice_that_is_updated_in_place_stays_a_view_of_its_destination():
 
 
 def simplified_for_cpu(program):
-    return et.optimize(program, "cpu", rules="slices", cache=False).program
+    return et.optimize(program, CPU, rules="slices", cache=False).program
 
 
 def _functions(text):

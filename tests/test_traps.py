@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import real_mlir
+from cpus import CPU
 
 import eqsat_tensor as et
 from eqsat_tensor.ir.types import numpy_dtype
@@ -13,10 +14,10 @@ from eqsat_tensor.ir.types import numpy_dtype
 FOLDER = Path(__file__).parent / "traps"
 TRAPS = sorted(path.stem for path in FOLDER.glob("*.json"))
 SEARCHES = [
-    *({"target": name} for name in ("generic", "cpu", "h100")),
+    *({"target": name} for name in ("generic", CPU, "h100")),
     *(
         {"target": name, "tile": (4, 2, 4), "edges": edges}
-        for name in ("cpu", "h100")
+        for name in (CPU, "h100")
         for edges in ("pad", "peel", "mask")
     ),
 ]

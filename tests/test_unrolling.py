@@ -7,6 +7,7 @@ import every_op
 import numpy as np
 import pytest
 import real_mlir
+from cpus import CPU, CPUS
 
 from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.ir import arrays, control, leaves, pointwise, slices
@@ -168,7 +169,7 @@ def test_the_target_gives_the_native_shape_unless_the_user_does():
     def is_exp(op):
         return op.op is STRUCTURED and op.attrs.body.results[0].attrs.name == "exp"
 
-    avx2, avx512 = target("cpu", isa="avx2"), target("cpu", isa="avx512")
+    avx2, avx512 = CPUS["avx2"], CPUS["avx512"]
     assert spaces(run(unroll, term)) == {(2, 32): 2}
     assert spaces(run(unroll, term, device=avx2)) == {(1, 8): 16}
     assert spaces(run(unroll, term, device=avx512)) == {(1, 16): 8}
@@ -199,7 +200,7 @@ def counting_loop(stop, step=2):
 
 
 def test_a_loop_unrolls_by_a_factor_and_rolls_up():
-    loop, steps = counting_loop(14), rewriter(device="cpu")
+    loop, steps = counting_loop(14), rewriter(device=CPU)
     unrolled = list(steps.results(loop_unrolling.unroll_evenly, loop))
     assert [each.attrs.scope.ranges[0].step for each in unrolled] == [4, 6]
     for each in unrolled:
@@ -208,7 +209,7 @@ def test_a_loop_unrolls_by_a_factor_and_rolls_up():
 
 
 def test_the_steps_that_a_factor_leaves_over_still_run():
-    n, steps = arrays.size("n", max=20, min=None), rewriter(device="cpu")
+    n, steps = arrays.size("n", max=20, min=None), rewriter(device=CPU)
     loop = counting_loop(n)
     assert steps.first(loop_unrolling.unroll_evenly, loop) is None
     unrolled = list(steps.results(loop_unrolling.unroll_unevenly, loop))
@@ -224,13 +225,13 @@ def test_a_body_whose_turns_differ_does_not_roll_up():
         return slices.insert(values[i], slices.insert(values[i], values, [i]), [i + 1])
 
     loop = control.loop([Range(0, 8, 2)], arrays.tensor("x", (8,)), body)
-    assert rewriter(device="cpu").first(loop_unrolling.roll_up, loop) is None
+    assert rewriter(device=CPU).first(loop_unrolling.roll_up, loop) is None
 
 
 def test_optimize_keeps_the_users_unrolling_and_gathers_without_one():
     program = copy("tensor", "4x8")
     only_reads = Unrolling((2, 4), where=lambda op: op.op.name == "read")
-    result = optimize(program, target="cpu", rules=["default", only_reads])
+    result = optimize(program, target=CPU, rules=["default", only_reads])
     for each in (result.program, *result.top(3), *result.sample(3)):
         assert [ops(each)[name] for name in ("transfer_read", "transfer_write")] == [4, 1]
     unrolled = optimize(program, target="generic", rules=[Unrolling((2, 2))]).program

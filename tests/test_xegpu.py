@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import real_mlir
+from cpus import CPU
 
 from eqsat_tensor.cost.blocks import BlockModel
 from eqsat_tensor.cost.models import estimate
@@ -145,7 +146,7 @@ def test_blocks_that_are_not_neighbours_or_not_alike_stay_apart():
 
 
 def test_blocks_do_not_grow_where_nothing_would_cut_them_again():
-    assert gather(Rewriter(target("cpu")), stores([8, 0]).root) is stores([8, 0]).root
+    assert gather(Rewriter(CPU), stores([8, 0]).root) is stores([8, 0]).root
 
 
 def test_a_shape_that_the_native_one_does_not_divide_leaves_smaller_tiles():
