@@ -21,6 +21,7 @@ VERSION = 2
 HEADER = f"eqsat-tensor proofs, version {VERSION}"
 SHIPPED = Path(__file__).with_name("shipped.txt")
 _ANSWERS: dict[str, bool] = {}
+_MOST_ANSWERS = 1 << 14  # each new constant in a program can bring new lemmas
 
 
 @functools.cache
@@ -33,9 +34,12 @@ def shipped() -> frozenset[str]:
 
 
 def _known(key: str, prove: Callable[[], bool]) -> bool:
-    if key not in _ANSWERS:
-        _ANSWERS[key] = key in shipped() or _cached(key, prove)
-    return _ANSWERS[key]
+    answer = _ANSWERS.get(key)
+    if answer is None:
+        answer = _ANSWERS[key] = key in shipped() or _cached(key, prove)
+    if len(_ANSWERS) > _MOST_ANSWERS:
+        _ANSWERS.clear()
+    return answer
 
 
 def _cached(key: str, prove: Callable[[], bool]) -> bool:
