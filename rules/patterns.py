@@ -12,7 +12,7 @@ from eqsat_tensor.ir.holes import any_body
 from eqsat_tensor.ir.index import Cond, Index, Size
 from eqsat_tensor.ir.leaves import input_
 from eqsat_tensor.ir.slices import Window, extract_slice, window
-from eqsat_tensor.ir.structured import Maps, maps_of, projection, structured
+from eqsat_tensor.ir.structured import STRUCTURED, Maps, maps_of, projection, structured
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Scalar, Shaped
 
@@ -135,6 +135,15 @@ def is_rising(result: Size) -> bool:
 
 def can_cut(maps: Maps, loops: Collection[int]) -> bool:
     return all(map(is_rising, windowed(maps, loops)))
+
+
+def is_contraction(term: Term) -> bool:
+    """A reduction in which some input's elements are used again and again, as in a matmul or a convolution."""
+    if term.op is not STRUCTURED or not term.attrs.maps.reductions:
+        return False
+    maps = term.attrs.maps
+    reduced = [maps.loops_of(n) for n in range(maps.inputs) if not maps.loops_of(n).isdisjoint(maps.reductions)]
+    return any(len(loops) < maps.rank for loops in reduced)
 
 
 def overwritten(term: Term) -> tuple[int, ...]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
@@ -13,12 +14,12 @@ from eqsat_tensor.ir.holes import call_body
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.leaves import empty, scalar
 from eqsat_tensor.ir.rule import BITS, REALS, REORDERED, Statement, Use, schema
-from eqsat_tensor.ir.scalars import ARITH, arith, convert
+from eqsat_tensor.ir.scalars import arith, convert
 from eqsat_tensor.ir.shapes import expand
 from eqsat_tensor.ir.structured import Maps, maps_of, projection, structured
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS as WIDTHS
-from eqsat_tensor.ir.types import FLOAT_BITS
+from eqsat_tensor.ir.types import FLOAT_BITS, HALF_FLOATS
 from eqsat_tensor.rules.patterns import (
     CONTRACTIONS,
     NAMED,
@@ -28,13 +29,17 @@ from eqsat_tensor.rules.patterns import (
     AnyOp,
     any_op,
     pointwise,
+    spelled,
     windowed,
 )
+
+_LEADING_LOOP = tuple(map(spelled, ("ba->a", "cab->ab", "abc->bc", "abc->ac")))
+_SEVERAL_LOOPS = tuple(map(spelled, ("ab->.", "abc->.", "abc->a", "abc->c", "abcd->d", "abcd->b", "abcd->ab")))
 
 
 @schema("relax", lambda: [(maps,) for maps in (*NAMED, *SPLIT)], vectors=True)
 def relax(maps: Maps) -> Statement:
-    """Lets a back end fuse the op's multiply-adds and reduce within it in any order."""
+    """Lets a back end reduce in any order, and add a product to the op's own accumulator without rounding it first."""
     op = any_op(maps)
     return Statement(op.term, op._replace(body=body_of(op.body.dtypes, op.body.results, True)).term, over=REALS)
 
@@ -42,10 +47,8 @@ def relax(maps: Maps) -> Statement:
 def relax_use(term: Term) -> Use | None:
     """None where relaxing would allow nothing new."""
     maps, body = term.attrs.maps, term.attrs.body
-    names = {step.attrs.name for step in body.operations}
-    fusable = "mulf" in names and not names.isdisjoint({"addf", "subf"})
     reorderable = maps.reductions and body.combiners and any(result.dtype in FLOAT_BITS for result in body.results)
-    return Use((maps,)) if not body.relaxed and (fusable or reorderable) else None
+    return Use((maps,)) if reorderable and not body.relaxed else None
 
 
 relax_op = relax.step()
@@ -70,7 +73,8 @@ def _combining(
     return any_op(maps, dtypes=dtypes, positions=False)._replace(body=body), values
 
 
-def _form(term: Term) -> tuple[Maps, str, str, bool] | None:
+def reduction_form(term: Term) -> tuple[Maps, str, str, bool] | None:
+    """For an op that only combines values into one result: its maps, combiner, dtype and order of operands."""
     maps, body = term.attrs.maps, term.attrs.body
     if maps.outputs > 1 or not maps.reductions or not body.combiners or body.positions:
         return None
@@ -78,10 +82,23 @@ def _form(term: Term) -> tuple[Maps, str, str, bool] | None:
     return maps, combiner, term.dtype, body.results[0].args[1] is value
 
 
+def _gathered(partial: Term, output: Term, axes: Sequence[int], combiner: str) -> Term:
+    """`output` combined with partial results, which lie along these axes."""
+    kept, reduced = iter(range(output.ndim)), iter(range(output.ndim, partial.ndim))
+    loops = [next(reduced if axis in axes else kept) for axis in range(partial.ndim)]
+    maps = maps_of([projection(loops), projection(range(output.ndim))])
+    return structured(maps, lambda part, total: arith(combiner, total, part), [partial, output])
+
+
+def _regrouped(dtype: str) -> str:
+    return REORDERED if dtype in FLOAT_BITS else BITS
+
+
 def _splits() -> Iterator[tuple[Any, ...]]:
     for maps in (*CONTRACTIONS, *REDUCTIONS[:5]):
         for combiner in ("addf", "maximumf")[: 1 if maps in CONTRACTIONS else 2]:
             yield from ((maps, combiner, "f32", True, lanes) for lanes in (True, False))
+    yield from ((maps, "addf", "f32", True, False) for maps in _LEADING_LOOP)
 
 
 @schema("split-reduction", _splits)
@@ -90,7 +107,7 @@ def split_reduction(maps: Maps, combiner: str, dtype: str, accumulator_first: bo
     go to different parts, which lie along a new last axis; otherwise each part, on a new first axis, takes a run."""
     op, _ = _combining(maps, combiner, dtype, accumulator_first)
     split, new = maps.reductions[-1], maps.rank
-    parts, steps = ix.symbol("parts", 1), ix.symbol("steps")
+    parts, steps = ix.symbol("parts"), ix.symbol("steps")
     pair, loops = ((steps, parts), (split, new)) if lanes else ((parts, steps), (new, split))
     operands, partial_maps = [], []
     for operand, results, dims in zip(op.inputs, maps.maps, maps.dims):
@@ -106,15 +123,12 @@ def split_reduction(maps: Maps, combiner: str, dtype: str, accumulator_first: bo
     start = full((*output.shape[:at], parts, *output.shape[at:]), neutral(combiner, dtype))
     partial_maps.append((*maps.maps[-1][:at], ix.dim(new), *maps.maps[-1][at:]))
     partial = structured(maps_of(partial_maps), op.body, [*operands, start])
-    kept = projection(range(output.ndim))
-    gather = maps_of([(*kept[:at], ix.dim(output.ndim), *kept[at:]), kept])
-    total = structured(gather, lambda part, total: arith(combiner, total, part), [partial, output])
-    over = REORDERED if dtype in FLOAT_BITS else BITS
-    return Statement(op.term, total, op.extents[split] == parts * steps, over=over)
+    total = _gathered(partial, output, [at], combiner)
+    return Statement(op.term, total, op.extents[split] == parts * steps, over=_regrouped(dtype))
 
 
-def split_use(term: Term, parts: int, steps: Size, lanes: bool) -> Use | None:
-    form = _form(term)
+def split_use(term: Term, parts: Size, steps: Size, lanes: bool) -> Use | None:
+    form = reduction_form(term)
     if form is None:
         return None
     split = form[0].reductions[-1]
@@ -126,16 +140,70 @@ def split_use(term: Term, parts: int, steps: Size, lanes: bool) -> Use | None:
 split = split_reduction.step()
 
 
-def _narrow_sums() -> Iterator[tuple[Any, ...]]:
-    for dtype in ("f16", "bf16"):
-        yield from ((maps, dtype, True, 2) for maps in (*CONTRACTIONS, *WINDOWS[:2]))
-        yield from ((maps, dtype, True, 1) for maps in REDUCTIONS[:4])
+def parts_loop(maps: Maps) -> int | None:
+    """The loop that counts the runs of a split reduction: the last one, which operands have just before the run."""
+    last = maps.rank - 1
+    pairs = (pair for dims in maps.dims for pair in itertools.pairwise(dims))
+    return last if last in maps.parallel and any(a == last and b in maps.reductions for a, b in pairs) else None
 
 
-@schema("widen-accumulator", _narrow_sums)
-def widen_accumulator(maps: Maps, dtype: str, accumulator_first: bool, factors: int) -> Statement:
-    """A 16-bit sum is accumulated in f32 and rounded once."""
-    op, values = _combining(maps, "addf", dtype, accumulator_first, factors)
+def _long_sums() -> list[tuple[Any, ...]]:
+    return [(maps, "addf", "f32", True) for maps in (*CONTRACTIONS, *REDUCTIONS[:5], *_LEADING_LOOP)]
+
+
+@schema("cut-reduction", _long_sums)
+def cut_reduction(maps: Maps, combiner: str, dtype: str, accumulator_first: bool) -> Statement:
+    """An op's only reduction is cut after `head` steps. The rest is reduced first, while the total is still small."""
+    op, _ = _combining(maps, combiner, dtype, accumulator_first)
+    (loop,) = maps.reductions
+    head, length = ix.symbol("head"), op.extents[loop]
+    rest = op.cut(op.operands, {loop: (head, length - head)})
+    return Statement(op.term, op.cut([*op.inputs, rest], {loop: (0, head)}), head <= length, over=_regrouped(dtype))
+
+
+def cut_use(term: Term, head: Size) -> Use | None:
+    form = reduction_form(term)
+    return None if form is None or windowed(form[0], form[0].reductions) else Use(form, {"head": head})
+
+
+cut = cut_reduction.step()
+
+
+def _staged_sums() -> Iterator[tuple[Any, ...]]:
+    yield from ((maps, "addf", "f32", True, loop) for maps in _SEVERAL_LOOPS for loop in maps.reductions)
+
+
+@schema("reduce-in-stages", _staged_sums)
+def reduce_in_stages(maps: Maps, combiner: str, dtype: str, accumulator_first: bool, first: int) -> Statement:
+    """Of several reduction loops, one is reduced first. The others are its result's leading axes, and are combined
+    by a second op."""
+    op, _ = _combining(maps, combiner, dtype, accumulator_first)
+    (output,) = op.outputs
+    later = [loop for loop in maps.reductions if loop != first]
+    start = full((*(op.extents[loop] for loop in later), *output.shape), neutral(combiner, dtype))
+    partial = structured(maps_of([*maps.maps[:-1], (*projection(later), *maps.maps[-1])]), op.body, [*op.inputs, start])
+    return Statement(op.term, _gathered(partial, output, range(len(later)), combiner), over=_regrouped(dtype))
+
+
+def stage_use(term: Term, first: int) -> Use | None:
+    form = reduction_form(term)
+    return None if form is None else Use((*form, first))
+
+
+stage = reduce_in_stages.step()
+
+
+def _narrow_reductions() -> Iterator[tuple[Any, ...]]:
+    for dtype in HALF_FLOATS:
+        yield from ((maps, "addf", dtype, True, 2) for maps in (*CONTRACTIONS, *WINDOWS[:2]))
+        yield from ((maps, "addf", dtype, True, 1) for maps in (*REDUCTIONS[:5], _SEVERAL_LOOPS[0]))
+        yield from ((maps, "mulf", dtype, True, 1) for maps in REDUCTIONS[:3])
+
+
+@schema("widen-accumulator", _narrow_reductions)
+def widen_accumulator(maps: Maps, combiner: str, dtype: str, accumulator_first: bool, factors: int) -> Statement:
+    """A 16-bit sum or product is accumulated in f32 and rounded once."""
+    op, values = _combining(maps, combiner, dtype, accumulator_first, factors)
     (output,) = op.outputs
 
     def converted(source: Term, to: str) -> Term:
@@ -143,20 +211,20 @@ def widen_accumulator(maps: Maps, dtype: str, accumulator_first: bool, factors: 
         return structured(pointwise(source.ndim, 1), lambda item, _: convert(item, to), [source, result])
 
     wide = [convert(value, "f32") for value in values]
-    body = trace([*op.body.dtypes[:-1], "f32"], lambda *items: items[-1] + (wide[0] * wide[1] if wide[1:] else wide[0]))
+    value = wide[0] * wide[1] if wide[1:] else wide[0]
+    body = trace([*op.body.dtypes[:-1], "f32"], lambda *items: arith(combiner, items[-1], value))
     total = structured(maps, body, [*op.inputs, converted(output, "f32")])
     return Statement(op.term, converted(total, dtype), over=REALS)
 
 
 def widen_use(term: Term) -> Use | None:
-    form = _form(term)
-    if form is None or form[1] != "addf" or form[2] not in ("f16", "bf16"):
+    form = reduction_form(term)
+    if form is None or form[1] not in ("addf", "mulf") or form[2] not in HALF_FLOATS:
         return None
-    value = term.attrs.body.combiners[0][1]
-    return Use((form[0], form[2], form[3], 2 if value.op is ARITH and value.attrs.name == "mulf" else 1))
+    return Use((*form, 2 if term.attrs.body.summed_products else 1))
 
 
 widen = widen_accumulator.step()
 
 
-RULES = [relax, split_reduction, widen_accumulator]
+RULES = [relax, split_reduction, cut_reduction, reduce_in_stages, widen_accumulator]

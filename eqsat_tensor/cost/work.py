@@ -28,12 +28,8 @@ def weight(name: str) -> int:
 
 @lru_cache(maxsize=1 << 12)
 def body_weight(body: Body, fused: bool) -> int:
-    """With `fused`, a product that is only added counts together with that addition."""
-    total = sum(weight(step.attrs.name) for step in body.operations)
-    if fused:
-        sums = (step for step in body.operations if step.attrs.name in ("addf", "subf"))
-        total -= sum(any(arg.op is ARITH and arg.attrs.name == "mulf" for arg in step.args) for step in sums)
-    return total
+    """With `fused`, a product that is only added to an accumulator counts together with that addition."""
+    return sum(weight(step.attrs.name) for step in body.operations) - fused * len(body.summed_products)
 
 
 def iterations(term: Term, frame: Frame) -> int:

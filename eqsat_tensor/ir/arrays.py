@@ -16,7 +16,9 @@ from eqsat_tensor.ir.pointwise import add, as_term, elementwise, exp, maximum, m
 from eqsat_tensor.ir.scalars import convert
 from eqsat_tensor.ir.structured import maps_of, projection, structured
 from eqsat_tensor.ir.term import Term, expect
-from eqsat_tensor.ir.types import BITS, FLOAT_BITS, Scalar, Shaped, dtype_name
+from eqsat_tensor.ir.types import BITS, FLOAT_BITS, HALF_FLOATS, Scalar, Shaped, dtype_name
+
+_LARGEST_F16 = 65504
 
 
 def size(name: str, max: int | None = None, multiple_of: int = 1, min: int | None = 0) -> Index:
@@ -317,8 +319,20 @@ def sum(x: Term, axis: Any = None, keepdims: bool = False) -> Term:
     return reduce(x.astype("i64") if x.dtype == "i1" else x, add, 0, axis, keepdims)
 
 
+def _count(x: Term, axis: Any) -> Size:
+    return shapes.product(x.shape[number] for number in _axes(axis, x))
+
+
+def _sum_in_f32(x: Term, axis: Any, keepdims: bool) -> Term:
+    return reduce(x, lambda total, item: total + convert(item, "f32"), leaves.scalar(0, "f32"), axis, keepdims)
+
+
 def mean(x: Term, axis: Any = None, keepdims: bool = False) -> Term:
-    return sum(x, axis, keepdims) / shapes.product(x.shape[number] for number in _axes(axis, x))
+    """Of 16-bit floats, the sum and the count are taken in f32, since either may be too large for 16 bits."""
+    if x.dtype not in HALF_FLOATS:
+        return sum(x, axis, keepdims) / _count(x, axis)
+    total, count = _sum_in_f32(x, axis, keepdims), as_term(_count(x, axis), "f32")
+    return elementwise(lambda a, b: convert(a / b, x.dtype), total, count)
 
 
 def max(x: Term, axis: Any = None, keepdims: bool = False) -> Term:
@@ -333,4 +347,6 @@ def min(x: Term, axis: Any = None, keepdims: bool = False) -> Term:
 
 def softmax(x: Term, axis: int = -1) -> Term:
     powers = exp(x - max(x, axis, keepdims=True))
-    return powers / sum(powers, axis, keepdims=True)
+    if x.dtype != "f16" or ix.bounds(_count(x, axis))[1] <= _LARGEST_F16:  # no power exceeds 1, so their sum fits
+        return powers / sum(powers, axis, keepdims=True)
+    return elementwise(lambda a, b: convert(convert(a, "f32") / b, x.dtype), powers, _sum_in_f32(powers, axis, True))

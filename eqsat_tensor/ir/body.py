@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from eqsat_tensor.ir.leaves import CONSTANT
 from eqsat_tensor.ir.scalars import ARITH, DIVISIONS
 from eqsat_tensor.ir.scope import ROOT, inside
 from eqsat_tensor.ir.term import Op, Term, make, walk
-from eqsat_tensor.ir.types import INDEX, Scalar
+from eqsat_tensor.ir.types import HALF_FLOATS, INDEX, Scalar
 
 # Ops that are associative and commutative over the reals or the integers.
 COMBINERS = frozenset(
@@ -46,8 +47,8 @@ def position(loop: int) -> Term:
 class Body(Interned):
     """Interned. `results` are terms over `element`, `position`, `constant` and `arith`; in a rule, `hole` too.
 
-    A `relaxed` body lets a back end fuse multiply-adds and reduce in any order. Without it, back ends match the
-    interpreter bit for bit, transcendentals aside. The interpreter ignores the flag.
+    A `relaxed` body lets a back end reduce in any order, and leave its `summed_products` unrounded. Every other step
+    matches the interpreter bit for bit, transcendentals aside. The interpreter ignores the flag.
     """
 
     def __init__(self, dtypes: tuple[str, ...], results: tuple[Term, ...], relaxed: bool) -> None:
@@ -87,6 +88,27 @@ class Body(Interned):
                 return None
             found.append((result.attrs.name, value))
         return tuple(found)
+
+    @cached_property
+    def summed_products(self) -> dict[Term, Term]:
+        """Each result that adds a float product to its accumulator, with that product, if nothing else uses it."""
+        uses = Counter(arg for step in self.steps for arg in step.args)
+        return {
+            result: value
+            for result, (combiner, value) in zip(self.results, self.combiners or ())
+            if combiner == "addf" and value.op is ARITH and value.attrs.name == "mulf" and uses[value] == 1
+        }
+
+    @cached_property
+    def multiply_adds(self) -> dict[Term, Term]:
+        """The sums, each with its product, that a back end may round once. No other value may depend on fusing."""
+        sums = self.summed_products if self.relaxed else {}
+        return {total: product for total, product in sums.items() if total.dtype not in HALF_FLOATS}
+
+    def fma_operands(self, total: Term) -> tuple[Term, ...]:
+        """The two factors and the accumulator of one of the `multiply_adds`."""
+        product = self.multiply_adds[total]
+        return (*product.args, total.args[total.args[0] is product])
 
     def __call__(self, elements: Sequence[Term], positions: Sequence[Term] | None = None) -> tuple[Term, ...]:
         """The results with other scalars put in, built in the current scope."""

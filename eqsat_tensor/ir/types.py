@@ -12,6 +12,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 
 FLOAT_BITS = {"f16": 16, "bf16": 16, "f32": 32, "f64": 64}
+HALF_FLOATS = ("f16", "bf16")
 INTEGER_BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "index": 64}
 BITS = FLOAT_BITS | INTEGER_BITS
 _NUMPY: dict[str, np.dtype[Any]] = {

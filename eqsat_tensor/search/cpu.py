@@ -44,7 +44,9 @@ class CpuRecipes:
     def role(self, root: Term) -> Role | None:
         if not all(dtype in BITS for dtype in root.attrs.body.dtypes):
             return None
-        return Role(self.target.threads > 1 and not root.scope.depth, self.rewriter.tile or ())
+        return Role(
+            self.target.threads > 1 and not any(scope.ranges for scope in root.scope.chain), self.rewriter.tile or ()
+        )
 
     def is_pinned(self, kernel: Kernel) -> bool:
         return bool(self._pending(kernel))
@@ -66,20 +68,12 @@ class CpuRecipes:
         ops = ops_of(root)
         if any(size == 0 for op in ops for size in extents(op)):
             return
-        if not self.rewriter.exact and any(reductions.widen_use(op) for op in ops) and "widen" not in role.done:
-            yield Move("accumulate in f32", lambda: self._outline(kernel, self._widened(root), "widen"))
-        elif self._pending(kernel):
+        if self._pending(kernel):
             yield from self._pinned(kernel)
         else:
             nest = Nest(kernel, self.target, role.done, role.threaded)
             for step in candidates(nest, self.rewriter.exact):
                 yield from self._moves_for(kernel, nest, *step)
-
-    def _widened(self, root: Term) -> Term:
-        try:
-            return self.steps.widen(root)
-        except Stuck:
-            return root
 
     def _moves_for(self, kernel: Kernel, nest: Nest, action: str, which: int, size: int) -> Iterator[Move]:
         if action == "tile":

@@ -14,7 +14,7 @@ from eqsat_tensor.ir.shapes import UNPACK
 from eqsat_tensor.ir.structured import extents
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import element_bytes
-from eqsat_tensor.search.groups import is_contraction
+from eqsat_tensor.rules.patterns import is_contraction
 from eqsat_tensor.search.outlining import is_initializer, ops_of
 from eqsat_tensor.search.steps import follow_loops
 from eqsat_tensor.targets import CpuTarget

@@ -11,7 +11,7 @@ from eqsat_tensor.ir.kernels import CALL, Kernel, Plan, callee
 from eqsat_tensor.ir.structured import extents
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.rules import FAMILIES
-from eqsat_tensor.search.groups import is_contraction
+from eqsat_tensor.rules.patterns import is_contraction
 from eqsat_tensor.search.lowering import UNCHANGED
 from eqsat_tensor.search.outcome import Candidate, Outcome
 from eqsat_tensor.search.outlining import is_initializer, ops_of
@@ -92,7 +92,7 @@ def explain(outcome: Outcome, candidate: Candidate) -> str:
         f"{search.program.name} on {options.target.name}: {change}" + " (predicted)" * (unit == "s"),
         f"search: {search.saturation.stop_reason}; {len(snapshot.nodes)} e-nodes in {classes} classes",
     ]
-    if candidate.program == search.program:
+    if candidate.program == search.written:
         lines.append("the input is kept: nothing cheaper was found")
     if schedule := list(_schedule(outcome, candidate) if candidate.choices else ()):
         lines += ["schedule:", *schedule]

@@ -63,12 +63,9 @@ class GpuRecipes:
         yield from (Move(_label(group, plan), partial(build, plan), plan.edges) for plan in plans)
 
     def _prepared(self, body: Term) -> tuple[Term, Group]:
-        """The kernel once it may accumulate in f32, has a parallel loop, and starts from an empty result."""
+        """The kernel once it is relaxed, has a parallel loop, and starts from an empty result."""
         steps = self.steps
         body = each_op(body, lambda _, op: steps.attempt(reduction_forms.agree, op, reduction_forms.agree_use(op)))
-        if not self.rewriter.exact and any(reductions.widen_use(op) for op in ops_of(body)):
-            body = each_op(body, lambda _, op: steps.attempt(reductions.widen, op, reductions.widen_use(op)))
-            body = self.rewriter.normalize(body, [fusion.fuse_sole_producer])
         body = each_op(body, lambda _, op: self._maskable(op))
         if not self.rewriter.exact:
             body = each_op(body, lambda _, op: steps.attempt(reductions.relax_op, op, reductions.relax_use(op)))
@@ -101,7 +98,8 @@ class GpuRecipes:
         group = planner.group
         anchor, tile = group.anchor, [1] * len(group.extents)
         for number, loop in enumerate(anchor.loops):
-            size = (pin[number] if number < len(pin) else 0) or ix.bounds(group.extents[loop])[1]
+            counts_parts = number == reductions.parts_loop(anchor.term.attrs.maps)  # a loop that the user did not write
+            size = 1 if counts_parts else (pin[number] if number < len(pin) else 0) or ix.bounds(group.extents[loop])[1]
             if not isinstance(size, int | float) or math.isinf(size):
                 raise Stuck(f"a block's tile needs a constant size, and loop {number} has no bound")
             tile[loop] = int(size)

@@ -8,18 +8,10 @@ from collections.abc import Iterator
 from eqsat_tensor.ir.shapes import UNPACK
 from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.rules.patterns import is_contraction
 from eqsat_tensor.search.outlining import is_initializer, on_tensors
 
 _LARGEST_GROUP = 10
-
-
-def is_contraction(term: Term) -> bool:
-    """A reduction in which some input's elements are used again and again, as in a matmul or a convolution."""
-    if term.op is not STRUCTURED or not term.attrs.maps.reductions:
-        return False
-    maps = term.attrs.maps
-    reduced = [maps.loops_of(n) for n in range(maps.inputs) if not maps.loops_of(n).isdisjoint(maps.reductions)]
-    return any(len(loops) < maps.rank for loops in reduced)
 
 
 def users_in(root: Term) -> dict[Term, set[Term]]:
@@ -30,9 +22,13 @@ def users_in(root: Term) -> dict[Term, set[Term]]:
     return users
 
 
+def _only_widens(term: Term) -> bool:
+    return on_tensors(term) and [step.attrs.name for step in term.attrs.body.operations] == ["extf"]
+
+
 def _with_initializers(ops: list[Term]) -> frozenset[Term]:
     starts = (arg for op in ops if op.op is STRUCTURED for arg in op.args[op.attrs.maps.inputs :])
-    return frozenset([*ops, *(start for start in starts if is_initializer(start))])
+    return frozenset([*ops, *(start for start in starts if is_initializer(start) or _only_widens(start))])
 
 
 def groups(root: Term, users: dict[Term, set[Term]], pinned: bool) -> Iterator[frozenset[Term]]:

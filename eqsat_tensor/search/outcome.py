@@ -41,7 +41,9 @@ class Outcome:
         self.search = search
         self.model = search.model if cost_model is None else find_model(cost_model, search.options.target)
         own = search.input_estimate if self.model is search.model else estimate(search.program, self.model)
-        self.input = Candidate(search.program, own, {})
+        self.input = self._baseline = Candidate(search.program, own, {})
+        if search.written != search.program:
+            self.input = Candidate(search.written, estimate(search.written, self.model), {})
         self._extractor = extractor
         self._time_limit = search.time_left() if time_limit is None else time_limit
         self._inlined: dict[Any, Term] = {}
@@ -50,7 +52,7 @@ class Outcome:
         self._unrolls = search.options.unrolling is not None or blocks.applies(search.program, search.options.target)
         self._binds = (search.options.pinned and bool(search.lowered)) or search.options.unrolling is not None
         late = time_limit is None and not search.lowered and not search.simplified and search.out_of_time()
-        self._found = self._ranked([] if late else self._first_choices()) or [self.input]
+        self._found = self._ranked([] if late else self._first_choices()) or [self._baseline]
         self.best = self._found[0]
 
     @cached_property
@@ -107,7 +109,7 @@ class Outcome:
         return candidate.program if self._unrolls else self._unroll(candidate.program)[0]
 
     def _ranked(self, found: list[Candidate]) -> list[Candidate]:
-        allowed = [] if self._binds or self.input.estimate.cost == math.inf else [self.input]
+        allowed = [] if self._binds or self._baseline.estimate.cost == math.inf else [self._baseline]
         distinct: dict[Program, Candidate] = {}
         for candidate in (*allowed, *found):
             distinct.setdefault(candidate.program, candidate)
@@ -138,7 +140,7 @@ class Outcome:
     def steps(self, candidate: Candidate) -> list[Step]:
         """The rewrites that first built the candidate's parts, and those that replaced the input's parts it lacks."""
         saturation, chosen = self.search.saturation, self.chosen_terms(candidate)
-        kept, found = set(chosen), list(candidate.unrolling)
+        kept, found = set(chosen), [*self.search.accuracy_steps, *candidate.unrolling]
         if not self._unrolls and candidate.program in self._unrolled:
             found += self._unrolled[candidate.program][1]
         replaced = [term for term in walk(self.search.program.roots) if term not in kept] if chosen else []

@@ -19,6 +19,7 @@ from eqsat_tensor.ir.term import Term, count_terms, walk
 from eqsat_tensor.saturate.rewriter import Rewriter, Step
 from eqsat_tensor.saturate.saturation import Limits, Origin, Saturation
 from eqsat_tensor.saturate.stopping import StopReason
+from eqsat_tensor.search.accuracy import make_accurate
 from eqsat_tensor.search.choosing import Priced, build_program, price_graph
 from eqsat_tensor.search.cpu import CpuRecipes
 from eqsat_tensor.search.groups import groups, users_in
@@ -66,9 +67,13 @@ class Search:
         chosen = set(options.rules)
         self.rewriter.allowed = lambda direction: direction.rule in chosen
         self.directions = [direction for rule in options.rules for direction in rule.directions]
-        self.size = count_terms(program.roots)
         self.kernels = Kernels()
         self.recipes = self._recipes()
+        self.written = program  # `self.program` is what the search starts from, and what it falls back on
+        with self.rewriter.recording() as self.accuracy_steps:
+            if self.recipes is not None and not options.exact:
+                self.program = program = program.with_root(make_accurate(program.root, self.rewriter))
+        self.size = count_terms(program.roots)
         before = time.monotonic()
         self.input_estimate = estimate(program, self.model)
         # Reading the e-graph back, pricing it and rebuilding a program each take about as long as that did.

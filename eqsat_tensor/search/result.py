@@ -75,7 +75,7 @@ class Result:
         original = outcome.search.program
         if set(asked.inputs) <= set(original.inputs) and not isinstance(program, Program):
             asked = original.with_root(asked.root) if original.state is None else asked
-        known = any(asked.roots == each.roots for each in (original, self.program, *self._drawn))
+        known = any(asked.roots == each.roots for each in (original, outcome.input.program, self.program, *self._drawn))
         found = (known and asked.inputs == original.inputs) or contains(outcome.priced, original, asked)
         return Membership(found, price(asked, outcome.search.options.target, outcome.model))
 

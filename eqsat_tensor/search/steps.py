@@ -66,15 +66,6 @@ class Steps:
         result = None if use is None else self.rewriter.apply(direction, term, use)
         return term if result is None else result
 
-    def widen(self, root: Term) -> Term:
-        """Accumulates 16-bit sums in f32, with the conversions fused into their neighbours."""
-
-        def change(_: Term, op: Term) -> Term:
-            use = reductions.widen_use(op)
-            return op if use is None else self.apply(reductions.widen, op, use)
-
-        return self.rewriter.normalize(each_op(root, change), [fusion.fuse_sole_producer])
-
     def with_epilogue(self, root: Term) -> Term:
         """Ends a reduction in a copy, so that tiling moves the producer of its initial value into the tiles too."""
         if root.kind == "tensor" and root.attrs.maps.reductions and root.args[-1].op is STRUCTURED and root.ndim:

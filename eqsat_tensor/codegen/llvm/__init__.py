@@ -33,7 +33,9 @@ def _prepare(subject: Any, target: Target) -> tuple[Program, CpuTarget]:
     for term in (*program.inputs, *program.results):
         if term.dtype not in BITS:
             raise UnsupportedError(f"{program.name} takes or gives {term.type}, which cannot be compiled")
-    return fold_constants(program, lambda part: _compile(part, host())()), target
+    # Constants get the bits that the kernel itself would compute, which depend on whether it has a fused multiply-add.
+    folder = host() if machine.obstacle(target.isa, machine.triple_for(target.isa)) else target
+    return fold_constants(program, lambda part: _compile(part, folder)()), target
 
 
 def _compile(program: Program, target: CpuTarget) -> Kernel:

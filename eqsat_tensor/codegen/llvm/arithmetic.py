@@ -15,7 +15,7 @@ import numpy as np
 from eqsat_tensor.codegen.llvm import elementary
 from eqsat_tensor.codegen.llvm.builder import FLOATS, Builder, Lines, Value, bits_of, constant, type_text
 from eqsat_tensor.errors import UnsupportedError
-from eqsat_tensor.ir.body import ELEMENT, POSITION
+from eqsat_tensor.ir.body import ELEMENT, POSITION, Body
 from eqsat_tensor.ir.leaves import CONSTANT
 from eqsat_tensor.ir.scalars import DIVISIONS
 from eqsat_tensor.ir.term import Term
@@ -64,16 +64,18 @@ class Arithmetic:
         self.builder, self.isa = builder, isa
 
     def evaluate(
-        self, steps: Sequence[Term], runs: Sequence[Run], relaxed: bool, memo: dict[tuple[object, ...], Value]
+        self, body: Body, steps: Sequence[Term], runs: Sequence[Run], memo: dict[tuple[object, ...], Value]
     ) -> list[dict[Term, Value]]:
-        """Independent runs of a body, step by step. `memo` shares what does not differ between runs.
+        """Independent runs of some steps of a body, step by step. `memo` shares what does not differ between runs.
 
         The runs' instructions for an elementary function take turns. Each is one long chain, and a processor's window
         holds too few of those to keep its units busy.
         """
         b = self.builder
         found: list[dict[Term, Value]] = [{} for _ in runs]
-        for step in steps:
+        for step in (step for step in steps if step not in body.multiply_adds.values()):
+            fused = step in body.multiply_adds
+            args = body.fma_operands(step) if fused else step.args
             chains: list[Lines] = []
             for (leaf, width, live), values in zip(runs, found):
                 if step.op is CONSTANT:
@@ -82,17 +84,17 @@ class Arithmetic:
                 if step.op in (ELEMENT, POSITION):
                     values[step] = leaf(step)
                     continue
-                operands = [values[arg] for arg in step.args]
+                operands = [values[arg] for arg in args]
                 key = (step, width, live, *(operand.text for operand in operands))
                 if key not in memo:
                     chains.append([])
                     with b.at(chains[-1]) if is_elementary(step) else contextlib.nullcontext():
-                        memo[key] = self.step(step, operands, live, relaxed)
+                        memo[key] = b.multiply_add(*operands) if fused else self.step(step, operands, live)
                 values[step] = memo[key]
             b.interleave(chains)
         return found
 
-    def step(self, term: Term, operands: Sequence[Value], live: int = 1, relaxed: bool = False) -> Value:
+    def step(self, term: Term, operands: Sequence[Value], live: int = 1) -> Value:
         name, source, b = term.attrs.name, term.args[-1].dtype, self.builder
         if name == "select":
             return b.select(*operands)
@@ -104,23 +106,21 @@ class Arithmetic:
             return b.compare(term.attrs.option, *(self._widen(operand, source) for operand in operands))
         if term.attrs.option:
             return self._convert(name, self._widen(operands[0], source), term.dtype)
-        return self.apply(name, source, operands, relaxed)
+        return self.apply(name, source, operands)
 
-    def apply(self, name: str, dtype: str, operands: Sequence[Value], relaxed: bool = False) -> Value:
+    def apply(self, name: str, dtype: str, operands: Sequence[Value]) -> Value:
         """An op whose operands and result have one type."""
-        result = self._compute(name, dtype, [self._widen(operand, dtype) for operand in operands], relaxed)
+        result = self._compute(name, dtype, [self._widen(operand, dtype) for operand in operands])
         return self._narrow(result, dtype) if dtype in FLOAT_BITS else result
 
-    def _compute(self, name: str, dtype: str, operands: Sequence[Value], relaxed: bool) -> Value:
+    def _compute(self, name: str, dtype: str, operands: Sequence[Value]) -> Value:
         b, x = self.builder, operands[0]
         if name in _INSTRUCTIONS:
-            return b.binary(
-                _INSTRUCTIONS[name] + " contract" * (relaxed and name in ("addf", "subf", "mulf")), *operands
-            )
+            return b.binary(_INSTRUCTIONS[name], *operands)
         if name in _INTRINSICS:
             return b.intrinsic(_INTRINSICS[name], *operands)
         if name in _EXTREMES:
-            return self._extreme(name, x, operands[1], relaxed)
+            return self._extreme(name, x, operands[1])
         if name == "negf":
             return b.emit(x.element, x.width, f"fneg {x}")
         if name == "absi":
@@ -129,16 +129,15 @@ class Arithmetic:
             return b.intrinsic("fma", *operands)
         if name in elementary.FUNCTIONS and x.element == "float":
             return elementary.FUNCTIONS[name](b, x)
-        if name != "rsqrt" or not relaxed:
-            operands = [b.cast("fpext", operand, "double") for operand in operands]
-        if name == "fma":
-            return b.intrinsic("fmuladd", *operands)
+        operands = [b.cast("fpext", operand, "double") for operand in operands]
+        if name == "fma":  # a product of 16-bit floats is exact here
+            return b.multiply_add(*operands)
         if name == "rsqrt":
             return b.binary("fdiv", constant(operands[0].element, 1.0, x.width), b.intrinsic("sqrt", operands[0]))
         lanes = [[b.lane(operand, lane) for operand in operands] for lane in range(x.width)]
         return b.assemble([b.call("double", name.replace("powf", "pow"), *lane) for lane in lanes], x.width)
 
-    def _extreme(self, name: str, x: Value, y: Value, relaxed: bool) -> Value:
+    def _extreme(self, name: str, x: Value, y: Value) -> Value:
         b, larger = self.builder, name.startswith("max")
         order = "gt" if larger else "lt"
         x, y = (y, x) if x.number is not None else (x, y)
@@ -150,7 +149,7 @@ class Arithmetic:
         if "num" in name:
             x = b.select(b.compare("uno", x, x), y, x)
             y = b.select(b.compare("uno", y, y), x, y)
-        elif self.isa == "neon" or not relaxed:
+        elif self.isa == "neon":
             return b.intrinsic(name[:-1], x, y)
         # x86's max gives its second operand on a tie. Joining both orders' bits picks the right zero.
         integer = f"i{bits_of(x.element)}"

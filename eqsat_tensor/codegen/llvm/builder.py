@@ -110,7 +110,8 @@ class Builder:
     values that dominate the current point; each loop body and branch has its own.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, has_fma: bool) -> None:
+        self.has_fma = has_fma
         self.function = Function()
         self.epoch = 0
         self.known: dict[Any, Value] = {}
@@ -166,6 +167,12 @@ class Builder:
 
     def intrinsic(self, name: str, first: Value, *others: Value) -> Value:
         return self.call(first.element, f"llvm.{name}.{first.suffix}", first, *others, width=first.width)
+
+    def multiply_add(self, x: Value, factor: Value, addend: Value) -> Value:
+        """Rounded once if the processor can. `llvm.fmuladd` would let LLVM choose, and not alike in every place."""
+        if self.has_fma:
+            return self.intrinsic("fma", x, factor, addend)
+        return self.binary("fadd", self.binary("fmul", x, factor), addend)
 
     def lane(self, vector: Value, lane: int) -> Value:
         if vector.number is not None:

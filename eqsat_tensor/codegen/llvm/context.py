@@ -47,7 +47,7 @@ class Context:
 
     def __init__(self, target: CpuTarget, handlers: Mapping[Op, Handler], embed: bool) -> None:
         self.target, self.handlers = target, handlers
-        self.builder = Builder()
+        self.builder = Builder(has_fma=target.isa != "sse")
         self.indexes = Indexes(self.builder, self._atom)
         self.memory = Memory(self.indexes)
         self.arithmetic = Arithmetic(self.builder, target.isa)

@@ -31,7 +31,7 @@ def _like(x: Value, number: Value | float) -> Value:
 
 
 def _multiply_add(b: Builder, x: Value, factor: Value | float, addend: Value | float) -> Value:
-    return b.intrinsic("fmuladd", x, _like(x, factor), _like(x, addend))
+    return b.multiply_add(x, _like(x, factor), _like(x, addend))
 
 
 def _polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:

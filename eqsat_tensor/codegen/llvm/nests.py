@@ -95,7 +95,7 @@ def _emit_nest(context: Context, term: Term, operands: Sequence[Value | View]) -
                     context.require((at >= 0) & (at < size), f"the map result `{result}` is out of bounds", term.scope)
             return memory.load(operand, place)
 
-        (values,) = context.arithmetic.evaluate(body.steps, [Run(leaf)], body.relaxed, {})
+        (values,) = context.arithmetic.evaluate(body, body.steps, [Run(leaf)], {})
         return [values[result] for result in body.results]
 
     def update(point: list[Size], _: list[Value]) -> None:

@@ -132,9 +132,7 @@ class Unrolled:
     def _evaluate(self, steps: Sequence[Term], runs: Sequence[Run]) -> Iterator[dict[Term, Value]]:
         together = _CHAINS if any(map(is_elementary, self.body.operations)) else 1
         for first in range(0, len(runs), together):
-            yield from self.context.arithmetic.evaluate(
-                steps, runs[first : first + together], self.body.relaxed, self.memo
-            )
+            yield from self.context.arithmetic.evaluate(self.body, steps, runs[first : first + together], self.memo)
 
     def _cells(self, axis: int | None) -> list[Segment]:
         """The outputs' registers. The shorter loops run fastest, so that few operands wait in registers."""
@@ -169,8 +167,7 @@ class Unrolled:
             runs = [self._run([a + b for a, b in zip(cell.start, part.start)], axis, part, {}) for part in parts]
             for part, values in zip(parts, self._evaluate(steps, runs)):
                 for sums, (name, value) in zip(partial, combiners):
-                    earlier, count = sums.get(part.count_), part.count_
-                    sums[count] = self._combine(name, value, earlier, values[value]) if earlier else values[value]
+                    sums[part.count_] = self._accumulate(name, value, sums.get(part.count_), values)
             totals = []
             for output, sums, (name, value) in zip(self.outputs, partial, combiners):
                 total = self._operand(output, cell.start, None, cell)
@@ -180,8 +177,14 @@ class Unrolled:
             results.append((cell, totals))
         return results
 
+    def _accumulate(self, name: str, value: Term, earlier: Value | None, values: dict[Term, Value]) -> Value:
+        if value not in self.body.multiply_adds.values():
+            return self._combine(name, value, earlier, values[value]) if earlier else values[value]
+        a, b = (values[factor] for factor in value.args)
+        return self.builder.multiply_add(a, b, earlier) if earlier else self._combine("mulf", value, a, b)
+
     def _combine(self, name: str, value: Term, a: Value, b: Value) -> Value:
-        return self.context.arithmetic.apply(name, value.dtype, (a, b), self.body.relaxed)
+        return self.context.arithmetic.apply(name, value.dtype, (a, b))
 
     def _fold(self, name: str, value: Term, lanes: Value, count: int) -> Value:
         b = self.builder

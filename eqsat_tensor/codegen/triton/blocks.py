@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from eqsat_tensor.codegen.triton import scalars
 from eqsat_tensor.codegen.triton.kernel import Computation, KernelWriter, NotAKernel, Touch, power_of_two
-from eqsat_tensor.codegen.triton.scalars import HALVES, Value
+from eqsat_tensor.codegen.triton.scalars import Value
 from eqsat_tensor.codegen.triton.text import listed, wrapped
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import ELEMENT, POSITION, Body
@@ -18,7 +18,7 @@ from eqsat_tensor.ir.scalars import ARITH
 from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.ir.structured import extents
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ir.types import BITS, element_bytes
+from eqsat_tensor.ir.types import BITS, HALF_FLOATS, element_bytes
 
 _MAX_LANES = 2**20  # Triton's limit
 _REDUCERS = {"addf": "tl.sum", "addi": "tl.sum", "maximumf": "maximum_along", "maxnumf": "tl.max", "minnumf": "tl.min"}
@@ -184,7 +184,7 @@ class StructuredWriter:
         kernel.reduction = max(kernel.reduction or (0, 0, False), (results, lanes // results, adjacent))
         start = self._over_loops(self.maps.inputs + result)
         axes = [loop for loop in self.parallel if loop in kept or loop in start.axes]
-        computed = "f32" if dtype in HALVES else dtype
+        computed = "f32" if dtype in HALF_FLOATS else dtype
         first = Value(aligned(scalars.wide(start.value), start.axes, axes), computed, start.value.bare)
         total = scalars.apply(name, "", [first, Value(aligned(text, kept, axes), computed)])
         return Block(scalars.narrow(total.text, dtype), tuple(axes))
@@ -196,7 +196,7 @@ class StructuredWriter:
         sides = list(multiplied.args)
         if all(_is(side, "extf", "extsi") for side in sides) and len({side.args[0].dtype for side in sides}) == 1:
             sides = [side.args[0] for side in sides]
-        dtype, total = sides[0].dtype, "f32" if value.dtype in HALVES else value.dtype
+        dtype, total = sides[0].dtype, "f32" if value.dtype in HALF_FLOATS else value.dtype
         depth = math.prod(self.sizes[loop] for loop in self.reduced)
         if dtype not in DOTS or DOTS[dtype][0] != total or power_of_two(depth) < DOTS[dtype][1]:
             return None

@@ -177,7 +177,8 @@ class HostWriter:
                 f"INDEX=index_type({', '.join([*(f'{buffer.name}.numel()' for buffer in buffers), *sizes])})"
             )
         arguments += [f"num_warps={kernel.warps}", f"num_stages={kernel.stages}"]
-        arguments += ["enable_fp_fusion=False"] * (not kernel.may_fuse)
+        # Triton would fuse a product into some of its uses only, which would then disagree on its value.
+        arguments.append("enable_fp_fusion=False")
         blocks = self.text.size(kernel.blocks)
         line = f"{self.kernels[text]}[({blocks},)]({', '.join(arguments)})"
         self.frames[-1].lines += [line] if ix.bounds(kernel.blocks)[0] > 0 else [f"if {blocks}:", *indented([line])]

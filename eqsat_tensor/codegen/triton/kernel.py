@@ -24,7 +24,6 @@ from eqsat_tensor.ir.scalars import ARITH
 from eqsat_tensor.ir.scope import Range, Scope
 from eqsat_tensor.ir.shapes import product
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ir.types import FLOAT_BITS
 
 _INLINE_COLUMNS = 60
 _INT32_ROOM = 2**30
@@ -107,7 +106,6 @@ class KernelWriter:
         self.definitions: dict[Atom, Size] = {}
         self.largest_bytes = 0
         self.reduction: tuple[int, int, bool] | None = None  # results, lanes for each, and if those are adjacent
-        self.may_fuse = True
         self._lanes: dict[Atom, tuple[str, str]] = {}
         self._serial: list[str] = []
         self._text = IndexText(self._leaf, device=True)
@@ -295,8 +293,10 @@ class KernelWriter:
             elif step.op is POSITION:
                 value = Value(f"tl.cast({self.size(position(step.attrs.loop))}, tl.int64)", "index")
             elif step.op is ARITH:
-                value = scalars.apply(step.attrs.name, step.attrs.option, [values[arg] for arg in step.args])
-                self.may_fuse &= body.relaxed or step.dtype not in FLOAT_BITS or step.attrs.name != "mulf"
+                name, args = (
+                    ("fma", body.fma_operands(step)) if step in body.multiply_adds else (step.attrs.name, step.args)
+                )
+                value = scalars.apply(name, step.attrs.option, [values[arg] for arg in args])
                 simple, special = (a + b for a, b in zip((simple, special), scalars.work_of(step)))
             else:
                 value = scalars.constant(step)

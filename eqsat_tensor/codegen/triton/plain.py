@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from eqsat_tensor.codegen.triton import scalars
 from eqsat_tensor.codegen.triton.kernel import KernelWriter, power_of_two
-from eqsat_tensor.codegen.triton.scalars import HALVES, Value
+from eqsat_tensor.codegen.triton.scalars import Value
 from eqsat_tensor.codegen.triton.text import listed
 from eqsat_tensor.codegen.triton.views import View, at, unflat
 from eqsat_tensor.ir import index as ix
@@ -15,6 +15,7 @@ from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.ir.shapes import product
 from eqsat_tensor.ir.structured import Structured
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.types import HALF_FLOATS
 
 _LANES = 1024
 
@@ -105,7 +106,7 @@ def structured_kernel(
 
         for operand in outputs:
             start = element(operand)
-            start = Value(scalars.wide(start), "f32") if combiners and start.dtype in HALVES else start
+            start = Value(scalars.wide(start), "f32") if combiners and start.dtype in HALF_FLOATS else start
             totals[operand] = Value(kernel.names.fresh("total", numbered=True), start.dtype)
             kernel.region.lines.append(f"{totals[operand].text} = {full(start.text)}")
         region, headers = kernel.open_loops(steps, [Range(0, sizes[loop]) for loop in maps.reductions], in_grid=False)

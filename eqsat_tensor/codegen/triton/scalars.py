@@ -16,11 +16,10 @@ from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import leaves
 from eqsat_tensor.ir.scalars import FUNCTIONS
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.types import BITS, FLOAT_BITS, Scalar, numpy_dtype
+from eqsat_tensor.ir.types import BITS, FLOAT_BITS, HALF_FLOATS, Scalar, numpy_dtype
 
 _NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64", "index": "int64"}
 _NAMES |= {f"i{bits}": f"int{bits}" for bits in (1, 8, 16, 32, 64)}
-HALVES = ("f16", "bf16")
 _INFIX = {"addf": "+", "subf": "-", "mulf": "*", "addi": "+", "subi": "-", "muli": "*", "andi": "&", "ori": "|"}
 _INFIX |= {"xori": "^", "shli": "<<", "shrsi": ">>", "shrui": ">>", "divsi": "//", "divui": "//"}
 _INFIX |= {"remsi": "%", "remui": "%"}
@@ -134,7 +133,7 @@ def _real(name: str, texts: list[str], dtype: str) -> str:
     if name == "round":
         whole = f"libdevice.trunc({a})"
         return f"tl.where(tl.abs({a} - {whole}) >= 0.5, {whole} + tl.where({a} < 0, -1, 1), {whole})"
-    if name == "exp" and dtype in HALVES:
+    if name == "exp" and dtype in HALF_FLOATS:
         return f"tl.exp({texts[0]})"
     return f"{_CALLS.get(name, f'libdevice.{name}')}({', '.join(texts)})"
 

@@ -120,7 +120,6 @@ class VectorWriter(KernelWriter):
             return self._load(view)
         if op is ARITH:
             value = scalars.apply(term.attrs.name, term.attrs.option, [self.scalar(arg) for arg in args])
-            self.may_fuse = False
             return Block(Value(self.assign("s", value.text), value.dtype))
         if op is READ:
             view = _filling(self.view(args[0]), args[1]).transferred(term.attrs, mask_of(term), args[1])

@@ -61,12 +61,13 @@ def relaxed(body: Body) -> dict[str, Attribute]:
 
 
 def fast_math(attrs: Structured, step: Term) -> dict[str, Attribute]:
-    """Only what a relaxed body allows: fusing a multiply with an add, and reordering the reduction itself."""
+    """Only what a relaxed body allows: reordering its reduction, and fusing a product into its own accumulator."""
     if not attrs.body.relaxed or step.dtype not in FLOAT_BITS:
         return {}
-    if attrs.maps.reductions and step in attrs.body.results and attrs.body.combiners:
-        return {"fastmath": Raw("#arith.fastmath<reassoc,contract>")}
-    return {"fastmath": Raw("#arith.fastmath<contract>")} if step.attrs.name in ("addf", "subf", "mulf") else {}
+    fused = attrs.body.multiply_adds
+    reordered = bool(attrs.maps.reductions and attrs.body.combiners) and step in attrs.body.results
+    flags = ["reassoc"] * reordered + ["contract"] * (step in fused or step in fused.values())
+    return {"fastmath": Raw(f"#arith.fastmath<{','.join(flags)}>")} if flags else {}
 
 
 def arithmetic(out: Emitter, step: Term, operands: Sequence[Value], flags: dict[str, Attribute]) -> Value:

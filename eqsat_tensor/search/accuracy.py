@@ -1,0 +1,159 @@
+"""Gives a program's sums the accuracy that no schedule may trade for speed. The search starts from the result.
+
+The error of a float sum grows with the number of terms that one accumulator takes in turn. So 16-bit accumulators
+become f32, and long sums become sums of partial sums. The results are plain ops and slices, to be tiled like any other.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.rebuild import Rebuilder
+from eqsat_tensor.ir.rule import Direction, Use
+from eqsat_tensor.ir.scope import ROOT, Scope, scope_of
+from eqsat_tensor.ir.shapes import product
+from eqsat_tensor.ir.structured import STRUCTURED, extents
+from eqsat_tensor.ir.term import Term, remake, walk
+from eqsat_tensor.rules import fusion, reductions
+from eqsat_tensor.rules.patterns import is_contraction, windowed
+from eqsat_tensor.saturate.rewriter import Rewriter
+
+# The most terms that a sum may have and stay whole.
+_LONGEST_COLUMN = 1024  # one accumulator takes them all
+_LONGEST_ROW = 8192  # adjacent terms go to different lanes
+_LONGEST_SHARED_ROW = 65536  # cutting a row that other ops read too, as in a softmax, would cost a pass over memory
+_LONGEST_CONTRACTION = 16384  # the layers of common networks stay one matmul
+_THIN = 32  # a contraction that uses an operand's elements at most this often is more of a sum than a matmul
+# The terms of one partial sum.
+_COLUMN_BLOCK, _ROW_BLOCK, _LARGEST_BLOCK = 256, 1024, 4096
+_ALIGNMENT = 16  # blocks of a multiple of this keep vector loads aligned
+_LEVELS_WITHOUT_BOUND = 2  # of blocks, for a length that has no bound: enough for 2**24 terms, and then some
+
+
+def make_accurate(root: Term, rewriter: Rewriter) -> Term:
+    """`root` with wide accumulators and no long chain of additions, by proved rules.
+
+    Where only the sizes of a call tell whether a sum is long, short calls get a version with the sums left whole.
+    """
+    root = _EachReduction(root, lambda op, _: _try(rewriter, reductions.widen, op, reductions.widen_use(op)))(root)
+    uses = _uses(root)
+    tests = [_terms(op) <= _longest(op, _reads_shared(op, uses)) for op in uses if _may_be_cut(op, rewriter)]
+    short = ix.all_of(test for test in tests if test is not False and scope_of(test) is ROOT)
+    if not rewriter.holds(short, ROOT):
+        root = _try(rewriter, fusion.add_branch, root, Use((), {"chosen": ix.select(short, 1, 0)}))
+    return _EachReduction(root, lambda op, shared: _shortened(rewriter, op, _longest(op, shared)))(root)
+
+
+class _EachReduction(Rebuilder):
+    """Replaces each reduction of tensors by `replace(op, whether other ops read its inputs too)`."""
+
+    def __init__(self, root: Term, replace: Callable[[Term, bool], Term]) -> None:
+        super().__init__()
+        self.uses, self.replace = _uses(root), replace
+
+    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+        term = super().build(old, args, attrs, scope)
+        return self.replace(term, _reads_shared(old, self.uses)) if _is_reduction(term) else term
+
+
+def _try(rewriter: Rewriter, direction: Direction, term: Term, use: Use | None) -> Term:
+    result = None if use is None else rewriter.apply(direction, term, use)
+    return term if result is None else result
+
+
+def _uses(root: Term) -> Counter[Term]:
+    return Counter([root, *(need for term in walk([root]) for need in dict.fromkeys(term.needs))])
+
+
+def _reads_shared(op: Term, uses: Counter[Term]) -> bool:
+    return any(uses[arg] > 1 for arg in op.args[: op.attrs.maps.inputs])
+
+
+def _is_reduction(term: Term) -> bool:
+    return term.op is STRUCTURED and term.args[-1].kind == "tensor" and bool(term.attrs.maps.reductions)
+
+
+def _reuse(op: Term) -> float:
+    """How many results, at most, need each element of the input that is needed least."""
+    maps, sizes = op.attrs.maps, extents(op)
+    lacking = (set(maps.parallel) - maps.loops_of(number) for number in range(maps.inputs))
+    return min((ix.bounds(product(sizes[loop] for loop in loops))[1] for loops in lacking), default=1)
+
+
+def _may_be_cut(op: Term, rewriter: Rewriter) -> bool:
+    """Any sum in f32. But a matmul of wide matrices stays whole on a GPU, whose matrix units work best so, and where
+    its length has no bound, since a second version would multiply the time of its search."""
+    form = reductions.reduction_form(op) if _is_reduction(op) else None
+    if form is None or form[1:3] != ("addf", "f32"):
+        return False
+    return _reuse(op) <= _THIN or (rewriter.target.kind == "cpu" and math.isfinite(ix.bounds(_terms(op))[1]))
+
+
+def _terms(op: Term) -> Size:
+    return product(extents(op)[loop] for loop in op.attrs.maps.reductions)
+
+
+def _along_rows(op: Term) -> bool:
+    """Whether consecutive terms of the sum are adjacent in every operand that they come from."""
+    maps = op.attrs.maps
+    return all(dims[-1] == maps.reductions[-1] for dims in maps.dims if maps.reductions[-1] in dims)
+
+
+def _longest(op: Term, shared: bool) -> int:
+    if is_contraction(op):
+        return _LONGEST_CONTRACTION
+    if not _along_rows(op):
+        return _LONGEST_COLUMN
+    return _LONGEST_SHARED_ROW if shared and op.attrs.maps.parallel else _LONGEST_ROW
+
+
+def _shortened(rewriter: Rewriter, op: Term, longest: int, levels: int = _LEVELS_WITHOUT_BOUND) -> Term:
+    """A sum of more than `longest` terms as a tree of short ones."""
+    if not _may_be_cut(op, rewriter) or rewriter.holds(_terms(op) <= longest, op.scope):
+        return op
+    loops = op.attrs.maps.reductions
+    if len(loops) > 1:
+        return _in_stages(rewriter, op)
+    length = extents(op)[loops[0]]
+    if windowed(op.attrs.maps, loops) or not (levels or isinstance(length, int)):
+        return op
+    return _in_blocks(rewriter, op, length, max(0, levels - 1))
+
+
+def _in_stages(rewriter: Rewriter, op: Term) -> Term:
+    """The innermost loop that fills a block goes first, or else the longest, which leaves the fewest partial sums."""
+    filled = {loop: min(ix.bounds(extents(op)[loop])[1], _COLUMN_BLOCK) for loop in op.attrs.maps.reductions}
+    first = max(reversed(filled), key=filled.__getitem__)
+    total = _try(rewriter, reductions.stage, op, reductions.stage_use(op, first))
+    if total is op:
+        return op
+    partial, start = total.args
+    partial = _shortened(rewriter, partial, _longest(partial, False))
+    return _shortened(rewriter, remake(total, [partial, start]), _LONGEST_COLUMN)
+
+
+def _in_blocks(rewriter: Rewriter, op: Term, length: Size, levels: int) -> Term:
+    block = _block(op, length)
+
+    def whole_blocks(head: Term) -> Term:
+        total = _try(rewriter, reductions.split, head, reductions.split_use(head, length // block, block, lanes=False))
+        return head if total is head else _shortened(rewriter, total, _LONGEST_COLUMN, levels)
+
+    if rewriter.holds(length % block == 0, op.scope):
+        return whole_blocks(op)
+    head = _try(rewriter, reductions.cut, op, reductions.cut_use(op, length // block * block))
+    return op if head is op else whole_blocks(head)
+
+
+def _block(op: Term, length: Size) -> int:
+    """How many terms each partial sum takes. A divisor of the length, if one is near, leaves no remainder."""
+    block = _ROW_BLOCK if _along_rows(op) else _COLUMN_BLOCK
+    while block < min(_reuse(op), _LARGEST_BLOCK):  # so that the partial sums take no more room than an operand
+        block *= 2
+    near = range(block, block // 2, -_ALIGNMENT) if isinstance(length, int) else ()
+    return next((size for size in near if length % size == 0), block)
