@@ -35,7 +35,7 @@ class _Merger(Rebuilder):
     def merged(self, first: Any, second: Any) -> Any:
         if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
             return tuple.__new__(type(first), map(self.merged, first, second))
-        if first is second or not (isinstance(first, int | Index) and isinstance(second, int | Index)):
+        if first is second or not {type(first), type(second)} <= {int, Index}:  # a flag is no size
             return first
         either = ix.select(self.early, first, second)
         plainer = (first, second, ix.minimum(first, second), ix.maximum(first, second)) if first != second else ()
