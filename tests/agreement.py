@@ -41,7 +41,8 @@ class Trial:
         result = et.optimize(self.input, cache=False, **self.options)
         drawn = result.sample(samples, seed)
         self.programs = list(dict.fromkeys([self.input, result.program, *drawn]))
-        steps = (step for program in drawn for step in result._outcome.steps(result._drawn[program]))
+        candidates = [result._outcome.best, *(result._drawn[program] for program in drawn)]
+        steps = (step for candidate in candidates for step in result._outcome.steps(candidate))
         self.rules = {step.rule.removesuffix(" (back)") for step in steps}
 
     @staticmethod

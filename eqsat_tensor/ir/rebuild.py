@@ -29,8 +29,11 @@ class Rebuilder:
     """Copies what runs in `source`, or deeper, into `target`; terms of outer scopes stay, or go through `outer`.
 
     `terms` and `atoms` give replacements. Subclasses override `choose`, to take another term's op and operands
-    instead, or `build`, to rewrite from the leaves up.
+    instead, or `build`, to rewrite from the leaves up. Only one that replaces each term by an equal one may set
+    `keeps_owners`, since a loop's owner stands for the values that it carries.
     """
+
+    keeps_owners = False
 
     def __init__(
         self,
@@ -87,6 +90,8 @@ class Rebuilder:
             if scope.parent is not None and scope.within(self.source):
                 ranges, condition = map_attrs((scope.ranges, scope.condition), self.change)
                 found = self.child(self.scope(scope.parent), scope.kind, ranges, condition)
+                if self.keeps_owners and scope.owner is not None:
+                    found = self.scope(scope.parent).child(found.kind, found.ranges, found.condition, scope.owner)
             self._scopes[scope] = found
         return found
 

@@ -27,9 +27,13 @@ class Scope(Interned):
     """Interned, so two sibling loops over the same ranges share a scope and its variables.
 
     `kind` is root, for (one range), forall (one or more; its iterations may run in any order, or at once) or branch.
+    Inside a search, `owner` tells such siblings apart; see `ownership`. It is not printed, stored or part of a digest.
     """
 
-    def __init__(self, parent: Scope | None, kind: str, ranges: tuple[Range, ...], condition: Cond) -> None:
+    def __init__(
+        self, parent: Scope | None, kind: str, ranges: tuple[Range, ...], condition: Cond, owner: str | None = None
+    ) -> None:
+        self.owner = owner
         self.parent, self.kind, self.ranges, self.condition = parent, kind, ranges, condition
         self.depth: int = parent.depth + 1 if parent else 0
         self.chain: tuple[Scope, ...] = (*parent.chain, self) if parent else (self,)
@@ -47,8 +51,8 @@ class Scope(Interned):
     def branch(self, condition: Cond) -> Scope:
         return self.child("branch", (), condition)
 
-    def child(self, kind: str, ranges: tuple[Range, ...], condition: Cond) -> Scope:
-        key = (self, kind, ranges, condition)
+    def child(self, kind: str, ranges: tuple[Range, ...], condition: Cond, owner: str | None = None) -> Scope:
+        key = (self, kind, ranges, condition, owner)
         return _SCOPES.get(key) or _SCOPES.add(key, Scope(*key))
 
     @cached_property

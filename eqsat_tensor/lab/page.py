@@ -13,7 +13,8 @@ from eqsat_tensor.ir.rule import Rule
 from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.lab.comparison import percent
 from eqsat_tensor.lab.drawing import MOST_CLASSES, draw_egraph, draw_growth, escape
-from eqsat_tensor.search.explaining import amount, describe, rules_used
+from eqsat_tensor.search.explaining import amount, describe, kernel_cost, rules_used
+from eqsat_tensor.search.schedule import schedule
 
 if TYPE_CHECKING:
     from eqsat_tensor.search.outcome import Candidate, Outcome
@@ -141,17 +142,12 @@ def _breakdown(outcome: Outcome, chosen: Candidate) -> str:
 
 
 def _schedule(outcome: Outcome, chosen: Candidate) -> str:
-    prices, unit = outcome.priced.plans, outcome.model.unit
-    plans = {plan.kernel: plan for plan in outcome.plans(chosen)}
-    stack = [(callee(term), 0) for term in reversed(outcome.chosen_terms(chosen)) if term.op is CALL]
     rows = []
-    while stack:
-        kernel, depth = stack.pop()
-        if plan := plans.pop(kernel, None):
-            cost = amount(prices.plan(plan).cost, unit)
-            rows.append(["    " * depth + describe(kernel), plan.label, cost, len(kernel.plans)])
-            stack += [(inner, depth + 1) for inner in reversed(plan.callees)]
-    return _table(["Kernel", "Plan", "A run", "Plans built"], rows, (2, 3)) if rows else ""
+    for entry in schedule(outcome, chosen):
+        if not entry.is_repeat:
+            kernel, cost = entry.plan.kernel, kernel_cost(entry, outcome.model.unit)
+            rows.append(["    " * entry.depth + describe(kernel), entry.plan.label, cost, len(kernel.plans)])
+    return _table(["Kernel", "Plan", "Cost", "Plans built"], rows, (2, 3)) if rows else ""
 
 
 def _rules(outcome: Outcome, chosen: Candidate) -> str:

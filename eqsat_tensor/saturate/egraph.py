@@ -2,18 +2,20 @@
 
 Index expressions stay in Python as normal forms. A node's head is the number of its (op, attributes, scope), so only
 terms of one scope ever share a class. Each inserted term has a number, by which egglog reports its matches.
+
+No generated name ends in a digit: egglog makes names of its own by appending a counter, so `node1` can become `node11`.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
-
-from egglog import bindings
 
 from eqsat_tensor.ir.rule import ANY, Shape
 from eqsat_tensor.ir.term import Op, Term, remake, walk
+from eqsat_tensor.saturate import engine
 
 _SCHEMA = (
     "(sort Class)",
@@ -43,7 +45,7 @@ class EGraph:
         self.numbers: dict[Term, int] = {}
         self.script: list[str] = []
         self._shapes = list(shapes)
-        self._egglog = bindings.EGraph()
+        self._egglog = engine.start()
         self._heads: dict[Any, int] = {}
         self._arities: set[int] = set()
         self._ops: set[Op] = set()
@@ -69,7 +71,7 @@ class EGraph:
             self._declare(len(term.args))
             self._ops.add(term.op)
             operands = "".join(f" {self.numbers[arg]}" for arg in term.args)
-            self._facts.append(f'(insert{len(term.args)} {number} "{term.op}" {head}{operands})')
+            self._facts.append(f'(insert{len(term.args)}-ary {number} "{term.op}" {head}{operands})')
         return fresh
 
     def union(self, a: Term, b: Term) -> None:
@@ -79,20 +81,20 @@ class EGraph:
     def _declare(self, arity: int) -> None:
         if arity not in self._arities:
             self._arities.add(arity)
-            self._run(f"(constructor node{arity} (i64{' Class' * arity}) Node)")
-            self._run(f"(relation insert{arity} (i64 String i64{' i64' * arity}))")
-            names = [f"a{at}" for at in range(arity)]
+            self._run(f"(constructor node{arity}-ary (i64{' Class' * arity}) Node)")
+            self._run(f"(relation insert{arity}-ary (i64 String i64{' i64' * arity}))")
+            names = [f"a{at}_" for at in range(arity)]
             operands = "".join(f" (operand n {at} (term {name}))" for at, name in enumerate(names))
             self._run(
-                f"(rule ((insert{arity} i o h {' '.join(names)}))"
-                f" ((let n (node{arity} h {' '.join(f'(term {name})' for name in names)}))"
+                f"(rule ((insert{arity}-ary i o h {' '.join(names)}))"
+                f" ((let n (node{arity}-ary h {' '.join(f'(term {name})' for name in names)}))"
                 f" (union (term i) (class n)) (set (number n) i) (op o n){operands}) :ruleset loading)"
             )
 
     def _flush(self) -> None:
         facts, self._facts = self._facts, []
         for start in range(0, len(facts), _BATCH):
-            name = f"batch{len(self.script)}"
+            name = f"batch{len(self.script)}_"
             self._run(f"(ruleset {name})")
             self._run(f"(rule () ({' '.join(facts[start : start + _BATCH])}) :ruleset {name})")
             self._run(f"(run {name} 1)")
@@ -104,12 +106,12 @@ class EGraph:
         query, row = [], [str(which)]
 
         def visit(part: Shape, position: str, class_: str | None) -> None:
-            name = f"n{len(row)}"
-            query.extend([f'(op "{part.op}" {name})', f"(= {name}_ (number {name}))"])
+            name = f"n{len(row)}_"
+            query.extend([f'(op "{part.op}" {name})', f"(= {name}number (number {name}))"])
             query.extend([f"(= {class_} (class {name}))"] if class_ else [])
-            row.extend([position, f"{name}_"])
+            row.extend([position, f"{name}number"])
             for at, below in part.operands:
-                place, child = f"p{len(row)}" if at == ANY else str(at), f"c{len(row)}"
+                place, child = f"p{len(row)}_" if at == ANY else str(at), f"c{len(row)}_"
                 query.append(f"(operand {name} {place} {child})")
                 visit(below, place, child)
 
@@ -117,10 +119,12 @@ class EGraph:
         width = len(row)
         if width not in self._widths:
             self._widths.add(width)
-            columns = " ".join(f"x{column}" for column in range(width))
-            self._run(f"(relation match{width} ({'i64 ' * width}))")
-            self._run(f"(rule ((match{width} {columns})) ((delete (match{width} {columns}))) :ruleset clearing)")
-        self._run(f"(rule ({' '.join(query)}) ((match{width} {' '.join(row)})) :ruleset matching)")
+            columns = " ".join(f"x{column}_" for column in range(width))
+            self._run(f"(relation match{width}-wide ({'i64 ' * width}))")
+            self._run(
+                f"(rule ((match{width}-wide {columns})) ((delete (match{width}-wide {columns}))) :ruleset clearing)"
+            )
+        self._run(f"(rule ({' '.join(query)}) ((match{width}-wide {' '.join(row)})) :ruleset matching)")
 
     def _present(self, shape: Shape) -> bool:
         return shape.op in self._ops and all(self._present(below) for _, below in shape.operands)
@@ -133,9 +137,9 @@ class EGraph:
         self._run("(run matching 1)")
         rows: set[tuple[int, ...]] = set()
         for width in sorted(self._widths):
-            text = str(self._run(f"(print-function match{width} {2**31})")[0])
+            text = str(self._run(f"(print-function match{width}-wide {2**31})")[0])
             self.script.pop()
-            rows.update(tuple(map(int, row.split())) for row in re.findall(r"\(match\d+ ([\d ]+)\) ->", text))
+            rows.update(tuple(map(int, row.split())) for row in re.findall(r"\(match\d+-wide ([\d ]+)\) ->", text))
         self._run("(run clearing 1)")
         fresh = rows - self._seen
         self._seen |= fresh
@@ -154,9 +158,13 @@ class EGraph:
 
         return build(self._shapes[row[0]], iter(row[2:]))
 
-    def close(self) -> None:
-        """Keeps the snapshot and frees egglog's e-graph, which no other thread, not even the collector's, may drop."""
+    @contextmanager
+    def growing(self) -> Iterator[None]:
+        """Afterwards only the snapshot is kept, since no other thread, not even the collector's, may drop egglog's
+        e-graph. After an error none is taken: egglog may be in no state for it, and would hide that error by another.
+        """
         try:
+            yield
             self._final = self.snapshot()
         finally:
             del self._egglog

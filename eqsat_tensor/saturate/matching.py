@@ -12,6 +12,7 @@ from eqsat_tensor.ir.control import CARRIED, carried_by
 from eqsat_tensor.ir.holes import HOLE, SPLAT
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
 from eqsat_tensor.ir.leaves import CONSTANT, INDEX_VALUE, INPUT, as_size, constant
+from eqsat_tensor.ir.ownership import ordinary
 from eqsat_tensor.ir.scope import ROOT, Scope, scope_of
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import INDEX, Scalar, Shaped, Tuple, is_variable
@@ -51,6 +52,13 @@ def _match_body(pattern: Body, body: Body) -> dict[tuple[str, int], Function] | 
 
 def _equivalent(a: Any, b: Cond) -> Cond:
     return ix.any_of([ix.all_of([a, b]), ix.all_of([ix.negate(a), ix.negate(b)])])
+
+
+def _expands_to(
+    term: Term, function: Function, args: tuple[Term, ...], indices: tuple[Size, ...], scope: Scope
+) -> bool:
+    value = expand(function, args, indices, scope)
+    return value is term or ordinary(value, scope) is ordinary(term, scope)
 
 
 class Match:
@@ -237,14 +245,13 @@ class Match:
         parameters = tuple(self._operand(arg) for arg in hole.args)
         indices = tuple(ix.substitute(size, self.leaf) for size in hole.attrs.indices)
         _require(len(indices) == len(general.variables))
-        _require(expand(general, parameters, indices, self.scopes[hole.scope]) is found)
+        _require(_expands_to(found, general, parameters, indices, self.scopes[hole.scope]))
 
     def _same(self, general: Function, special: Function) -> bool:
         scope = special.chain[-1] if special.chain else self.root.scope
         indices = tuple(ix.from_atom(atom) for atom in special.variables if atom is not None)
-        return (
-            len(indices) == len(general.variables)
-            and expand(general, special.parameters, indices, scope) is special.value
+        return len(indices) == len(general.variables) and _expands_to(
+            special.value, general, special.parameters, indices, scope
         )
 
     def _operand(self, pattern: Term) -> Term:

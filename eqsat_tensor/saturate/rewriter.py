@@ -15,6 +15,7 @@ from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.rule import ANY, BITS, Direction, Lemma, Shape, Statement, Use
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Op, Term, make
+from eqsat_tensor.ir.undefined import Undefined, computes, exposed
 from eqsat_tensor.prove import conditions, store
 from eqsat_tensor.saturate.instantiation import Instantiator, Simplifier
 from eqsat_tensor.saturate.matching import Match, Mismatch
@@ -24,10 +25,12 @@ _LONGEST_CASCADE = 120
 
 
 class Step(NamedTuple):
-    """One use of a rule, with the conditions that were proved for it."""
+    """One use of a rule, with the conditions that were proved for it. It `refines` if it may have given values to
+    elements that were undefined, so that the result can stand for the matched term but not the other way round."""
 
     rule: str
     conditions: tuple[Cond, ...] = ()
+    refines: bool = False
 
 
 @dataclass
@@ -61,6 +64,8 @@ class Rewriter:
         self.allowed: Callable[[Direction], bool] = lambda _: True
         self.unrolling: Any = None  # the user's `rules.native.Unrolling`, if there is one
         self.last_failure = ""
+        self.undefined = Undefined()
+        self.has_refined = False
         self._steps: list[Step] = []
 
     def holds(self, condition: Cond, scope: Scope) -> bool:
@@ -119,6 +124,8 @@ class Rewriter:
         for goal, scope in goals:
             if not conditions.implies([*scope.facts, *facts], goal):
                 return "its guard is false" if goal is False else f"cannot prove {goal}"
+        if any(match.terms.get(variable, term) in self.undefined for variable in exposed(statement)):
+            return "its right side would use elements that may be undefined, which its left side can discard"
         scalars = Instantiator(match, ROOT)
         for lemma in statement.lemmas:
             if not self.lemma_holds(Lemma(scalars(lemma.lhs), None if lemma.rhs is None else scalars(lemma.rhs))):
@@ -126,7 +133,9 @@ class Rewriter:
         if not direction.rule.assumed and not store.is_proved(statement):
             return "z3 could not prove this instance"
         result = Instantiator(match)(statement.rhs)
-        self._steps.append(Step(direction.name, tuple(goal for goal, _ in goals)))
+        refines = (direction.rule.assumed or computes(statement)) and term in self.undefined
+        self.has_refined |= refines
+        self._steps.append(Step(direction.name, tuple(goal for goal, _ in goals), refines))
         return result
 
     def results(self, direction: Direction, term: Term) -> Iterator[Term]:
@@ -182,3 +191,8 @@ WITHIN = Op("within", lambda _, value: value.type, lambda _, value: value)
 def within(value: Term, scope: Scope) -> Term:
     """`value` as a member of an e-class of `scope`, so that what holds only there never leaks out."""
     return value if value.scope is scope else make(WITHIN, (value,), scope=scope)
+
+
+def in_place_of(value: Term, known: Term, number: int) -> Term:
+    """`value` as a member of the e-class of `known` alone, whose `number` keeps it from every other such member."""
+    return make(WITHIN, (value,), (number,), scope=known.scope)

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from eqsat_tensor.errors import ShapeError
+from eqsat_tensor.ir.ownership import Owners
 from eqsat_tensor.ir.rule import Direction, Shape
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.saturate.egraph import EGraph
-from eqsat_tensor.saturate.rewriter import Rewriter, Step, within
+from eqsat_tensor.saturate.rewriter import Rewriter, Step, in_place_of, within
 from eqsat_tensor.saturate.stopping import StopReason
 
 
@@ -31,22 +32,33 @@ class Round(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """How a term first came to be: by `steps`, from the terms `sources`. An input's has neither."""
+    """How a term first came to be: by `steps`, from the terms `sources`. An input's has neither.
+
+    `parts` are the earlier rewrites that are built into it, such as those of its operands.
+    """
 
     steps: tuple[Step, ...] = ()
     sources: tuple[Term, ...] = ()
     growth: int = 0
+    parts: tuple[Origin, ...] = ()
+
+    @property
+    def is_shortcut(self) -> bool:
+        """Whether it only sums up other rewrites, as that of an extracted program does."""
+        return not self.steps and not self.sources
 
 
 class Saturation:
     def __init__(self, rewriter: Rewriter, directions: Sequence[Direction], limits: Limits) -> None:
         self.rewriter, self.limits = rewriter, limits
+        rewriter.has_refined = False  # what was rewritten before is the input here
         by_shape: dict[Shape, list[Direction]] = defaultdict(list)
         for direction in directions:
             for shape in direction.shapes:
                 by_shape[shape].append(direction)
         self._directions = list(by_shape.values())
         self.egraph = EGraph(list(by_shape))
+        self.owned = Owners(self.egraph.numbers)
         self.origins: dict[Term, Origin] = {}
         self.edges: dict[tuple[Term, Term], Origin] = {}
         self.rounds: list[Round] = []
@@ -56,20 +68,28 @@ class Saturation:
         self.settled: dict[Term, frozenset[Direction]] = {}
 
     def add(self, term: Term, origin: Origin = Origin(), generated: bool = False) -> None:  # noqa: B008
-        """Only `generated` terms count toward the node limit."""
+        """The term's loops must have owners. Only `generated` terms count toward the node limit."""
         fresh = self.egraph.add(term)
         self.origins.update(dict.fromkeys(fresh, origin))
         self.inputs += 0 if generated else len(fresh)
 
     def equate(self, known: Term, found: Term, origin: Origin, free: bool = False) -> None:
-        found = within(found, known.scope)
+        """Offers `found` wherever `known` is used, and the other way round if they are the same value.
+
+        A `free` term, which does not count toward the node limit, comes of many rewrites that `origin` may not list.
+        """
+        found = self.owned(found)
         if found is not known:
+            refines = self.rewriter.has_refined if free else any(step.refines for step in origin.steps)
+            if refines and known in self.rewriter.undefined:
+                found = in_place_of(found, known, self.egraph.numbers[known])
+            found = within(found, known.scope)
             self.add(found, origin, generated=not free)
             self.egraph.union(known, found)
             self.edges.setdefault((known, found), origin)
 
     def needs_restart(self) -> bool:
-        """Whether some class holds a value of an outer scope, or a tuple whose items its users cannot see."""
+        """Whether some class holds a value that its users cannot see: behind a `within`, or an item of a tuple."""
         return any(found.op.name in ("within", "tuple") for _, found in self.edges)
 
     def prune(self, rule: str, count: int = 1) -> None:

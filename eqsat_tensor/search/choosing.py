@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from eqsat_tensor.cost.frame import CostModel, Estimate, Frame
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.extract import EGraph, Node
-from eqsat_tensor.ir.control import CARRIED, LOOP, carried_by, tuple_
+from eqsat_tensor.ir.control import tuple_
 from eqsat_tensor.ir.kernels import CALL, KERNEL, PLAN, Kernel, Plan, callee
 from eqsat_tensor.ir.memory import effects_in_order
 from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.scope import Scope
-from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import is_static
 from eqsat_tensor.saturate.instantiation import Simplifier
 from eqsat_tensor.saturate.rewriter import WITHIN
@@ -45,12 +45,13 @@ class PlanPrices:
 
 
 class Priced(NamedTuple):
-    """`terms[n]` is what node `n` of `graph` was built from."""
+    """`terms[n]` is what node `n` of `graph` was built from, and `roots[n]` its root `n`."""
 
     graph: EGraph
     terms: list[Term]
     class_of: Callable[[Term], int]
     plans: PlanPrices
+    roots: tuple[Term, ...]
 
 
 def label(term: Term) -> str:
@@ -88,7 +89,7 @@ def price_graph(
         return model.node(term, frame) if chosen is None else chosen
 
     nodes = [Node(label(term), class_of(term), tuple(map(class_of, term.needs)), cost(term)) for term in terms]
-    return Priced(EGraph(nodes, [class_of(root) for root in program.roots]), terms, class_of, prices)
+    return Priced(EGraph(nodes, [class_of(root) for root in program.roots]), terms, class_of, prices, program.roots)
 
 
 def _kernel_runs(terms: list[Term], frame: Frame) -> dict[Kernel, float]:
@@ -145,28 +146,17 @@ class _Chooser(Inliner):
         return super().build(old, args, attrs, scope)
 
 
-def _carries_its_own(root: Term) -> bool:
-    """Sibling loops share a scope, so a value that ignores what one carries may equal a term of the other."""
-    free: dict[Term, frozenset[Term]] = {}
-    for term in walk([root]):
-        used = frozenset([term] if term.op is CARRIED else ()).union(*(free[need] for need in term.needs))
-        if term.op is LOOP:
-            used -= {carried_by(term)}
-            if any(value.scope is term.attrs.scope for value in used):
-                return False
-        free[term] = used
-    return not free[root]
-
-
 def build_program(
-    priced: Priced, choices: Mapping[int, int], program: Program, memo: dict[Any, Term]
+    priced: Priced, choices: Mapping[int, int], program: Program, memo: dict[Any, Term], owners: bool = False
 ) -> Program | None:
-    """None for choices that would run an effect twice, mix two loops, or are ill-typed in code that never runs."""
+    """None for choices that would run an effect twice, or are ill-typed in code that never runs.
+
+    Loops keep their `owners` only in a program that is to go back into the e-graph.
+    """
     try:
         chooser = _Chooser(priced, choices, memo)
-        root = tuple_([chooser(root) for root in program.roots])
+        chooser.keeps_owners = owners
+        root = tuple_([chooser(root) for root in priced.roots])
     except ShapeError:
-        return None
-    if not _carries_its_own(root):
         return None
     return program.with_root(root) if program.state is None or effects_in_order(root) else None

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from eqsat_tensor.errors import ArgumentError
-from eqsat_tensor.ir.kernels import CALL, Kernel, Plan, callee
+from eqsat_tensor.ir.kernels import Kernel
 from eqsat_tensor.ir.structured import extents
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.rules import FAMILIES
@@ -15,6 +15,7 @@ from eqsat_tensor.rules.patterns import is_contraction
 from eqsat_tensor.search.lowering import UNCHANGED
 from eqsat_tensor.search.outcome import Candidate, Outcome
 from eqsat_tensor.search.outlining import is_initializer, ops_of
+from eqsat_tensor.search.schedule import Entry, schedule
 
 _SHOWN = 4
 
@@ -42,35 +43,33 @@ def describe(kernel: Kernel) -> str:
     return f"{' + '.join(kinds[:-1] if len(kinds) > 1 and kinds[-1] == 'copy' else kinds)} {'x'.join(sizes)}".strip()
 
 
+def _alternatives(outcome: Outcome, entry: Entry) -> Iterator[str]:
+    """Why a kernel was left as it is, and for an outermost one the best plans that lost."""
+    plan, prices, lowering = entry.plan, outcome.priced.plans, outcome.search.lowering
+    assert lowering is not None
+    if plan.label == UNCHANGED:
+        notes = list(dict.fromkeys(lowering.notes.get(plan.kernel, ())))
+        yield from (f"left as it is: {note}" for note in notes[:_SHOWN])
+    if entry.depth == 0 and entry.scale:
+        others = (other for other in plan.kernel.plans if other is not plan and other.label != UNCHANGED)
+        for other in sorted(others, key=lambda other: prices.plan(other).rank)[:_SHOWN]:
+            opened = all(each in lowering.best for each in other.callees)
+            cost = amount(prices.plan(other).cost * entry.scale, outcome.model.unit)
+            yield f"not: {other.label}  [{cost if opened else 'pruned by its bound'}]"
+
+
+def kernel_cost(entry: Entry, unit: str) -> str:
+    if not entry.scale:
+        return "no run-time cost"
+    return f"{amount(entry.cost, unit)} {'on average' if entry.is_rare else 'a run'}"
+
+
 def _schedule(outcome: Outcome, candidate: Candidate) -> Iterator[str]:
-    chosen = {plan.kernel: plan for plan in outcome.plans(candidate)}
-    prices, unit, shown = outcome.priced.plans, outcome.model.unit, set()
-
-    def lines(plan: Plan, indent: str) -> Iterator[str]:
-        kernel = plan.kernel
-        yield f"{indent}{describe(kernel)}: {plan.label}  [{amount(prices.plan(plan).cost, unit)} a run]"
-        if kernel in shown:
-            return
-        shown.add(kernel)
-        lowering = outcome.search.lowering
-        if plan.label == UNCHANGED and lowering is not None:
-            yield from (
-                f"{indent}  left as it is: {note}"
-                for note in list(dict.fromkeys(lowering.notes.get(kernel, ())))[:_SHOWN]
-            )
-        others = sorted(
-            (p for p in kernel.plans if p is not plan and p.label != UNCHANGED), key=lambda p: prices.plan(p).rank
-        )
-        if others and len(indent) <= 2:
-            for other in others[:_SHOWN]:
-                opened = lowering is not None and all(each in lowering.best for each in other.callees)
-                cost = amount(prices.plan(other).cost, unit) if opened else "pruned by its bound"
-                yield f"{indent}  not: {other.label}  [{cost}]"
-        for inner in plan.callees:
-            yield from lines(chosen[inner], indent + "  ")
-
-    for kernel in dict.fromkeys(callee(term) for term in outcome.chosen_terms(candidate) if term.op is CALL):
-        yield from lines(chosen[kernel], "  ")
+    for entry in schedule(outcome, candidate):
+        indent = "  " * (entry.depth + 1)
+        yield f"{indent}{describe(entry.plan.kernel)}: {entry.plan.label}  [{kernel_cost(entry, outcome.model.unit)}]"
+        if not entry.is_repeat:
+            yield from (f"{indent}  {line}" for line in _alternatives(outcome, entry))
 
 
 def rules_used(outcome: Outcome, candidate: Candidate) -> dict[str, tuple[int, list[str]]]:
@@ -94,8 +93,8 @@ def explain(outcome: Outcome, candidate: Candidate) -> str:
     ]
     if candidate.program == search.written:
         lines.append("the input is kept: nothing cheaper was found")
-    if schedule := list(_schedule(outcome, candidate) if candidate.choices else ()):
-        lines += ["schedule:", *schedule]
+    if plans := list(_schedule(outcome, candidate) if candidate.choices else ()):
+        lines += ["schedule:", *plans]
     elif options.pinned:
         lines.append(
             "the pins bind no op: "

@@ -28,7 +28,7 @@ def to_egglog(outcome: Outcome) -> str:
         text = label(term) if term.op.name in ("plan", "kernel", "loop", "if") else format_op(term, operands)
         lines.append(f"; {number} {text!a}")
     lines += egraph.script
-    for root in search.program.roots:
+    for root in priced.roots:
         chosen = priced.terms[outcome.extraction.choices[priced.class_of(root)]]
         lines.append(f"(check (= (term {egraph.numbers[root]}) (term {egraph.numbers[chosen]})))")
     return "\n".join(lines) + "\n"

@@ -10,6 +10,7 @@ from eqsat_tensor.ir.control import LOOP
 from eqsat_tensor.ir.kernels import CALL, Kernel, callee
 from eqsat_tensor.ir.leaves import CONSTANT
 from eqsat_tensor.ir.program import Program
+from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.saturate.instantiation import Simplifier
@@ -116,11 +117,12 @@ def contains(priced: Priced, original: Program, program: Program) -> bool:
         spelled.setdefault(spelling(term), set()).add(term)
         by_head.setdefault((term.op, term.attrs, term.scope), []).append(term)
     tried: set[object] = set()
-    grew = True
+    grew, ordinary = True, Rebuilder()
     while grew:
         grew = False
-        for node in priced.terms:
-            operands = [held.get(class_of(arg), set()) for arg in node.args[node.op is CALL :]]
+        for owned in priced.terms:
+            node = ordinary(owned)
+            operands = [held.get(class_of(arg), set()) for arg in owned.args[owned.op is CALL :]]
             found: set[Term] = set()
             if node.op is WITHIN:
                 found = operands[0]
@@ -136,8 +138,8 @@ def contains(priced: Priced, original: Program, program: Program) -> bool:
                 found = {
                     t for t in same if len(t.args) == len(operands) and all(map(set.__contains__, operands, t.args))
                 }
-            members = held.setdefault(class_of(node), set())
+            members = held.setdefault(class_of(owned), set())
             grew |= not found <= members
             members |= found
-    pairs = zip(program.roots, original.roots)
+    pairs = zip(program.roots, priced.roots)
     return all({root, Simplifier()(root)} & held.get(class_of(theirs), set()) for root, theirs in pairs)

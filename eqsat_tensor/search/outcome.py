@@ -15,9 +15,10 @@ from eqsat_tensor.errors import TargetError
 from eqsat_tensor.extract import Extraction, ExtractionError, extract, sample, top_k
 from eqsat_tensor.ir.kernels import PLAN, Plan
 from eqsat_tensor.ir.program import Program
-from eqsat_tensor.ir.term import Term, count_terms, walk
+from eqsat_tensor.ir.term import Term, count_terms
 from eqsat_tensor.saturate.rewriter import Step
 from eqsat_tensor.search.choosing import Priced, build_program
+from eqsat_tensor.search.derivation import Derivations
 from eqsat_tensor.search.pipeline import Search
 from eqsat_tensor.search.unroll import finish
 
@@ -138,30 +139,13 @@ class Outcome:
         return [term.attrs.value for term in reversed(self.chosen_terms(candidate)) if term.op is PLAN]
 
     def steps(self, candidate: Candidate) -> list[Step]:
-        """The rewrites that first built the candidate's parts, and those that replaced the input's parts it lacks."""
-        saturation, chosen = self.search.saturation, self.chosen_terms(candidate)
-        kept, found = set(chosen), [*self.search.accuracy_steps, *candidate.unrolling]
+        """The rewrites that lead from the input to the candidate."""
+        found = [*self.search.accuracy_steps, *candidate.unrolling]
         if not self._unrolls and candidate.program in self._unrolled:
             found += self._unrolled[candidate.program][1]
-        replaced = [term for term in walk(self.search.program.roots) if term not in kept] if chosen else []
-        for term in replaced:
-            found += self.search.simplified.get(term, ())
-        for (known, result), origin in saturation.edges.items() if replaced else ():
-            value = result.args[0] if result.op.name == "within" else result
-            if (
-                origin.sources
-                and known not in kept
-                and known not in self.search.simplified
-                and value in kept
-                and saturation.origins[value] is not origin
-            ):
-                found += origin.steps * (self.priced.class_of(known) in candidate.choices)
-        pending, seen = chosen[::-1], set()
-        for term in pending:
-            origin = saturation.origins[term]
-            if id(origin) not in seen and term.op.name != "kernel":
-                seen.add(id(origin))
-                counted = origin.sources and self.search.simplified.get(origin.sources[0]) == origin.steps
-                found += () if counted else origin.steps
-                pending += origin.sources
-        return found
+        rewrites = self._derivations.rewrites(candidate.choices) if candidate.choices else []
+        return found + [step for origin in rewrites for step in origin.steps]
+
+    @cached_property
+    def _derivations(self) -> Derivations:
+        return Derivations(self.search.saturation, self.priced)

@@ -6,7 +6,6 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
 
 from eqsat_tensor.cost import blocks, dispatch
 from eqsat_tensor.cost.frame import CostModel, Frame
@@ -16,12 +15,13 @@ from eqsat_tensor.ir.control import LOOP, tuple_
 from eqsat_tensor.ir.kernels import callee
 from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.term import Term, count_terms, walk
-from eqsat_tensor.saturate.rewriter import Rewriter, Step
+from eqsat_tensor.saturate.rewriter import Rewriter
 from eqsat_tensor.saturate.saturation import Limits, Origin, Saturation
 from eqsat_tensor.saturate.stopping import StopReason
 from eqsat_tensor.search.accuracy import make_accurate
 from eqsat_tensor.search.choosing import Priced, build_program, price_graph
 from eqsat_tensor.search.cpu import CpuRecipes
+from eqsat_tensor.search.derivation import Derivations
 from eqsat_tensor.search.groups import groups, users_in
 from eqsat_tensor.search.lowering import Lowering, Recipes
 from eqsat_tensor.search.options import Options, shipped_rules
@@ -90,10 +90,11 @@ class Search:
         )
         self.saturation = Saturation(self.rewriter, self.directions, limits)
         self.lowering = None if self.recipes is None else Lowering(self.saturation, self.recipes, self.model)
-        self.simplified: dict[Term, tuple[Step, ...]] = {}
-        self.simplest = program
+        self.simplified = False
+        self.subject = program.with_root(self.saturation.owned(program.root))  # the input as the e-graph holds it
+        self.simplest = self.subject
         self.lowered: dict[Term, list[Term]] = {}
-        with closing(self.saturation.egraph):
+        with self.saturation.egraph.growing():
             self._saturate()
             if self.lowering is not None and options.round_limit != 0 and not self.out_of_time():
                 self._lower(self.lowering)
@@ -125,19 +126,19 @@ class Search:
         simplifying = [each for each in self.directions if not each.grows and each.rule in shipped]
         seeder = Seeder(self.saturation, simplifying, program.root)
         for root in program.roots:
-            self.saturation.equate(root, seeder(root), Origin(), free=True)
-        self.simplified.update(seeder.steps)
-        if program is self.program:
+            self.saturation.equate(root, seeder(root), seeder.origins.get(root, Origin()), free=True)
+        self.simplified |= bool(seeder.origins)
+        if program is self.subject:
             self.simplest = program.with_root(tuple_([seeder(root) for root in program.roots]))
         if self.size > _SMALL_PROGRAM:
             self.saturation.settled.update(dict.fromkeys(self.saturation.egraph.terms, frozenset(simplifying)))
             self.saturation.settled.update(
-                dict.fromkeys(seeder.steps, frozenset(d for d in self.directions if d.rule in shipped))
+                dict.fromkeys(seeder.origins, frozenset(d for d in self.directions if d.rule in shipped))
             )
 
     def _saturate(self) -> None:
         """A value that a rewrite makes loop-invariant is seen by the rules around it only in a rebuilt program."""
-        saturation, program = self.saturation, self.program
+        saturation, program = self.saturation, self.subject
         for root in program.roots:
             saturation.add(root)
         if self.out_of_time():
@@ -151,21 +152,25 @@ class Search:
                 self.progress(f"round {len(saturation.rounds)}: {done.terms} terms")
             if saturation.exhausted() or self.size > 20 * _SMALL_PROGRAM or not saturation.needs_restart():
                 return
-            found = next(self.forms(1), self.program)
+            found, origin = next(self.forms(1), (self.subject, Origin()))
             if all(root in saturation.egraph.numbers for root in found.roots) and found == program:
                 return
-            for old, new in zip(self.program.roots, found.roots):
-                saturation.equate(old, new, Origin(), free=True)
+            self._offer(found, origin)
             program = found
 
-    def forms(self, count: int) -> Iterator[Program]:
+    def _offer(self, form: Program, origin: Origin) -> None:
+        for old, new in zip(self.subject.roots, form.roots):
+            self.saturation.equate(old, new, origin, free=True)
+
+    def forms(self, count: int) -> Iterator[tuple[Program, Origin]]:
         """The programs that would be cheapest if their structured ops were lowered as well as can be hoped."""
-        priced = price_graph(self.saturation, self.program, self.model, self.model.ideal_node)
+        priced = price_graph(self.saturation, self.subject, self.model, self.model.ideal_node)
         best = extract(priced.graph, "greedy", self.time_left())
+        derivations = Derivations(self.saturation, priced)
         for choice in top_k(priced.graph, 4 * count, best, self.time_left()) if count > 1 else [best]:
-            found = build_program(priced, choice.choices, self.program, {})
+            found = build_program(priced, choice.choices, self.subject, {}, owners=True)
             if found is not None and choice.cost <= best.cost * _CLOSE:
-                yield found
+                yield found, Origin(parts=tuple(derivations.rewrites(choice.choices)))
 
     def time_left(self) -> float | None:
         return None if self.deadline == math.inf else max(0.0, self.deadline - time.monotonic()) / 2
@@ -173,7 +178,8 @@ class Search:
     def _lower(self, lowering: Lowering) -> None:
         saturation, options = self.saturation, self.options
         count = _FORMS_LOWERED if self.size <= _SMALL_PROGRAM and not options.pinned else 1
-        forms = list(self.forms(count)) or [self.program]
+        origins = dict(self.forms(count))
+        forms = list(origins) or [self.subject]
         # Small tiles fit the caches, so their ideal cost looks good; but only an untiled op can be tiled anew.
         untiled = [self.simplest] if _loops(self.simplest) < max(_loops(forms[0]), _loops(self.program)) else []
         programs = list(itertools.islice(dict.fromkeys([*untiled, *forms]), count))
@@ -182,8 +188,7 @@ class Search:
             deadline=self._mark(0.8),
         )
         for program in programs:
-            for old, new in zip(self.program.roots, program.roots):
-                saturation.equate(old, new, Origin(), free=True)
+            self._offer(program, origins.get(program, Origin()))
             self._lower_ops(lowering, program)
 
     def _lower_ops(self, lowering: Lowering, program: Program) -> None:
@@ -217,4 +222,4 @@ class Search:
         def own(term: Term, _: Frame) -> float | None:
             return math.inf if recipes is not None and on_tensors(term) and recipes.role(term) is not None else None
 
-        return price_graph(self.saturation, self.program, model, own)
+        return price_graph(self.saturation, self.subject, model, own)

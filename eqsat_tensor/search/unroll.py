@@ -94,8 +94,9 @@ def seed_gathered(saturation: Saturation, program: Program) -> None:
     if 1 < pieces <= _MOST_GATHERED and saturation.rewriter.allowed(unrolling.gather_ops):
         with saturation.rewriter.recording() as steps:
             gathered = program.with_root(gather(saturation.rewriter, program.root))
+        origin = Origin(tuple(steps))
         for old, new in zip(program.roots, gathered.roots):
-            saturation.equate(old, new, Origin(tuple(steps), (old,)), free=True)
+            saturation.equate(old, new, origin, free=True)
 
 
 def _has_block_pitch(tensor: Term) -> bool:

@@ -1,0 +1,59 @@
+"""`explain()` names the rules that made the result, and its kernels' times fit in the program's."""
+
+import re
+
+import numpy as np
+import pytest
+from random_programs import model_cpu
+
+import eqsat_tensor as et
+
+ROWS, N = et.size("rows"), et.size("n")
+P, Q = et.tensor("p", (ROWS, N)), et.tensor("q", (ROWS, N))
+A, B = et.tensor("a", (64, 64)), et.tensor("b", (64, 64))
+MERGE = et.rule("merge-exp", et.exp(P) * et.exp(Q), et.exp(P + Q), over="reals", assumed=True)
+CANCEL = et.rule("cancel", et.log(et.exp(P)), P, over="reals", assumed=True)
+UNUSED = et.rule("longer", et.maximum(P, 0.5), et.maximum(et.sqrt(P * P), 0.5), over="reals", assumed=True)
+SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("build", "used"),
+    [
+        (lambda: et.maximum(et.exp(A + 1.0) * et.exp(B), 0.5), {"merge-exp"}),
+        (lambda: et.log(et.exp(A)) @ B, {"cancel"}),
+        (lambda: et.log(et.exp(A)), {"cancel"}),
+        (lambda: et.tanh(et.log(et.exp(A) * et.exp(B))), {"merge-exp", "cancel"}),
+        (lambda: et.for_(0, 3, 1, A, lambda _, y: et.log(et.exp(y)) + et.exp(A) * et.exp(B)), {"merge-exp", "cancel"}),
+    ],
+    ids=["inside a kernel", "to an operand", "to an input", "in a chain", "in a loop"],
+)
+def test_a_rule_is_named_exactly_if_the_result_needs_it(build, used):
+    rules = [MERGE, CANCEL, UNUSED]
+    result = et.optimize(build(), model_cpu(), rules=["default", *rules], node_limit=600)
+    text = et.to_mlir(result.program)
+    assert "math.log" not in text and "math.sqrt" not in text
+    for rule in rules:
+        assert (" 0 in the result" not in result.explain(rule=rule.name)) == (rule.name in used)
+        assert (f"  {rule.name} x" in result.explain()) == (rule.name in used)
+
+
+@pytest.mark.parametrize("target", [model_cpu(1), model_cpu(4), "h100"], ids=["cpu", "threads", "h100"])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: et.softmax(A) + B,
+        lambda: et.tensor("x", (ROWS, 64)) @ B,
+        lambda: A + et.exp(et.constant(np.eye(64, dtype="f4")) @ et.constant(np.eye(64, dtype="f4"))),
+        lambda: et.if_(N % 2 == 1, lambda: A @ B, lambda: A),
+    ],
+    ids=["cached data", "versions", "constants", "branch"],
+)
+def test_no_kernel_takes_longer_than_its_caller(build, target):
+    result = et.optimize(build(), target, cache=False)
+    kernels = re.findall(r"^( +).*\[([\d.e+-]+) (\w+) (?:a run|on average)\]$", result.explain(), re.MULTILINE)
+    callers = {0: result.cost}
+    assert kernels
+    for indent, amount, unit in kernels:
+        callers[len(indent)] = float(amount) * SECONDS[unit]
+        assert 0 < callers[len(indent)] <= callers[len(indent) - 2] * 1.01  # three digits are printed
