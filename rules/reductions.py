@@ -193,6 +193,23 @@ def stage_use(term: Term, first: int) -> Use | None:
 stage = reduce_in_stages.step()
 
 
+def _plain_sums() -> list[tuple[Any, ...]]:
+    return [(maps, "addf", dtype, True) for maps in REDUCTIONS[:4] for dtype in ("f32", *HALF_FLOATS)]
+
+
+@schema("round-terms", _plain_sums)
+def round_terms(maps: Maps, combiner: str, dtype: str, accumulator_first: bool) -> Statement:
+    """Each term of a sum passes through a bitcast to its own type. A product that is later fused into the op is then
+    not added directly, so it stays rounded."""
+    op, (value,) = _combining(maps, combiner, dtype, accumulator_first)
+    pair = (element(maps.inputs, dtype), arith("bitcast", value, option=dtype))
+    body = body_of(op.body.dtypes, [arith(combiner, *(pair if accumulator_first else pair[::-1]))])
+    return Statement(op.term, op._replace(body=body).term)
+
+
+keep_rounded = round_terms.step()
+
+
 def _narrow_reductions() -> Iterator[tuple[Any, ...]]:
     for dtype in HALF_FLOATS:
         yield from ((maps, "addf", dtype, True, 2) for maps in (*CONTRACTIONS, *WINDOWS[:2]))
@@ -227,4 +244,4 @@ def widen_use(term: Term) -> Use | None:
 widen = widen_accumulator.step()
 
 
-RULES = [relax, split_reduction, cut_reduction, reduce_in_stages, widen_accumulator]
+RULES = [relax, split_reduction, cut_reduction, reduce_in_stages, round_terms, widen_accumulator]

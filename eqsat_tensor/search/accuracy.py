@@ -9,14 +9,18 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.body import ELEMENT
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.rule import Direction, Use
+from eqsat_tensor.ir.scalars import ARITH
 from eqsat_tensor.ir.scope import ROOT, Scope, scope_of
-from eqsat_tensor.ir.shapes import product
+from eqsat_tensor.ir.shapes import CAST, COLLAPSE, EXPAND, product
+from eqsat_tensor.ir.slices import EXTRACT_SLICE, PAD
 from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, remake, walk
 from eqsat_tensor.rules import fusion, reductions
@@ -33,6 +37,7 @@ _THIN = 32  # a contraction that uses an operand's elements at most this often i
 _COLUMN_BLOCK, _ROW_BLOCK, _LARGEST_BLOCK = 256, 1024, 4096
 _ALIGNMENT = 16  # blocks of a multiple of this keep vector loads aligned
 _LEVELS_WITHOUT_BOUND = 2  # of blocks, for a length that has no bound: enough for 2**24 terms, and then some
+_VIEWS = (EXTRACT_SLICE, EXPAND, COLLAPSE, CAST, PAD)
 
 
 def make_accurate(root: Term, rewriter: Rewriter) -> Term:
@@ -40,25 +45,26 @@ def make_accurate(root: Term, rewriter: Rewriter) -> Term:
 
     Where only the sizes of a call tell whether a sum is long, short calls get a version with the sums left whole.
     """
-    root = _EachReduction(root, lambda op, _: _try(rewriter, reductions.widen, op, reductions.widen_use(op)))(root)
+    root = _EachReduction(partial(_widened, rewriter, _uses(root)))(root)
     uses = _uses(root)
-    tests = [_terms(op) <= _longest(op, _reads_shared(op, uses)) for op in uses if _may_be_cut(op, rewriter)]
+    tests = [_terms(op) <= _longest(op, uses) for op in uses if _may_be_cut(op, rewriter)]
     short = ix.all_of(test for test in tests if test is not False and scope_of(test) is ROOT)
     if not rewriter.holds(short, ROOT):
         root = _try(rewriter, fusion.add_branch, root, Use((), {"chosen": ix.select(short, 1, 0)}))
-    return _EachReduction(root, lambda op, shared: _shortened(rewriter, op, _longest(op, shared)))(root)
+        uses = _uses(root)
+    return _EachReduction(lambda old, op: _shortened(rewriter, op, _longest(old, uses)))(root)
 
 
 class _EachReduction(Rebuilder):
-    """Replaces each reduction of tensors by `replace(op, whether other ops read its inputs too)`."""
+    """Replaces each reduction of tensors by `replace(op as it was, op on its new operands)`."""
 
-    def __init__(self, root: Term, replace: Callable[[Term, bool], Term]) -> None:
+    def __init__(self, replace: Callable[[Term, Term], Term]) -> None:
         super().__init__()
-        self.uses, self.replace = _uses(root), replace
+        self.replace = replace
 
     def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
         term = super().build(old, args, attrs, scope)
-        return self.replace(term, _reads_shared(old, self.uses)) if _is_reduction(term) else term
+        return self.replace(old, term) if _is_reduction(term) else term
 
 
 def _try(rewriter: Rewriter, direction: Direction, term: Term, use: Use | None) -> Term:
@@ -70,8 +76,28 @@ def _uses(root: Term) -> Counter[Term]:
     return Counter([root, *(need for term in walk([root]) for need in dict.fromkeys(term.needs))])
 
 
-def _reads_shared(op: Term, uses: Counter[Term]) -> bool:
-    return any(uses[arg] > 1 for arg in op.args[: op.attrs.maps.inputs])
+def _widened(rewriter: Rewriter, uses: Counter[Term], old: Term, op: Term) -> Term:
+    """The op with an accumulator of 32 bits or more, which takes a shared product as its other users see it."""
+    form = reductions.reduction_form(op)
+    if form is not None and form[1] == "addf" and _sums_shared_product(old, uses):
+        op = _try(rewriter, reductions.keep_rounded, op, Use(form))
+    return _try(rewriter, reductions.widen, op, reductions.widen_use(op))
+
+
+def _sums_shared_product(op: Term, uses: Counter[Term]) -> bool:
+    """Whether the terms of a sum are products, at most moved or widened since, that something else uses too."""
+    shared, value = False, op.attrs.body.combiners[0][1]
+    while True:
+        while value.op is ARITH and value.attrs.name == "extf":
+            value = value.args[0]
+        if value.op is not ELEMENT:
+            return shared and value.op is ARITH and value.attrs.name == "mulf"
+        op = op.args[value.attrs.operand]
+        while op.op in _VIEWS:
+            shared, op = shared or uses[op] > 1, op.args[0]
+        if op.op is not STRUCTURED or op.attrs.maps.reductions:
+            return False
+        shared, value = shared or uses[op] > 1, op.attrs.body.results[0]
 
 
 def _is_reduction(term: Term) -> bool:
@@ -104,11 +130,12 @@ def _along_rows(op: Term) -> bool:
     return all(dims[-1] == maps.reductions[-1] for dims in maps.dims if maps.reductions[-1] in dims)
 
 
-def _longest(op: Term, shared: bool) -> int:
+def _longest(op: Term, uses: Counter[Term]) -> int:
     if is_contraction(op):
         return _LONGEST_CONTRACTION
     if not _along_rows(op):
         return _LONGEST_COLUMN
+    shared = any(uses[arg] > 1 for arg in op.args[: op.attrs.maps.inputs])
     return _LONGEST_SHARED_ROW if shared and op.attrs.maps.parallel else _LONGEST_ROW
 
 
@@ -132,9 +159,9 @@ def _in_stages(rewriter: Rewriter, op: Term) -> Term:
     total = _try(rewriter, reductions.stage, op, reductions.stage_use(op, first))
     if total is op:
         return op
-    partial, start = total.args
-    partial = _shortened(rewriter, partial, _longest(partial, False))
-    return _shortened(rewriter, remake(total, [partial, start]), _LONGEST_COLUMN)
+    parts, start = total.args
+    parts = _shortened(rewriter, parts, _longest(parts, Counter()))
+    return _shortened(rewriter, remake(total, [parts, start]), _LONGEST_COLUMN)
 
 
 def _in_blocks(rewriter: Rewriter, op: Term, length: Size, levels: int) -> Term:

@@ -1,0 +1,167 @@
+"""A value has the same bits in all its uses, and sums are accurate whatever their length, axis and type."""
+
+import importlib.util
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tools
+import triton_worker
+from cpus import CPU, ISAS, runnable
+
+import eqsat_tensor as et
+from eqsat_tensor.codegen.llvm import emit_llvm
+from eqsat_tensor.codegen.triton import to_triton
+from eqsat_tensor.ir.types import numpy_dtype
+
+T = et.tensor
+SIZES = {"n": 300_007, "short": 77, "p": 301, "q": 1003}
+# Two roundings of the result; for f32, what a block of 1,024 equal terms can lose.
+TOLERANCE = {"f32": 2e-5, "f16": 2**-10, "bf16": 2**-7}
+
+
+def optimized(subject, target=CPU, **options):
+    return et.optimize(subject, target, cache=False, **options).program
+
+
+def run(subject, *arrays, **options):
+    return et.compile(optimized(subject, **options), runnable(CPU))(*arrays)
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+@pytest.fixture(scope="module")
+def worker():
+    if not all(map(importlib.util.find_spec, ("triton", "torch"))):
+        tools.missing("the extra `gpu` is not installed")
+    with triton_worker.start() as call:
+        yield call
+
+
+def masked_softmax():
+    return et.softmax(T("x", (16, 128)) * 80**-0.5)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_a_fully_masked_row_has_a_uniform_softmax(isa):
+    cpu = replace(CPU, isa=isa)
+    kernel = et.compile(optimized(masked_softmax(), cpu), cpu)
+    assert (kernel(np.full((16, 128), np.finfo("f4").min)) == 1 / 128).all()
+
+
+def test_only_a_sum_fuses_its_product():
+    x, y = T("x", (16, 64)), T("y", (16, 64))
+    chain, product = x * y + x, x @ y.T
+    assert not re.search(r"fma\.|fmuladd|contract", emit_llvm(optimized(chain), CPU))
+    assert "contract" not in et.to_mlir(optimized(chain))
+    assert "llvm.fma." in emit_llvm(optimized(product), CPU)
+    launches = re.findall(r"num_warps.*", to_triton(optimized(masked_softmax(), "h100"), et.target("h100")))
+    assert launches and all("enable_fp_fusion=False" in launch for launch in launches)
+
+
+def test_elementwise_ops_give_the_interpreters_bits():
+    x, y = T("x", (9, 67)), T("y", (9, 67))
+    term, arrays = et.rsqrt(x * x + 1.0) * y - et.maximum(x * y, y), (normal(9, 67), normal(67, 9).T)
+    assert np.array_equal(run(term, *arrays), et.evaluate(term, *arrays))
+
+
+@pytest.mark.parametrize("view", [lambda p: p, lambda p: p.T.astype("f32").T[1:]], ids=["direct", "moved"])
+def test_a_product_that_is_also_used_elsewhere_is_summed_rounded(view):
+    x, y = T("x", (64, 2)), T("y", (2,))
+    program = et.function([x, y], [et.sum(view(x * y), 1), et.max(x * y, 1)])
+    total, _ = run(program, normal(64, 1) * np.float32([1, -1]), np.full(2, 1.2345678, "f4"))
+    assert not total.any()
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_a_folded_constant_has_the_bits_of_run_time(isa):
+    values, x = normal(512), T("x", (512,))
+    program = et.function([x], [et.tanh(x), et.tanh(et.constant(values))])
+    assert np.array_equal(*et.compile(program, replace(CPU, isa=isa))(values))
+
+
+def product(_, a, b):
+    return a @ b
+
+
+SUMS = {
+    "columns": (lambda xp, x: xp.mean(x, 0), [(200_000, 3)], "f32"),
+    "a prime length": (lambda xp, x: xp.sum(x), [(300_007,)], "f32"),
+    "rows": (lambda xp, x: xp.sum(x, 1), [(3, 200_003)], "f32"),
+    "a middle axis": (lambda xp, x: xp.sum(x, 1), [(2, 50_001, 5)], "f32"),
+    "several axes": (lambda xp, x: xp.mean(x, (0, 1, 2)), [(32, 56, 56, 4)], "f32"),
+    "a symbolic length": (lambda xp, x: xp.mean(x, 0), [("n", 3)], "f32"),
+    "a symbolic length that is short": (lambda xp, x: xp.mean(x, 0), [("short", 3)], "f32"),
+    "two symbolic lengths": (lambda xp, x: xp.sum(x), [("p", "q")], "f32"),
+    "a dot product": (product, [(300_000,), (300_000,)], "f32"),
+    "a thin matmul": (product, [(4, "n"), ("n", 5)], "f32"),
+    "an f16 matmul": (product, [(4, 70_001), (70_001, 5)], "f16"),
+    "bf16 to one number": (lambda xp, x: xp.sum(x), [(4096,)], "bf16"),
+    "a count beyond f16": (lambda xp, x: xp.mean(x, 1), [(2, 100_000)], "f16"),
+    "a symbolic count beyond f16": (lambda xp, x: xp.mean(x), [("n",)], "f16"),
+}
+
+
+def check_sum(name, call, **options):
+    """Equal terms are the worst case, since their rounding errors do not cancel."""
+    formula, shapes, dtype = SUMS[name]
+    inputs = [T(f"x{number}", shape, dtype) for number, shape in enumerate(shapes)]
+    arrays = [np.full([SIZES.get(size, size) for size in shape], 0.1, numpy_dtype(dtype)) for shape in shapes]
+    got = call(optimized(formula(et, *inputs), **options), *arrays)
+    wanted = formula(np, *(array.astype("f8") for array in arrays))
+    np.testing.assert_allclose(np.asarray(got).astype("f8"), wanted, rtol=TOLERANCE[dtype])
+
+
+def on_cpu(program, *arrays):
+    return et.compile(program, runnable(CPU))(*arrays)
+
+
+@pytest.mark.parametrize("name", SUMS)
+def test_sums_are_accurate(name):
+    check_sum(name, on_cpu)
+
+
+@pytest.mark.parametrize("name", ["columns", "bf16 to one number"])
+@pytest.mark.parametrize(
+    "options", [{"round_limit": 0}, {"node_limit": 1}, {"time_limit": 0}, {"tile": (64, 2), "edges": "peel"}], ids=str
+)
+def test_pins_and_limits_cost_no_accuracy(name, options):
+    check_sum(name, on_cpu, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "tile"), [("bf16 to one number", None), ("a count beyond f16", None), ("rows", (4, 1024))]
+)
+def test_sums_are_accurate_on_a_gpu(worker, name, tile):
+    check_sum(name, lambda *job: worker(triton_worker.run, *job), target="h100", tile=tile)
+
+
+def test_every_term_of_a_long_sum_is_taken_once():
+    counts = np.random.default_rng(0).integers(-9, 9, (SIZES["n"], 3)).astype("f4")
+    kernel = et.compile(optimized(et.sum(T("x", ("n", 3)), 0)), runnable(CPU))
+    for length in (0, 1, 1024, 1025, 65_536, 65_537, len(counts)):
+        assert np.array_equal(kernel(counts[:length]), counts[:length].sum(0))
+
+
+def test_a_16_bit_product_does_not_overflow_on_the_way():
+    term = et.reduce(T("x", (2, 8), "f16"), lambda total, item: total * item, 1.0, 1)
+    assert run(term, np.tile(np.float16([256] * 4 + [1 / 256] * 4), (2, 1))).tolist() == [1, 1]
+
+
+def test_a_long_f16_softmax_does_not_overflow():
+    assert (run(et.softmax(T("x", (1, 2**17), "f16")), np.zeros((1, 2**17), "f2")) == 2**-17).all()
+
+
+def test_no_offered_program_has_the_narrow_accumulator():
+    result = et.optimize(et.sum(T("x", (2100,), "f16")), CPU, cache=False)
+    offered = [*result.top(3), *result.sample(3)]
+    assert {float(on_cpu(program, np.ones(2100, "f2"))) for program in offered} == {2100}
+    assert "widen-accumulator" in result.explain()
+
+
+@pytest.mark.parametrize("options", [{"exact": True}, {"target": "generic"}], ids=str)
+def test_the_written_order_can_be_had(options):
+    assert float(run(et.sum(T("x", (2100,), "f16")), np.ones(2100, "f2"), **options)) == 2048
