@@ -460,6 +460,21 @@ def half_precision(draw):
     return draw.tensor(draw.size(), k := draw.size()) @ draw.tensor(k, draw.size())
 
 
+@template("cut-reduction reduce-in-stages")
+def long_sums(draw):
+    draw.dtype = "f32"
+    draw.only(model_cpu(), exact=False)
+    return draw.tensor(2, draw.choice([1031, 1100]), draw.lanes(2)).sum((0, 1))
+
+
+@template("round-terms")
+def shared_product(draw):
+    draw.dtype = "f32"
+    draw.only(draw.choice([model_cpu(), "h100"]), exact=False)
+    product = draw.tensor(draw.lanes(), length := draw.lanes(2)) * draw.tensor(length)
+    return product - product.sum(1, keepdims=True)
+
+
 @template("window-as-slice")
 def convolution(draw):
     draw.only(model_cpu())
