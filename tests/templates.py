@@ -475,6 +475,14 @@ def shared_product(draw):
     return product - product.sum(1, keepdims=True)
 
 
+@template("slice-of-copy")
+def overlapping_sums(draw):
+    draw.dtype = "f32"
+    draw.only(draw.choice([model_cpu(), "h100"]), exact=False)
+    totals = draw.tensor(9, draw.lanes(2)).sum(1)
+    return totals[1:4] - totals[2:5]
+
+
 @template("window-as-slice")
 def convolution(draw):
     draw.only(model_cpu())

@@ -76,6 +76,24 @@ def test_a_product_that_is_also_used_elsewhere_is_summed_rounded(view):
     assert not total.any()
 
 
+@pytest.mark.parametrize("finish", [lambda y: y, lambda y: y * 2.0], ids=["direct", "after another op"])
+def test_overlapping_slices_of_a_sum_agree(finish):
+    a, b = T("a", (40, 300)), T("b", (41, 300))
+    y, arrays = finish(a @ b.T), (normal(40, 300), normal(41, 300))
+    wide, tall = run(et.function([a, b], [y[1, 2:5], y[1:9, 2:4]]), *arrays)
+    assert np.array_equal(wide[:2], tall[0])
+    np.testing.assert_allclose(tall, finish(arrays[0] @ arrays[1].T)[1:9, 2:4], atol=1e-3)
+
+
+def test_a_program_with_several_results_has_versions_for_long_sums():
+    x = T("x", ("n", 2))
+    kernel = et.compile(optimized(et.function([x], [et.mean(x, 0), x[1:]])), runnable(CPU))
+    for length in (5, SIZES["n"]):
+        mean, rest = kernel(np.full((length, 2), 0.1, "f4"))
+        np.testing.assert_allclose(mean, 0.1, rtol=TOLERANCE["f32"])
+        assert rest.shape == (length - 1, 2)
+
+
 @pytest.mark.parametrize("isa", ISAS)
 def test_a_folded_constant_has_the_bits_of_run_time(isa):
     values, x = normal(512), T("x", (512,))

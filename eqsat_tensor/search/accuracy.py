@@ -26,6 +26,7 @@ from eqsat_tensor.ir.term import Term, remake, walk
 from eqsat_tensor.rules import fusion, reductions
 from eqsat_tensor.rules.patterns import is_contraction, windowed
 from eqsat_tensor.saturate.rewriter import Rewriter
+from eqsat_tensor.search.overlaps import share_overlaps
 
 # The most terms that a sum may have and stay whole.
 _LONGEST_COLUMN = 1024  # one accumulator takes them all
@@ -45,6 +46,7 @@ def make_accurate(root: Term, rewriter: Rewriter) -> Term:
 
     Where only the sizes of a call tell whether a sum is long, short calls get a version with the sums left whole.
     """
+    root = share_overlaps(root, rewriter)
     root = _EachReduction(partial(_widened, rewriter, _uses(root)))(root)
     uses = _uses(root)
     tests = [_terms(op) <= _longest(op, uses) for op in uses if _may_be_cut(op, rewriter)]
