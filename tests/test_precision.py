@@ -169,6 +169,16 @@ def test_a_16_bit_product_does_not_overflow_on_the_way():
     assert run(term, np.tile(np.float16([256] * 4 + [1 / 256] * 4), (2, 1))).tolist() == [1, 1]
 
 
+def test_a_16_bit_sum_that_is_written_in_tiles_is_widened_as_a_whole():
+    x = T("x", (2, 4096), "f16")
+
+    def add_tile(at, total):
+        return et.reduce(et.extract_slice(x, (0, at), (2, 8)), lambda total, item: total + item, total, 1)
+
+    tiled = et.for_(0, 4096, 8, et.zeros((2,), "f16"), add_tile)
+    assert run(tiled, np.full((2, 4096), 0.1, "f2")).tolist() == [409.5, 409.5]
+
+
 def test_a_long_f16_softmax_does_not_overflow():
     assert (run(et.softmax(T("x", (1, 2**17), "f16")), np.zeros((1, 2**17), "f2")) == 2**-17).all()
 

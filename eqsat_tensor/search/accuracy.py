@@ -14,6 +14,7 @@ from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import ELEMENT
+from eqsat_tensor.ir.control import CARRIED
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.rule import Direction, Use
@@ -23,7 +24,7 @@ from eqsat_tensor.ir.shapes import CAST, COLLAPSE, EXPAND, product
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, PAD
 from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, remake, walk
-from eqsat_tensor.rules import fusion, reductions
+from eqsat_tensor.rules import fusion, reductions, stacking, tiling, untiling
 from eqsat_tensor.rules.patterns import is_contraction, windowed
 from eqsat_tensor.saturate.rewriter import Rewriter
 from eqsat_tensor.search.overlaps import share_overlaps
@@ -39,6 +40,7 @@ _COLUMN_BLOCK, _ROW_BLOCK, _LARGEST_BLOCK = 256, 1024, 4096
 _ALIGNMENT = 16  # blocks of a multiple of this keep vector loads aligned
 _LEVELS_WITHOUT_BOUND = 2  # of blocks, for a length that has no bound: enough for 2**24 terms, and then some
 _VIEWS = (EXTRACT_SLICE, EXPAND, COLLAPSE, CAST, PAD)
+_JOINING = (tiling.untile_reduction, untiling.untile_loop, untiling.join_accumulated, stacking.stack_loop)
 
 
 def make_accurate(root: Term, rewriter: Rewriter) -> Term:
@@ -46,6 +48,8 @@ def make_accurate(root: Term, rewriter: Rewriter) -> Term:
 
     Where only the sizes of a call tell whether a sum is long, short calls get a version with the sums left whole.
     """
+    if any(map(_continues_narrow_total, walk([root]))):  # widening its pieces apart would keep them from being joined
+        root = rewriter.normalize(root, _JOINING)
     root = share_overlaps(root, rewriter)
     root = _EachReduction(partial(_widened, rewriter, _uses(root)))(root)
     uses = _uses(root)
@@ -76,6 +80,14 @@ def _try(rewriter: Rewriter, direction: Direction, term: Term, use: Use | None) 
 
 def _uses(root: Term) -> Counter[Term]:
     return Counter([root, *(need for term in walk([root]) for need in dict.fromkeys(term.needs))])
+
+
+def _continues_narrow_total(op: Term) -> bool:
+    """Whether this is a piece of a 16-bit reduction that was written in tiles."""
+    if not _is_reduction(op) or reductions.widen_use(op) is None:
+        return False
+    start = op.args[-1].args[0] if op.args[-1].op is EXTRACT_SLICE else op.args[-1]
+    return start.op is CARRIED or _is_reduction(start)
 
 
 def _widened(rewriter: Rewriter, uses: Counter[Term], old: Term, op: Term) -> Term:

@@ -11,8 +11,10 @@ import math
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
+from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.scope import Scope
+from eqsat_tensor.ir.shapes import product
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, Window, window
 from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, walk
@@ -62,7 +64,7 @@ def _is_static_slice(term: Term) -> bool:
 
 def _too_dear(source: Term, slices: set[Term]) -> bool:
     taken = sum(math.prod(each.attrs.sizes) for each in slices)
-    return is_static(source.shape) and bool(taken >= _TOO_DEAR * math.prod(map(int, source.shape)))
+    return bool(taken >= _TOO_DEAR * ix.bounds(product(source.shape))[1])
 
 
 def _overlapping(slices: set[Term]) -> Iterator[tuple[Term, Window]]:
