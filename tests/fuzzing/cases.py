@@ -1,7 +1,9 @@
 """The program of a seed, and the target and options that a campaign gives it."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from cpus import CPU, KB
 
 import eqsat_tensor as et
 from fuzzing.drafts import Draft, Value
@@ -15,18 +17,9 @@ PIECE_COUNTS = {1: 42, 2: 44, 3: 11, 4: 2, 6: 1}  # how often each is drawn; the
 CPUS = [f"{isa}:{threads}" for isa in ("avx2", "avx512", "neon", "sse") for threads in (1, 2)]
 GPUS = ["h100", "a100", "mi300x", "pvc"]
 
-# Every figure is given, so that none comes from the host. The second machine has tiny caches and slow memory, so small
-# programs are blocked, packed and shared among threads on it as large ones are on the first.
-_CORE = {"clock_ghz": 3.0, "fma_units": 2}
-MACHINES = [
-    _CORE
-    | dict(zip(("l1_bytes", "l2_bytes", "l3_bytes"), sizes))
-    | dict(zip(("l2_bytes_per_cycle", "l3_bytes_per_cycle", "dram_bytes_per_cycle"), rates))
-    for sizes, rates in [
-        ((32 << 10, 512 << 10, 16 << 20), (32, 16, 5)),
-        ((1 << 10, 4 << 10, 16 << 10), (0.2, 0.1, 0.05)),
-    ]
-]
+# With tiny caches and slow memory, small programs are blocked, packed and shared among threads as large ones are.
+CRAMPED = replace(CPU, l1_bytes=KB, l2_bytes=4 * KB, l3_bytes=16 * KB)
+CRAMPED = replace(CRAMPED, l2_bytes_per_cycle=0.2, l3_bytes_per_cycle=0.1, dram_bytes_per_cycle=0.05)
 
 
 @dataclass(frozen=True)
@@ -75,8 +68,7 @@ def target_named(name, seed):
     isa, colon, threads = name.partition(":")
     if not colon:
         return et.target(name)
-    machine = random.Random(f"{seed} machine").choice(MACHINES)
-    return et.target("cpu", isa=isa, threads=int(threads), **machine)
+    return replace(random.Random(f"{seed} machine").choice([CPU, CRAMPED]), isa=isa, threads=int(threads))
 
 
 def options_for(seed, target):

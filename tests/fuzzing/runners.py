@@ -4,7 +4,8 @@ import os
 from dataclasses import asdict
 
 import numpy as np
-from native import ISAS, guarded
+from cpus import CPU, ISAS, runnable
+from native import guarded
 
 import eqsat_tensor as et
 from fuzzing import emulation
@@ -33,13 +34,13 @@ def _with_registers_of(target):
     class StandIn(type(target)):
         vector_bytes, vector_registers = target.vector_bytes, target.vector_registers
 
-    return StandIn(**asdict(target) | {"isa": ISAS[0]})
+    return StandIn(**asdict(runnable(target)))
 
 
 def runner_for(case, program, target):
     """The name of the most faithful way to run the program here, and its function."""
     if target.kind == "generic":
-        return "native", native(case, program, et.target("cpu", threads=1))
+        return "native", native(case, program, runnable(CPU))
     if target.kind == "gpu":
         # A program for Intel is made of block loads and dpas, and is not what Triton is given.
         if target.vendor == "intel" or os.environ.get("TRITON_INTERPRET") != "1":
