@@ -177,6 +177,19 @@ def test_the_pytorch_network_runs_natively_and_is_valid_mlir(shared):
     np.testing.assert_allclose(et.compile(program, runnable(cpu))(x), wanted, rtol=1e-3, atol=1e-4 * wanted.max())
 
 
+def test_a_window_that_is_its_whole_tensor_is_not_folded_into_itself():
+    """In a loop of one trip, the offsets i, 2i, 3i and so on are all equal, and each would be a new term."""
+    x = et.tensor("x", (5,))
+
+    def body(i, out):
+        part = et.transfer_write(et.transfer_read(x, [i], [8]) * 2.0, et.extract_slice(out, [i], [5 - i]), [0])
+        return et.insert_slice(part, out, [i])
+
+    result = et.optimize(et.for_(0, 5, 8, et.empty((5,)), body), "generic", round_limit=6)
+    assert result.stop_reason is et.StopReason.SATURATED
+    assert et.evaluate(result.program, np.arange(5, dtype="f4")).tolist() == [0, 2, 4, 6, 8]
+
+
 def test_measuring_keeps_the_fastest_of_the_top():
     result = et.optimize(matmul(30, 40, 20), runnable(CPU), measure=3, cache=False)
     assert len(result.measured) == 3

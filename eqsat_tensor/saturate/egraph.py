@@ -102,7 +102,11 @@ class EGraph:
             self._run("(run loading 1)")
 
     def _watch(self, which: int, shape: Shape) -> None:
-        """A rule that reports each match as the shape's number, then an operand position and a term for each op."""
+        """A rule that reports each match as the shape's number, then an operand position and a term for each op.
+
+        No match goes from a node to an operand in its own class. Such a node, a whole slice for example, is never
+        extracted, and folding it with itself can spell new offsets without end: i, 2i, 3i, where i is always 0.
+        """
         query, row = [], [str(which)]
 
         def visit(part: Shape, position: str, class_: str | None) -> None:
@@ -112,7 +116,7 @@ class EGraph:
             row.extend([position, f"{name}number"])
             for at, below in part.operands:
                 place, child = f"p{len(row)}_" if at == ANY else str(at), f"c{len(row)}_"
-                query.append(f"(operand {name} {place} {child})")
+                query.append(f"(operand {name} {place} {child}) (!= {child} (class {name}))")
                 visit(below, place, child)
 
         visit(shape, "0", None)
