@@ -55,6 +55,7 @@ def test_a_rule_does_not_inherit_the_proof_of_one_that_prints_alike():
     et.optimize(program, "generic", rules=[true])
     with pytest.raises(et.RuleError, match="refuted"):
         et.optimize(program, "generic", rules=[false])
+    assert et.prove(false).counterexample.keys() == {"n", "pad", "pad'", "x"}
 
 
 def test_a_digest_is_the_same_in_every_process():

@@ -19,7 +19,7 @@ from eqsat_tensor.ir.scalars import FUNCTIONS, PREDICATES, Arith, arith, compute
 from eqsat_tensor.ir.term import OPS, walk
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, Scalar, Shaped, numpy_dtype
 from eqsat_tensor.ir.values import Array
-from eqsat_tensor.prove import arithmetic, refinement  # noqa: F401  (refinement loads every encoder)
+from eqsat_tensor.prove import arithmetic, constants, poison, refinement  # noqa: F401  (refinement loads every encoder)
 from eqsat_tensor.prove import expr as ex
 from eqsat_tensor.prove.leads import scalar_value
 from eqsat_tensor.prove.meaning import ENCODERS, Region, World
@@ -44,7 +44,7 @@ def points(variables, condition, known):
 
 def called(expr, args):
     head = expr.head
-    if isinstance(head, arithmetic.Number):
+    if isinstance(head, constants.Number):
         return head.value
     if head == "empty" or any(arg is POISON for arg in args):
         return POISON
@@ -314,10 +314,10 @@ def test_scalar_op_means_what_numpy_computes(name):
     with ex.workspace(), np.errstate(all="ignore"):
         solver = Solver(Budget().times(10))
         for attrs, dtypes, dtype in (each for each in scalar_ops() if each[0].name == name):
-            sort, cases = arithmetic.sort_of(dtype, False), []
+            sort, cases = constants.sort_of(dtype, False), []
             for _ in range(4 if attrs.option else 24):
                 arrays = [operands(each, draw) for each in dtypes]
-                args = [arithmetic.constant(array, each) for array, each in zip(arrays, dtypes)]
+                args = [constants.constant(array, each) for array, each in zip(arrays, dtypes)]
                 try:
                     expected = compute(attrs, *map(Array, arrays))
                 except UndefinedBehaviorError:
@@ -326,7 +326,7 @@ def test_scalar_op_means_what_numpy_computes(name):
                     (arrays, expected, arithmetic.defined(attrs, args, dtype), arithmetic.operation(attrs, args, sort))
                 )
             wanted = [part for case in cases for part in case[2:]]
-            answer, values = solver.solve(ex.TRUE, [*wanted, arithmetic.undefined(sort)], True, True)
+            answer, values = solver.solve(ex.TRUE, [*wanted, poison.undefined(sort)], True, True)
             assert answer == "sat"
             for (arrays, expected, _, formula), defined, value in zip(cases, values[::2], values[1::2]):
                 assert scalar_value(defined, "i1") == (expected is not None), (attrs, arrays)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,10 +16,10 @@ from eqsat_tensor.ir.scope import ROOT, inside
 from eqsat_tensor.ir.term import Op, Term, count_terms, walk
 from eqsat_tensor.ir.types import compatible
 
-# What a statement preserves. `exact=True` admits only the first.
+# What a statement preserves, as docs/proofs.md defines it. `exact=True` admits only the first.
 BITS = "bits"  # every bit, a NaN's payload aside
-REORDERED = "reordered"  # floats, once a reduction's combiner is taken as associative and commutative
-REALS = "reals"  # floats taken as real numbers, so that rounding may change
+REORDERED = "reordered"  # floats, once sums and products may be regrouped and widened, and a zero sum lose its sign
+REALS = "reals"  # the results for finite inputs, were nothing rounded and zero unsigned
 
 Params: TypeAlias = tuple[Hashable, ...]
 
@@ -38,6 +38,7 @@ class Statement:
     """Wherever `lhs` is defined and the guards hold, `rhs` is defined and equal to it.
 
     Inputs, symbols, `?` dtypes and holes are the variables. A symbol's declared facts are part of the guard.
+    With `fills`, `rhs` may hold anything where an element of `lhs` is undefined; without, it is undefined there too.
     """
 
     lhs: Term
@@ -45,6 +46,7 @@ class Statement:
     when: Cond = True
     lemmas: tuple[Lemma, ...] = ()
     over: str = BITS
+    fills: bool = False
 
     @cached_property
     def fingerprint(self) -> str:
@@ -59,7 +61,7 @@ class Statement:
 
     @cached_property
     def reversed(self) -> Statement:
-        return Statement(self.rhs, self.lhs, self.when, self.lemmas, self.over)
+        return replace(self, lhs=self.rhs, rhs=self.lhs)
 
 
 class Shape(NamedTuple):
@@ -225,7 +227,7 @@ def rule(
         raise RuleError(f"rule {name!r} has an impossible guard", hint="join conditions with & and |")
     if over not in (BITS, REORDERED, REALS):
         raise RuleError(f"`over` of rule {name!r} must be {BITS!r}, {REORDERED!r} or {REALS!r}, but got {over!r}")
-    statement = Statement(lhs, rhs, when, over=over)
+    statement = Statement(lhs, rhs, when, over=over, fills=True)
     made = Rule(name, lambda: statement, lambda: [()], assumed=assumed)
     _check_direction(name, statement, "left")
     made.forward(shape_of(lhs), grows=count_terms([rhs]) > count_terms([lhs]))(lambda *_: [Use()])

@@ -151,6 +151,7 @@ FUNCTIONS: dict[str, Function] = {
 }
 DIVISIONS = frozenset({"divsi", "floordivsi", "ceildivsi", "remsi", "divui", "ceildivui", "remui"})
 SHIFTS = frozenset({"shli", "shrsi", "shrui"})
+PARTIAL = SHIFTS | {"fptosi", "fptoui"}  # out of range, these give an undefined element
 _ORDER = {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater}
 _ORDER["ge"] = np.greater_equal
 PREDICATES = {

@@ -10,11 +10,9 @@ from eqsat_tensor.ir.control import CARRIED, LOOP
 from eqsat_tensor.ir.leaves import EMPTY, INPUT
 from eqsat_tensor.ir.memory import OPAQUE
 from eqsat_tensor.ir.rule import Statement
-from eqsat_tensor.ir.scalars import ARITH, SHIFTS
+from eqsat_tensor.ir.scalars import ARITH, PARTIAL
 from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, walk
-
-_PARTIAL = SHIFTS | {"fptosi", "fptoui"}
 
 
 def _arithmetic(term: Term) -> tuple[Term, ...]:
@@ -25,9 +23,10 @@ def _arithmetic(term: Term) -> tuple[Term, ...]:
 def computes(statement: Statement) -> bool:
     """Whether a statement depends on what its elements are, as `x * 0 = 0` does, and so may define undefined ones.
 
-    A statement that only moves elements and applies holes to them is proved for any values, "undefined" among them.
+    A statement that only moves elements and applies holes to them is proved for any values, "undefined" among them,
+    unless it `fills` them.
     """
-    return bool(statement.lemmas) or any(map(_arithmetic, walk([statement.lhs, statement.rhs])))
+    return statement.fills or bool(statement.lemmas) or any(map(_arithmetic, walk([statement.lhs, statement.rhs])))
 
 
 def _always_reached(root: Term) -> list[Term]:
@@ -67,7 +66,7 @@ class Undefined:
         return self._depths[root] < math.inf
 
     def _depth(self, term: Term) -> float:
-        if term.op in (EMPTY, OPAQUE) or any(step.attrs.name in _PARTIAL for step in _arithmetic(term)):
+        if term.op in (EMPTY, OPAQUE) or any(step.attrs.name in PARTIAL for step in _arithmetic(term)):
             return 0
         if term.op is CARRIED:
             return term.scope.depth

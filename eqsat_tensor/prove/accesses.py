@@ -10,6 +10,7 @@ from eqsat_tensor.ir.transfers import CREATE_MASK
 from eqsat_tensor.prove import expr as ex
 from eqsat_tensor.prove.expr import BOOL, INT, Expr
 from eqsat_tensor.prove.meaning import CELL, Region, encodes, scalar
+from eqsat_tensor.prove.poison import is_poison
 from eqsat_tensor.prove.solver import Axiom
 from eqsat_tensor.prove.values import Demand, Tensor, Value
 
@@ -41,10 +42,13 @@ def _transfer_demands(region: Region, term: Term, whole: Tensor, mask: Tensor | 
         live, point = _lane(region, where, lanes, whole, mask)
         spanned = tuple(lanes[lane] for lane in where.spanned)
         sizes = region.sizes(where.mask_shape)
-        demand = Demand(f"{term.op}: a live lane is out of bounds", ex.box(point, whole.shape))
         hint = ex.apply("lane", [mask.at(spanned)], BOOL)
         last = [size - 1 for size in sizes]
-        region.add(demand.over(spanned, ex.box(spanned, sizes) & live, last, hint, ex.apply("point", spanned, BOOL)))
+        everywhere, place = ex.box(spanned, sizes), ex.apply("point", spanned, BOOL)
+        known = Demand(f"{term.op}: the mask is undefined", ~is_poison(mask.at(spanned)))
+        inside = Demand(f"{term.op}: a live lane is out of bounds", ex.box(point, whole.shape))
+        region.add(known.over(spanned, everywhere, last, hint, place))
+        region.add(inside.over(spanned, everywhere & live, last, hint, place))
 
 
 @encodes("read")

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from eqsat_tensor.ir.scalars import Arith
-from eqsat_tensor.prove import arithmetic
+from eqsat_tensor.prove import arithmetic, reals
 from eqsat_tensor.prove import expr as ex
+from eqsat_tensor.prove.constants import REAL
 from eqsat_tensor.prove.expr import Expr
 
 _MOST_OPERANDS = 32
@@ -22,6 +23,12 @@ def operands(expr: Expr, op: Arith) -> list[Expr]:
     while len(found) < _MOST_OPERANDS and any(part.head == op for part in found):
         found = [leaf for part in found for leaf in (part.args if part.head == op else (part,))]
     return found
+
+
+def without_zeros(name: str, found: list[Expr], rounding: bool) -> list[Expr]:
+    """The operands that count, if two or more do: only a sum may lose the sign of its zero."""
+    kept = [operand for operand in found if not arithmetic.is_neutral(name, operand, rounding)]
+    return kept if len(kept) > 1 else found
 
 
 def combiners(step: Expr, variable: Expr, accumulator: Expr) -> Iterator[str | None]:
@@ -56,6 +63,12 @@ def _single_step(fold: Expr) -> tuple[Arith, Expr] | None:
     return (step.head, others[0]) if fits else None
 
 
+def _distributes(name: str, factor: Expr) -> bool:
+    """An infinite factor does not: inf * (2 - 1) is not inf * 2 - inf * 1. Nor does poison times zero give zero."""
+    exact = name == "muli" or (name == "mulf" and factor.sort == REAL and reals.is_finite(factor))
+    return exact and not factor.doubtful
+
+
 class Regrouper:
     """Makes `combine(x, fold of combine)` one fold that starts from `x`, which undoes partial results.
 
@@ -81,8 +94,11 @@ class Regrouper:
         for kept, other in (expr.args, expr.args[::-1]):
             if _is_partial(other, name) or (self.expands and other.binds and other.head == expr.head):
                 return self._combined(expr.head, kept, other)
-            distributes = self.expands and (name == "muli" or (name == "mulf" and expr.sort == arithmetic.REAL))
-            if distributes and (spread := self._scaled(expr.head, kept, other)) is not None:
+            if (
+                self.expands
+                and _distributes(name, kept)
+                and (spread := self._scaled(expr.head, kept, other)) is not None
+            ):
                 return spread
         return expr
 

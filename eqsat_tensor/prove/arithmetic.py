@@ -7,54 +7,21 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from eqsat_tensor.ir.body import COMBINERS
-from eqsat_tensor.ir.scalars import DIVISIONS, SHIFTS, Arith, compute
-from eqsat_tensor.ir.types import BITS, FLOAT_BITS, INTEGER_BITS, numpy_dtype
+from eqsat_tensor.ir.scalars import DIVISIONS, Arith, compute
+from eqsat_tensor.ir.types import BITS, INTEGER_BITS
 from eqsat_tensor.ir.values import Array
 from eqsat_tensor.prove import expr as ex
-from eqsat_tensor.prove import simple_lemmas
+from eqsat_tensor.prove import poison, reals, simple_lemmas
+from eqsat_tensor.prove.constants import REAL, Number, constant
 from eqsat_tensor.prove.expr import BOOL, INT, Expr, Sort
 
-REAL = "Real"
 _FORMATS = {"f16": (5, 11), "bf16": (8, 8), "f32": (8, 24), "f64": (11, 53)}
 _WIDTHS = INTEGER_BITS | {BOOL: 1, INT: 64}
-
-
-class Number(NamedTuple):
-    """The head of a constant: its bits."""
-
-    dtype: str
-    bits: int
-
-    @property
-    def value(self) -> Any:
-        return np.asarray(self.bits, f"u{BITS[self.dtype] // 8}").view(numpy_dtype(self.dtype))[()]
-
-
-def sort_of(dtype: str, reals: bool) -> Sort:
-    return REAL if reals and dtype in FLOAT_BITS else {"index": INT, "i1": BOOL}.get(dtype, dtype)
-
-
-def constant(value: Any, dtype: str, reals: bool = False) -> Expr:
-    if dtype in ("index", "i1"):
-        return ex.number(int(value)) if dtype == "index" else ex.TRUE if value else ex.FALSE
-    if reals and dtype in FLOAT_BITS:
-        return ex.apply(_number(float(value) + 0.0, "f64"), (), REAL)
-    return ex.apply(_number(value, dtype), (), dtype)
-
-
-def _number(value: Any, dtype: str) -> Number:
-    return Number(dtype, int(np.asarray(value, numpy_dtype(dtype)).view(f"u{BITS[dtype] // 8}")))
-
-
-def undefined(sort: Sort) -> Expr:
-    """What `empty` holds."""
-    return ex.apply("empty", (), sort)
 
 
 def _on_indexes(attrs: Arith, a: Expr, b: Expr) -> Expr | None:
@@ -75,17 +42,19 @@ def _on_indexes(attrs: Arith, a: Expr, b: Expr) -> Expr | None:
 
 def operation(attrs: Arith, args: Sequence[Expr], sort: Sort) -> Expr:
     if attrs.name == "select":
-        return ex.choose(*args)
-    if sort == REAL and attrs.name in ("extf", "truncf"):
+        return poison.guarded(ex.choose(*args), args[:1])
+    if (sort == REAL and attrs.name in ("extf", "truncf")) or attrs == Arith("bitcast", args[0].sort):
         return args[0]
     if sort == REAL and attrs.name == "fma":
         return ex.apply(Arith("addf"), (args[2], ex.apply(Arith("mulf"), args[:2], sort)), sort)
     if len(args) == 2 and args[0].sort == INT and (exact := _on_indexes(attrs, *args)) is not None:
-        return exact
+        return poison.guarded(exact, args)
     if sort == BOOL and attrs.name in ("andi", "ori", "xori"):
         a, b = args
-        return {"andi": a & b, "ori": a | b, "xori": ~ex.same(a, b)}[attrs.name]
-    return undefined(sort) if any(arg.head == "empty" for arg in args) else ex.apply(attrs, args, sort)
+        return poison.guarded({"andi": a & b, "ori": a | b, "xori": ~ex.same(a, b)}[attrs.name], args)
+    if any(arg.head == ex.POISON for arg in args):
+        return poison.undefined(sort)
+    return poison.unless(poison.out_of_range(attrs, args), ex.apply(attrs, args, sort))
 
 
 def defined(attrs: Arith, args: Sequence[Expr], dtype: str) -> Expr:
@@ -95,7 +64,7 @@ def defined(attrs: Arith, args: Sequence[Expr], dtype: str) -> Expr:
     known = int(b.head.value) if isinstance(b.head, Number) else ex.constant_value(b)
     if known not in (None, 0, -1):
         return ex.TRUE
-    safe = ~ex.same(b, constant(0, dtype))
+    safe = ~poison.is_poison(b) & ~ex.same(b, constant(0, dtype))
     if attrs.name.endswith("si") and attrs.name != "remsi":
         safe &= ~(ex.same(a, constant(-(2 ** (BITS[dtype] - 1)), dtype)) & ex.same(b, constant(-1, dtype)))
     return ex.apply("division", (safe,), BOOL)
@@ -136,27 +105,32 @@ def _worked_out(expr: Expr, depth: int = 6) -> Iterator[tuple[Expr, Expr]]:
             yield ex.apply(expr.head, args, expr.sort), value
 
 
+def _is_sum(expr: Expr) -> Expr:
+    """When `expr` is a sum or an accumulator. Not if it can be the constant -0.0, whose sign other facts rely on."""
+    if any(is_neutral("addf", value, False) for value in _constants(expr)):
+        return ex.FALSE
+    if expr.kind == "ite":
+        return ex.choose(expr.args[0], *map(_is_sum, expr.args[1:]))
+    while expr.kind in ("at", "item"):
+        expr = expr.args[0]
+    accumulator = expr.kind == "var" and not isinstance(expr.head[0], ex.Given)
+    return ex.TRUE if accumulator or expr.kind == "fold" or expr.head == Arith("addf") else ex.FALSE
+
+
 def facts(expr: Expr, rounding: bool) -> Iterator[Expr]:
-    """What z3 is told about an op that it otherwise takes as an unknown function."""
+    """What z3 is told about an op that it otherwise takes as an unknown function.
+
+    With `rounding`, a sum may lose the sign of its zero, so that adding 0.0 to it changes nothing.
+    """
     yield from itertools.starmap(ex.same, _worked_out(expr))
+    if expr.head == poison.IS_POISON:
+        yield ex.same(expr, poison.is_poison(*expr.args))
     if name := combiner(expr):
         yield ex.same(expr, ex.apply(expr.head, expr.args[::-1], expr.sort))
         for kept, other in (expr.args, expr.args[::-1]):
-            neutral = [value for value in _constants(other) if is_neutral(name, value, rounding)]
-            yield from (ex.implies(ex.same(other, value), ex.same(expr, kept)) for value in neutral)
-
-
-def _may_be_poison(expr: Expr) -> bool:
-    if isinstance(expr.head, Arith) and expr.head.name in SHIFTS:
-        amount = expr.args[1].head
-        return not (isinstance(amount, Number) and amount.bits < BITS[amount.dtype])
-    return expr.head == "empty" or (isinstance(expr.head, Arith) and expr.head.name in ("fptosi", "fptoui"))
-
-
-def computes_with_poison(parts: Sequence[Expr]) -> bool:
-    """Bits cannot say that an undefined operand gives an undefined result, so such a query keeps unknown functions."""
-    operands = [arg for part in parts if isinstance(part.head, Arith) for arg in part.args]
-    return any(map(_may_be_poison, ex.parts(operands, lambda part: part.kind == "ite")))
+            for value in (value for value in _constants(other) if is_neutral(name, value, rounding)):
+                when = ex.TRUE if expr.sort == REAL or is_neutral(name, value, False) else _is_sum(kept)
+                yield ex.implies(when & ex.same(other, value), ex.same(expr, kept))
 
 
 def precise_sort(sort: Sort) -> str | None:
@@ -169,12 +143,9 @@ def _to_float(sort: Sort, suffix: str = "") -> str:
     return "(_ to_fp{} {} {})".format(suffix, *_FORMATS[sort])
 
 
-def _literal(head: Number, sort: Sort, unknown: str) -> str:
+def _literal(head: Number, sort: Sort) -> str:
     if sort == REAL:
-        if not np.isfinite(head.value):
-            return unknown
-        ratio = Fraction(float(head.value))
-        return f"({'-' if ratio < 0 else '+'} 0.0 (/ {abs(ratio.numerator)}.0 {ratio.denominator}.0))"
+        return reals.literal(head)
     bits = f"(_ bv{head.bits} {BITS[sort]})"
     return f"({_to_float(sort)} {bits})" if sort in _FORMATS else bits
 
@@ -185,7 +156,7 @@ def _extreme(larger: bool, skip_nan: bool) -> str:
     return f"(ite {first} a b)"
 
 
-# In these templates a, b and c are the operands, `unknown` is the op as an unknown function and `poison` is `empty`.
+# In these templates a, b and c are the operands, and `unknown` is the op as an unknown function.
 _FLOATS = {
     **{f"{name}f": f"(fp.{name} RNE a b)" for name in ("add", "sub", "mul", "div")},
     "negf": "(fp.neg a)",
@@ -202,23 +173,13 @@ _FLOATS = {
         for name, mode in {"floor": "RTN", "ceil": "RTP", "trunc": "RTZ", "round": "RNA", "roundeven": "RNE"}.items()
     },
 }
-_REALS = {
-    **{name: f"({sign} a b)" for name, sign in {"addf": "+", "subf": "-", "mulf": "*", "divf": "/"}.items()},
-    **dict.fromkeys(("maximumf", "maxnumf"), "(ite (> a b) a b)"),
-    **dict.fromkeys(("minimumf", "minnumf"), "(ite (< a b) a b)"),
-    "negf": "(- a)",
-    "absf": "(ite (< a 0.0) (- a) a)",
-}
 _INEXACT = "(distinct (bvsrem a b) zero)"
 _INTEGERS = {
     **{f"{name}i": f"(bv{name} a b)" for name in ("add", "sub", "mul", "and", "or", "xor")},
     **{f"{name}{sign}i": f"(bv{sign}{name} a b)" for name in ("div", "rem") for sign in "su"},
     **{f"max{sign}i": f"(ite (bv{sign}gt a b) a b)" for sign in "su"},
     **{f"min{sign}i": f"(ite (bv{sign}lt a b) a b)" for sign in "su"},
-    **{
-        name: f"(ite (bvult b width) (bv{shift} a b) poison)"
-        for name, shift in {"shli": "shl", "shrsi": "ashr", "shrui": "lshr"}.items()
-    },
+    **{name: f"(bv{shift} a b)" for name, shift in {"shli": "shl", "shrsi": "ashr", "shrui": "lshr"}.items()},
     "floordivsi": f"(bvsub (bvsdiv a b) (ite (and {_INEXACT} (bvslt (bvxor a b) zero)) one zero))",
     "ceildivsi": f"(bvadd (bvsdiv a b) (ite (and {_INEXACT} (bvsge (bvxor a b) zero)) one zero))",
     "ceildivui": "(bvadd (bvudiv a b) (ite (= (bvurem a b) zero) zero one))",
@@ -226,16 +187,17 @@ _INTEGERS = {
 }
 
 
-def _comparison(attrs: Arith, reals: bool) -> str:
-    predicate, order = attrs.option, attrs.option[-2:]
-    if attrs.name == "cmpi":
+def _comparison(expr: Expr) -> str:
+    predicate: str = expr.head.option
+    if expr.head.name == "cmpi":
         return {"eq": "(= a b)", "ne": "(distinct a b)"}.get(predicate, f"(bv{predicate} a b)")
-    unordered = "false" if reals else "(or (fp.isNaN a) (fp.isNaN b))"
+    floats = ("(or (fp.isNaN a) (fp.isNaN b))", "(fp.lt a b)", "(fp.lt b a)")
+    unordered, less, greater = reals.comparison(expr) if expr.args[0].sort == REAL else floats
     if predicate in ("false", "true", "ord", "uno"):
         return {"uno": unordered, "ord": f"(not {unordered})"}.get(predicate, predicate)
-    symbols = ("=", "=", "<", "<=", ">", ">=") if reals else ("fp.eq", "fp.eq", "fp.lt", "fp.leq", "fp.gt", "fp.geq")
-    test = f"({symbols[('eq', 'ne', 'lt', 'le', 'gt', 'ge').index(order)]} a b)"
-    return f"(ite {unordered} {str(predicate[0] == 'u').lower()} {f'(not {test})' if order == 'ne' else test})"
+    tests = {"lt": less, "gt": greater, "ne": f"(or {less} {greater})"}
+    tests |= {order: f"(not {tests[other]})" for order, other in (("ge", "lt"), ("le", "gt"), ("eq", "ne"))}
+    return f"(ite {unordered} {str(predicate[0] == 'u').lower()} {tests[predicate[1:]]})"
 
 
 def _conversion(name: str, source: Sort, target: Sort) -> str | None:
@@ -244,11 +206,7 @@ def _conversion(name: str, source: Sort, target: Sort) -> str | None:
     if name in ("sitofp", "uitofp"):
         return f"({_to_float(target, '_unsigned' * (name == 'uitofp'))} RNE a)"
     if name in ("fptosi", "fptoui"):
-        bits, signed = _WIDTHS[target], name == "fptosi"
-        low, high = (f"(- {2 ** (bits - 1)}.0)", f"{2 ** (bits - 1)}.0") if signed else ("0.0", f"{2**bits}.0")
-        whole, wide = f"(fp.roundToIntegral RTZ ({_to_float('f64')} RNE a))", _to_float("f64")
-        fits = f"(and (fp.geq {whole} ({wide} RNE {low})) (fp.lt {whole} ({wide} RNE {high})))"
-        return f"(ite {fits} ((_ fp.to_{name[4]}bv {bits}) RTZ a) poison)"
+        return f"((_ fp.to_{name[4]}bv {_WIDTHS[target]}) RTZ a)"
     if name == "bitcast" and source in _FORMATS:
         return "a" if source == target else None
     if name == "bitcast":
@@ -258,35 +216,36 @@ def _conversion(name: str, source: Sort, target: Sort) -> str | None:
     return f"((_ extract {_WIDTHS[target] - 1} 0) a)" if growth < 0 else f"((_ {extend}_extend {growth}) a)"
 
 
-def _template(attrs: Arith, source: Sort, target: Sort) -> str | None:
+def _template(expr: Expr) -> str | None:
+    attrs, source, target = expr.head, expr.args[0].sort, expr.sort
     if attrs.name in ("cmpi", "cmpf"):
-        return _comparison(attrs, source == REAL)
+        return _comparison(expr)
     if REAL in (source, target):
-        return _REALS.get(attrs.name)
+        return reals.template(expr)
     if attrs.option:
         return _conversion(attrs.name, source, target)
     return (_FLOATS if source in _FORMATS else _INTEGERS).get(attrs.name)
 
 
 def is_precise(expr: Expr) -> bool:
-    return isinstance(expr.head, Arith) and _template(expr.head, expr.args[0].sort, expr.sort) is not None
+    return isinstance(expr.head, Arith) and _template(expr) is not None
 
 
 def _as_bits(text: str, sort: Sort) -> str:
     return f"(ite {text} #b1 #b0)" if sort == BOOL else f"((_ int2bv 64) {text})" if sort == INT else text
 
 
-def precise(expr: Expr, operands: Sequence[str], unknown: str, poison: str) -> str:
-    """`unknown` is the text of `expr` as an unknown function, and `poison` that of `empty` of its sort."""
+def precise(expr: Expr, operands: Sequence[str], unknown: str) -> str:
+    """`unknown` is the text of `expr` as an unknown function."""
     if isinstance(expr.head, Number):
-        return _literal(expr.head, expr.sort, unknown)
+        return _literal(expr.head, expr.sort)
     if not is_precise(expr):
         return unknown
-    template = _template(expr.head, expr.args[0].sort, expr.sort)
+    template = _template(expr)
     names = {letter: _as_bits(text, arg.sort) for letter, text, arg in zip("abc", operands, expr.args)}
-    names |= {"unknown": unknown, "poison": _as_bits(poison, expr.sort)}
+    names["unknown"] = unknown
     if width := _WIDTHS.get(expr.args[0].sort):
-        names |= {name: f"(_ bv{value} {width})" for name, value in (("zero", 0), ("one", 1), ("width", width))}
+        names |= {name: f"(_ bv{value} {width})" for name, value in (("zero", 0), ("one", 1))}
     text = f"(let ({' '.join(f'({name} {value})' for name, value in names.items())}) {template})"
     if expr.sort == INT:
         return f"(let ((r {text})) (- (bv2nat r) (ite (bvslt r (_ bv0 64)) {2**64} 0)))"

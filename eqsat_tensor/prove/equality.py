@@ -173,10 +173,13 @@ class Equality:
     def _by_operands(self, facts: Facts, a: Expr, b: Expr) -> bool:
         """Both combine the same operands with one associative op, in whatever order."""
         name = arithmetic.combiner(a)
-        if name != arithmetic.combiner(b) or not algebra.is_associative(name, self.rounding):
+        if name is None or name != arithmetic.combiner(b) or not algebra.is_associative(name, self.rounding):
             return False
         first, second = algebra.operands(a, a.head), algebra.operands(b, a.head)
-        if len(first) != len(second) or not 2 < len(first) <= _MOST_OPERANDS:
+        if max(len(first), len(second)) <= 2:
+            return False
+        first, second = (algebra.without_zeros(name, side, self.rounding) for side in (first, second))
+        if len(first) != len(second) or len(first) > _MOST_OPERANDS:
             return False
         for operand in first:
             candidates = sorted(second, key=lambda other, operand=operand: _distance(operand, other))  # type: ignore[misc]
@@ -232,7 +235,7 @@ class Equality:
         return bool(common) and self._by_cases((*facts, *known), common[0], a, b)
 
     def _by_steps(self, facts: Facts, a: Expr, b: Expr) -> bool:
-        accumulator = ex.fresh("accumulator", a.sort)
+        accumulator = ex.fresh("accumulator", a.sort, a.doubtful or b.doubtful)
         model = min((side for side in (a, b) if side.kind == "fold"), key=_length)
         deep, shallow = _Splitter(model, accumulator, True), _Splitter(model, accumulator, False)
         left, right = deep.chain(a), deep.chain(b)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from eqsat_tensor.errors import UnsupportedError
@@ -119,4 +120,5 @@ def filled(statement: Statement, faulting: bool) -> Statement:
     """With `faulting`, the holes are undefined for some of their operands."""
     fill = _Filler(statement, faulting)
     lemmas = tuple(Lemma(fill(lhs), None if rhs is None else fill(rhs)) for lhs, rhs in statement.lemmas)
-    return Statement(fill(statement.lhs), fill(statement.rhs), fill.change(statement.when), lemmas, statement.over)
+    lhs, rhs = fill(statement.lhs), fill(statement.rhs)
+    return replace(statement, lhs=lhs, rhs=rhs, when=fill.change(statement.when), lemmas=lemmas)

@@ -17,18 +17,31 @@ Sort: TypeAlias = Any  # INT, BOOL, a dtype's name, ("tuple", *sorts) or ("tenso
 Monomial: TypeAlias = "tuple[Expr, ...]"
 Polynomial: TypeAlias = "dict[Monomial, int]"
 INT, BOOL = "Int", "Bool"
+POISON = "empty"  # the head of an undefined element
+
+
+class Given(str):
+    """The name of a variable that is an input."""
+
+
+class Doubtful(str):
+    """The name of a variable that may hold undefined elements."""
 
 
 class Expr:
-    """`number` orders formulas by age, so a part is always older than the whole. `binds`: it holds a pack or fold."""
+    """`number` orders formulas by age, so a part is always older than the whole.
 
-    __slots__ = ("args", "binds", "free", "head", "kind", "number", "sort")
+    `binds`: it holds a pack or a fold. `doubtful`: it holds `POISON` or a `Doubtful` variable.
+    """
+
+    __slots__ = ("args", "binds", "doubtful", "free", "head", "kind", "number", "sort")
     kind: str
     head: Any
     args: tuple[Expr, ...]
     sort: Sort
     free: frozenset[Expr]
     binds: bool
+    doubtful: bool
     number: int
 
     def __add__(self, other: Expr | int) -> Expr:
@@ -115,6 +128,9 @@ def _node(kind: str, head: Any, args: tuple[Expr, ...], sort: Sort) -> Expr:
             for arg in args:
                 free, binds = free | arg.free if free else arg.free, binds or arg.binds
         found.free, found.binds = free, binds
+        found.doubtful = isinstance(head[0], Doubtful) if kind == "var" else head is POISON
+        for arg in args:
+            found.doubtful |= arg.doubtful
         _NODES[key] = found
     return found
 
@@ -147,8 +163,8 @@ def age(expr: Expr) -> int:
     return expr.number
 
 
-def fresh(name: str, sort: Sort = INT) -> Expr:
-    return _node("var", (name, len(_NODES)), (), sort)
+def fresh(name: str, sort: Sort = INT, doubtful: bool = False) -> Expr:
+    return _node("var", (Doubtful(name) if doubtful else name, len(_NODES)), (), sort)
 
 
 def twin(expr: Expr, sort: Sort = None) -> Expr:

@@ -56,13 +56,21 @@ class Loop:
         self.live = ex.all_of((j >= 0) & (i < stop) for j, i, (_, stop, _) in zip(self.now, self.indexes, self.ranges))
         self.unordered = scope.kind == "forall"
         self.inits = list(tensors(initial))
-        self.variables = [ex.fresh("carried", packed_sort(t.element.sort, len(t.shape))) for t in self.inits]
-        self.inner = Region(region.world, scope, region, self.live)
-        self.inner.atoms = {variable.atom: index for variable, index in zip(scope.variables, self.indexes)}
-        self.inner.carried = self.shaped([unpacked(v, t.shape) for v, t in zip(self.variables, self.inits)])
-        self.bodies = list(tensors(self.inner.run(term.args[1])))
+        doubtful = [init.element.doubtful for init in self.inits]
+        while (found := self._run_body(doubtful)) != doubtful:
+            doubtful = found
         _demand_same_shapes(self.inner, self.inits, self.bodies)
         self._local: dict[int, Tensor] = {}
+
+    def _run_body(self, doubtful: list[bool]) -> list[bool]:
+        """Takes the carried tensors that are not `doubtful` to be free of poison, and says which turn out to be."""
+        scope, sorts = self.term.attrs.scope, (packed_sort(t.element.sort, len(t.shape)) for t in self.inits)
+        self.variables = [ex.fresh("carried", *each) for each in zip(sorts, doubtful)]
+        self.inner = Region(self.region.world, scope, self.region, self.live)
+        self.inner.atoms = {variable.atom: index for variable, index in zip(scope.variables, self.indexes)}
+        self.inner.carried = self.shaped([unpacked(v, t.shape) for v, t in zip(self.variables, self.inits)])
+        self.bodies = list(tensors(self.inner.run(self.term.args[1])))
+        return [before or body.element.doubtful for before, body in zip(doubtful, self.bodies)]
 
     def shaped(self, leaves: Sequence[Tensor]) -> Value:
         remaining = iter(leaves)

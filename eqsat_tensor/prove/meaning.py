@@ -9,10 +9,11 @@ from eqsat_tensor.ir.index import Atom, Cond, Condition, Size
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Term, region_terms
 from eqsat_tensor.ir.types import DYNAMIC, STATE, Shaped, Tuple, Type
-from eqsat_tensor.prove import arithmetic
 from eqsat_tensor.prove import expr as ex
+from eqsat_tensor.prove.constants import sort_of
 from eqsat_tensor.prove.equality import Equality
 from eqsat_tensor.prove.expr import BOOL, INT, Expr, Sort
+from eqsat_tensor.prove.poison import is_poison
 from eqsat_tensor.prove.solver import Axiom, Facts, Solver
 from eqsat_tensor.prove.values import Demand, Tensor, Unmodelled, Value, packed_sort, tensors, unpacked
 
@@ -52,7 +53,7 @@ class World:
         return self.symbols[atom]
 
     def sort(self, dtype: str) -> Sort:
-        return arithmetic.sort_of(dtype, self.reals)
+        return sort_of(dtype, self.reals)
 
 
 class Region:
@@ -90,7 +91,7 @@ class Region:
         if term.op.name not in ENCODERS:
             raise Unmodelled(f"{term.op} has no meaning in proofs")
         for value in term.symbolic:
-            self.demand(f"a divisor in `{value}` is not positive", self.divisors_positive(value))
+            self.demand(f"`{value}` has a divisor that is not positive, or an undefined value", self.computable(value))
         for condition, broken in term.promises:
             self.demand(f"{term.op}: {broken}", self.condition(condition))
         operands = term.args[: len(term.args) - len(term.regions)]
@@ -159,8 +160,11 @@ class Region:
             return size >= 0
         return ex.same(size, ex.ZERO) if condition.kind == "eq" else ~ex.same(size, ex.ZERO)
 
-    def divisors_positive(self, value: Size | Cond) -> Expr:
-        """As in the interpreter, a choice and a chain of conditions work out only the parts that they need."""
+    def computable(self, value: Size | Cond) -> Expr:
+        """Its divisors are positive and its values are not poison.
+
+        As in the interpreter, a choice and a chain of conditions work out only the parts that they need.
+        """
         if isinstance(value, int):
             return ex.TRUE
         if isinstance(value, Condition):
@@ -169,17 +173,17 @@ class Region:
                 if result is not ex.TRUE:
                     holds = self.condition(part)
                     result = ex.implies(holds if value.kind == "and" else ~holds, result)
-                result &= self.divisors_positive(part)
+                result &= self.computable(part)
             return result
         found = []
         for atom, _ in value.terms:
-            inner = (
-                [self.divisors_positive(part) for part in atom.parts] if atom.leaves or atom.kind in _OPERATIONS else []
-            )
+            inner = [self.computable(part) for part in atom.parts] if atom.leaves or atom.kind in _OPERATIONS else []
             if atom.kind == "select":
                 inner[1:] = [ex.choose(self.condition(atom.parts[0]), inner[1], inner[2])]
             elif atom.kind in ("floordiv", "mod"):
                 inner.append(self.size(atom.parts[1]) > 0)
+            elif atom.kind == "value":
+                inner.append(~is_poison(self[atom.parts[0]].element))
             found += inner
         return ex.all_of(found)
 

@@ -12,10 +12,12 @@ import numpy as np
 from eqsat_tensor.ir import shapes, xegpu
 from eqsat_tensor.ir.body import ELEMENT, POSITION
 from eqsat_tensor.ir.index import parts_of
+from eqsat_tensor.ir.scalars import PARTIAL
 from eqsat_tensor.ir.structured import extents
 from eqsat_tensor.ir.term import Term, region_terms
-from eqsat_tensor.prove import arithmetic, recurrence
+from eqsat_tensor.prove import arithmetic, poison, recurrence
 from eqsat_tensor.prove import expr as ex
+from eqsat_tensor.prove.constants import Table, constant
 from eqsat_tensor.prove.expr import BOOL, Expr
 from eqsat_tensor.prove.meaning import Region, encodes, scalar
 from eqsat_tensor.prove.values import Tensor, Value, packed_sort, tensors, unpacked
@@ -28,7 +30,8 @@ _LONGEST_WRITTEN_OUT = 128
 def _input(region: Region, term: Term) -> Value:
     world = region.world
     if term not in world.inputs:
-        value = world.inputs[term] = region.unknown(term.type, lambda _, sort: ex.fresh(term.attrs.name, sort))
+        name = ex.Given(term.attrs.name)
+        value = world.inputs[term] = region.unknown(term.type, lambda _, sort: ex.fresh(name, sort))
         world.facts += [size >= 0 for tensor in tensors(value) for size in tensor.shape if size is not ex.ENDLESS]
     found: Value = world.inputs[term]
     return found
@@ -39,17 +42,18 @@ def _constant(region: Region, term: Term) -> Value:
     array, shape, reals = term.attrs.value.array, region.sizes(term.shape), region.world.reals
     if array.size > _LARGEST_TABLE or not array.size:
         sort = packed_sort(region.world.sort(term.dtype), term.ndim)
-        return unpacked(ex.apply(("dense", term.attrs.value.key), (), sort), shape)
-    element = arithmetic.constant(array.flat[0], term.dtype, reals)
+        table = Table(term.attrs.value.key, reals and bool(np.isfinite(array).all()))
+        return unpacked(ex.apply(table, (), sort), shape)
+    element = constant(array.flat[0], term.dtype, reals)
     for place in list(np.ndindex(array.shape))[1:]:
         here = ex.all_same(ex.axes(term.ndim), [ex.number(at) for at in place])
-        element = ex.choose(here, arithmetic.constant(array[place], term.dtype, reals), element)
+        element = ex.choose(here, constant(array[place], term.dtype, reals), element)
     return Tensor(shape, element)
 
 
 @encodes("empty")
 def _empty(region: Region, term: Term) -> Value:
-    return Tensor(region.sizes(term.shape), arithmetic.undefined(region.world.sort(term.dtype)))
+    return Tensor(region.sizes(term.shape), poison.undefined(region.world.sort(term.dtype)))
 
 
 @encodes("splat")
@@ -219,7 +223,10 @@ def _structured(region: Region, term: Term, *operands: Tensor) -> Value:
     places = [region.sizes(results, point) for results in maps.maps]
     elements = [operand.at(place) for operand, place in zip(operands, places)]
     inits = elements[maps.inputs :]
-    accumulators = [ex.fresh("accumulator", init.sort) for init in inits]
+    doubtful = any(elements[used].doubtful for used in body.used) or any(
+        step.attrs.name in PARTIAL for step in body.operations
+    )
+    accumulators = [ex.fresh("accumulator", init.sort, doubtful) for init in inits]
     elements[maps.inputs :] = accumulators if maps.reductions else inits
     leaves = {step: elements[step.attrs.operand] for step in body.steps if step.op is ELEMENT}
     leaves |= {s: point[s.attrs.loop] + region.size(origin[s.attrs.loop]) for s in body.steps if s.op is POSITION}

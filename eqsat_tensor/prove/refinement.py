@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from eqsat_tensor.ir import index as ix
@@ -10,11 +11,14 @@ from eqsat_tensor.ir.body import ELEMENT, POSITION
 from eqsat_tensor.ir.control import LOOP
 from eqsat_tensor.ir.leaves import INPUT
 from eqsat_tensor.ir.rule import BITS, REALS, Lemma, Statement
+from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.prove import algebra, arithmetic, guess, loops, ops  # noqa: F401  (loops registers its encoders)
+from eqsat_tensor.ir.types import is_static
+from eqsat_tensor.prove import algebra, guess, loops, ops, widening  # noqa: F401  (loops registers its encoders)
 from eqsat_tensor.prove import expr as ex
 from eqsat_tensor.prove.expr import Expr
 from eqsat_tensor.prove.meaning import Region, World, is_abstract
+from eqsat_tensor.prove.poison import is_poison
 from eqsat_tensor.prove.solver import Axiom, Budget, Facts, OutOfBudget, Solver
 from eqsat_tensor.prove.values import Demand, Tensor, Unmodelled, tensors
 
@@ -24,15 +28,13 @@ _MOST_GRANTS = 24
 class Method(NamedTuple):
     """`thorough` adds the costly theories, and `unrolling` writes out loops and reductions of known length.
 
-    With `strict_guard`, that the guard can hold is checked with real multiplication. With `fills_empty`, the right
-    side may hold anything where the left one is `empty`.
+    The terms in `unknown` are not worked out, but taken to be any value at all.
     """
 
     budget: Budget = Budget()
     thorough: bool = False
     unrolling: bool = False
-    strict_guard: bool = False
-    fills_empty: bool = False
+    unknown: tuple[Term, ...] = ()
 
 
 class Outcome(NamedTuple):
@@ -41,6 +43,13 @@ class Outcome(NamedTuple):
     obstacle: str = ""
     vacuous: bool = False
     out_of_budget: bool = False
+
+
+def common_tensors(statement: Statement) -> tuple[Term, ...]:
+    """Those of fixed size that both sides compute in the same way. Without them, only what changed is left."""
+    left = set(walk([statement.lhs]))
+    both = (term for term in walk([statement.rhs]) if term in left and term.scope is ROOT and term.args)
+    return tuple(term for term in both if term.kind == "tensor" and is_static(term.shape))
 
 
 def lemma_claim(region: Region, lemma: Lemma) -> tuple[tuple[Expr, ...], Expr, Expr, Expr]:
@@ -101,24 +110,14 @@ def _is_met(world: World, owed: Demand, grants: Sequence[Demand]) -> bool:
     return solver.proves(facts, goal)
 
 
-def _filled(element: Expr, filler: Expr) -> Expr:
-    choices = ex.parts([element], lambda part: part.kind == "ite")
-    done = {arithmetic.undefined(element.sort): filler}
-    for part in choices:
-        if part.kind == "ite" and not done.keys().isdisjoint(part.args[1:]):
-            done[part] = ex.choose(part.args[0], *(done.get(side, side) for side in part.args[1:]))
-    return done.get(element, element)
-
-
-def _same_elements(world: World, left: Tensor, right: Tensor, fills_empty: bool) -> bool:
-    point = [ex.fresh("i") for _ in left.shape]
-    facts, a, b = (*world.facts, ex.box(point, left.shape)), left.at(point), right.at(point)
-    equality, a = world.equality, _filled(a, b) if fills_empty else a
-    solver = world.solver
-    if equality.equal(facts, a, b):
-        return True
-    forms = (algebra.Regrouper(solver.rounding, expands) for expands in (False, True)[: 1 + solver.thorough])
-    return any(equality.equal(facts, regroup(a), regroup(b)) for regroup in forms)
+def _same_elements(world: World, left: Tensor, right: Tensor, fills: bool) -> bool:
+    point, solver = [ex.fresh("i") for _ in left.shape], world.solver
+    a, b = left.at(point), right.at(point)
+    facts = (*world.facts, ex.box(point, left.shape), ~is_poison(a) if fills else ex.TRUE)
+    readings = list(widening.readings(a, b)) if solver.rounding and not solver.reals else [b]
+    forms = [algebra.Regrouper(solver.rounding, expands) for expands in (False, True)[: 1 + solver.thorough]]
+    pairs = (pair for other in readings for pair in chain([(a, other)], ((form(a), form(other)) for form in forms)))
+    return any(world.equality.equal(facts, *pair) for pair in pairs)
 
 
 def _obstacle(statement: Statement, world: World, method: Method) -> Outcome:
@@ -126,6 +125,8 @@ def _obstacle(statement: Statement, world: World, method: Method) -> Outcome:
     for term in walk([statement.lhs, statement.rhs]):
         if term.op is INPUT and term not in region.values and not term.hidden:
             region.step(term)
+    for term in method.unknown:
+        region.values[term] = region.unknown(term.type, lambda _, sort: ex.fresh("common", sort, doubtful=True))
     if not any(atom.kind != "symbol" for atom in ix.leaves(statement.when)):
         world.facts.append(region.condition(statement.when))
     left = list(tensors(region.run(statement.lhs)))
@@ -137,7 +138,7 @@ def _obstacle(statement: Statement, world: World, method: Method) -> Outcome:
         _assume(region, lemma)
     grants, region.demands, world.assuming = region.demands, [], False
     right = list(tensors(region.run(statement.rhs)))
-    if solver.check(ex.all_of(world.facts), exact=method.strict_guard) == "unsat":
+    if solver.check(ex.all_of(world.facts), exact=True) == "unsat":
         return Outcome("it has an impossible guard: that never holds where the left side is defined", vacuous=True)
     if [(len(t.shape), t.element.sort) for t in left] != [(len(t.shape), t.element.sort) for t in right]:
         return Outcome("the sides have different types")
@@ -150,7 +151,7 @@ def _obstacle(statement: Statement, world: World, method: Method) -> Outcome:
     for demand in dict.fromkeys(region.demands):
         if not _is_met(world, demand, grants):
             return Outcome(f"the right side may be undefined ({demand.what})")
-    same = all(_same_elements(world, a, b, method.fills_empty) for a, b in zip(left, right))
+    same = all(_same_elements(world, a, b, statement.fills) for a, b in zip(left, right))
     return Outcome("" if same else "the elements may differ")
 
 

@@ -51,7 +51,7 @@ def prove(rule: Rule, *, effort: float = 1.0, smt2: str | os.PathLike[str] | Non
     for number, (params, backward, statement) in enumerate(found):
         scripts: list[dict[str, str]] = []
         keep = None if smt2 is None else scripts.append
-        obstacle, counterexample, tested = decide(statement, checked_effort(effort), keep)
+        obstacle, counterexample, tested, *_ = decide(statement, checked_effort(effort), keep)
         if smt2 is not None:
             write_scripts(smt2, rule.name, f".{number}" * (len(found) > 1) + ".back" * backward, scripts[-1])
         if obstacle:

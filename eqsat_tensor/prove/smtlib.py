@@ -12,8 +12,9 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from eqsat_tensor.prove import arithmetic
+from eqsat_tensor.prove import arithmetic, reals
 from eqsat_tensor.prove import expr as ex
+from eqsat_tensor.prove.constants import REAL
 from eqsat_tensor.prove.expr import BOOL, INT, Expr, Monomial, Sort
 
 # (scaled f d m) holds whenever m = d * f.
@@ -57,6 +58,9 @@ class Script:
                     names[expr] = text
         return names[root]
 
+    def finiteness(self, formulas: Sequence[Expr]) -> list[str]:
+        return list(reals.finiteness(formulas, self.name)) if self.precise and REAL in self._sorts else []
+
     def probe(self, expr: Expr) -> str:
         """A constant through which a model gives the value of `expr`, once the two are asserted equal."""
         return self._call(("probe", expr.number), (), expr.sort)
@@ -73,6 +77,8 @@ class Script:
             if text is None:
                 text = f"S{len(self._sorts)}_{_plain(sort)}"
                 self.lines.append(f"(declare-sort {text} 0)")
+            elif sort == REAL:
+                self.lines.append(reals.PRELUDE)
             self._sorts[sort] = text
         return self._sorts[sort]
 
@@ -116,7 +122,7 @@ class Script:
         if expr.head == "division":
             return args[0]
         unknown = self._call(expr.head, expr.args, expr.sort)
-        return arithmetic.precise(expr, args, unknown, self._call("empty", (), expr.sort)) if self.precise else unknown
+        return arithmetic.precise(expr, args, unknown) if self.precise else unknown
 
     def _factored(self, total: Expr) -> list[tuple[Expr, Expr]]:
         """The ways to see some terms of a sum as `factor * cofactor`."""

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 import z3
 
 from eqsat_tensor.ir.scalars import Arith
-from eqsat_tensor.prove import arithmetic
+from eqsat_tensor.prove import arithmetic, poison
 from eqsat_tensor.prove import expr as ex
+from eqsat_tensor.prove.constants import Number
 from eqsat_tensor.prove.expr import Expr
 from eqsat_tensor.prove.smtlib import Script
 
@@ -45,11 +46,16 @@ class Axiom(NamedTuple):
     fact: Expr
 
 
+def _was_stopped(reason: str) -> bool:
+    """z3 says "canceled" both when its steps and when its time run out, so only the count of steps tells which."""
+    return "canceled" in reason or "timeout" in reason
+
+
 class _Session:
     """One z3 solver, which keeps its declarations from one query to the next."""
 
     def __init__(self, precise: bool, reals: bool, limit: int) -> None:
-        self.script, self.sent, self.used = Script(precise), 0, 0
+        self.script, self.sent, self.steps = Script(precise), 0, 0
         self.scale = _CHEAP_STEPS if precise and not reals else 1
         self.settled: list[list[str]] = []
         context = z3.Context()
@@ -59,20 +65,25 @@ class _Session:
             expand = z3.With(z3.Tactic("simplify", context), som=True)
             rest = ("default",) if reals else _BIT_BLASTING
             self.solver = z3.Then("simplify", "solve-eqs", expand, *rest, ctx=context).solver()
-        self.solver.set(rlimit=limit * self.scale, timeout=_LAST_RESORT_MS, ctrl_c=False)
+        self.limit = limit * self.scale
+        self.solver.set(rlimit=self.limit, timeout=_LAST_RESORT_MS, ctrl_c=False)
+
+    @property
+    def used(self) -> int:
+        return self.steps // self.scale
 
     def ask(self, assertions: Sequence[str], wanted: Sequence[str]) -> tuple[str, list[Any]]:
         pending, self.sent = self.script.lines[self.sent :], len(self.script.lines)
         self.solver.push()
         self.solver.from_string("\n".join([*pending, *(f"(assert {text})" for text in assertions)]))
         answer = str(self.solver.check())
-        self.used = self.solver.statistics().get_key_value("rlimit count") // self.scale
+        before, self.steps = self.steps, self.solver.statistics().get_key_value("rlimit count")
         values = []
         if answer == "sat" and wanted:
             model = self.solver.model()
             found = {declared.name(): declared for declared in model.decls()}
             values = [model.eval(found[name](), True) for name in wanted]
-        elif answer == "unknown" and "timeout" in self.solver.reason_unknown():
+        elif answer == "unknown" and self.steps - before < self.limit and _was_stopped(self.solver.reason_unknown()):
             raise OutOfBudget
         self.solver.pop()
         return answer, values
@@ -93,7 +104,7 @@ class Solver:
         self._sessions: dict[bool, _Session] = {}
         self._answers: dict[tuple[Expr, bool], bool] = {}
         self._notable: dict[Expr, list[Expr]] = {}
-        self._instances: dict[tuple[Expr, int], list[Expr]] = {}
+        self._instances: dict[tuple[Expr, int, bool], list[Expr]] = {}
 
     def tick(self) -> None:
         used, budget = sum(session.used for session in self._sessions.values()), self.budget
@@ -113,13 +124,13 @@ class Solver:
         return self._answers[query, plain]
 
     def has_arithmetic(self, query: Expr) -> bool:
-        return any(isinstance(part.head, Arith | arithmetic.Number) for part in self._closure(query)[1])
+        return any(isinstance(part.head, Arith | Number) for part in self._closure(query)[1])
 
     def _impossible(self, query: Expr) -> bool:
         notable = self._closure(query)[1]
         if any(part.kind == "sum" for part in notable) and self.check(query, exact=True) == "unsat":
             return True
-        plain = self.has_arithmetic(query) and not arithmetic.computes_with_poison(notable)
+        plain = self.has_arithmetic(query) and not poison.is_computed_with(notable)
         return plain and self.check(query, precise=True) == "unsat"
 
     def check(self, query: Expr, precise: bool = False, exact: bool = False) -> str:
@@ -138,15 +149,21 @@ class Solver:
         assertions = self._assertions(session.script, query, exact)
         probes = [session.script.probe(value) for value in wanted]
         assertions += [f"(= {probe} {session.script.name(value)})" for probe, value in zip(probes, wanted)]
-        answer, values = session.ask(assertions, probes)
+        try:
+            answer, values = session.ask(assertions, probes)
+        except z3.Z3Exception as error:
+            if _was_stopped(str(error)):
+                raise OutOfBudget from None
+            raise
         self.gave_up |= answer == "unknown"
         if answer == "unsat":
             session.settled.append(assertions)
         return answer, values
 
     def _assertions(self, script: Script, query: Expr, exact: bool) -> list[str]:
-        formulas, notable = self._closure(query)
-        return [*map(script.name, formulas), *script.product_facts((e for e in notable if e.kind == "sum"), exact)]
+        formulas, notable = self._closure(query, ieee=script.precise and not self.reals)
+        products = (part for part in notable if part.kind == "sum")
+        return [*map(script.name, formulas), *script.product_facts(products, exact), *script.finiteness(formulas)]
 
     def obligations(self) -> dict[str, str]:
         """What z3 found impossible, as SMT-LIB scripts by a suffix for their names. Each must be unsat."""
@@ -169,18 +186,22 @@ class Solver:
             ]
         return self._notable[formula]
 
-    def _closure(self, query: Expr) -> tuple[list[Expr], list[Expr]]:
-        """The query with the facts about its parts, and the notable parts of all those."""
+    def _closure(self, query: Expr, ieee: bool = False) -> tuple[list[Expr], list[Expr]]:
+        """The query with the facts about its parts, and the notable parts of all those.
+
+        In `ieee` arithmetic every zero has its sign, and a fact that ignores it would rule inputs out.
+        """
+        rounding = self.rounding and not ieee
         formulas = dict.fromkeys(ex.conjuncts(query))
         notable = dict.fromkeys(part for formula in formulas for part in self._notable_parts(formula))
-        formulas.update(dict.fromkeys(fact for part in notable for fact in self._facts_about(part)))
+        formulas.update(dict.fromkeys(fact for part in notable for fact in self._facts_about(part, rounding)))
         notable.update(dict.fromkeys(part for formula in formulas for part in self._notable_parts(formula)))
         return list(formulas), list(notable)
 
-    def _facts_about(self, part: Expr) -> list[Expr]:
-        key = (part, len(self.axioms))
+    def _facts_about(self, part: Expr, rounding: bool) -> list[Expr]:
+        key = (part, len(self.axioms), rounding)
         if key not in self._instances:
-            found = itertools.chain(_division_facts(part), arithmetic.facts(part, self.rounding), self._axioms(part))
+            found = itertools.chain(_division_facts(part), arithmetic.facts(part, rounding), self._axioms(part))
             self._instances[key] = list(found)
         return self._instances[key]
 

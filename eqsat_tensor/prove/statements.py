@@ -1,31 +1,40 @@
-"""Deciding one statement: a quick proof, then a search for a counterexample, then the costlier proofs."""
+"""Deciding one statement. `prove`, `check` and `optimize` all get their verdicts here."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from eqsat_tensor.ir.control import LOOP
-from eqsat_tensor.ir.rule import Statement
+from eqsat_tensor.ir.rule import BITS, REORDERED, Statement
 from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import flatten, is_variable
 from eqsat_tensor.prove.meaning import World
-from eqsat_tensor.prove.refinement import Method, Outcome, attempt
+from eqsat_tensor.prove.refinement import Method, Outcome, attempt, common_tensors
+from eqsat_tensor.prove.solver import Budget
 
 if TYPE_CHECKING:
     from eqsat_tensor.prove.trials import Counterexample, Trials
 
 _BLIND_TRIALS = 12
+_SHORTCUT_EFFORT = 0.25
+Keep: TypeAlias = Callable[[dict[str, str]], None]
 
 
 class Decision(NamedTuple):
-    """`obstacle` is empty for a proof."""
+    """`obstacle` is empty for a proof, and `over` is then its precision, which may be stricter than was asked for.
+
+    `vacuous`: the guards and the left side's promises can never hold together.
+    """
 
     obstacle: str = ""
     counterexample: Counterexample | None = None
     tested: str = ""
+    over: str = BITS
+    vacuous: bool = False
 
 
 def _has_known_length(term: Term) -> bool:
@@ -42,36 +51,40 @@ def methods(statement: Statement, first: Method) -> Iterator[Method]:
         yield first._replace(thorough=True, unrolling=True)
 
 
-def holds(statement: Statement) -> bool:
-    return any(not attempt(statement, method).obstacle for method in methods(statement, Method()))
+def _precisions(statement: Statement) -> list[Statement]:
+    """What needs no reordering is shown bit for bit. Where nothing can be reordered, the two are the same claim."""
+    if statement.over != REORDERED:
+        return [statement]
+    from eqsat_tensor.prove.tolerance import can_reorder
+
+    return [replace(statement, over=BITS), *[statement] * can_reorder(statement)]
 
 
-class Examination:
-    """Attempts at a proof, each followed by tests of what it could not show. `keep` is given SMT-LIB scripts."""
+class _Examination:
+    """Attempts at a proof, each followed by tests of what it could not show."""
 
-    def __init__(
-        self,
-        tested: Statement,
-        effort: float = 1.0,
-        fills_empty: bool = False,
-        keep: Callable[[dict[str, str]], None] | None = None,
-    ) -> None:
-        self.tested, self.effort, self.fills_empty, self.keep = tested, effort, fills_empty, keep
+    def __init__(self, statement: Statement, effort: float, keep: Keep | None) -> None:
+        self.statement, self.effort, self.keep = statement, effort, keep
         self.counterexample: Counterexample | None = None
-        self.outcomes: list[Outcome] = []
+        self.failures: list[Outcome] = []
         self._trials: Trials | None = None
 
-    def settles(self, statement: Statement, method: Method) -> bool:
-        """Whether there is now a proof, a counterexample, or a guard that cannot hold."""
-        method = method._replace(budget=method.budget.times(self.effort), fills_empty=self.fills_empty)
-        self.outcomes.append(attempt(statement, method, self._inspect))
-        return not self.outcomes[-1].obstacle or self.outcomes[-1].vacuous or self.counterexample is not None
+    def proves(self, claim: Statement, method: Method) -> bool:
+        """A failure leads to no tests, and is not recorded."""
+        return not attempt(claim, method, self._keep).obstacle
 
-    def proves(self, stronger: Statement, method: Method) -> bool:
-        """Tries the tested claim, or one that implies it. A failure leads to no tests, and is not recorded."""
-        outcome = attempt(stronger, method._replace(budget=method.budget.times(self.effort)), self._keep)
-        self.outcomes += [outcome] * (not outcome.obstacle)
-        return not outcome.obstacle
+    def settle(self, claim: Statement, method: Method) -> Decision | None:
+        """A proof, a counterexample, or a guard that cannot hold; None if there is none of these yet."""
+        outcome = attempt(claim, method, self._inspect)
+        if not outcome.obstacle or outcome.vacuous or self.counterexample is not None:
+            return Decision(outcome.obstacle, self.counterexample, over=claim.over, vacuous=outcome.vacuous)
+        self.failures.append(outcome)
+        return None
+
+    def undecided(self) -> Decision:
+        assert self._trials is not None
+        telling = next((outcome for outcome in self.failures if outcome.out_of_budget), self.failures[0])
+        return Decision(f"no proof: {telling.obstacle}", None, self._trials.tested())
 
     def _keep(self, world: World, outcome: Outcome) -> None:
         if self.keep is not None:
@@ -83,27 +96,30 @@ class Examination:
             from eqsat_tensor.prove import leads, trials
 
             first = self._trials is None
-            runner = self._trials = self._trials or trials.Trials(self.tested, max(1.0, self.effort), self.fills_empty)
+            runner = self._trials = self._trials or trials.Trials(self.statement, max(1.0, self.effort))
             if first or world.solver.thorough:
-                found = itertools.chain([] if self.tested.symbols else [leads.Lead({})], leads.find(world))
+                found = itertools.chain([] if self.statement.symbols else [leads.Lead({})], leads.find(world))
                 self.counterexample = runner.search(found) or runner.search(
                     runner.random_leads(), _BLIND_TRIALS * first
                 )
 
-    @property
-    def decision(self) -> Decision:
-        last = self.outcomes[-1]
-        if self.counterexample is not None or not last.obstacle or last.vacuous or self._trials is None:
-            return Decision(last.obstacle, self.counterexample)
-        telling = next((outcome for outcome in self.outcomes if outcome.out_of_budget), self.outcomes[0])
-        return Decision(f"no proof: {telling.obstacle}", None, self._trials.tested())
 
-
-def decide(statement: Statement, effort: float = 1.0, keep: Callable[[dict[str, str]], None] | None = None) -> Decision:
-    examination = Examination(statement, effort, keep=keep)
-    ways = list(methods(statement, Method(strict_guard=True)))
+def decide(statement: Statement, effort: float = 1.0, keep: Keep | None = None) -> Decision:
+    """Quick proofs, then a search for a counterexample, then the costlier proofs. `keep` is given SMT-LIB scripts."""
+    examination, claims, budget = _Examination(statement, effort, keep), _precisions(statement), Budget().times(effort)
+    attempts = [(claim, method) for method in methods(statement, Method(budget)) for claim in claims]
+    untested = attempts[: len(claims) - 1]  # no test may overrule the quick proof at the statement's own precision
+    if claims[0].over == BITS and (common := common_tensors(statement)):
+        untested.insert(0, (claims[0], Method(budget.times(_SHORTCUT_EFFORT), unknown=common)))
     # A statement over unknown element types is most likely a true one that needs real multiplication: test it last.
-    generic = any(is_variable(part.dtype) for part in flatten(statement.lhs.type))
-    if not (generic and any(examination.proves(statement, method) for method in ways)):
-        any(examination.settles(statement, method) for method in ways)
-    return examination.decision
+    if any(is_variable(part.dtype) for part in flatten(statement.lhs.type)):
+        untested += attempts[len(claims) - 1 :]
+    for claim, method in untested:
+        if examination.proves(claim, method):
+            return Decision(over=claim.over)
+    decisions = itertools.starmap(examination.settle, attempts[len(claims) - 1 :])
+    return next(filter(None, decisions), None) or examination.undecided()
+
+
+def holds(statement: Statement) -> bool:
+    return not decide(statement).obstacle

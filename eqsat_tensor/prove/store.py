@@ -17,7 +17,7 @@ from eqsat_tensor.ir.rule import Lemma, Statement
 from eqsat_tensor.prove import simple_lemmas
 
 # Raise this when an op's meaning changes or a flaw in the prover is fixed: older proofs then no longer count.
-VERSION = 2
+VERSION = 3
 HEADER = f"eqsat-tensor proofs, version {VERSION}"
 SHIPPED = Path(__file__).with_name("shipped.txt")
 _ANSWERS: dict[str, bool] = {}

@@ -17,15 +17,14 @@ from eqsat_tensor.ir.interpreter import Interpreter
 from eqsat_tensor.ir.leaves import INPUT, TRUTH, Expression, constant
 from eqsat_tensor.ir.numeric import number
 from eqsat_tensor.ir.rebuild import Rebuilder
-from eqsat_tensor.ir.rule import BITS as BIT_EXACT
-from eqsat_tensor.ir.rule import Lemma, Statement
+from eqsat_tensor.ir.rule import REALS, Lemma, Statement
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, make, walk
 from eqsat_tensor.ir.transfers import Transfer
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, STATE, Scalar, numpy_dtype
 from eqsat_tensor.ir.values import Array, NDArray
-from eqsat_tensor.prove import examples
+from eqsat_tensor.prove import examples, tolerance
 from eqsat_tensor.prove.leads import Lead
 from eqsat_tensor.prove.simple_lemmas import same_bits, special_values
 from eqsat_tensor.prove.store import lemma_holds
@@ -33,7 +32,6 @@ from eqsat_tensor.prove.store import lemma_holds
 _STEP = 2000  # one step of the interpreter takes about as long as this many elements
 _MOST_WORK = 400_000_000
 _LARGEST_INPUT = 1 << 24
-_TOLERANCES = {2: 2.0**-4, 4: 2.0**-13, 8: 2.0**-30}  # by the bytes of a float
 _UNDEFINED = "is undefined: "
 _TAME = 1e3  # beyond this, rounding alone can make a large difference
 _STYLES = ("counting", "small", "negative", "wide", "special")
@@ -88,6 +86,16 @@ class Counterexample(Mapping[str, Any]):
             if term.op is INPUT and term.attrs.name not in inputs and term.dtype in BITS:
                 inputs[term.attrs.name] = np.zeros([number(n, values) for n in term.shape], numpy_dtype(term.dtype))
         return replace(self, sizes=sizes, inputs=inputs)
+
+
+def _by_name(values: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Different variables may have one name; the later ones get primes."""
+    found: dict[str, Any] = {}
+    for name, value in values:
+        while name in found:
+            name += "'"
+        found[name] = value
+    return found
 
 
 def _least(symbol: Atom) -> int:
@@ -160,27 +168,20 @@ def _data(shape: tuple[int, ...], dtype: str, style: str, draw: np.random.Genera
     return np.asarray(values).astype(numpy_dtype(dtype))
 
 
-def _close(a: NDArray, b: NDArray, narrowest: int) -> NDArray:
-    x, y = a.astype(np.float64), b.astype(np.float64)
-    scale = max(1.0, float(np.abs(x[np.isfinite(x)]).max(initial=0.0)))
-    return np.asarray(~(np.isfinite(x) & np.isfinite(y)) | (np.abs(x - y) <= scale * _TOLERANCES[narrowest]))
-
-
 class Trials:
     """`count` is how many inputs both sides have agreed on so far, and `obstacle` why no more can be tried."""
 
-    def __init__(self, statement: Statement, effort: float = 1.0, fills_empty: bool = False) -> None:
-        self.statement, self.fills_empty = statement, fills_empty
+    def __init__(self, statement: Statement, effort: float = 1.0) -> None:
+        self.statement, self._tolerances = statement, tolerance.tolerances(statement)
         self.count, self.work, self.allowed, self.obstacle = 0, 0, _MOST_WORK * effort, ""
         self.largest = 0
         self._draw = np.random.default_rng(0)
         self._tried: set[Any] = set()
+        self._events: set[str] = set()  # the floating-point exceptions of the current trial
         try:
             self._variants = list({(v := examples.filled(statement, f)).fingerprint: v for f in (False, True)}.values())
         except Error as error:
             self._variants, self.obstacle = [], error.message
-        dtypes = {t.dtype for t in walk([statement.lhs, statement.rhs]) if t.kind != "tuple"} & FLOAT_BITS.keys()
-        self._narrowest = min((BITS[dtype] // 8 for dtype in dtypes), default=4)
 
     def tested(self) -> str:
         sizes = f", with sizes up to {self.largest}" * bool(self.largest)
@@ -218,11 +219,13 @@ class Trials:
         return None
 
     def _attempt(self, statement: Statement, lead: Lead, style: str) -> Counterexample | None:
-        if style.startswith("special") and statement.over != BIT_EXACT:
+        if style.startswith("special") and statement.over == REALS:
             return None
         try:
             with np.errstate(all="ignore"):
                 inputs = self._inputs(statement, lead, style)
+            self._events.clear()
+            with np.errstate(all="call", call=lambda event, _: self._events.add(event)):
                 return None if inputs is None else self._compare(statement, lead.sizes, inputs)
         except UndefinedBehaviorError:
             return None
@@ -254,8 +257,9 @@ class Trials:
                 numpy_dtype(term.dtype)
                 inputs[term] = _data(shape, term.dtype, style, self._draw, start) * (term not in in_lemmas)
                 inputs[term], start = np.array(inputs[term], numpy_dtype(term.dtype)), start + inputs[term].size
+        rigid = not self._tolerances.whole
         for term, place, value in lead.elements:
-            tame = statement.over == BIT_EXACT or term.dtype not in FLOAT_BITS or abs(float(value)) < _TAME
+            tame = rigid or term.dtype not in FLOAT_BITS or abs(float(value)) < _TAME
             if tame and term in inputs and all(0 <= at < size for at, size in zip(place, inputs[term].shape)):
                 inputs[term][place] = value
         if about_values and not self._run(guard, sizes, inputs)[0].data:
@@ -282,8 +286,8 @@ class Trials:
             self.count += 1
             self.largest = max(self.largest, *map(abs, sizes.values()), 0)
             return None
-        named = {atom.key: sizes[atom] for atom in sorted(sizes, key=repr)}
-        arrays = {term.attrs.name: array for term, array in inputs.items()}
+        named = _by_name((atom.key, sizes[atom]) for atom in sorted(sizes, key=lambda atom: (atom.key, atom.digest)))
+        arrays = _by_name((term.attrs.name, array) for term, array in inputs.items())
         return Counterexample(named, dict(sorted(arrays.items())), left, right, difference, statement)
 
     def _difference(self, which: int, a: Array, b: Array, several: bool) -> str:
@@ -291,9 +295,9 @@ class Trials:
         if a.data.shape != b.data.shape:
             return f"the shapes{result} differ: {list(a.data.shape)} and {list(b.data.shape)}"
         same = same_bits(a.data, b.data)
-        if self.statement.over != BIT_EXACT and a.data.dtype.kind not in "biu":
-            same = _close(a.data, b.data, self._narrowest) & ((a.data != a.data) == (b.data != b.data))
-        same = np.where(a.undefined, b.undefined | self.fills_empty, same & ~b.undefined)
+        if (slack := self._tolerances.of(which)) and a.data.dtype.kind not in "biu":
+            same = tolerance.close(a.data, b.data, slack, set(self._events))
+        same = np.where(a.undefined, b.undefined | self.statement.fills, same & ~b.undefined)
         if same.all():
             return ""
         at = tuple(map(int, np.argwhere(~same)[0]))

@@ -66,12 +66,11 @@ def _rules(given: Any) -> tuple[tuple[Rule, ...], Unrolling | None]:
 
 
 def _require_proofs(rules: tuple[Rule, ...]) -> None:
-    from eqsat_tensor.prove import store
+    from eqsat_tensor.prove import scopes, store
 
     shipped = {rule.build for rule in shipped_rules()}
     for rule in (rule for rule in rules if rule.build not in shipped and not rule.assumed):
-        statements = [direction.statement(params) for direction in rule.directions for params in rule.instances()]
-        if not all(map(store.is_proved, statements)):
+        if not all(store.is_proved(instance.statement) for instance in scopes.instances(rule)):
             from eqsat_tensor.prove.rules import prove
 
             raise RuleError(
