@@ -69,7 +69,7 @@ class Typed(NamedTuple):
 
 
 class Expression(NamedTuple):
-    value: Any
+    value: Size | Cond
 
 
 def _declared(attrs: Any) -> Type:

@@ -1,0 +1,183 @@
+"""Each op as named egglog constructors, derived from the fields of its attributes.
+
+A constructor stands for an op together with all that is not a size: ranks, element types, indexing maps and the scalar
+body. That is its *head*. Its columns are the scope, the labels (names, constant data and regions), the sizes of the
+attributes and then of the operands, and the operands. So `x[2:10]` of 16 floats is
+
+    (extract_slice<f32:1> "main" (Num 2) (Num 8) (Num 1) (Num 16) (input<f32:1> "x" (Num 16)))
+
+A size that is known only at run time is a `Sym`, which names a normal form that Python holds.
+"""
+
+from __future__ import annotations
+
+import enum
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+from eqsat_tensor.egraph.database import Database, Tables, form, quoted
+from eqsat_tensor.ir.body import Body
+from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.leaves import INPUT
+from eqsat_tensor.ir.scope import ROOT, Scope
+from eqsat_tensor.ir.structured import Maps
+from eqsat_tensor.ir.term import Notes, Op, Term, make
+from eqsat_tensor.ir.types import Type, flatten
+
+_NAMED_OPERATIONS = 4  # of a scalar body, in a constructor's name
+_NAMED_OPERANDS = 4
+
+
+class Column(enum.Enum):
+    SIZE = "Size"
+    LABEL = "String"
+
+
+@cache
+def _size_fields(record: type) -> tuple[bool, ...]:
+    """Which fields of a record are declared to hold sizes. Its other numbers, such as axes, belong to the head."""
+    return tuple("Size" in str(record.__annotations__[name]) for name in record._fields)  # type: ignore[attr-defined]
+
+
+def _split(value: Any, sizes: list[Size], labels: list[Hashable], is_size: bool = False) -> Hashable:
+    """`value` with a `Column` in the place of each size and label, which are appended to the lists."""
+    if isinstance(value, tuple):
+        kinds = [is_size] * len(value) if type(value) is tuple else _size_fields(type(value))
+        return type(value), *[_split(item, sizes, labels, kind) for item, kind in zip(value, kinds)]
+    if is_size:
+        sizes.append(value)
+        return Column.SIZE
+    if value is None or isinstance(value, int | str | Maps | Body):
+        return value
+    labels.append(value)
+    return Column.LABEL
+
+
+def _join(outline: Any, sizes: Iterator[Size], labels: Iterator[Hashable]) -> Any:
+    if type(outline) is tuple:
+        return tuple.__new__(outline[0], [_join(item, sizes, labels) for item in outline[1:]])
+    return next(sizes) if outline is Column.SIZE else next(labels) if outline is Column.LABEL else outline
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """`outline` is the attributes and the operands' types, without their sizes and labels."""
+
+    name: str
+    op: Op
+    outline: Any
+    notes: Notes
+    labels: int
+    sizes: int
+    operands: int
+
+    def fields(self, sizes: Sequence[Size], labels: Sequence[Hashable] = ()) -> tuple[Any, tuple[Type, ...]]:
+        """The attributes and the operands' types, given the columns."""
+        attrs, types = _join(self.outline, iter(sizes), iter(labels))
+        return attrs._replace(name=labels[0]) if self.op is INPUT else attrs, types
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Node(NamedTuple):
+    """A row of a head's table, without its operands. An op that floats has no scope of its own."""
+
+    head: Head
+    scope: Scope | None
+    labels: tuple[Hashable, ...]
+    sizes: tuple[Size, ...]
+
+    def term(self, args: Sequence[Term]) -> Term:
+        attrs, _ = self.head.fields(self.sizes, self.labels)
+        return make(self.head.op, tuple(args), attrs, self.head.notes, self.scope)
+
+
+def _head_name(term: Term) -> str:
+    """The op, and as much of the rest as helps a reader."""
+    types = [leaf for each in term.args[:_NAMED_OPERANDS] or [term] for leaf in flatten(each.type)[:1]]
+    shown = [f"{'v' * (getattr(each, 'kind', '') == 'vector')}{each.dtype}:{len(each.shape)}" for each in types]
+    for field in term.attrs:
+        if isinstance(field, Maps):
+            shown = [re.sub(r"d(\d+)", lambda loop: chr(ord("a") + int(loop[1]) % 26), repr(field)), shown[-1]]
+            shown[0] = re.sub(r"[( ]|\)", "", shown[0].replace("), (", "|")).replace(",", "").replace("|", ",")
+        elif isinstance(field, Body):
+            shown += [step.attrs.name for step in field.operations[:_NAMED_OPERATIONS]] + ["relaxed"] * field.relaxed
+        elif isinstance(field, str) and field and term.op is not INPUT:
+            shown.append(field)
+    return re.sub(r"[^\w<>,.:+*/%-]", "_", f"{term.op}<{'.'.join(shown)}>", flags=re.ASCII)
+
+
+class Encoding:
+    """Declares constructors as terms need them, and spells terms, sizes and labels in egglog."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.heads: dict[Hashable, Head] = {}
+        self.size_constructors: dict[str, Callable[..., Size]] = {"Num": int, "Sym": self.value_of}
+        self._labels: dict[Hashable, str] = {}
+        self._values: dict[str, Any] = {}
+        self._names: set[str] = set()
+        for command in ("(sort Term)", "(datatype Size (Num i64) (Sym String))"):
+            database.run(command)
+
+    def _fresh(self, name: str, taken: Any) -> str:
+        """`name` ends in a bracket or a quote. One that ended in a digit could collide with egglog's own."""
+        copies = (f"{name[:-1]}#{number}{name[-1]}" for number in range(len(taken) + 1, 2 * len(taken) + 2))
+        return name if name not in taken else next(each for each in copies if each not in taken)
+
+    def label(self, value: Hashable) -> str:
+        """A string that stands for this one value."""
+        key = (type(value), value)
+        if key not in self._labels:
+            text = "main" if value is ROOT else value if isinstance(value, str) else getattr(value, "name", repr(value))
+            self._labels[key] = self._fresh(quoted(text), self._values)
+            self._values[self._labels[key]] = value
+        return self._labels[key]
+
+    def value_of(self, label: str) -> Any:
+        """What a label that was read from a table stands for."""
+        return self._values[f'"{label}"']
+
+    def size(self, size: Size) -> str:
+        return f"(Num {size})" if type(size) is int else f"(Sym {self.label(size)})"
+
+    def node(self, term: Term) -> Node:
+        sizes: list[Size] = []
+        labels: list[Hashable] = [term.attrs.name] if term.op is INPUT else []
+        attrs = term.attrs._replace(name="") if term.op is INPUT else term.attrs
+        outline = _split((attrs, tuple(arg.type for arg in term.args)), sizes, labels)
+        key = (term.op, outline, term.notes)
+        if key not in self.heads:
+            name = self._fresh(_head_name(term), self._names)
+            self._names.add(name)
+            self.heads[key] = Head(name, term.op, outline, term.notes, len(labels), len(sizes), len(term.args))
+            columns = ["String"] * (len(labels) + (not term.op.floats)) + ["Size"] * len(sizes)
+            self.database.run(form("constructor", name, form(*columns, *["Term"] * len(term.args)), "Term"))
+        return Node(self.heads[key], None if term.op.floats else term.scope, tuple(labels), tuple(sizes))
+
+    def spell(
+        self, term: Term, operands: Sequence[str], size: Callable[[Size], str] | None = None, scope: str | None = None
+    ) -> str:
+        """The term's constructor on `operands`. For a pattern, `size` and `scope` spell those columns instead."""
+        node = self.node(term)
+        place = [] if node.scope is None else [scope or self.label(node.scope)]
+        return form(node.head, *place, *map(self.label, node.labels), *map(size or self.size, node.sizes), *operands)
+
+    def tables(self) -> Tables:
+        """The tables, with sizes read as index expressions."""
+        tables = self.database.tables()
+        tables.read_terms("Size", self.size_constructors)
+        return tables
+
+    def nodes(self, tables: Tables, subsumed: bool = True) -> Iterator[tuple[int, Node, tuple[int, ...]]]:
+        """Each e-node of an op: its class, its columns and its operands' classes."""
+        for head in list(self.heads.values()):
+            first = 0 if head.op.floats else 1
+            sizes, operands = first + head.labels, first + head.labels + head.sizes
+            for eclass, cells in tables.rows(head.name, subsumed) if head.name in tables else ():
+                scope, labels = self.value_of(cells[0]) if first else None, map(self.value_of, cells[first:sizes])
+                yield eclass, Node(head, scope, tuple(labels), cells[sizes:operands]), cells[operands:]
