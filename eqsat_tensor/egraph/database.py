@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache
 from typing import Any
@@ -25,17 +26,55 @@ class Database:
     def __init__(self) -> None:
         self.script: list[str] = []
         self._egglog = bindings.EGraph()
+        self._declared: set[str] = set()
+        self._names: Counter[str] = Counter()
 
     def run(self, command: str) -> Any:
-        """One command at a time, because egglog copies the whole text into every node that it parses."""
         self.script.append(command)
+        return self.run_unlisted(command)
+
+    def run_unlisted(self, command: str) -> Any:
+        """One command at a time, because egglog copies the whole text into every node that it parses."""
         return self._egglog.run_program(*self._egglog.parse_program(command))
+
+    def declare(self, command: str, listed: bool = True) -> None:
+        """Runs a command unless it has been run before."""
+        if command not in self._declared:
+            self._declared.add(command)
+            (self.run if listed else self.run_unlisted)(command)
 
     def comment(self, text: str) -> None:
         self.script.append(f"; {text}")
 
-    def rule(self, name: str, ruleset: str, query: Iterable[str], actions: Iterable[str]) -> None:
-        self.run(form("rule", form(*query), form(*actions), ":ruleset", ruleset, ":name", quoted(name)))
+    def rule(
+        self, name: str, ruleset: str, query: Iterable[str], actions: Iterable[str], unlisted: Iterable[str] = ()
+    ) -> None:
+        """The script leaves out the `unlisted` actions. Rules of one name are numbered, since egglog wants no two."""
+        facts, actions = form(*query), list(actions)
+        if (key := form(ruleset, facts, *actions)) not in self._declared:
+            self._declared.add(key)
+            self._names[quoted(name)] += 1
+            copy = self._names[quoted(name)]
+            options = ":ruleset", ruleset, ":name", quoted(f"{name} #{copy}" if copy > 1 else name)
+            self.script.append(form("rule", facts, form(*actions), *options))
+            self.run_unlisted(form("rule", facts, form(*actions, *unlisted), *options))
+
+    def step(self, ruleset: str) -> bool:
+        """Fires every new match of a ruleset once, and says whether that changed a table."""
+        return bool(self.run(form("run", ruleset, 1))[0].report.updated)
+
+    def holds(self, fact: str) -> bool:
+        try:
+            self.run_unlisted(form("check", fact))
+        except Exception as error:  # each copy of egglog has an error class of its own
+            if "Check failed" not in str(error):
+                raise
+            return False
+        return True
+
+    def sizes(self) -> dict[str, int]:
+        """How many rows each table has."""
+        return dict(self.run_unlisted("(print-size)")[0].sizes)
 
     def tables(self) -> Tables:
         return Tables(self._egglog)
@@ -74,6 +113,10 @@ class Tables:
             for row in rows:
                 if subsumed or not row.subsumed:
                     yield output(row.output), tuple([read(cell) for read, cell in zip(inputs, row.inputs)])
+
+    def flags(self, name: str) -> list[bool]:
+        """For each row, whether it is subsumed."""
+        return [row.subsumed for row in self._tables[name].rows]
 
     def read_terms(self, sort: str, constructors: dict[str, Callable[..., Any]]) -> None:
         """From now on, a cell of this sort is read as what the first of `constructors` in its class builds."""

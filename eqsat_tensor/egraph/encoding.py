@@ -31,6 +31,15 @@ _NAMED_OPERATIONS = 4  # of a scalar body, in a constructor's name
 _NAMED_OPERANDS = 4
 
 
+# A value of an outer scope as a member of a class of an inner one, so that what holds only there never leaks out.
+WITHIN = Op("within", lambda _, value: value.type, lambda _, value: value)
+
+
+def is_number(size: Size) -> bool:
+    """Whether egglog can compute with a size."""
+    return type(size) is int and -(2**63) < size < 2**63
+
+
 class Column(enum.Enum):
     SIZE = "Size"
     LABEL = "String"
@@ -74,6 +83,15 @@ class Head:
     sizes: int
     operands: int
 
+    @property
+    def scoped(self) -> bool:
+        """Whether the first column is a scope. Inputs and constants need none: they belong to the outermost."""
+        return not self.op.floats or self.operands > 0
+
+    @property
+    def sorts(self) -> list[str]:
+        return ["String"] * (self.scoped + self.labels) + ["Size"] * self.sizes + ["Term"] * self.operands
+
     def fields(self, sizes: Sequence[Size], labels: Sequence[Hashable] = ()) -> tuple[Any, tuple[Type, ...]]:
         """The attributes and the operands' types, given the columns."""
         attrs, types = _join(self.outline, iter(sizes), iter(labels))
@@ -84,7 +102,7 @@ class Head:
 
 
 class Node(NamedTuple):
-    """A row of a head's table, without its operands. An op that floats has no scope of its own."""
+    """A row of a head's table, without its operands."""
 
     head: Head
     scope: Scope | None
@@ -94,6 +112,25 @@ class Node(NamedTuple):
     def term(self, args: Sequence[Term]) -> Term:
         attrs, _ = self.head.fields(self.sizes, self.labels)
         return make(self.head.op, tuple(args), attrs, self.head.notes, self.scope)
+
+
+class ENode(NamedTuple):
+    """A row of a head's table. Classes are numbered anew each time that the tables are read."""
+
+    eclass: int
+    node: Node
+    operands: tuple[int, ...]
+
+
+class Spelled(NamedTuple):
+    """An e-node in a rule or a command: egglog's text for each column, and a variable for its class if it has one."""
+
+    head: Head
+    cells: tuple[str, ...]
+    variable: str = ""
+
+    def __str__(self) -> str:
+        return form(self.head, *self.cells)
 
 
 def _head_name(term: Term) -> str:
@@ -123,6 +160,13 @@ class Encoding:
         self._names: set[str] = set()
         for command in ("(sort Term)", "(datatype Size (Num i64) (Sym String))"):
             database.run(command)
+        self.within = self._declare(WITHIN, Head("within", WITHIN, (tuple, (tuple,), (tuple,)), (), 0, 0, 1))
+
+    def _declare(self, key: Hashable, head: Head) -> Head:
+        self.heads[key] = head
+        self._names.add(head.name)
+        self.database.run(form("constructor", head, form(*head.sorts), "Term"))
+        return head
 
     def _fresh(self, name: str, taken: Any) -> str:
         """`name` ends in a bracket or a quote. One that ended in a digit could collide with egglog's own."""
@@ -143,9 +187,11 @@ class Encoding:
         return self._values[f'"{label}"']
 
     def size(self, size: Size) -> str:
-        return f"(Num {size})" if type(size) is int else f"(Sym {self.label(size)})"
+        return f"(Num {size})" if is_number(size) else f"(Sym {self.label(size)})"
 
     def node(self, term: Term) -> Node:
+        if term.op is WITHIN:
+            return Node(self.within, term.scope, (), ())
         sizes: list[Size] = []
         labels: list[Hashable] = [term.attrs.name] if term.op is INPUT else []
         attrs = term.attrs._replace(name="") if term.op is INPUT else term.attrs
@@ -153,19 +199,21 @@ class Encoding:
         key = (term.op, outline, term.notes)
         if key not in self.heads:
             name = self._fresh(_head_name(term), self._names)
-            self._names.add(name)
-            self.heads[key] = Head(name, term.op, outline, term.notes, len(labels), len(sizes), len(term.args))
-            columns = ["String"] * (len(labels) + (not term.op.floats)) + ["Size"] * len(sizes)
-            self.database.run(form("constructor", name, form(*columns, *["Term"] * len(term.args)), "Term"))
-        return Node(self.heads[key], None if term.op.floats else term.scope, tuple(labels), tuple(sizes))
+            self._declare(key, Head(name, term.op, outline, term.notes, len(labels), len(sizes), len(term.args)))
+        head = self.heads[key]
+        return Node(head, term.scope if head.scoped else None, tuple(labels), tuple(sizes))
+
+    def cells(self, node: Node, size: Callable[[Size], str] | None = None, scope: str | None = None) -> list[str]:
+        """The columns before the operands. For a pattern, `size` and `scope` spell those columns instead."""
+        place = [] if node.scope is None else [scope or self.label(node.scope)]
+        return [*place, *map(self.label, node.labels), *map(size or self.size, node.sizes)]
 
     def spell(
         self, term: Term, operands: Sequence[str], size: Callable[[Size], str] | None = None, scope: str | None = None
     ) -> str:
-        """The term's constructor on `operands`. For a pattern, `size` and `scope` spell those columns instead."""
+        """The term's constructor on `operands`."""
         node = self.node(term)
-        place = [] if node.scope is None else [scope or self.label(node.scope)]
-        return form(node.head, *place, *map(self.label, node.labels), *map(size or self.size, node.sizes), *operands)
+        return form(node.head, *self.cells(node, size, scope), *operands)
 
     def tables(self) -> Tables:
         """The tables, with sizes read as index expressions."""
@@ -173,11 +221,14 @@ class Encoding:
         tables.read_terms("Size", self.size_constructors)
         return tables
 
-    def nodes(self, tables: Tables, subsumed: bool = True) -> Iterator[tuple[int, Node, tuple[int, ...]]]:
-        """Each e-node of an op: its class, its columns and its operands' classes."""
-        for head in list(self.heads.values()):
-            first = 0 if head.op.floats else 1
-            sizes, operands = first + head.labels, first + head.labels + head.sizes
-            for eclass, cells in tables.rows(head.name, subsumed) if head.name in tables else ():
-                scope, labels = self.value_of(cells[0]) if first else None, map(self.value_of, cells[first:sizes])
-                yield eclass, Node(head, scope, tuple(labels), cells[sizes:operands]), cells[operands:]
+    def decode(self, head: Head, eclass: int, cells: tuple[Any, ...]) -> ENode:
+        sizes = head.scoped + head.labels
+        scope = self.value_of(cells[0]) if head.scoped else None
+        labels = tuple(map(self.value_of, cells[head.scoped : sizes])) if head.labels else ()
+        return ENode(eclass, Node(head, scope, labels, cells[sizes : sizes + head.sizes]), cells[sizes + head.sizes :])
+
+    def nodes(self, tables: Tables, subsumed: bool = True) -> Iterator[ENode]:
+        """Each e-node of an op."""
+        for head in [head for head in self.heads.values() if head.name in tables]:
+            for eclass, cells in tables.rows(head.name, subsumed):
+                yield self.decode(head, eclass, cells)
