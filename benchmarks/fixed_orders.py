@@ -7,11 +7,11 @@ import itertools
 import math
 
 from eqsat_tensor.cost.models import price
+from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.rules import FAMILIES, branches, packing, padding, peeling, reductions, vectors
-from eqsat_tensor.saturate.rewriter import Rewriter
 from eqsat_tensor.search.groups import users_in
 from eqsat_tensor.search.outlining import is_initializer, on_tensors
 from eqsat_tensor.search.steps import Steps, each_op

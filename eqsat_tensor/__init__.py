@@ -27,7 +27,7 @@ _EXPORTS = {
     "rules.native": "Unrolling",
     "search.api": "optimize",
     "search.result": "Result",
-    "saturate.stopping": "StopReason",
+    "egraph.stopping": "StopReason",
     "compiling": "compile",
     "runtime": "load",
     "mlir": "parse_mlir to_mlir",

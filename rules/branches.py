@@ -9,7 +9,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import IF, if_
 from eqsat_tensor.ir.holes import hole
 from eqsat_tensor.ir.index import Cond
-from eqsat_tensor.ir.rule import ANY, Statement, Use, schema, shape
+from eqsat_tensor.ir.rule import ANY, Sees, Statement, Use, schema, shape
 from eqsat_tensor.ir.shapes import CAST, cast
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, PAD, extract_slice
 from eqsat_tensor.ir.structured import STRUCTURED, Maps
@@ -84,7 +84,7 @@ def split_pad(rank: int, positional: bool, casts: bool) -> Statement:
     return Statement(padded, if_(is_idle(padded), lambda: _unpadded(padded, casts), lambda: _again(padded)))
 
 
-@split_pad.forward(PAD, grows=True)
+@split_pad.forward(PAD, grows=True, sees=Sees.SIZES)
 def skip_pad(term: Term, context: Any) -> Iterator[Use]:
     if is_foldable(term) and _is_open(is_idle(term), term, context):
         yield Use((term.ndim, term.args[1].kind == "tensor", True))
@@ -120,7 +120,7 @@ def _padded(op: Term) -> tuple[int, ...]:
     return tuple(n for n, arg in enumerate(op.args) if arg.op is PAD and is_foldable(arg) and not arg.args[1].ndim)
 
 
-@fast_path.forward(shape(STRUCTURED, {ANY: PAD}), grows=True)
+@fast_path.forward(shape(STRUCTURED, {ANY: PAD}), grows=True, sees=Sees.SIZES, shows=(PAD,))
 def add_fast_path(term: Term, context: Any) -> Iterator[Use]:
     padded = tuple(n for n in _padded(term) if is_idle(term.args[n]) is not False)
     if padded and _is_open(ix.all_of(is_idle(term.args[n]) for n in padded), term, context):

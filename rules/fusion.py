@@ -11,7 +11,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import ELEMENT, trace
 from eqsat_tensor.ir.control import if_
 from eqsat_tensor.ir.holes import hole
-from eqsat_tensor.ir.leaves import empty
+from eqsat_tensor.ir.leaves import EMPTY, empty
 from eqsat_tensor.ir.rule import ANY, Statement, Use, schema, shape
 from eqsat_tensor.ir.shapes import permute
 from eqsat_tensor.ir.structured import STRUCTURED, Maps, maps_of, structured
@@ -32,6 +32,7 @@ from eqsat_tensor.rules.patterns import (
     spelled,
     tensor,
 )
+from eqsat_tensor.rules.windows import is_shared
 
 _LONGEST_BODY = 40
 _MOST_OPERANDS = 10
@@ -98,25 +99,32 @@ def _fusions(term: Term) -> Iterator[tuple[Term, bool, Use]]:
             yield producer, once, Use((maps, operand, source, not overwritten(producer)))
 
 
-def _always_pays(term: Term, producer: Term, once: bool, context: Any) -> bool:
-    sole = not context.shared(producer)
-    if term.attrs.maps.reductions and term.attrs.maps.inputs > 1 and context.target.kind != "generic":
-        return False  # a contraction may be faster on an operand that is laid out for it
-    moves_only = not producer.attrs.body.operations and producer.attrs.maps.inputs <= 1
-    spreads = moves_only and (not producer.attrs.maps.inputs or len(producer.attrs.maps.maps[0]) < producer.ndim)
-    return bool(spreads or (sole and (once or moves_only)))
+def _is_laid_out(term: Term, context: Any) -> bool:
+    """A contraction may be faster on an operand that is laid out for it."""
+    return bool(term.attrs.maps.reductions and term.attrs.maps.inputs > 1 and context.target.kind != "generic")
+
+
+def _only_moves(producer: Term) -> bool:
+    return bool(not producer.attrs.body.operations and producer.attrs.maps.inputs <= 1)
+
+
+def _spreads(producer: Term) -> bool:
+    """A fill or a broadcast, which is better fused however many use it."""
+    maps = producer.attrs.maps
+    return _only_moves(producer) and (not maps.inputs or len(maps.maps[0]) < producer.ndim)
 
 
 @fuse_producer.forward(shape(STRUCTURED, {ANY: STRUCTURED}))
 def fuse_sole_producer(term: Term, context: Any) -> Iterator[Use]:
-    yield from (use for producer, once, use in _fusions(term) if _always_pays(term, producer, once, context))
+    for producer, once, use in () if _is_laid_out(term, context) else _fusions(term):
+        if once or _only_moves(producer):
+            yield use if _spreads(producer) else use._replace(unless=((is_shared, producer),))
 
 
 @fuse_producer.forward(shape(STRUCTURED, {ANY: STRUCTURED}), grows=True)
 def fuse_any_producer(term: Term, context: Any) -> Iterator[Use]:
     for producer, once, use in _fusions(term):
-        cheap = once or not producer.attrs.body.operations
-        if cheap and not _always_pays(term, producer, once, context):
+        if (once or not producer.attrs.body.operations) and (_is_laid_out(term, context) or not _spreads(producer)):
             yield use
 
 
@@ -153,7 +161,7 @@ def fuse_transposed_result(maps: Maps, order: tuple[int, ...]) -> Statement:
     return Statement(permute(op.term, order), fused)
 
 
-@fuse_transposed_result.forward(shape(STRUCTURED, {0: STRUCTURED}), grows=True)
+@fuse_transposed_result.forward(shape(STRUCTURED, {0: STRUCTURED, 1: EMPTY}), grows=True)
 def fuse_result_transpose(term: Term, _: Any) -> Iterator[Use]:
     maps, producer = term.attrs.maps, term.args[0]
     if is_copy(term) and maps.projections and producer.ndim == term.ndim and producer.attrs.maps.reductions:

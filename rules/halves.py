@@ -12,7 +12,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.holes import splat
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, empty
-from eqsat_tensor.ir.rule import Statement, Use, schema, shape
+from eqsat_tensor.ir.rule import Sees, Statement, Use, schema, shape
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice, window
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Shaped
@@ -116,7 +116,7 @@ def slice_of_half(rank: int, axis: int, later: bool) -> Statement:
     return Statement(taken, extract_slice(value.second, moved), at >= FIRST)
 
 
-@slice_of_half.forward(shape(EXTRACT_SLICE, {0: JOINED}))
+@slice_of_half.forward(shape(EXTRACT_SLICE, {0: JOINED}), sees=Sees.SIZES)
 def pick_half(term: Term, _: Any) -> Iterator[Use]:
     if is_plain(term) and (found := as_joined(term.args[0])):
         first, _, axis = found
@@ -134,13 +134,13 @@ def insert_halves(rank: int, axis: int) -> Statement:
     return Statement(together, _inserted(value.first, value.second, into, at, axis))
 
 
-@insert_halves.forward(shape(INSERT_SLICE, {0: JOINED}), grows=True)
+@insert_halves.forward(shape(INSERT_SLICE, {0: JOINED}), grows=True, sees=Sees.SIZES)
 def flatten_inserts(term: Term, _: Any) -> Iterator[Use]:
     if is_plain(term) and (found := as_joined(term.args[0])):
         yield Use((term.ndim, found[2]))
 
 
-@insert_halves.backward(shape(INSERT_SLICE, {1: INSERT_SLICE}), grows=True)
+@insert_halves.backward(shape(INSERT_SLICE, {1: INSERT_SLICE}), grows=True, sees=Sees.SIZES, shows=(EMPTY,))
 def pair_inserts(term: Term, _: Any) -> Iterator[Use]:
     if (axis := _neighbours(term.args[1], term)) is not None and as_joined(term) is None:
         yield Use((term.ndim, axis))
@@ -155,7 +155,9 @@ def join_slices(rank: int, axis: int) -> Statement:
     return Statement(both, extract_slice(whole, window(at, lengths)))
 
 
-@join_slices.forward(shape(INSERT_SLICE, {0: EXTRACT_SLICE, 1: shape(INSERT_SLICE, {0: EXTRACT_SLICE, 1: EMPTY})}))
+@join_slices.forward(
+    shape(INSERT_SLICE, {0: EXTRACT_SLICE, 1: shape(INSERT_SLICE, {0: EXTRACT_SLICE, 1: EMPTY})}), sees=Sees.SIZES
+)
 def merge_slices(term: Term, _: Any) -> Iterator[Use]:
     if found := as_joined(term):
         yield Use((term.ndim, found[2]))
@@ -171,7 +173,8 @@ def join_uniform(rank: int, axis: int, defined: bool) -> Statement:
 
 
 @join_uniform.forward(
-    *(shape(INSERT_SLICE, {0: op, 1: shape(INSERT_SLICE, {0: op, 1: EMPTY})}) for op in (CONSTANT, EMPTY))
+    *(shape(INSERT_SLICE, {0: op, 1: shape(INSERT_SLICE, {0: op, 1: EMPTY})}) for op in (CONSTANT, EMPTY)),
+    sees=Sees.SIZES,
 )
 def merge_uniform(term: Term, _: Any) -> Iterator[Use]:
     if found := as_joined(term):

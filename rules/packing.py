@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.leaves import scalar as number
-from eqsat_tensor.ir.rule import Statement, Use, schema, shape
+from eqsat_tensor.ir.rule import Sees, Statement, Use, schema, shape
 from eqsat_tensor.ir.shapes import PACK, UNPACK, pack, unpack
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, PAD, pad
 from eqsat_tensor.ir.term import Term
@@ -40,6 +40,10 @@ def _layout(term: Term) -> Layout:
     return Layout(term.attrs.axes, term.attrs.order)
 
 
+def _pack_params(term: Term) -> tuple[Layout, bool]:
+    return _layout(term), len(term.args) == 2
+
+
 def _capacity(attrs: Any, tiles: tuple[Size, ...], packed: tuple[Size, ...]) -> tuple[Size, ...]:
     """The plain shape that fills every tile."""
     lengths = dict(zip(attrs.axes, tiles))
@@ -61,9 +65,7 @@ def unpack_of_pack(layout: Layout, filled: bool) -> Statement:
     return Statement(layout.unpack(layout.pack(x, filled), x.shape), x)
 
 
-@unpack_of_pack.forward(shape(UNPACK, {0: PACK}))
-def cancel_pack(term: Term, _: Any) -> Iterator[Use]:
-    yield Use((_layout(term), len(term.args[0].args) == 2))
+cancel_pack = unpack_of_pack.matching(shape(UNPACK, {0: PACK}), params=lambda term: _pack_params(term.args[0]))
 
 
 @schema("pack-of-unpack", _layouts)
@@ -73,9 +75,7 @@ def pack_of_unpack(layout: Layout, filled: bool) -> Statement:
     return Statement(layout.pack(layout.unpack(x, _capacity(layout, layout.tiles, x.shape)), filled), x)
 
 
-@pack_of_unpack.forward(shape(PACK, {0: UNPACK}))
-def cancel_unpack(term: Term, _: Any) -> Iterator[Use]:
-    yield Use((_layout(term), len(term.args) == 2))
+cancel_unpack = pack_of_unpack.matching(shape(PACK, {0: UNPACK}), params=_pack_params)
 
 
 @schema("pack-of-pad", _layouts)
@@ -86,9 +86,7 @@ def pack_of_pad(layout: Layout, filled: bool) -> Statement:
     return Statement(padded, direct, equal(padded.shape, direct.shape))
 
 
-@pack_of_pad.forward(shape(PACK, {0: PAD}))
-def fold_pad_into_pack(term: Term, _: Any) -> Iterator[Use]:
-    yield Use((_layout(term), len(term.args) == 2))
+fold_pad_into_pack = pack_of_pad.matching(shape(PACK, {0: PAD}), params=_pack_params)
 
 
 @schema("pad-unpack", _layouts)
@@ -105,7 +103,7 @@ def pad_unpack(layout: Layout, grows: bool) -> Statement:
     return Statement(before, corner(whole, plain), counts & ix.all_of(amount >= 0 for amount in high))
 
 
-@pad_unpack.forward(UNPACK, grows=True)
+@pad_unpack.forward(UNPACK, grows=True, sees=Sees.SIZES)
 def unpack_whole_tiles(term: Term, context: Any) -> Iterator[Use]:
     packed = term.args[0].shape
     if context.edges not in (None, "pad"):
@@ -118,7 +116,7 @@ def unpack_whole_tiles(term: Term, context: Any) -> Iterator[Use]:
             yield Use((_layout(term), True), bounds | {"filler": number(0, term.dtype)})
 
 
-@pad_unpack.backward(shape(EXTRACT_SLICE, {0: UNPACK}), grows=True)
+@pad_unpack.backward(shape(EXTRACT_SLICE, {0: UNPACK}), grows=True, shows=(PAD,))
 def unpack_less(term: Term, _: Any) -> Iterator[Use]:
     yield Use((_layout(term.args[0]), False))
     if term.args[0].args[0].op is PAD:

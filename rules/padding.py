@@ -8,8 +8,8 @@ from typing import Any
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import bundle, unbundle
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import empty
-from eqsat_tensor.ir.rule import ANY, Statement, Use, schema, shape
+from eqsat_tensor.ir.leaves import CONSTANT, empty
+from eqsat_tensor.ir.rule import ANY, Sees, Statement, Use, schema, shape
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, PAD, extract_slice, pad, window
 from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents
 from eqsat_tensor.ir.term import Term
@@ -31,6 +31,7 @@ from eqsat_tensor.rules.patterns import (
     tensor,
 )
 from eqsat_tensor.rules.slices import is_fill
+from eqsat_tensor.rules.windows import is_shared
 
 _LARGEST_BOUND = 1024
 _ALIGNMENT = 16  # bytes
@@ -121,7 +122,7 @@ def _may_pad(term: Term, context: Any) -> bool:
     return context.edges in (None, "pad") and term.args[-1].kind == "tensor" and not is_fill(term)
 
 
-@pad_op.forward(STRUCTURED, shape(STRUCTURED, {ANY: EXTRACT_SLICE}), grows=True)
+@pad_op.forward(STRUCTURED, grows=True, sees=Sees.SIZES, shows=(EXTRACT_SLICE,))
 def pad_to_bound(term: Term, context: Any) -> Iterator[Use]:
     """Makes every loop of a tile static."""
     loose = {loop: size for loop, size in enumerate(extents(term)) if not isinstance(size, int)}
@@ -132,7 +133,7 @@ def pad_to_bound(term: Term, context: Any) -> Iterator[Use]:
             yield use
 
 
-@pad_op.forward(STRUCTURED, grows=True)
+@pad_op.forward(STRUCTURED, grows=True, sees=Sees.SIZES, shows=(EXTRACT_SLICE,))
 def pad_to_align(term: Term, context: Any) -> Iterator[Use]:
     """Makes each row of a contraction's operands a whole number of a GPU's widest loads."""
     maps, lengths = term.attrs.maps, extents(term)
@@ -157,14 +158,14 @@ def _unpadding(op: Term, wanted: tuple[Size, ...]) -> Iterator[Use]:
         yield Use((maps, tuple(sorted(loops)), reused, ()))
 
 
-@pad_op.backward(shape(EXTRACT_SLICE, {0: shape(STRUCTURED, {ANY: PAD})}))
-def unpad(term: Term, context: Any) -> Iterator[Use]:
+@pad_op.backward(shape(EXTRACT_SLICE, {0: shape(STRUCTURED, {ANY: PAD})}), sees=Sees.SIZES, shows=(PAD, CONSTANT))
+def unpad(term: Term, _: Any) -> Iterator[Use]:
     op, where = term.args[0], term.attrs
-    if where == window([0] * op.ndim, where.sizes) and not context.shared(op):
-        yield from _unpadding(op, where.sizes)
+    if where == window([0] * op.ndim, where.sizes):
+        yield from (use._replace(unless=((is_shared, op),)) for use in _unpadding(op, where.sizes))
 
 
-@pad_op.backward(shape(STRUCTURED, {ANY: PAD}))
+@pad_op.backward(shape(STRUCTURED, {ANY: PAD}), sees=Sees.SIZES, shows=(PAD, CONSTANT))
 def unpad_reduction(term: Term, _: Any) -> Iterator[Use]:
     if term.kind == "tensor":
         uses = _unpadding(term, term.shape)

@@ -8,7 +8,7 @@ from typing import Any
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.leaves import empty
-from eqsat_tensor.ir.rule import Statement, Use, schema, shape
+from eqsat_tensor.ir.rule import Sees, Statement, Use, schema, shape
 from eqsat_tensor.ir.shapes import CAST, cast
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, PAD, Window, extract_slice, pad, window
 from eqsat_tensor.ir.structured import structured
@@ -58,7 +58,7 @@ def idle_pad(rank: int, positional: bool, casts: bool) -> Statement:
     return Statement(padded, cast(padded.args[0], padded.shape) if casts else padded.args[0], is_idle(padded))
 
 
-@idle_pad.forward(PAD)
+@idle_pad.forward(PAD, sees=Sees.SIZES)
 def drop_pad(term: Term, context: Any) -> Iterator[Use]:
     if is_foldable(term) and shown(is_idle(term), term, context):
         casts = any(isinstance(new, int) and new != old for new, old in zip(term.shape, term.args[0].shape))
@@ -74,10 +74,7 @@ def pad_of_pad(rank: int) -> Statement:
     return Statement(pad(inner, low, high, filler), pad(x, next(sums), next(sums), filler))
 
 
-@pad_of_pad.forward(shape(PAD, {0: PAD}))
-def merge_pads(term: Term, _: Any) -> Iterator[Use]:
-    if term.args[1] is term.args[0].args[1] and not _is_positional(term):
-        yield Use((term.ndim,))
+merge_pads = pad_of_pad.matching(shape(PAD, {0: PAD}), params=lambda term: (term.ndim,))
 
 
 @schema("slice-of-source", _sliced_pads)
@@ -93,10 +90,7 @@ def _params(term: Term) -> tuple[int, bool, Axes]:
     return term.args[0].ndim, _is_positional(term.args[0]), term.attrs.dropped
 
 
-@slice_of_source.forward(shape(EXTRACT_SLICE, {0: PAD}))
-def slice_source(term: Term, _: Any) -> Iterator[Use]:
-    if contains(_interior(term.args[0]), term.attrs) is not False:
-        yield Use(_params(term))
+slice_source = slice_of_source.matching(shape(EXTRACT_SLICE, {0: PAD}), params=_params)
 
 
 @schema("slice-of-filler", _sliced_pads)
@@ -111,10 +105,7 @@ def slice_of_filler(rank: int, positional: bool, dropped: Axes) -> Statement:
     return Statement(taken, filled, apart(_interior(padded), where))
 
 
-@slice_of_filler.forward(shape(EXTRACT_SLICE, {0: PAD}))
-def slice_filler(term: Term, _: Any) -> Iterator[Use]:
-    if apart(_interior(term.args[0]), term.attrs) is not False:
-        yield Use(_params(term))
+slice_filler = slice_of_filler.matching(shape(EXTRACT_SLICE, {0: PAD}), params=_params)
 
 
 def _clamp(value: Size, limit: Size) -> Size:
@@ -135,7 +126,7 @@ def slice_of_pad(rank: int, positional: bool) -> Statement:
     return Statement(extract_slice(padded, where), pad(extract_slice(x, window(firsts, counts)), lows, highs, around))
 
 
-@slice_of_pad.forward(shape(EXTRACT_SLICE, {0: PAD}), grows=True)
+@slice_of_pad.forward(shape(EXTRACT_SLICE, {0: PAD}), grows=True, sees=Sees.SIZES)
 def swap_slice_and_pad(term: Term, _: Any) -> Iterator[Use]:
     inside, where = _interior(term.args[0]), term.attrs
     mixed = apart(inside, where) is not True and contains(inside, where) is not True
@@ -152,9 +143,9 @@ def cast_of_pad(rank: int, positional: bool) -> Statement:
     return Statement(cast(padded, known), pad(x, low, high, padded.args[1]))
 
 
-@cast_of_pad.forward(shape(CAST, {0: PAD}))
-def absorb_pad_cast(term: Term, _: Any) -> Iterator[Use]:
-    yield Use((term.ndim, _is_positional(term.args[0])))
+absorb_pad_cast = cast_of_pad.matching(
+    shape(CAST, {0: PAD}), params=lambda term: (term.ndim, _is_positional(term.args[0]))
+)
 
 
 def _padded_reads() -> Iterator[tuple[Form, Axes]]:
@@ -178,7 +169,7 @@ def read_of_pad(form: Form, lanes: Axes) -> Statement:
     return Statement(before, read(x, where._replace(indices=indices, in_bounds=flags), filler, mask), fits)
 
 
-@read_of_pad.forward(shape(READ, {0: PAD}), grows=True)
+@read_of_pad.forward(shape(READ, {0: PAD}), grows=True, sees=Sees.SIZES)
 def fold_pad_into_read(term: Term, context: Any) -> Iterator[Use]:
     padded, where = term.args[0], term.attrs
     if is_foldable(padded) and not _is_positional(padded):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.rule import Statement, Use, schema, shape
+from eqsat_tensor.ir.rule import Sees, Statement, Use, schema, shape
 from eqsat_tensor.ir.shapes import UNPACK, Packing, pack, permute, unpack
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, Window, extract_slice, window
 from eqsat_tensor.ir.term import Term
@@ -54,7 +54,7 @@ def one_tile(axes: tuple[int, ...], order: tuple[int, ...]) -> Statement:
     return Statement(unpack(x, axes, tiles, lengths, order), plain, fits)
 
 
-@one_tile.forward(UNPACK, grows=True)
+@one_tile.forward(UNPACK, grows=True, sees=Sees.SIZES)
 def unpack_one_tile(term: Term, _: Any) -> Iterator[Use]:
     packing, packed = term.attrs, term.args[0].shape
     if all(ix.bounds(packed[packing.order.index(axis)])[0] <= 1 for axis in packing.axes):
@@ -90,8 +90,8 @@ def part_of_tile(axes: tuple[int, ...], order: tuple[int, ...], axis: int) -> St
 
 @part_of_tile.forward(shape(EXTRACT_SLICE, {0: UNPACK}), grows=True)
 def thin_tiles(term: Term, _: Any) -> Iterator[Use]:
-    packing, packed = term.args[0].attrs, term.args[0].args[0].shape
-    yield from (Use((packing.axes, packing.order, a)) for a in packing.axes if packed[packing.order.index(a)] == 1)
+    packing = term.args[0].attrs
+    yield from (Use((packing.axes, packing.order, axis)) for axis in packing.axes)
 
 
 RULES = [tile_of_unpack, part_of_tile, one_tile, lay_out_panels]

@@ -13,7 +13,6 @@ from eqsat_tensor.ir.term import Term, make
 from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.rules.patterns import RANKS, any_op, sizes, tensor
 from eqsat_tensor.rules.slices import fill_maps, is_fill
-from eqsat_tensor.rules.windows import equal
 
 _GROUPS: list[Groups] = [((0, 1),), ((0, 1), (2,)), ((0,), (1, 2)), ((0, 1), (2, 3)), ((0,), (1,), (2, 3))]
 
@@ -32,6 +31,10 @@ def _source_shape(groups: Groups, expands: bool) -> Any:
     return sizes("n", len(groups) if expands else _high_rank(groups))
 
 
+def _rank(term: Term) -> tuple[int]:
+    return (term.ndim,)
+
+
 def _each_way() -> list[tuple[Groups, bool]]:
     return [(groups, expands) for groups in _GROUPS for expands in (True, False)]
 
@@ -43,9 +46,7 @@ def cast_of_cast(rank: int) -> Statement:
     return Statement(cast(cast(x, sizes("m", rank)), final), cast(x, final))
 
 
-@cast_of_cast.forward(shape(CAST, {0: CAST}))
-def fold_casts(term: Term, _: Any) -> Iterator[Use]:
-    yield Use((term.ndim,))
+fold_casts = cast_of_cast.matching(shape(CAST, {0: CAST}), params=_rank)
 
 
 @schema("cast-of-empty", lambda: [(rank,) for rank in RANKS])
@@ -55,9 +56,7 @@ def cast_of_empty(rank: int) -> Statement:
     return Statement(known, empty(known.type))
 
 
-@cast_of_empty.forward(shape(CAST, {0: EMPTY}))
-def make_in_shape(term: Term, _: Any) -> Iterator[Use]:
-    yield Use((term.ndim,))
+make_in_shape = cast_of_empty.matching(shape(CAST, {0: EMPTY}), params=_rank)
 
 
 @schema("reshape-back", _each_way, vectors=True)
@@ -70,9 +69,8 @@ def reshape_back(groups: Groups, expands: bool) -> Statement:
 
 @reshape_back.forward(shape(COLLAPSE, {0: EXPAND}), shape(EXPAND, {0: COLLAPSE}))
 def cancel_reshapes(term: Term, _: Any) -> Iterator[Use]:
-    first, groups = term.args[0], term.attrs.groups
-    if groups and first.attrs.groups == groups and equal(term.shape, first.args[0].shape) is not False:
-        yield Use((groups, first.op is EXPAND))
+    if term.attrs.groups:
+        yield Use((term.attrs.groups, term.op is COLLAPSE))
 
 
 def _nested_groups() -> list[tuple[Groups, Groups, bool]]:

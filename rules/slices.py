@@ -8,7 +8,7 @@ from typing import Any
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.holes import splat
 from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, empty
-from eqsat_tensor.ir.rule import Lemma, Statement, Use, schema, shape
+from eqsat_tensor.ir.rule import Lemma, Sees, Statement, Use, is_known, schema, shape
 from eqsat_tensor.ir.shapes import CAST, CONCAT, cast, concat
 from eqsat_tensor.ir.slices import (
     EXTRACT,
@@ -30,13 +30,12 @@ from eqsat_tensor.rules.windows import (
     apart,
     contains,
     defined,
+    ends_long_chain,
     equal,
-    is_dense,
-    is_near_start,
     is_parallel_insert,
-    may_bypass,
+    may_differ,
     same_place,
-    shown,
+    still_viewed,
 )
 
 Axes = tuple[int, ...]
@@ -71,9 +70,9 @@ def slice_of_slice(rank: int, first: tuple[int, ...], second: tuple[int, ...]) -
 def fold_slices(term: Term, _: Any) -> Iterator[Use]:
     """A strided slice of a single element equals its source, so folding it would multiply the stride for ever."""
     first = term.args[0].attrs
-    whole = (each for each in (term, term.args[0]) if each.kind == "tensor" and each.shape == each.args[0].shape)
-    if all(is_dense(each.attrs) for each in whole):
-        yield Use((len(first.sizes), first.dropped, term.attrs.dropped))
+    kept = (each for each in (term, term.args[0]) if each.kind == "tensor" and not each.attrs.dropped)
+    ends = (may_differ(each.shape, each.args[0].shape) | equal(each.attrs.strides, [1] * each.ndim) for each in kept)
+    yield Use((len(first.sizes), first.dropped, term.attrs.dropped), when=ix.all_of(ends))
 
 
 def _ranks() -> list[tuple[int]]:
@@ -100,10 +99,9 @@ def whole_slice(rank: int) -> Statement:
 
 
 @whole_slice.forward(EXTRACT_SLICE)
-def drop_whole_slice(term: Term, context: Any) -> Iterator[Use]:
-    whole = term.args[0].shape
-    says_more = any(isinstance(size, int) and not isinstance(old, int) for size, old in zip(term.shape, whole))
-    if not term.attrs.dropped and not says_more and shown(equal(term.shape, whole), term, context):
+def drop_whole_slice(term: Term, _: Any) -> Iterator[Use]:
+    """A slice that is static where its source is not says more than the source."""
+    if not any(is_known(size) and not is_known(old) for size, old in zip(term.shape, term.args[0].shape)):
         yield Use((term.ndim,))
 
 
@@ -116,10 +114,8 @@ def whole_insert(rank: int) -> Statement:
 
 
 @whole_insert.forward(INSERT_SLICE)
-def drop_whole_insert(term: Term, context: Any) -> Iterator[Use]:
-    covers = not term.attrs.dropped and shown(equal(term.attrs.sizes, term.shape), term, context)
-    if covers and not is_parallel_insert(term):
-        yield Use((term.ndim,))
+def drop_whole_insert(term: Term, _: Any) -> Iterator[Use]:
+    yield Use((term.ndim,), unless=((is_parallel_insert, term),))
 
 
 @schema("insert-of-slice", _windows, vectors=True)
@@ -129,10 +125,7 @@ def insert_of_slice(rank: int, dropped: Axes) -> Statement:
     return Statement(insert_slice(extract_slice(x, where), x, where), x)
 
 
-@insert_of_slice.forward(shape(INSERT_SLICE, {0: EXTRACT_SLICE}))
-def drop_round_trip(term: Term, _: Any) -> Iterator[Use]:
-    if term.args[0].args[0] is term.args[1]:
-        yield Use(_slice_params(term))
+drop_round_trip = insert_of_slice.matching(shape(INSERT_SLICE, {0: EXTRACT_SLICE}), params=_slice_params)
 
 
 @schema("insert-of-insert", _plain_pairs, vectors=True)
@@ -146,12 +139,9 @@ def insert_of_insert(rank: int, first: Axes, second: Axes) -> Statement:
 
 
 @insert_of_insert.forward(shape(INSERT_SLICE, {0: INSERT_SLICE}))
-def fold_inserts(term: Term, context: Any) -> Iterator[Use]:
+def fold_inserts(term: Term, _: Any) -> Iterator[Use]:
     """Inserts that can never both be in bounds would prove any guard, and are passed on as they are."""
-    inner = term.args[0]
-    covers = equal(inner.attrs.sizes, inner.shape)
-    if covers is not False and not context.holds(ix.negate(covers & defined(inner, term)), term.scope):
-        yield Use((*_slice_params(term), inner.attrs.dropped))
+    yield Use((*_slice_params(term), term.args[0].attrs.dropped), when=defined(term.args[0], term))
 
 
 @schema("insert-through-slice", lambda: [((1,) * rank, *axes) for rank, *axes in _plain_pairs()], vectors=True)
@@ -164,9 +154,9 @@ def insert_through_slice(strides: tuple[int, ...], first: Axes, second: Axes) ->
     return Statement(through, insert_slice(part, x, compose(outer, inner)))
 
 
-@insert_through_slice.forward(shape(INSERT_SLICE, {0: shape(INSERT_SLICE, {1: EXTRACT_SLICE})}))
+@insert_through_slice.forward(shape(INSERT_SLICE, {0: shape(INSERT_SLICE, {1: EXTRACT_SLICE})}), sees=Sees.SIZES)
 def fold_insert_through(term: Term, _: Any) -> Iterator[Use]:
-    if term.args[0].args[1].args[0] is term.args[1] and is_static(term.attrs.strides):
+    if is_static(term.attrs.strides):
         yield Use((term.attrs.strides, term.attrs.dropped, term.args[0].attrs.dropped))
 
 
@@ -179,11 +169,10 @@ def overwritten_insert(rank: int, first: Axes, second: Axes) -> Statement:
     return Statement(insert_slice(new, insert_slice(old, x, early), late), insert_slice(new, x, late), covered)
 
 
-@overwritten_insert.forward(shape(INSERT_SLICE, {1: INSERT_SLICE}))
-def drop_overwritten_insert(term: Term, _: Any) -> Iterator[Use]:
-    early, late = term.args[1].attrs, term.attrs
-    if early[:3] == late[:3] or (is_dense(late) and contains(late, early) is not False):
-        yield Use((term.ndim, early.dropped, late.dropped))
+drop_overwritten_insert = overwritten_insert.matching(
+    shape(INSERT_SLICE, {1: INSERT_SLICE}),
+    params=lambda term: (term.ndim, term.args[1].attrs.dropped, term.attrs.dropped),
+)
 
 
 @schema("slice-of-inserted", _windows, vectors=True)
@@ -194,11 +183,7 @@ def slice_of_inserted(rank: int, dropped: Axes) -> Statement:
     return Statement(extract_slice(insert_slice(part, tensor("x", sizes("n", rank)), where), where), part)
 
 
-@slice_of_inserted.forward(shape(EXTRACT_SLICE, {0: INSERT_SLICE}))
-def forward_insert(term: Term, _: Any) -> Iterator[Use]:
-    written = term.args[0].attrs
-    if written.dropped == term.attrs.dropped and same_place(written, term.attrs) is not False:
-        yield Use(_slice_params(term))
+forward_insert = slice_of_inserted.matching(shape(EXTRACT_SLICE, {0: INSERT_SLICE}), params=_slice_params)
 
 
 @schema("slice-within-insert", lambda: [(rank, (), ()) for rank in RANKS] + [(2, (0,), (0,))], vectors=True)
@@ -219,9 +204,8 @@ def slice_within_insert(rank: int, first: Axes, second: Axes) -> Statement:
 @slice_within_insert.forward(shape(EXTRACT_SLICE, {0: INSERT_SLICE}))
 def slice_the_part(term: Term, context: Any) -> Iterator[Use]:
     written, taken = term.args[0].attrs, term.attrs
-    fits = is_dense(written) and set(written.dropped) <= set(taken.dropped) and contains(written, taken) is not False
-    if fits and may_bypass(term.args[0], context):
-        yield Use((len(taken.sizes), written.dropped, taken.dropped))
+    if set(written.dropped) <= set(taken.dropped):
+        yield Use((len(taken.sizes), written.dropped, taken.dropped), unless=still_viewed(term.args[0], context))
 
 
 @schema("slice-beside-insert", lambda: [(rank, (), ()) for rank in RANKS] + [(2, (0,), (0,))], vectors=True)
@@ -234,11 +218,9 @@ def slice_beside_insert(rank: int, first: Axes, second: Axes) -> Statement:
 
 @slice_beside_insert.forward(shape(EXTRACT_SLICE, {0: INSERT_SLICE}))
 def slice_the_destination(term: Term, context: Any) -> Iterator[Use]:
-    written, taken = term.args[0].attrs, term.attrs
-    before = term.args[0].args[1]
-    ends = term.kind == "vector" or is_near_start(before) or before.attrs == taken
-    if ends and apart(written, taken) is not False and may_bypass(term.args[0], context):
-        yield Use((len(taken.sizes), written.dropped, taken.dropped))
+    store = term.args[0]
+    unless = () if term.kind == "vector" else (*still_viewed(store, context), (ends_long_chain, store))
+    yield Use((store.ndim, store.attrs.dropped, term.attrs.dropped), unless=unless)
 
 
 @schema("slice-of-empty", _windows, vectors=True)
@@ -248,10 +230,11 @@ def slice_of_empty(rank: int, dropped: Axes) -> Statement:
     return Statement(taken, empty(taken.type))
 
 
-@slice_of_empty.forward(shape(EXTRACT_SLICE, {0: EMPTY}))
-def shrink_empty(term: Term, context: Any) -> Iterator[Use]:
-    if may_bypass(term.args[0], context):
-        yield Use(_slice_params(term))
+def _bypass(term: Term, context: Any) -> Iterator[Use]:
+    yield Use(_slice_params(term), unless=still_viewed(term.args[0], context))
+
+
+shrink_empty = slice_of_empty.forward(shape(EXTRACT_SLICE, {0: EMPTY}))(_bypass)
 
 
 @schema("slice-of-splat", _windows, vectors=True)
@@ -262,10 +245,7 @@ def slice_of_splat(rank: int, dropped: Axes) -> Statement:
     return Statement(taken, splat(value, taken.type))
 
 
-@slice_of_splat.forward(shape(EXTRACT_SLICE, {0: CONSTANT}))
-def shrink_splat(term: Term, context: Any) -> Iterator[Use]:
-    if not term.args[0].attrs.value.array.ndim and is_static(term.shape) and may_bypass(term.args[0], context):
-        yield Use(_slice_params(term))
+shrink_splat = slice_of_splat.forward(shape(EXTRACT_SLICE, {0: CONSTANT}))(_bypass)
 
 
 def fill_maps(rank: int, scalars: int) -> Maps:
@@ -290,8 +270,8 @@ def slice_of_fill(rank: int, dropped: Axes, scalars: int) -> Statement:
 
 @slice_of_fill.forward(shape(EXTRACT_SLICE, {0: STRUCTURED}))
 def shrink_fill(term: Term, context: Any) -> Iterator[Use]:
-    if is_fill(term.args[0]) and may_bypass(term.args[0], context):
-        yield Use((*_slice_params(term), len(term.args[0].args) - 1))
+    if is_fill(fill := term.args[0]):
+        yield Use((*_slice_params(term), len(fill.args) - 1), unless=still_viewed(fill, context))
 
 
 @schema("slice-of-cast", _windows)
@@ -301,9 +281,7 @@ def slice_of_cast(rank: int, dropped: Axes) -> Statement:
     return Statement(extract_slice(cast(x, sizes("m", rank)), where), extract_slice(x, where))
 
 
-@slice_of_cast.forward(shape(EXTRACT_SLICE, {0: CAST}))
-def skip_cast(term: Term, _: Any) -> Iterator[Use]:
-    yield Use(_slice_params(term))
+skip_cast = slice_of_cast.matching(shape(EXTRACT_SLICE, {0: CAST}), params=_slice_params)
 
 
 @schema("cast-of-slice", _windows)
@@ -314,9 +292,7 @@ def cast_of_slice(rank: int, dropped: Axes) -> Statement:
     return Statement(cast(extract_slice(x, where), known.shape), extract_slice(x, known))
 
 
-@cast_of_slice.forward(shape(CAST, {0: EXTRACT_SLICE}))
-def absorb_cast(term: Term, _: Any) -> Iterator[Use]:
-    yield Use(_slice_params(term.args[0]))
+absorb_cast = cast_of_slice.matching(shape(CAST, {0: EXTRACT_SLICE}), params=lambda term: _slice_params(term.args[0]))
 
 
 @schema("slice-of-concat", lambda: [(rank, (), rank - 1, 2, which) for rank in RANKS for which in (0, 1)])
@@ -331,7 +307,7 @@ def slice_of_concat(rank: int, dropped: Axes, axis: int, count: int, which: int)
     return Statement(extract_slice(concat(parts, axis), where), own, within)
 
 
-@slice_of_concat.forward(shape(EXTRACT_SLICE, {0: CONCAT}))
+@slice_of_concat.forward(shape(EXTRACT_SLICE, {0: CONCAT}), sees=Sees.SIZES)
 def slice_one_part(term: Term, context: Any) -> Iterator[Use]:
     parts, axis, where = term.args[0].args, term.args[0].attrs.axis, term.attrs
     first = where.offsets[axis]
@@ -354,7 +330,7 @@ def element_of_slice(rank: int, dropped: Axes) -> Statement:
 
 @element_of_slice.forward(shape(EXTRACT, {0: EXTRACT_SLICE}))
 def fold_element(term: Term, _: Any) -> Iterator[Use]:
-    if term.args[0].kind == "tensor" or is_static(term.attrs.indices):
+    if term.args[0].kind == "tensor" or is_known(*term.attrs.indices):
         yield Use(_slice_params(term.args[0]))
 
 
@@ -369,9 +345,8 @@ def element_of_insert(rank: int, same: bool) -> Statement:
 
 @element_of_insert.forward(shape(EXTRACT, {0: INSERT}))
 def forward_element(term: Term, context: Any) -> Iterator[Use]:
-    hit = equal(term.attrs.indices, term.args[0].attrs.indices)
-    if hit is True or (hit is False and may_bypass(term.args[0], context)):
-        yield Use((term.args[0].ndim, hit))
+    store = term.args[0]
+    yield from (Use((store.ndim, True)), Use((store.ndim, False), unless=still_viewed(store, context)))
 
 
 RULES = [

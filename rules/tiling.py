@@ -12,7 +12,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import LOOP, bundle, loop, unbundle
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.leaves import EMPTY, empty
-from eqsat_tensor.ir.rule import BITS, REORDERED, Statement, Use, schema, shape
+from eqsat_tensor.ir.rule import BITS, REORDERED, Sees, Statement, Use, schema, shape
 from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, extract_slice, insert_slice, window
 from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents, maps_of, structured
@@ -115,7 +115,7 @@ def slice_of_op(maps: Maps, loops: tuple[int, ...]) -> Statement:
     return Statement(taken, op.cut(op.operands, parts), op.guard(loops) & filled)
 
 
-@slice_of_op.forward(shape(EXTRACT_SLICE, {0: STRUCTURED}), grows=True)
+@slice_of_op.forward(shape(EXTRACT_SLICE, {0: STRUCTURED}), grows=True, sees=Sees.SIZES)
 def push_slice(term: Term, _: Any) -> Iterator[Use]:
     producer, where = term.args[0], term.attrs
     maps = producer.attrs.maps
@@ -153,7 +153,7 @@ def window_as_slice(maps: Maps, units: tuple[int, ...]) -> Statement:
     return Statement(op.term, rhs, ix.all_of(extent >= 1 for extent in op.extents))
 
 
-@window_as_slice.forward(STRUCTURED, grows=True)
+@window_as_slice.forward(STRUCTURED, grows=True, sees=Sees.SIZES)
 def unwindow(term: Term, _: Any) -> Iterator[Use]:
     maps, lengths = term.attrs.maps, extents(term)
     mixed = [result for results in maps.maps for result in results if ix.dim_of(result) is None]
@@ -178,9 +178,9 @@ def tile_of_empty(rank: int) -> Statement:
     )
 
 
-@tile_of_empty.forward(shape(EXTRACT_SLICE, {0: EMPTY}), grows=True)
-def narrow_empty(term: Term, _: Any) -> Iterator[Use]:
-    yield Use((term.args[0].ndim,))
+narrow_empty = tile_of_empty.matching(
+    shape(EXTRACT_SLICE, {0: EMPTY}), params=lambda term: (term.args[0].ndim,), grows=True
+)
 
 
 RULES = [tile, tile_parallel, slice_of_op, window_as_slice, tile_of_empty]

@@ -7,23 +7,23 @@ from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
-from eqsat_tensor.ir.rule import Statement, Use, schema, shape
+from eqsat_tensor.ir.rule import Sees, Statement, Use, schema, shape
 from eqsat_tensor.ir.shapes import CAST, cast
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice, window
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.transfers import READ, WRITE, Transfer, mask_of, read, write
+from eqsat_tensor.ir.transfers import READ, WRITE, Transfer, read, write
 from eqsat_tensor.rules.patterns import RANKS, any_window, scalar, sizes, tensor
 from eqsat_tensor.rules.slices import Axes, compose
 from eqsat_tensor.rules.windows import (
     COMMON_FORMS,
     Form,
     apart,
+    ends_long_chain,
     equal,
     form_of,
-    is_near_start,
     is_parallel_insert,
+    may_differ,
     plain_form,
-    shown,
     touched,
 )
 
@@ -33,6 +33,10 @@ _WHOLE_FORMS = [(form,) for form in COMMON_FORMS if form.is_whole]
 
 def _forms() -> list[tuple[Form]]:
     return [(form,) for form in COMMON_FORMS]
+
+
+def _form(term: Term) -> tuple[Form]:
+    return (form_of(term),)
 
 
 def _sliced_forms() -> list[tuple[Form, Axes]]:
@@ -54,10 +58,6 @@ def _lifted(where: Transfer, part: Window, whole: tuple[Size, ...]) -> tuple[Tra
     return where._replace(indices=indices, axes=axes), ix.all_of(alike)
 
 
-def _may_lift(where: Transfer, part: Window, whole: Term) -> bool:
-    return whole.kind == "tensor" and _lifted(where, part, whole.shape)[1] is not False
-
-
 def _on_slice(form: Form, dropped: Axes) -> tuple[Term, Window, Transfer, Term | None]:
     rank = form.rank + len(dropped)
     return tensor("x", sizes("n", rank)), any_window("a", rank, dropped), *form.pattern()
@@ -75,11 +75,9 @@ def read_of_slice(form: Form, dropped: Axes) -> Statement:
     return Statement(read(extract_slice(x, part), where, FILLER, mask), read(x, lifted, FILLER, mask), alike)
 
 
-@read_of_slice.forward(shape(READ, {0: EXTRACT_SLICE}))
-def fold_read(term: Term, _: Any) -> Iterator[Use]:
-    part = term.args[0]
-    if _may_lift(term.attrs, part.attrs, part.args[0]):
-        yield Use((form_of(term), part.attrs.dropped))
+fold_read = read_of_slice.matching(
+    shape(READ, {0: EXTRACT_SLICE}), params=lambda term: (form_of(term), term.args[0].attrs.dropped)
+)
 
 
 @schema("write-through-slice", _sliced_forms)
@@ -93,9 +91,7 @@ def write_through_slice(form: Form, dropped: Axes) -> Statement:
 
 @write_through_slice.forward(shape(INSERT_SLICE, {0: shape(WRITE, {1: EXTRACT_SLICE})}))
 def fold_write_through(term: Term, _: Any) -> Iterator[Use]:
-    written, whole = term.args
-    if written.args[1].args[0] is whole and _may_lift(written.attrs, term.attrs, whole):
-        yield from [] if is_parallel_insert(term) else [Use((form_of(written), term.attrs.dropped))]
+    yield Use((form_of(term.args[0]), term.attrs.dropped), unless=((is_parallel_insert, term),))
 
 
 def _covers(where: Transfer, whole: tuple[Size, ...], mask: Term | None) -> Cond:
@@ -114,10 +110,8 @@ def insert_of_write(form: Form, dropped: Axes) -> Statement:
 
 @insert_of_write.forward(shape(INSERT_SLICE, {0: WRITE}))
 def fold_covering_write(term: Term, _: Any) -> Iterator[Use]:
-    written, form = term.args[0], form_of(term.args[0])
-    covers = form.mask != "any" and _covers(written.attrs, written.shape, mask_of(written)) is not False
-    if covers and _may_lift(written.attrs, term.attrs, term.args[1]) and not is_parallel_insert(term):
-        yield Use((form, term.attrs.dropped))
+    if (form := form_of(term.args[0])).mask != "any":
+        yield Use((form, term.attrs.dropped), unless=((is_parallel_insert, term),))
 
 
 def _own_slice(form: Form) -> tuple[Term, Transfer, Window, Transfer, Cond]:
@@ -126,9 +120,10 @@ def _own_slice(form: Form) -> tuple[Term, Transfer, Window, Transfer, Cond]:
     return x, where, touched(where, x.shape, None), where._replace(indices=(0,) * form.rank), filled
 
 
-def _can_split(term: Term, whole: Term) -> bool:
-    proper = touched(term.attrs, whole.shape, None).sizes != whole.shape
-    return form_of(term).is_whole and proper and whole.op is not EXTRACT_SLICE
+def _split(term: Term, _: Any) -> Iterator[Use]:
+    whole = term.args[term.op is WRITE].shape
+    if form_of(term).is_whole:
+        yield Use(_form(term), when=may_differ(touched(term.attrs, whole, None).sizes, whole))
 
 
 @schema("read-of-window", lambda: _WHOLE_FORMS)
@@ -138,10 +133,7 @@ def read_of_window(form: Form) -> Statement:
     return Statement(read(extract_slice(x, part), corner, FILLER), read(x, where, FILLER), filled)
 
 
-@read_of_window.backward(READ, grows=True)
-def split_read(term: Term, _: Any) -> Iterator[Use]:
-    if _can_split(term, term.args[0]):
-        yield Use((form_of(term),))
+split_read = read_of_window.backward(READ, grows=True)(_split)
 
 
 @schema("write-of-window", lambda: _WHOLE_FORMS)
@@ -152,10 +144,7 @@ def write_of_window(form: Form) -> Statement:
     return Statement(through, write(_vector(where), x, where), filled)
 
 
-@write_of_window.backward(WRITE, grows=True)
-def split_write(term: Term, _: Any) -> Iterator[Use]:
-    if _can_split(term, term.args[1]):
-        yield Use((form_of(term),))
+split_write = write_of_window.backward(WRITE, grows=True)(_split)
 
 
 def _fitting(where: Transfer, whole: tuple[Size, ...], lanes: Axes) -> Cond:
@@ -177,7 +166,7 @@ def in_bounds(form: Form, lanes: Axes, writes: bool) -> Statement:
     return Statement(old, new, _fitting(where, x.shape, lanes))
 
 
-@in_bounds.forward(READ, WRITE)
+@in_bounds.forward(READ, WRITE, sees=Sees.SIZES)
 def mark_in_bounds(term: Term, context: Any) -> Iterator[Use]:
     where, whole = term.attrs, term.args[term.op is WRITE].shape
     loose = (lane for lane, flag in enumerate(where.in_bounds) if not flag)
@@ -198,9 +187,8 @@ def _is_full(mask: Any) -> Cond:
 
 
 @full_mask.forward(READ, WRITE)
-def drop_full_mask(term: Term, context: Any) -> Iterator[Use]:
-    form = form_of(term)
-    if form.mask == "limits" and context.holds(_is_full(mask_of(term)), term.scope):
+def drop_full_mask(term: Term, _: Any) -> Iterator[Use]:
+    if (form := form_of(term)).mask == "limits":
         yield Use((form, term.op is WRITE))
 
 
@@ -211,9 +199,7 @@ def read_of_cast(form: Form) -> Statement:
     return Statement(read(cast(x, sizes("m", form.rank)), where, FILLER, mask), read(x, where, FILLER, mask))
 
 
-@read_of_cast.forward(shape(READ, {0: CAST}))
-def read_past_cast(term: Term, _: Any) -> Iterator[Use]:
-    yield Use((form_of(term),))
+read_past_cast = read_of_cast.matching(shape(READ, {0: CAST}), params=_form)
 
 
 @schema("read-back", lambda: _WHOLE_FORMS)
@@ -225,8 +211,8 @@ def read_back(form: Form) -> Statement:
 
 @read_back.forward(shape(READ, {0: WRITE}))
 def forward_vector(term: Term, _: Any) -> Iterator[Use]:
-    if term.attrs == term.args[0].attrs and form_of(term).is_whole and form_of(term.args[0]).is_whole:
-        yield Use((form_of(term),))
+    if form_of(term).is_whole:
+        yield Use(_form(term))
 
 
 def _footprint(where: Transfer) -> Window:
@@ -245,10 +231,8 @@ def read_beside_write(first: Form, second: Form) -> Statement:
 
 @read_beside_write.forward(shape(READ, {0: WRITE}))
 def read_old_tensor(term: Term, _: Any) -> Iterator[Use]:
-    written = term.args[0]
-    ends = written.scope is term.scope and (is_near_start(written) or written.args[1].attrs == term.attrs)
-    if ends and apart(_footprint(written.attrs), _footprint(term.attrs)) is not False:
-        yield Use((form_of(written), form_of(term)))
+    if (written := term.args[0]).scope is term.scope:
+        yield Use((form_of(written), form_of(term)), unless=((ends_long_chain, written),))
 
 
 @schema("write-back", _forms)
@@ -266,21 +250,13 @@ def copy_by_transfers(form: Form) -> Statement:
     return Statement(copied, x, _covers(where, x.shape, mask))
 
 
-def _writes_what_was_read(term: Term) -> bool:
-    return bool(term.attrs == term.args[0].attrs and mask_of(term) is mask_of(term.args[0]))
-
-
-@write_back.forward(shape(WRITE, {0: READ}))
-def drop_write_back(term: Term, _: Any) -> Iterator[Use]:
-    if _writes_what_was_read(term) and term.args[0].args[0] is term.args[1]:
-        yield Use((form_of(term),))
+drop_write_back = write_back.matching(shape(WRITE, {0: READ}), params=_form)
 
 
 @copy_by_transfers.forward(shape(WRITE, {0: READ}))
-def drop_transfer_copy(term: Term, context: Any) -> Iterator[Use]:
-    same = _writes_what_was_read(term) and term.args[0].args[0].shape == term.shape and form_of(term).mask != "any"
-    if same and shown(_covers(term.attrs, term.shape, mask_of(term)), term, context):
-        yield Use((form_of(term),))
+def drop_transfer_copy(term: Term, _: Any) -> Iterator[Use]:
+    if form_of(term).mask != "any":
+        yield Use(_form(term))
 
 
 @schema("overwritten-write", _forms)
@@ -291,10 +267,7 @@ def overwritten_write(form: Form) -> Statement:
     return Statement(twice, write(_vector(where), x, where, mask))
 
 
-@overwritten_write.forward(shape(WRITE, {1: WRITE}))
-def drop_overwritten_write(term: Term, _: Any) -> Iterator[Use]:
-    if term.attrs == term.args[1].attrs and mask_of(term) is mask_of(term.args[1]):
-        yield Use((form_of(term),))
+drop_overwritten_write = overwritten_write.matching(shape(WRITE, {1: WRITE}), params=_form)
 
 
 RULES = [

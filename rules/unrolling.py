@@ -14,7 +14,7 @@ from eqsat_tensor.ir.control import GET, TUPLE, bundle, tuple_, unbundle
 from eqsat_tensor.ir.holes import call_body
 from eqsat_tensor.ir.leaves import EMPTY, input_
 from eqsat_tensor.ir.memory import MEMORY_READ, MEMORY_WRITE, memory_read, memory_write
-from eqsat_tensor.ir.rule import ANY, BITS, REORDERED, Direction, Statement, Use, schema, shape
+from eqsat_tensor.ir.rule import ANY, BITS, REORDERED, Direction, Sees, Statement, Use, schema, shape
 from eqsat_tensor.ir.scalars import arith
 from eqsat_tensor.ir.slices import INSERT_SLICE, extract_slice
 from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents, structured
@@ -101,7 +101,7 @@ def _op_params(term: Term, loop: int) -> tuple[Any, ...] | None:
     return (maps, loop, vectors, (body.combiners[0][0], body.dtypes[-1])) if can_reorder else None
 
 
-@unroll_op.forward(STRUCTURED, grows=True)
+@unroll_op.forward(STRUCTURED, grows=True, sees=Sees.SIZES)
 def halve_op(term: Term, context: Any) -> Iterator[Use]:
     for loop, length in sorted(native.cuts(term, context), key=lambda cut: cut[0] in term.attrs.maps.reductions):
         if params := _op_params(term, loop):
@@ -117,7 +117,7 @@ def side_by_side(op: Any) -> Any:
     return shape(INSERT_SLICE, {0: op, 1: shape(INSERT_SLICE, {0: op, 1: EMPTY})})
 
 
-@gather_op.forward(side_by_side(STRUCTURED), shape(STRUCTURED, {ANY: STRUCTURED}), grows=True)
+@gather_op.forward(side_by_side(STRUCTURED), shape(STRUCTURED, {ANY: STRUCTURED}), grows=True, sees=Sees.SIZES)
 def gather_ops(term: Term, _: Any) -> Iterator[Use]:
     if (found := as_joined(term)) and _alike(*found[:2]):
         op, loops = found[0], [found[0].attrs.maps.dims[-1][found[2]]]
@@ -222,8 +222,8 @@ def _halve_transfer(term: Term, context: Any) -> Iterator[Use]:
         yield Use(_transfer_params(term, lane), {"first": length})
 
 
-halve_read = unroll_read.forward(READ, MEMORY_READ, grows=True)(_halve_transfer)
-halve_write = unroll_write.forward(WRITE, MEMORY_WRITE, grows=True)(_halve_transfer)
+halve_read = unroll_read.forward(READ, MEMORY_READ, grows=True, sees=Sees.SIZES)(_halve_transfer)
+halve_write = unroll_write.forward(WRITE, MEMORY_WRITE, grows=True, sees=Sees.SIZES)(_halve_transfer)
 
 
 def _next_lanes(first: Term, second: Term) -> Iterator[Use]:
@@ -236,7 +236,7 @@ def _next_lanes(first: Term, second: Term) -> Iterator[Use]:
             yield from (Use(_transfer_params(first, lane), {"notes of": first}) for lane in lanes)
 
 
-@gather_read.forward(side_by_side(READ), grows=True)
+@gather_read.forward(side_by_side(READ), grows=True, sees=Sees.SIZES)
 def gather_reads(term: Term, _: Any) -> Iterator[Use]:
     if found := as_joined(term):
         yield from _next_lanes(*found[:2])
@@ -258,7 +258,7 @@ def _gather_memory_reads(term: Term, _: Any) -> Iterator[Use]:
 gather_memory_reads = Direction(gather_read, False, (shape(TUPLE),), _gather_memory_reads, True)
 
 
-@gather_write.forward(shape(WRITE, {1: WRITE}), shape(MEMORY_WRITE, {0: MEMORY_WRITE}), grows=True)
+@gather_write.forward(shape(WRITE, {1: WRITE}), shape(MEMORY_WRITE, {0: MEMORY_WRITE}), grows=True, sees=Sees.SIZES)
 def gather_writes(term: Term, _: Any) -> Iterator[Use]:
     yield from _next_lanes(term.args[term.op is WRITE], term)
 

@@ -13,7 +13,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import IF, LOOP, bundle, carried_by, if_, loop, unbundle
 from eqsat_tensor.ir.index import Cond, Index, Size
 from eqsat_tensor.ir.leaves import input_
-from eqsat_tensor.ir.rule import BITS, REORDERED, Statement, Use, schema, shape
+from eqsat_tensor.ir.rule import BITS, REORDERED, Sees, Statement, Use, schema, shape
 from eqsat_tensor.ir.scope import Range, Scope
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice
 from eqsat_tensor.ir.structured import STRUCTURED, extents
@@ -271,7 +271,7 @@ def _follows(first: Term, second: Term) -> list[int]:
     return [n for n, axis in enumerate(a.kept) if a.offsets[axis] + a.sizes[axis] == b.offsets[axis]]
 
 
-@join_tiles.forward(shape(INSERT_SLICE, {0: STRUCTURED, 1: shape(INSERT_SLICE, {0: STRUCTURED})}))
+@join_tiles.forward(shape(INSERT_SLICE, {0: STRUCTURED, 1: shape(INSERT_SLICE, {0: STRUCTURED})}), sees=Sees.TERMS)
 def join_inserted(term: Term, _: Any) -> Iterator[Use]:
     op, middle = term.args
     for axis in _follows(middle, term) if _alike(op, middle.args[0]) else ():
@@ -284,7 +284,7 @@ def join_inserted(term: Term, _: Any) -> Iterator[Use]:
                     yield Use((tuple(tile.nodes), (term.attrs.dropped,), from_start), tile.given)
 
 
-@join_tiles.forward(shape(STRUCTURED, {1: STRUCTURED}), shape(STRUCTURED, {2: STRUCTURED}))
+@join_tiles.forward(shape(STRUCTURED, {1: STRUCTURED}), shape(STRUCTURED, {2: STRUCTURED}), sees=Sees.TERMS)
 def join_accumulated(term: Term, _: Any) -> Iterator[Use]:
     maps, first = term.attrs.maps, term.args[-1]
     for axis in _follows(first.args[0], term.args[0]) if maps.reductions and _alike(term, first) else ():

@@ -35,6 +35,7 @@ from eqsat_tensor.rules.patterns import (
     sizes,
     tensor,
 )
+from eqsat_tensor.rules.windows import may_differ
 
 
 def _vectorized(maps: Maps, masked: tuple[int, ...], fresh: tuple[int, ...], tensors: tuple[int, ...]) -> Statement:
@@ -131,7 +132,8 @@ def slice_of_read(rank: int, masked: bool, strided: bool) -> Statement:
 def narrow_read(term: Term, _: Any) -> Iterator[Use]:
     source, mask = term.args[0], mask_of(term.args[0])
     if _is_plain(source) and not term.attrs.dropped and (mask is None or mask.op is CREATE_MASK):
-        yield Use((source.ndim, mask is not None, any(stride != 1 for stride in term.attrs.strides)))
+        yield Use((source.ndim, mask is not None, False))
+        yield Use((source.ndim, mask is not None, True), when=may_differ(term.attrs.strides, [1] * source.ndim))
 
 
 @schema("slice-of-mask", lambda: [(rank,) for rank in RANKS])
@@ -142,9 +144,7 @@ def slice_of_mask(rank: int) -> Statement:
     return Statement(extract_slice(create_mask(limits, sizes("lanes", rank)), part), create_mask(left, part.sizes))
 
 
-@slice_of_mask.forward(shape(EXTRACT_SLICE, {0: CREATE_MASK}))
-def narrow_mask(term: Term, _: Any) -> Iterator[Use]:
-    yield Use((term.args[0].ndim,))
+narrow_mask = slice_of_mask.matching(shape(EXTRACT_SLICE, {0: CREATE_MASK}), params=lambda term: (term.args[0].ndim,))
 
 
 @schema("read-of-write", lambda: [(rank, masked) for rank in (*RANKS, 0) for masked in (False, True)[: 1 + bool(rank)]])

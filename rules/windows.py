@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import CARRIED, GET
 from eqsat_tensor.ir.index import Cond, Size
+from eqsat_tensor.ir.rule import Mark, is_known
 from eqsat_tensor.ir.slices import INSERT_SLICE, Window
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.transfers import CREATE_MASK, WRITE, Transfer, create_mask, live_counts, mask_of, transfer
@@ -106,24 +107,35 @@ def shown(condition: Cond, term: Term, context: Any) -> bool:
     return bool(context.holds(ix.negate(defined(term)) | condition, term.scope))
 
 
-def is_parallel_insert(term: Term) -> bool:
-    """An insert into what a `forall` carries. Only another insert may take its place."""
-    if term.scope.kind != "forall":
+def may_differ(a: Iterable[Size], b: Iterable[Size]) -> Cond:
+    """Sizes that are known only at run time count as different unless they are spelled alike."""
+    same = equal(a, b)
+    return ix.negate(same) if is_known(same) else True
+
+
+def is_shared(term: Term, context: Any) -> bool:
+    """something else uses the operand too"""
+    return bool(context.shared(term))
+
+
+def is_parallel_insert(term: Term, _: Any = None) -> bool:
+    """only another insert may take the place of one into what a forall carries"""
+    if term.scope.kind != "forall" or term.op is not INSERT_SLICE:
         return False
     while term.op in (INSERT_SLICE, GET):
         term = term.args[-1]
     return term.op is CARRIED and term.scope.kind == "forall"
 
 
-def is_near_start(store: Term) -> bool:
-    """Whether few inserts or writes come before this one. Passing each of a long chain would take quadratic time."""
+def ends_long_chain(store: Term, _: Any = None) -> bool:
+    """passing each of a long chain of inserts or writes would take quadratic time"""
     for _ in range(_LONGEST_CHAIN):
         if store.op not in (INSERT_SLICE, WRITE):
-            return True
+            return False
         store = store.args[1]
-    return False
+    return True
 
 
-def may_bypass(producer: Term, context: Any) -> bool:
-    """Whether a slice may stop being a view of `producer`. One that is updated in place and inserted again may not."""
-    return bool(producer.kind == "vector" or context.target.kind == "generic" or not context.shared(producer))
+def still_viewed(producer: Term, context: Any) -> tuple[tuple[Mark, Term], ...]:
+    """What keeps a slice a view of `producer`. One that is updated in place and inserted again must stay one."""
+    return () if producer.kind == "vector" or context.target.kind == "generic" else ((is_shared, producer),)

@@ -9,7 +9,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir import xegpu
 from eqsat_tensor.ir.arrays import multiply_add
 from eqsat_tensor.ir.control import TUPLE
-from eqsat_tensor.ir.rule import Direction, Statement, Use, schema, shape
+from eqsat_tensor.ir.rule import Direction, Sees, Statement, Use, schema, shape
 from eqsat_tensor.ir.structured import STRUCTURED, structured
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.transfers import CREATE_MASK, READ, WRITE, create_mask, mask_of, read, transfer, write
@@ -110,10 +110,10 @@ def _halve(term: Term, context: Any) -> Iterator[Use]:
         yield from (Use(_params(term, axis), {"first": length}) for axis, length in native.cuts(term, context)[:1])
 
 
-halve_load = unroll_load.forward(LOAD_BLOCK, grows=True)(_halve)
-halve_store = unroll_store.forward(STORE_BLOCK, grows=True)(_halve)
-halve_prefetch = unroll_prefetch.forward(PREFETCH_BLOCK, grows=True)(_halve)
-halve_descriptor = unroll_descriptor.forward(BLOCK, grows=True)(_halve)
+halve_load = unroll_load.forward(LOAD_BLOCK, grows=True, sees=Sees.SIZES)(_halve)
+halve_store = unroll_store.forward(STORE_BLOCK, grows=True, sees=Sees.SIZES)(_halve)
+halve_prefetch = unroll_prefetch.forward(PREFETCH_BLOCK, grows=True, sees=Sees.SIZES)(_halve)
+halve_descriptor = unroll_descriptor.forward(BLOCK, grows=True, sees=Sees.SIZES)(_halve)
 
 
 def _may_gather(first: Term, second: Term, context: Any) -> bool:
@@ -141,11 +141,13 @@ def _loaded_in_a_row(term: Term, context: Any) -> Iterator[Use]:
 
 gather_load.step()
 gather_loads = Direction(gather_load, False, (shape(TUPLE),), _loaded_in_a_row, True)
-gather_stores = gather_store.forward(shape(STORE_BLOCK, {0: STORE_BLOCK}), grows=True)(_in_a_row)
-gather_prefetches = unroll_prefetch.backward(shape(PREFETCH_BLOCK, {0: PREFETCH_BLOCK}), grows=True)(_in_a_row)
+gather_stores = gather_store.forward(shape(STORE_BLOCK, {0: STORE_BLOCK}), grows=True, sees=Sees.SIZES)(_in_a_row)
+gather_prefetches = unroll_prefetch.backward(shape(PREFETCH_BLOCK, {0: PREFETCH_BLOCK}), grows=True, sees=Sees.SIZES)(
+    _in_a_row
+)
 
 
-@unroll_descriptor.backward(shape(JOIN_BLOCKS, {0: BLOCK, 1: BLOCK}), grows=True)
+@unroll_descriptor.backward(shape(JOIN_BLOCKS, {0: BLOCK, 1: BLOCK}), grows=True, sees=Sees.SIZES)
 def gather_descriptors(term: Term, context: Any) -> Iterator[Use]:
     return _next_block(term.args[0], term.args[1], context)
 
@@ -183,12 +185,12 @@ def _dtypes(term: Term) -> tuple[str, ...]:
     return tuple(arg.dtype for arg in term.args)
 
 
-@unroll_dpas.forward(DPAS, grows=True)
+@unroll_dpas.forward(DPAS, grows=True, sees=Sees.SIZES)
 def halve_dpas(term: Term, context: Any) -> Iterator[Use]:
     yield from (Use((_dtypes(term), loop), {"first": length}) for loop, length in native.cuts(term, context)[:1])
 
 
-@gather_dpas.forward(side_by_side(DPAS), shape(DPAS, {2: DPAS}), grows=True)
+@gather_dpas.forward(side_by_side(DPAS), shape(DPAS, {2: DPAS}), grows=True, sees=Sees.SIZES)
 def gather_products(term: Term, context: Any) -> Iterator[Use]:
     found = (term.args[2], term, 2) if term.op is DPAS else as_joined(term)
     if found and _may_gather(found[0], found[1], context):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import eqsat_tensor as et
-from eqsat_tensor.saturate.egraph import EGraph
+from eqsat_tensor.egraph.egraph import EGraph
 
 FORKING = """
 import multiprocessing, os, signal, sys
@@ -50,7 +50,7 @@ assert os.wait()[1] == 0
 def test_a_pool_searches_past_the_e_graphs_that_a_child_may_keep(before):
     script = f"""
 def searches(sizes):
-    from eqsat_tensor.saturate import engine
+    from eqsat_tensor.egraph import engine
     engine._MOST_KEPT = 2
     return list(map(search, sizes)), engine.start.__self__._kept
 

@@ -7,6 +7,7 @@ from cpus import CPU, on_each_cpu
 from rewriting import assert_equivalent, fires, misses, ops, rewrites, simplified
 
 import eqsat_tensor as et
+from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir import memory
 from eqsat_tensor.ir.control import get
@@ -14,7 +15,6 @@ from eqsat_tensor.ir.leaves import input_
 from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.rules import hoisting, interchange, joining, peeling, stacking, tiling, untiling
-from eqsat_tensor.saturate.rewriter import Rewriter
 
 start, stop, step = et.index("start"), et.index("stop"), et.size("step", min=1)
 line, grid = et.tensor("line", (12,)), et.tensor("grid", (7, 10))

@@ -9,9 +9,9 @@ from cpus import CPU
 from rewriting import assert_equivalent, ops
 
 import eqsat_tensor as et
+from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir.program import as_program
 from eqsat_tensor.rules import FAMILIES
-from eqsat_tensor.saturate.rewriter import Rewriter
 
 FIVE = ("padding", "branches", "tiling", "peeling", "slices")
 x, out = et.tensor("x", (8, 10)), et.tensor("out", (8, 10))

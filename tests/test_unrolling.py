@@ -9,6 +9,7 @@ import pytest
 import real_mlir
 from cpus import CPU, CPUS
 
+from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.ir import arrays, control, leaves, pointwise, slices
 from eqsat_tensor.ir.interpreter import evaluate
@@ -20,7 +21,6 @@ from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.mlir import parse_mlir, to_mlir
 from eqsat_tensor.rules import loop_unrolling, native
 from eqsat_tensor.rules.native import Unrolling
-from eqsat_tensor.saturate.rewriter import Rewriter
 from eqsat_tensor.search.api import optimize
 from eqsat_tensor.search.unroll import gather, unroll
 from eqsat_tensor.targets import target

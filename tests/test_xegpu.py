@@ -10,13 +10,13 @@ from cpus import CPU
 
 from eqsat_tensor.cost.blocks import BlockModel
 from eqsat_tensor.cost.models import estimate
+from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir import arrays, leaves, transfers, xegpu
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.interpreter import evaluate
 from eqsat_tensor.ir.program import as_program
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.mlir import parse_mlir, to_mlir
-from eqsat_tensor.saturate.rewriter import Rewriter
 from eqsat_tensor.search.api import optimize
 from eqsat_tensor.search.unroll import finish, gather
 from eqsat_tensor.targets import target

@@ -5,9 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from egglog import bindings
+from eqsat_tensor.egraph import engine
+
+if TYPE_CHECKING:
+    from egglog import bindings
+
+_DECLARATIONS = ("(constructor ", "(function ", "(relation ", "(ruleset ")
 
 
 def form(*parts: object) -> str:
@@ -25,12 +30,14 @@ class Database:
 
     def __init__(self) -> None:
         self.script: list[str] = []
-        self._egglog = bindings.EGraph()
+        self._egglog = engine.start()
+        self.changes = 0  # how many commands may have changed a table
         self._declared: set[str] = set()
         self._names: Counter[str] = Counter()
 
     def run(self, command: str) -> Any:
         self.script.append(command)
+        self.changes += not command.startswith(_DECLARATIONS)
         return self.run_unlisted(command)
 
     def run_unlisted(self, command: str) -> Any:
@@ -61,7 +68,17 @@ class Database:
 
     def step(self, ruleset: str) -> bool:
         """Fires every new match of a ruleset once, and says whether that changed a table."""
-        return bool(self.run(form("run", ruleset, 1))[0].report.updated)
+        return self._schedule(form("run", ruleset, 1))
+
+    def saturate(self, ruleset: str) -> bool:
+        """Runs a ruleset that cannot go on for ever until it changes nothing."""
+        return self._schedule(form("run-schedule", form("saturate", ruleset)))
+
+    def _schedule(self, command: str) -> bool:
+        changed = bool(self.run_unlisted(command)[0].report.updated)
+        self.script += [command] * changed
+        self.changes += changed
+        return changed
 
     def holds(self, fact: str) -> bool:
         try:
@@ -105,18 +122,14 @@ class Tables:
             self.readers[sort] = lambda value: numbers.setdefault(value, len(numbers))
         return self.readers[sort]
 
-    def rows(self, name: str, subsumed: bool = True) -> Iterator[tuple[Any, tuple[Any, ...]]]:
-        """Each row's output and inputs."""
+    def rows(self, name: str, subsumed: bool | None = None) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+        """Each row's output and inputs: of all rows, or only of those that are `subsumed` or that are not."""
         table = self._tables[name]
         if rows := table.rows:
             output, inputs = self.reader(table.output_sort), list(map(self.reader, table.input_sorts))
             for row in rows:
-                if subsumed or not row.subsumed:
+                if subsumed is None or row.subsumed == subsumed:
                     yield output(row.output), tuple([read(cell) for read, cell in zip(inputs, row.inputs)])
-
-    def flags(self, name: str) -> list[bool]:
-        """For each row, whether it is subsumed."""
-        return [row.subsumed for row in self._tables[name].rows]
 
     def read_terms(self, sort: str, constructors: dict[str, Callable[..., Any]]) -> None:
         """From now on, a cell of this sort is read as what the first of `constructors` in its class builds."""

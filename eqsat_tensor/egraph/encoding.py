@@ -29,10 +29,20 @@ from eqsat_tensor.ir.types import Type, flatten
 
 _NAMED_OPERATIONS = 4  # of a scalar body, in a constructor's name
 _NAMED_OPERANDS = 4
+_NO_FIELDS = (tuple, (tuple,), (tuple,))
 
 
 # A value of an outer scope as a member of a class of an inner one, so that what holds only there never leaks out.
 WITHIN = Op("within", lambda _, value: value.type, lambda _, value: value)
+
+
+# A value that may stand for the first operand, which is its own class, but not the other way round: it gives values to
+# elements that are undefined there. It is read back as a `within`.
+REFINED = "refined"
+
+
+def within(value: Term, scope: Scope) -> Term:
+    return value if value.scope is scope else make(WITHIN, (value,), scope=scope)
 
 
 def is_number(size: Size) -> bool:
@@ -63,6 +73,13 @@ def _split(value: Any, sizes: list[Size], labels: list[Hashable], is_size: bool 
         return value
     labels.append(value)
     return Column.LABEL
+
+
+def sizes_of(term: Term) -> list[Size]:
+    """What a term has in the size columns of its constructor."""
+    sizes: list[Size] = []
+    _split((term.attrs, tuple(arg.type for arg in term.args)), sizes, [])
+    return sizes
 
 
 def _join(outline: Any, sizes: Iterator[Size], labels: Iterator[Hashable]) -> Any:
@@ -110,6 +127,8 @@ class Node(NamedTuple):
     sizes: tuple[Size, ...]
 
     def term(self, args: Sequence[Term]) -> Term:
+        if self.head.op is WITHIN:
+            return make(WITHIN, (args[-1],), scope=self.scope)
         attrs, _ = self.head.fields(self.sizes, self.labels)
         return make(self.head.op, tuple(args), attrs, self.head.notes, self.scope)
 
@@ -160,7 +179,8 @@ class Encoding:
         self._names: set[str] = set()
         for command in ("(sort Term)", "(datatype Size (Num i64) (Sym String))"):
             database.run(command)
-        self.within = self._declare(WITHIN, Head("within", WITHIN, (tuple, (tuple,), (tuple,)), (), 0, 0, 1))
+        self.within = self._declare(WITHIN, Head("within", WITHIN, _NO_FIELDS, (), 0, 0, 1))
+        self.refined = self._declare(REFINED, Head(REFINED, WITHIN, _NO_FIELDS, (), 0, 0, 2))
 
     def _declare(self, key: Hashable, head: Head) -> Head:
         self.heads[key] = head
@@ -227,7 +247,7 @@ class Encoding:
         labels = tuple(map(self.value_of, cells[head.scoped : sizes])) if head.labels else ()
         return ENode(eclass, Node(head, scope, labels, cells[sizes : sizes + head.sizes]), cells[sizes + head.sizes :])
 
-    def nodes(self, tables: Tables, subsumed: bool = True) -> Iterator[ENode]:
+    def nodes(self, tables: Tables, subsumed: bool | None = None) -> Iterator[ENode]:
         """Each e-node of an op."""
         for head in [head for head in self.heads.values() if head.name in tables]:
             for eclass, cells in tables.rows(head.name, subsumed):

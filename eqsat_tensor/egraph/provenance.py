@@ -6,7 +6,7 @@ rows are in the e-graph, so egglog keeps their classes up to date as classes mer
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -163,7 +163,3 @@ class Derivations:
                     hops[neighbour] = node, firing
                     reached.append(neighbour)
         return hops
-
-    def counts(self) -> Counter[str]:
-        """How often each rule fired."""
-        return Counter(step.rule for firing in self.firings for step in firing.steps if step.native)

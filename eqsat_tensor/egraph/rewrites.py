@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from eqsat_tensor.egraph.database import form
-from eqsat_tensor.egraph.encoding import Node, Spelled
+from eqsat_tensor.egraph.encoding import Head, Spelled
 from eqsat_tensor.egraph.provenance import Provenance, Step
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
@@ -157,9 +157,9 @@ class Rewrite:
             self._derived[size] = form("Num", name)
         return self._derived[size]
 
-    def add(self, node: Node, cells: Iterable[str]) -> str:
+    def add(self, head: Head, cells: Iterable[str]) -> str:
         """Makes a node, and gives the variable for its class."""
-        self.made.append(Spelled(node.head, tuple(cells), self._fresh("new")))
+        self.made.append(Spelled(head, tuple(cells), self._fresh("new")))
         self.actions.append(form("let", self.made[-1].variable, self.made[-1]))
         return self.made[-1].variable
 
@@ -177,15 +177,19 @@ class Rewrite:
                 self.spellings[each] if each in term.regions else self.encoding.label(each) for each in node.labels
             ]
             sizes = [self.size(size, term.scope) for size in node.sizes]
-            self.classes[term] = self.add(node, [*place, *labels, *sizes, *(self.classes[arg] for arg in term.args)])
+            self.classes[term] = self.add(
+                node.head, [*place, *labels, *sizes, *(self.classes[arg] for arg in term.args)]
+            )
         return self.classes[right]
 
-    def equate(self, right: Term) -> None:
+    def equate(self, right: Term, one_way: bool = False) -> None:
         """Puts a term into the root's class. One that may be of an outer scope goes in behind a `within`."""
         is_local = right not in self.classes and not right.op.floats
         value = self.build(right)
-        if not is_local:
-            value = self.add(Node(self.encoding.within, None, (), ()), [SCOPE, value])
+        if one_way:
+            value = self.add(self.encoding.refined, [SCOPE, ROOT_CLASS, value])
+        elif not is_local:
+            value = self.add(self.encoding.within, [SCOPE, value])
         self.actions.append(form("union", ROOT_CLASS, value))
 
     def declare(self, name: str, ruleset: str, steps: Sequence[Step], proved: str = "") -> None:

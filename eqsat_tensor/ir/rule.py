@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,9 +11,11 @@ from typing import Any, NamedTuple, TypeAlias
 from eqsat_tensor.digests import digest_of
 from eqsat_tensor.errors import RuleError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.index import Cond, Condition
-from eqsat_tensor.ir.leaves import INPUT
+from eqsat_tensor.ir.control import IF, LOOP
+from eqsat_tensor.ir.index import Cond, Condition, Index, Size
+from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INPUT, TRUTH
 from eqsat_tensor.ir.scope import ROOT, inside
+from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Op, Term, count_terms, walk
 from eqsat_tensor.ir.types import compatible
 
@@ -78,9 +81,28 @@ def shape(op: Op, operands: Mapping[int, Shape | Op] | None = None) -> Shape:
     return Shape(op, tuple((at, s if isinstance(s, Shape) else Shape(s)) for at, s in (operands or {}).items()))
 
 
+def _has_region(shape: Shape) -> bool:
+    return shape.op in (LOOP, IF) or any(_has_region(below) for _, below in shape.operands)
+
+
 def shape_of(pattern: Term) -> Shape:
     below = [(at, arg) for at, arg in enumerate(pattern.args) if arg.op is not INPUT and arg.op.name != "hole"]
     return Shape(pattern.op, tuple((at, shape_of(arg)) for at, arg in below))
+
+
+def number_variable(number: int) -> Index:
+    """In a generic term, a size that is a number wherever the rule is meant to fire."""
+    return ix.symbol(f"n{number}'", None)
+
+
+def is_known(*sizes: Size | Cond) -> bool:
+    """Whether sizes are numbers, or in a generic term stand for numbers."""
+    return all(atom.key[0] + atom.key[-1] == "n'" for size in sizes for atom in ix.leaves(size))
+
+
+# A property of a term and of the search around it, such as having several users. A class has it if a loaded term does.
+# The docstring says why a rewrite does not pay there.
+Mark: TypeAlias = Callable[[Term, Any], bool]
 
 
 class Use(NamedTuple):
@@ -90,26 +112,43 @@ class Use(NamedTuple):
     given a loop, whose body every occurrence of the hole must then be a special case of. `notes of` may name
     the term whose notes the new ops of its kind inherit, in place of the matched root's.
 
+    The rewrite pays only `when` a condition on the term's sizes holds, and `unless` a part of the term has a mark.
+
     Nothing trusts it. The statement is still matched against the term, proved, and its guards settled.
     """
 
     params: Params = ()
     given: Mapping[str, Any] = {}
+    when: Cond = True
+    unless: tuple[tuple[Mark, Term], ...] = ()
 
 
-# (matched term, saturate.rewriter.Rewriter) -> uses
+# (matched term, egraph.rewriter.Rewriter) -> uses
 Suggest: TypeAlias = Callable[[Term, Any], Iterable[Use]]
+
+
+class Sees(enum.Enum):
+    """What a direction's `suggest` is shown, which decides how often Python is asked and who builds the right side."""
+
+    HEADS = "a generic term, once for each combination of constructors; egglog does the rest"
+    SIZES = "the matched ops with their sizes, once for each choice of those; egglog matches and builds"
+    TERMS = "a whole term for each match; Python builds the right side"
 
 
 @dataclass(frozen=True, eq=False)
 class Direction:
-    """One way of running a rule. `grows` marks one that can always fire again, which the search rations."""
+    """One way of running a rule. `grows` marks one that can always fire again, which the search rations.
+
+    Beyond its shape, `suggest` is shown a transfer's `create_mask`, and any operand whose op is in `shows`.
+    """
 
     rule: Rule
     backward: bool
     shapes: tuple[Shape, ...]
     suggest: Suggest
     grows: bool = False
+    sees: Sees = Sees.HEADS
+    shows: tuple[Op, ...] = ()
 
     @property
     def name(self) -> str:
@@ -149,21 +188,30 @@ class Rule:
             found = self._statements[params] = _build_at_root(self.build, params)
         return found
 
-    def forward(self, *shapes: Shape | Op, grows: bool = False) -> Callable[[Suggest], Direction]:
-        """Decorates the function that suggests uses on a term of one of these shapes."""
-        return self._direction(False, shapes, grows)
+    def forward(self, *shapes: Shape | Op, **options: Any) -> Callable[[Suggest], Direction]:
+        """Decorates the function that suggests uses on a term of one of these shapes. The options are `Direction`'s."""
+        return self._direction(False, shapes, **options)
 
-    def backward(self, *shapes: Shape | Op, grows: bool = False) -> Callable[[Suggest], Direction]:
-        return self._direction(True, shapes, grows)
+    def backward(self, *shapes: Shape | Op, **options: Any) -> Callable[[Suggest], Direction]:
+        return self._direction(True, shapes, **options)
+
+    def matching(self, *shapes: Shape | Op, params: Callable[[Term], Params], **options: Any) -> Direction:
+        """Forward, wherever the statement for the parameters that are read off the ops matches."""
+        return self.forward(*shapes, **options)(lambda term, _: [Use(params(term))])
 
     def step(self) -> Direction:
-        """Forward, for a rule that must be given a size or an order: it runs where a target's recipe asks for it."""
-        return self._direction(False, (), True)(lambda *_: ())
+        """Forward, for a rule that must be given a size or an order: it runs where a target's schedule asks for it."""
+        return self._direction(False, (), grows=True)(lambda *_: ())
 
-    def _direction(self, backward: bool, shapes: Sequence[Shape | Op], grows: bool) -> Callable[[Suggest], Direction]:
+    def _direction(
+        self, backward: bool, shapes: Sequence[Shape | Op], **options: Any
+    ) -> Callable[[Suggest], Direction]:
+        listed = tuple(each if isinstance(each, Shape) else Shape(each) for each in shapes)
+        if any(map(_has_region, listed)):
+            options["sees"] = Sees.TERMS
+
         def register(suggest: Suggest) -> Direction:
-            listed = tuple(each if isinstance(each, Shape) else Shape(each) for each in shapes)
-            self.directions.append(Direction(self, backward, listed, suggest, grows))
+            self.directions.append(Direction(self, backward, listed, suggest, **options))
             return self.directions[-1]
 
         return register
@@ -228,10 +276,14 @@ def rule(
     if over not in (BITS, REORDERED, REALS):
         raise RuleError(f"`over` of rule {name!r} must be {BITS!r}, {REORDERED!r} or {REALS!r}, but got {over!r}")
     statement = Statement(lhs, rhs, when, over=over, fills=True)
-    made = Rule(name, lambda: statement, lambda: [()], assumed=assumed)
-    _check_direction(name, statement, "left")
-    made.forward(shape_of(lhs), grows=count_terms([rhs]) > count_terms([lhs]))(lambda *_: [Use()])
-    if both_ways:
-        _check_direction(name, statement.reversed, "right")
-        made.backward(shape_of(rhs), grows=count_terms([lhs]) > count_terms([rhs]))(lambda *_: [Use()])
+    terms = list(walk([lhs, rhs]))
+    on_values = all(term.op in (INPUT, CONSTANT, EMPTY, STRUCTURED) and term.kind != "vector" for term in terms)
+    made = Rule(name, lambda: statement, lambda: [()], vectors=on_values, assumed=assumed)
+    binds = any(term.op in (LOOP, TRUTH) or term.hidden for term in terms)
+    for side, one_way in (("left", statement), ("right", statement.reversed))[: 1 + both_ways]:
+        _check_direction(name, one_way, side)
+        grows = count_terms([one_way.rhs]) > count_terms([one_way.lhs])
+        sees = Sees.TERMS if binds or one_way.lhs.op is INPUT else Sees.HEADS
+        register = made.forward if one_way is statement else made.backward
+        register(shape_of(one_way.lhs), grows=grows, sees=sees)(lambda *_: [Use()])
     return made

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
+from typing import Any
 
 from eqsat_tensor.ir.body import ELEMENT
 from eqsat_tensor.ir.control import CARRIED, LOOP
@@ -12,7 +13,7 @@ from eqsat_tensor.ir.memory import OPAQUE
 from eqsat_tensor.ir.rule import Statement
 from eqsat_tensor.ir.scalars import ARITH, PARTIAL
 from eqsat_tensor.ir.structured import STRUCTURED
-from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ir.term import Op, Term, walk
 
 
 def _arithmetic(term: Term) -> tuple[Term, ...]:
@@ -52,6 +53,19 @@ def exposed(statement: Statement) -> tuple[Term, ...]:
     return tuple(term for term in _always_reached(statement.rhs) if term.op is INPUT and term in shielded)
 
 
+def reaching(op: Op, attrs: Any, operands: int) -> list[int] | None:
+    """The operands whose undefined elements can reach an op's result. None if the op can make such elements itself."""
+    steps = [step.attrs for step in attrs.body.operations] if op is STRUCTURED else [attrs] * (op is ARITH)
+    if op in (EMPTY, OPAQUE, CARRIED) or any(step.name in PARTIAL for step in steps):
+        return None
+    if op is not STRUCTURED:
+        return list(range(operands))
+    # A reduction over nothing gives its initial value, even if the body ignores that.
+    return [
+        at for at in range(operands) if at in attrs.body.used or (at >= attrs.maps.inputs and attrs.maps.reductions)
+    ]
+
+
 class Undefined:
     """`term in undefined` is false only if each of the term's elements has a value whenever the term runs."""
 
@@ -66,15 +80,8 @@ class Undefined:
         return self._depths[root] < math.inf
 
     def _depth(self, term: Term) -> float:
-        if term.op in (EMPTY, OPAQUE) or any(step.attrs.name in PARTIAL for step in _arithmetic(term)):
-            return 0
-        if term.op is CARRIED:
-            return term.scope.depth
-        reaching = term.args
-        if term.op is STRUCTURED:  # a reduction over nothing gives its initial value, even if the body ignores that
-            maps, used = term.attrs.maps, term.attrs.body.used
-            reaching = tuple(
-                a for at, a in enumerate(term.args) if at in used or (at >= maps.inputs and maps.reductions)
-            )
-        depth = min((self._depths[arg] for arg in reaching), default=math.inf)
+        operands = reaching(term.op, term.attrs, len(term.args))
+        if operands is None:
+            return term.scope.depth if term.op is CARRIED else 0
+        depth = min((self._depths[term.args[at]] for at in operands), default=math.inf)
         return math.inf if term.op is LOOP and depth > term.scope.depth else depth

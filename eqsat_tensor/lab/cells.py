@@ -106,7 +106,7 @@ def _run_search(job: Job, program: Program) -> list[Row]:
         "search_seconds": time.perf_counter() - start,
         "stop_reason": search.saturation.stop_reason.value,
         "growth": [search.size, *(done.terms for done in search.saturation.rounds)],
-        "terms": len(search.saturation.egraph.terms),
+        "terms": search.saturation.nodes,
     }
     rows: list[Row] = []
     picks: dict[Program, list[Row]] = {}

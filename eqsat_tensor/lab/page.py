@@ -224,7 +224,7 @@ def _runners_up(outcome: Outcome, chosen: Candidate, top: list[Candidate], resul
 def _effort(outcome: Outcome) -> str:
     search = outcome.search
     steps = [("input", search.size), *((str(n), done.terms) for n, done in enumerate(search.saturation.rounds, 1))]
-    steps += [("lowered", len(search.saturation.egraph.terms))] * (search.lowering is not None)
+    steps += [("lowered", search.saturation.nodes)] * (search.lowering is not None)
     tallies = [(name, tally) for name, tally in search.rewriter.tallies.items() if tally.fired or tally.matches]
     tallies.sort(key=lambda item: -item[1].seconds)
     most = max((tally.seconds for _, tally in tallies), default=0)
@@ -256,7 +256,7 @@ def _egraph(outcome: Outcome, chosen: Candidate) -> str:
     def tooltip(node: int) -> str:
         term = priced.terms[node]
         what = describe(term.attrs.value.kernel) if term.op is PLAN else term.type
-        rules = dict.fromkeys(step.rule for step in outcome.search.saturation.origins[term].steps)
+        rules = dict.fromkeys(step.rule for step in outcome.search.saturation.derivations.made_by(priced.enodes[node]))
         origin = f"\nbuilt by {', '.join(rules)}" * bool(rules)
         return f"{caption(node)}\n{what}\nadds {amount(priced.graph.costs[node], unit)}{origin}"
 

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import ELEMENT
 from eqsat_tensor.ir.control import CARRIED
@@ -26,7 +27,6 @@ from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, remake, walk
 from eqsat_tensor.rules import fusion, reductions, stacking, tiling, untiling
 from eqsat_tensor.rules.patterns import is_contraction, windowed
-from eqsat_tensor.saturate.rewriter import Rewriter
 from eqsat_tensor.search.overlaps import share_overlaps
 
 # The most terms that a sum may have and stay whole.

@@ -7,6 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from eqsat_tensor.cost.frame import CostModel, Estimate, Frame
+from eqsat_tensor.egraph.encoding import WITHIN, ENode
+from eqsat_tensor.egraph.instantiation import Simplifier
+from eqsat_tensor.egraph.saturation import Saturation
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.extract import EGraph, Node
 from eqsat_tensor.ir.control import tuple_
@@ -17,9 +20,6 @@ from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import is_static
-from eqsat_tensor.saturate.instantiation import Simplifier
-from eqsat_tensor.saturate.rewriter import WITHIN
-from eqsat_tensor.saturate.saturation import Saturation
 
 
 class PlanPrices:
@@ -45,13 +45,14 @@ class PlanPrices:
 
 
 class Priced(NamedTuple):
-    """`terms[n]` is what node `n` of `graph` was built from, and `roots[n]` its root `n`."""
+    """`terms[n]` and `enodes[n]` are node `n` of `graph` as a term and as a row, and `roots[n]` is its root `n`."""
 
     graph: EGraph
     terms: list[Term]
     class_of: Callable[[Term], int]
     plans: PlanPrices
     roots: tuple[Term, ...]
+    enodes: list[ENode]
 
 
 def label(term: Term) -> str:
@@ -67,14 +68,10 @@ def price_graph(
 
     The sum is then exact for the cheapest plans even where kernels are shared. `own` may override a node's cost.
     """
-    egraph, prices = saturation.egraph, PlanPrices(model)
-    snapshot = egraph.snapshot()
-    terms = [egraph.terms[number] for number in snapshot.nodes]
+    (members, classes), prices = saturation.snapshot().terms(), PlanPrices(model)
+    terms, class_of = list(members), classes.__getitem__
     frame = Frame(None, prices.kernel).enter(program.root)
     runs = _kernel_runs(terms, frame)
-
-    def class_of(term: Term) -> int:
-        return snapshot.classes[egraph.numbers[term]]
 
     def cost(term: Term) -> float:
         if term.op is KERNEL or (term.kind == "vector" and not is_static(term.shape)):
@@ -89,7 +86,8 @@ def price_graph(
         return model.node(term, frame) if chosen is None else chosen
 
     nodes = [Node(label(term), class_of(term), tuple(map(class_of, term.needs)), cost(term)) for term in terms]
-    return Priced(EGraph(nodes, [class_of(root) for root in program.roots]), terms, class_of, prices, program.roots)
+    graph = EGraph(nodes, [class_of(root) for root in program.roots])
+    return Priced(graph, terms, class_of, prices, program.roots, list(members.values()))
 
 
 def _kernel_runs(terms: list[Term], frame: Frame) -> dict[Kernel, float]:

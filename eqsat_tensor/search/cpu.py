@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.kernels import Kernel
@@ -19,7 +20,6 @@ from eqsat_tensor.ir.transfers import READ
 from eqsat_tensor.ir.types import BITS, is_static
 from eqsat_tensor.rules import fusion, reductions
 from eqsat_tensor.rules.panels import into_panels
-from eqsat_tensor.saturate.rewriter import Rewriter
 from eqsat_tensor.search.cpu_tiles import Nest, candidates
 from eqsat_tensor.search.lowering import Move
 from eqsat_tensor.search.outlining import Kernels, is_initializer, on_tensors, ops_of

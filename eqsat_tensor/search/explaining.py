@@ -84,12 +84,11 @@ def rules_used(outcome: Outcome, candidate: Candidate) -> dict[str, tuple[int, l
 
 def explain(outcome: Outcome, candidate: Candidate) -> str:
     search, unit, estimate = outcome.search, outcome.model.unit, candidate.estimate
-    snapshot, options = search.saturation.egraph.snapshot(), search.options
-    classes = len(set(snapshot.classes))
+    members, options = search.saturation.snapshot().members, search.options
     change = f"{amount(outcome.input.estimate.cost, unit)} -> {amount(estimate.cost, unit)}"
     lines = [
         f"{search.program.name} on {options.target.name}: {change}" + " (predicted)" * (unit == "s"),
-        f"search: {search.saturation.stop_reason}; {len(snapshot.nodes)} e-nodes in {classes} classes",
+        f"search: {search.saturation.stop_reason}; {sum(map(len, members.values()))} e-nodes in {len(members)} classes",
     ]
     if candidate.program == search.written:
         lines.append("the input is kept: nothing cheaper was found")
@@ -131,7 +130,7 @@ def explain_rule(outcome: Outcome, candidate: Candidate, name: str) -> str:
             lines.append(f"{rule.name}: not among the rules of this search")
             continue
         for direction in dict.fromkeys(direction.name for direction in rule.directions):
-            tally = search.rewriter.tallies[direction]
+            tally = search.saturation.tally([each for each in rule.directions if each.name == direction])
             lines.append(
                 f"{direction}: {tally.matches} matches, {tally.fired} fired, {tally.pruned} pruned,"
                 f" {used.get(direction, (0,))[0]} in the result"

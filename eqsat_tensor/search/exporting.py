@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from eqsat_tensor.egraph.database import form
+from eqsat_tensor.egraph.encoding import ENode
 from eqsat_tensor.extract import to_json
-from eqsat_tensor.ir.text import format_op
-from eqsat_tensor.search.choosing import label
 from eqsat_tensor.search.outcome import Outcome
 
-_EGGLOG_FORMAT = 1
+_EGGLOG_FORMAT = 2
 
 
 def to_egraph_json(outcome: Outcome) -> str:
@@ -19,16 +19,22 @@ def to_egraph_json(outcome: Outcome) -> str:
 
 
 def to_egglog(outcome: Outcome) -> str:
-    """Every command that egglog ran, then checks that each chosen node is in the class of the term that it replaced."""
-    search = outcome.search
-    egraph, priced = search.saturation.egraph, outcome.priced
-    lines = [f"; eqsat-tensor egglog replay, version {_EGGLOG_FORMAT}", "; Terms by number:"]
-    for number, term in enumerate(egraph.terms):
-        operands = [f"#{egraph.numbers[arg]}" for arg in term.args]
-        text = label(term) if term.op.name in ("plan", "kernel", "loop", "if") else format_op(term, operands)
-        lines.append(f"; {number} {text!a}")
-    lines += egraph.script
+    """Every command that egglog ran, then the chosen program, and a check that it is in the input's classes."""
+    saturation, priced = outcome.search.saturation, outcome.priced
+    snapshot, encoding = saturation.snapshot(), saturation.encoding
+    lines = [f"; eqsat-tensor egglog replay, version {_EGGLOG_FORMAT}", *saturation.database.script, "; The result."]
+    names: dict[int, str] = {}
+
+    def spell(node: ENode) -> str:
+        operands = (names.get(operand) or spell(snapshot.simplest[operand]) for operand in node.operands)
+        row = form(node.node.head, *encoding.cells(node.node), *operands)
+        name = f"$chosen{len(lines)}_"
+        lines.append(form("let", name, row))
+        names[node.eclass] = name
+        return name
+
+    for number in (outcome.best.choices or outcome.extraction.choices).values():
+        spell(priced.enodes[number])
     for root in priced.roots:
-        chosen = priced.terms[outcome.extraction.choices[priced.class_of(root)]]
-        lines.append(f"(check (= (term {egraph.numbers[root]}) (term {egraph.numbers[chosen]})))")
+        lines.append(form("check", form("=", saturation.loader.class_of(root), names[priced.class_of(root)])))
     return "\n".join(lines) + "\n"

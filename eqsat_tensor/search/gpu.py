@@ -10,6 +10,7 @@ from functools import partial
 from eqsat_tensor.codegen.triton.kernel import power_of_two
 from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.cost.gpu_model import Recorder
+from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.errors import TargetError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import LOOP
@@ -22,7 +23,6 @@ from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, remake, walk
 from eqsat_tensor.rules import fillers, fusion, reduction_forms, reductions
 from eqsat_tensor.rules.patterns import overwritten
-from eqsat_tensor.saturate.rewriter import Rewriter
 from eqsat_tensor.search.gpu_groups import Group, group_of, is_contraction, is_lowerable
 from eqsat_tensor.search.gpu_launches import LaunchBuilder, around, core_of, padded, rebuilt, with_launch_notes
 from eqsat_tensor.search.gpu_plans import Plan, Planner, Tile, tuned

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eqsat_tensor.codegen.triton.launch import STAGES, WARPS
+from eqsat_tensor.egraph.instantiation import Simplifier
+from eqsat_tensor.egraph.rewriter import Normalizer, Rewriter
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import GET, TUPLE
 from eqsat_tensor.ir.index import Size
@@ -17,8 +19,6 @@ from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, remake, with_notes
 from eqsat_tensor.ir.transfers import READ, WRITE, mask_of
 from eqsat_tensor.rules import padding, peeling, reduction_forms, slices, tiling, vectors
-from eqsat_tensor.saturate.instantiation import Simplifier
-from eqsat_tensor.saturate.rewriter import Normalizer, Rewriter
 from eqsat_tensor.search.gpu_groups import Group, Member
 from eqsat_tensor.search.gpu_plans import Plan
 from eqsat_tensor.search.steps import Steps, Stuck

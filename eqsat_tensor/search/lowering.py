@@ -11,9 +11,9 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple, Protocol
 
 from eqsat_tensor.cost.frame import CostModel, Estimate, Frame
+from eqsat_tensor.egraph.saturation import Saturation
 from eqsat_tensor.ir.kernels import Kernel, Plan, callee
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.saturate.saturation import Origin, Saturation
 from eqsat_tensor.search.steps import Stuck
 
 _MINOR_SHARE = 0.05
@@ -97,8 +97,8 @@ class Lowering:
                 plan = None
             if plan is not None:
                 kernel.plans.append(plan)
-                self.saturation.add(kernel.reference, Origin(plan.steps), generated=True)
-                self.saturation.equate(kernel.reference, plan.node, Origin(plan.steps))
+                self.saturation.load(kernel.reference)
+                self.saturation.equate(kernel.reference, plan.node, plan.steps)
             self._built[kernel, move.label] = plan
         return self._built[kernel, move.label]
 

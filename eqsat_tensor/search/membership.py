@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
+from eqsat_tensor.egraph.encoding import WITHIN
+from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.ir.body import ELEMENT, POSITION
 from eqsat_tensor.ir.control import LOOP
 from eqsat_tensor.ir.kernels import CALL, Kernel, callee
@@ -13,8 +15,6 @@ from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.saturate.instantiation import Simplifier
-from eqsat_tensor.saturate.rewriter import WITHIN
 from eqsat_tensor.search.choosing import Inliner, Priced, inline
 
 _MOST_EXPANSIONS = 400

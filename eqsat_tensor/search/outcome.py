@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 from eqsat_tensor.cost import blocks
 from eqsat_tensor.cost.frame import Estimate
 from eqsat_tensor.cost.models import estimate, find_model
+from eqsat_tensor.egraph.provenance import Step
 from eqsat_tensor.errors import TargetError
 from eqsat_tensor.extract import Extraction, ExtractionError, extract, sample, top_k
 from eqsat_tensor.ir.kernels import PLAN, Plan
 from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.term import Term, count_terms
-from eqsat_tensor.saturate.rewriter import Step
 from eqsat_tensor.search.choosing import Priced, build_program
-from eqsat_tensor.search.derivation import Derivations
 from eqsat_tensor.search.pipeline import Search
 from eqsat_tensor.search.unroll import finish
 
@@ -143,9 +142,8 @@ class Outcome:
         found = [*self.search.accuracy_steps, *candidate.unrolling]
         if not self._unrolls and candidate.program in self._unrolled:
             found += self._unrolled[candidate.program][1]
-        rewrites = self._derivations.rewrites(candidate.choices) if candidate.choices else []
-        return found + [step for origin in rewrites for step in origin.steps]
-
-    @cached_property
-    def _derivations(self) -> Derivations:
-        return Derivations(self.search.saturation, self.priced)
+        return (
+            found + self.search.saturation.derivations.steps(self.priced.enodes[n] for n in candidate.choices.values())
+            if candidate.choices
+            else found
+        )

@@ -20,7 +20,7 @@ from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import is_static
 from eqsat_tensor.rules import overlaps
-from eqsat_tensor.saturate.rewriter import Rewriter
+from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.search.groups import users_in
 
 Box: TypeAlias = tuple[range, ...]

@@ -6,34 +6,35 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from eqsat_tensor.cost import blocks, dispatch
 from eqsat_tensor.cost.frame import CostModel, Frame
 from eqsat_tensor.cost.models import estimate, find_model
+from eqsat_tensor.egraph.instantiation import Simplifier
+from eqsat_tensor.egraph.rewriter import Rewriter
+from eqsat_tensor.egraph.saturation import GROW, SIMPLIFY, USERS, Limits, Saturation
+from eqsat_tensor.egraph.stopping import StopReason
 from eqsat_tensor.extract import extract, top_k
 from eqsat_tensor.ir.control import LOOP, tuple_
 from eqsat_tensor.ir.kernels import callee
 from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.term import Term, count_terms, walk
-from eqsat_tensor.saturate.rewriter import Rewriter
-from eqsat_tensor.saturate.saturation import Limits, Origin, Saturation
-from eqsat_tensor.saturate.stopping import StopReason
 from eqsat_tensor.search.accuracy import make_accurate
-from eqsat_tensor.search.choosing import Priced, build_program, price_graph
+from eqsat_tensor.search.choosing import Inliner, Priced, build_program, price_graph
 from eqsat_tensor.search.cpu import CpuRecipes
-from eqsat_tensor.search.derivation import Derivations
 from eqsat_tensor.search.groups import groups, users_in
 from eqsat_tensor.search.lowering import Lowering, Recipes
 from eqsat_tensor.search.options import Options, shipped_rules
 from eqsat_tensor.search.outlining import Kernels, is_initializer, on_tensors
-from eqsat_tensor.search.seeding import Seeder
 from eqsat_tensor.search.unroll import seed_gathered
 from eqsat_tensor.targets import CpuTarget, GpuTarget
 
-_SMALL_PROGRAM = 150  # terms; larger programs are saturated from their simplified form only
+# In a larger or deeper program, a rule that simplifies subsumes its left side, lest a chain of n ops give n^2 nodes.
+_SMALL_PROGRAM, _SHALLOW_PROGRAM = 150, 48
 _DEFAULT_NODES = 1500
+_NODES_A_TERM = 10  # for users' rules, which may apply all over a large program
 _DEFAULT_ROUNDS = 12
-_RESTARTS = 3
 _FORMS_LOWERED = 3
 _CLOSE = 1.25
 _CLOSING_PASSES = 6
@@ -44,6 +45,13 @@ _SECONDS_TO_INLINE = 0.03  # and to price and print one lowered op
 
 def _loops(program: Program) -> int:
     return sum(term.op is LOOP for term in walk(program.roots))
+
+
+def _depth(program: Program) -> int:
+    depths: dict[Term, int] = {}
+    for term in walk([program.root]):
+        depths[term] = 1 + max(map(depths.__getitem__, term.needs), default=0)
+    return depths[program.root]
 
 
 class Search:
@@ -81,20 +89,23 @@ class Search:
             _CLOSING_PASSES * (time.monotonic() - before), _SECONDS_A_TERM[options.target.kind] * self.size
         )
         self.complete = True  # whether every op was offered to the recipes
-        nodes = _DEFAULT_NODES if options.node_limit is None else options.node_limit // (1 + (self.recipes is not None))
+        nodes = _DEFAULT_NODES + _NODES_A_TERM * self.size * (not chosen <= set(shipped_rules()))
+        nodes = nodes if options.node_limit is None else options.node_limit // (1 + (self.recipes is not None))
         limits = Limits(
             nodes,
             _DEFAULT_ROUNDS if options.round_limit is None else options.round_limit,
             self._mark(0.8 if self.recipes is None else 0.35),
             growth=2 if self.size <= _SMALL_PROGRAM else 1,
         )
-        self.saturation = Saturation(self.rewriter, self.directions, limits)
+        self.saturation = Saturation(self.rewriter, limits)
         self.lowering = None if self.recipes is None else Lowering(self.saturation, self.recipes, self.model)
         self.simplified = False
-        self.subject = program.with_root(self.saturation.owned(program.root))  # the input as the e-graph holds it
+        # The input as the e-graph holds it: with each size in the normal form for its scope, and owners on loops.
+        normal = Simplifier()(program.root) if limits.rounds and limits.nodes else program.root
+        self.subject = program.with_root(self.saturation.owned(normal))
         self.simplest = self.subject
         self.lowered: dict[Term, list[Term]] = {}
-        with self.saturation.egraph.growing():
+        with self.saturation.growing():
             self._saturate()
             if self.lowering is not None and options.round_limit != 0 and not self.out_of_time():
                 self._lower(self.lowering)
@@ -121,56 +132,46 @@ class Search:
             return GpuRecipes(self.rewriter, self.kernels, target)
         return None
 
-    def _seed(self, program: Program) -> None:
-        shipped = set(shipped_rules())
-        simplifying = [each for each in self.directions if not each.grows and each.rule in shipped]
-        seeder = Seeder(self.saturation, simplifying, program.root)
-        for root in program.roots:
-            self.saturation.equate(root, seeder(root), seeder.origins.get(root, Origin()), free=True)
-        self.simplified |= bool(seeder.origins)
-        if program is self.subject:
-            self.simplest = program.with_root(tuple_([seeder(root) for root in program.roots]))
-        if self.size > _SMALL_PROGRAM:
-            self.saturation.settled.update(dict.fromkeys(self.saturation.egraph.terms, frozenset(simplifying)))
-            self.saturation.settled.update(
-                dict.fromkeys(seeder.origins, frozenset(d for d in self.directions if d.rule in shipped))
-            )
-
     def _saturate(self) -> None:
-        """A value that a rewrite makes loop-invariant is seen by the rules around it only in a rebuilt program."""
-        saturation, program = self.saturation, self.subject
-        for root in program.roots:
-            saturation.add(root)
+        saturation, shipped = self.saturation, set(shipped_rules())
+        saturation.start(self.subject.roots)
         if self.out_of_time():
             return
+        rulesets = {
+            GROW: [each for each in self.directions if each.rule in shipped and each.grows],
+            USERS: [each for each in self.directions if each.rule not in shipped],
+            SIMPLIFY: [each for each in self.directions if each.rule in shipped and not each.grows],
+        }
+        is_large = self.size > _SMALL_PROGRAM or _depth(self.subject) > _SHALLOW_PROGRAM
+        saturation.ruleset(SIMPLIFY, subsumes=is_large)
+        if is_large and rulesets[SIMPLIFY]:  # users' rules see the input before any of it is subsumed
+            self._explore({USERS: rulesets[USERS]})
         if saturation.limits.rounds and saturation.limits.nodes:
-            seed_gathered(saturation, program)
-        for _ in range(_RESTARTS):
-            if saturation.limits.rounds and saturation.limits.nodes:
-                self._seed(program)
-            for done in saturation.run():
-                self.progress(f"round {len(saturation.rounds)}: {done.terms} terms")
-            if saturation.exhausted() or self.size > 20 * _SMALL_PROGRAM or not saturation.needs_restart():
-                return
-            found, origin = next(self.forms(1), (self.subject, Origin()))
-            if all(root in saturation.egraph.numbers for root in found.roots) and found == program:
-                return
-            self._offer(found, origin)
-            program = found
+            seed_gathered(saturation, self.subject)
+            saturation.simplify(rulesets[SIMPLIFY])
+            self.simplified = True
+            if self.lowering is not None:
+                self.simplest = self._simplest()
+        self._explore(rulesets)
 
-    def _offer(self, form: Program, origin: Origin) -> None:
-        for old, new in zip(self.subject.roots, form.roots):
-            self.saturation.equate(old, new, origin, free=True)
+    def _explore(self, rulesets: dict[str, Any]) -> None:
+        for done in self.saturation.explore(rulesets):
+            self.progress(f"round {len(self.saturation.rounds)}: {done.terms} terms")
 
-    def forms(self, count: int) -> Iterator[tuple[Program, Origin]]:
+    def _simplest(self) -> Program:
+        snapshot, unwrap = self.saturation.snapshot(), Inliner({})
+        unwrap.keeps_owners = True
+        roots = [snapshot.representatives[snapshot.class_of(root)] for root in self.subject.roots]
+        return self.subject.with_root(unwrap(tuple_(roots)))
+
+    def forms(self, count: int) -> Iterator[Program]:
         """The programs that would be cheapest if their structured ops were lowered as well as can be hoped."""
         priced = price_graph(self.saturation, self.subject, self.model, self.model.ideal_node)
         best = extract(priced.graph, "greedy", self.time_left())
-        derivations = Derivations(self.saturation, priced)
         for choice in top_k(priced.graph, 4 * count, best, self.time_left()) if count > 1 else [best]:
             found = build_program(priced, choice.choices, self.subject, {}, owners=True)
             if found is not None and choice.cost <= best.cost * _CLOSE:
-                yield found, Origin(parts=tuple(derivations.rewrites(choice.choices)))
+                yield found
 
     def time_left(self) -> float | None:
         return None if self.deadline == math.inf else max(0.0, self.deadline - time.monotonic()) / 2
@@ -178,8 +179,7 @@ class Search:
     def _lower(self, lowering: Lowering) -> None:
         saturation, options = self.saturation, self.options
         count = _FORMS_LOWERED if self.size <= _SMALL_PROGRAM and not options.pinned else 1
-        origins = dict(self.forms(count))
-        forms = list(origins) or [self.subject]
+        forms = list(self.forms(count)) or [self.subject]
         # Small tiles fit the caches, so their ideal cost looks good; but only an untiled op can be tiled anew.
         untiled = [self.simplest] if _loops(self.simplest) < max(_loops(forms[0]), _loops(self.program)) else []
         programs = list(itertools.islice(dict.fromkeys([*untiled, *forms]), count))
@@ -188,7 +188,8 @@ class Search:
             deadline=self._mark(0.8),
         )
         for program in programs:
-            self._offer(program, origins.get(program, Origin()))
+            for old, new in zip(self.subject.roots, program.roots):
+                saturation.equate(old, new)
             self._lower_ops(lowering, program)
 
     def _lower_ops(self, lowering: Lowering, program: Program) -> None:
@@ -210,7 +211,7 @@ class Search:
             share = 0.0 if op in covered or frame.is_precomputed(op) else 1.0
             for members in dict.fromkeys(groups(op, users, self.options.tile is not None)):
                 call = self.kernels.call(op, members, frame, role)
-                saturation.equate(op, call, Origin((), (op,)))
+                saturation.equate(op, call)
                 lowering.open(callee(call), share)
                 self.lowered.setdefault(op, []).append(call)
                 covered |= members - {op}

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from eqsat_tensor.cost.models import price
+from eqsat_tensor.egraph.stopping import StopReason
 from eqsat_tensor.ir.program import Program, as_program
-from eqsat_tensor.saturate.stopping import StopReason
 from eqsat_tensor.search.options import whole_number
 
 if TYPE_CHECKING:

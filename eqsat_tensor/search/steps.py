@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import LOOP
 from eqsat_tensor.ir.index import Size
@@ -16,7 +17,6 @@ from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.rules import fusion, padding, panels, peeling, reductions, slices, tiling, vectors
 from eqsat_tensor.rules.patterns import can_cut
-from eqsat_tensor.saturate.rewriter import Rewriter
 from eqsat_tensor.search.outlining import on_tensors, ops_of
 
 

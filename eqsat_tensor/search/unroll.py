@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from eqsat_tensor.egraph.rewriter import Rewriter
+from eqsat_tensor.egraph.saturation import Saturation
 from eqsat_tensor.ir import xegpu
 from eqsat_tensor.ir.control import get, tuple_
 from eqsat_tensor.ir.index import divisor
@@ -20,8 +22,6 @@ from eqsat_tensor.ir.transfers import READ, WRITE
 from eqsat_tensor.ir.types import element_bytes
 from eqsat_tensor.rules import halves, native, slices, unrolling, vectors
 from eqsat_tensor.rules import xegpu as blocks
-from eqsat_tensor.saturate.rewriter import Rewriter
-from eqsat_tensor.saturate.saturation import Origin, Saturation
 
 _HALVE = [
     *(unrolling.halve_op, unrolling.halve_read, unrolling.halve_write),
@@ -94,9 +94,8 @@ def seed_gathered(saturation: Saturation, program: Program) -> None:
     if 1 < pieces <= _MOST_GATHERED and saturation.rewriter.allowed(unrolling.gather_ops):
         with saturation.rewriter.recording() as steps:
             gathered = program.with_root(gather(saturation.rewriter, program.root))
-        origin = Origin(tuple(steps))
         for old, new in zip(program.roots, gathered.roots):
-            saturation.equate(old, new, origin, free=True)
+            saturation.equate(old, new, steps)
 
 
 def _has_block_pitch(tensor: Term) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from eqsat_tensor.egraph.instantiation import Function, Instantiator, expand
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import ELEMENT, POSITION, Body
 from eqsat_tensor.ir.control import CARRIED, carried_by
@@ -16,7 +17,6 @@ from eqsat_tensor.ir.ownership import ordinary
 from eqsat_tensor.ir.scope import ROOT, Scope, scope_of
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import INDEX, Scalar, Shaped, Tuple, is_variable
-from eqsat_tensor.saturate.instantiation import Function, Instantiator, expand
 
 
 class Mismatch(Exception):
@@ -65,10 +65,13 @@ class Match:
     """Bindings for a pattern's variables, and the conditions under which the pattern is the term.
 
     `facts` are the promises of the matched terms, which hold because those terms run whenever the root does.
+
+    A `generic` term stands for many, so a repeated variable may match two of its parts, which `equal` then lists.
     """
 
-    def __init__(self, pattern: Term, term: Term, given: Mapping[str, Any], vectors: bool) -> None:
-        self.root, self.given, self.vectors = term, given, vectors
+    def __init__(self, pattern: Term, term: Term, given: Mapping[str, Any], vectors: bool, generic: bool) -> None:
+        self.root, self.given, self.vectors, self.generic = term, given, vectors, generic
+        self.equal: list[tuple[Term, Term]] = []
         self.terms: dict[Term, Term] = {}
         self.atoms: dict[Atom, Size] = {}
         self.types: dict[str, Any] = {}
@@ -90,13 +93,19 @@ class Match:
         for term in self.matched:
             if self.root.scope.within(term.scope):
                 found += [part for promise, _ in term.promises for part in ix.conjuncts(promise)]
-                found += [size >= 0 for size in getattr(term.type, "shape", ()) if not isinstance(size, int)]
-        return found
+        return found + self.shape_facts
+
+    @property
+    def shape_facts(self) -> list[Cond]:
+        types = (term.type for term in self.matched if self.root.scope.within(term.scope))
+        return [size >= 0 for type_ in types for size in getattr(type_, "shape", ()) if not isinstance(size, int)]
 
     def _term(self, pattern: Term, term: Term) -> None:
-        if pattern in self.terms:
-            return _require(self.terms[pattern] is term)
-        self.terms[pattern] = term
+        if self.terms.get(pattern) is term:
+            return None
+        if (first := self.terms.setdefault(pattern, term)) is not term:
+            _require(self.generic)
+            self.equal.append((first, term))
         self.matched.append(term)
         scope = self.scopes[pattern.scope]
         _require(scope.within(term.scope))

@@ -1,4 +1,4 @@
-"""Applies one rule to one term. Every rewrite, in the e-graph or in a recipe, goes through `Rewriter.apply`."""
+"""Applies one rule to one term: to build a right side in Python, or on a generic term to make an egglog rule."""
 
 from __future__ import annotations
 
@@ -7,30 +7,22 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
+from eqsat_tensor.egraph.instantiation import Instantiator, Simplifier
+from eqsat_tensor.egraph.matching import Match, Mismatch
+from eqsat_tensor.egraph.provenance import Step
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.rule import ANY, BITS, Direction, Lemma, Shape, Statement, Use
 from eqsat_tensor.ir.scope import ROOT, Scope
-from eqsat_tensor.ir.term import Op, Term, make
+from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.undefined import Undefined, computes, exposed
 from eqsat_tensor.prove import conditions, store
-from eqsat_tensor.saturate.instantiation import Instantiator, Simplifier
-from eqsat_tensor.saturate.matching import Match, Mismatch
 from eqsat_tensor.targets import Target
 
 _LONGEST_CASCADE = 120
-
-
-class Step(NamedTuple):
-    """One use of a rule, with the conditions that were proved for it. It `refines` if it may have given values to
-    elements that were undefined, so that the result can stand for the matched term but not the other way round."""
-
-    rule: str
-    conditions: tuple[Cond, ...] = ()
-    refines: bool = False
 
 
 @dataclass
@@ -49,6 +41,11 @@ def fits(shape: Shape, term: Term) -> bool:
     )
 
 
+def may_refine(direction: Direction, statement: Statement) -> bool:
+    """Whether the right side may define elements that the left leaves undefined, so that it can only stand for it."""
+    return direction.rule.assumed or computes(statement)
+
+
 class Rewriter:
     """Also what a rule's `suggest` function may consult: the target, the pins, and the facts of a scope.
 
@@ -65,7 +62,7 @@ class Rewriter:
         self.unrolling: Any = None  # the user's `rules.native.Unrolling`, if there is one
         self.last_failure = ""
         self.undefined = Undefined()
-        self.has_refined = False
+        self.refinements = 0  # how many rewrites may have given values to elements that were undefined
         self._steps: list[Step] = []
 
     def holds(self, condition: Cond, scope: Scope) -> bool:
@@ -110,32 +107,42 @@ class Rewriter:
         tally.fired += 1
         return outcome
 
-    def _attempt(self, direction: Direction, statement: Statement, term: Term, use: Use) -> Term | str:
-        if self.exact and statement.over != BITS:
-            return "it changes rounding, and exact results were asked for"
-        match = Match(statement.lhs, term, use.given, direction.rule.vectors)
+    def unify(self, direction: Direction, term: Term, use: Use, generic: bool = False) -> Match:
+        """Raises `Mismatch`, or gives a match whose conditions include the statement's guard and the use's."""
+        statement = direction.statement(use.params)
+        match = Match(statement.lhs, term, use.given, direction.rule.vectors, generic)
         guard = ix.substitute(statement.when, match.leaf)
         for atom in statement.symbols:
             match.leaf(atom)
-        goals = [
-            (part, scope) for cond, scope in (*match.conditions, (guard, term.scope)) for part in ix.conjuncts(cond)
-        ]
-        facts = match.facts if goals else []
-        for goal, scope in goals:
-            if not conditions.implies([*scope.facts, *facts], goal):
-                return "its guard is false" if goal is False else f"cannot prove {goal}"
-        if any(match.terms.get(variable, term) in self.undefined for variable in exposed(statement)):
-            return "its right side would use elements that may be undefined, which its left side can discard"
+        wanted = (*match.conditions, (guard, term.scope), (use.when, term.scope))
+        match.conditions = [(part, scope) for condition, scope in wanted for part in ix.conjuncts(condition)]
+        return match
+
+    def refusal(self, direction: Direction, statement: Statement, match: Match) -> str | None:
+        """Why a statement may not be used on these ops, whatever their sizes."""
+        if self.exact and statement.over != BITS:
+            return "it changes rounding, and exact results were asked for"
         scalars = Instantiator(match, ROOT)
         for lemma in statement.lemmas:
             if not self.lemma_holds(Lemma(scalars(lemma.lhs), None if lemma.rhs is None else scalars(lemma.rhs))):
                 return "no filler is proved neutral and free of undefined behaviour"
-        if not direction.rule.assumed and not store.is_proved(statement):
-            return "z3 could not prove this instance"
+        return None if direction.rule.assumed or store.is_proved(statement) else "z3 could not prove this instance"
+
+    def _attempt(self, direction: Direction, statement: Statement, term: Term, use: Use) -> Term | str:
+        match = self.unify(direction, term, use)
+        if marks := [mark.__doc__ for mark, part in use.unless if mark(part, self)]:
+            return f"it would not pay: {marks[0]}"
+        facts = match.facts if match.conditions else []
+        for goal, scope in match.conditions:
+            if not conditions.implies([*scope.facts, *facts], goal):
+                return "its guard is false" if goal is False else f"cannot prove {goal}"
+        if any(match.terms.get(variable, term) in self.undefined for variable in exposed(statement)):
+            return "its right side would use elements that may be undefined, which its left side can discard"
+        if refusal := self.refusal(direction, statement, match):
+            return refusal
         result = Instantiator(match)(statement.rhs)
-        refines = (direction.rule.assumed or computes(statement)) and term in self.undefined
-        self.has_refined |= refines
-        self._steps.append(Step(direction.name, tuple(goal for goal, _ in goals), refines))
+        self.refinements += may_refine(direction, statement) and term in self.undefined
+        self._steps.append(Step(direction.name, tuple(goal for goal, _ in match.conditions)))
         return result
 
     def results(self, direction: Direction, term: Term) -> Iterator[Term]:
@@ -183,16 +190,3 @@ class Normalizer(Simplifier):
 
     def rewrite(self, direction: Direction, old: Term, term: Term) -> Term | None:
         return self.rewriter.first(direction, term)
-
-
-WITHIN = Op("within", lambda _, value: value.type, lambda _, value: value)
-
-
-def within(value: Term, scope: Scope) -> Term:
-    """`value` as a member of an e-class of `scope`, so that what holds only there never leaks out."""
-    return value if value.scope is scope else make(WITHIN, (value,), scope=scope)
-
-
-def in_place_of(value: Term, known: Term, number: int) -> Term:
-    """`value` as a member of the e-class of `known` alone, whose `number` keeps it from every other such member."""
-    return make(WITHIN, (value,), (number,), scope=known.scope)

@@ -13,15 +13,16 @@ from eqsat_tensor.ir.holes import HOLE, SPLAT
 from eqsat_tensor.ir.index import Atom, Size
 from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INPUT, Typed, constant
 from eqsat_tensor.ir.rebuild import Rebuilder, map_attrs
+from eqsat_tensor.ir.rule import is_known
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.slices import PAD
 from eqsat_tensor.ir.structured import STRUCTURED, canonical
 from eqsat_tensor.ir.term import Term, make, walk
-from eqsat_tensor.ir.types import Scalar, Tuple, is_static
+from eqsat_tensor.ir.types import Scalar, Tuple
 from eqsat_tensor.prove.conditions import simplify
 
 if TYPE_CHECKING:
-    from eqsat_tensor.saturate.matching import Match
+    from eqsat_tensor.egraph.matching import Match
 
 
 class Function(NamedTuple):
@@ -36,15 +37,18 @@ class Function(NamedTuple):
 class Simplifier(Rebuilder):
     """Rebuilds with every index expression simplified under the facts of its scope."""
 
+    def simplify(self, value: Any, scope: Scope) -> Any:
+        return simplify(value, scope)
+
     def child(self, parent: Scope, kind: str, ranges: Any, condition: Any) -> Scope:
-        return parent.child(kind, map_attrs(ranges, lambda size: simplify(size, parent)), condition)
+        return parent.child(kind, map_attrs(ranges, lambda size: self.simplify(size, parent)), condition)
 
     def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
         if old.symbolic and old.op is not INPUT:
             # A carried value's type is spelled as its loop spells it.
             place = scope.parent if old.op is CARRIED and scope.parent else scope
             given = attrs
-            attrs = map_attrs(attrs, lambda value: value if type(value) is Scope else simplify(value, place))
+            attrs = map_attrs(attrs, lambda value: value if type(value) is Scope else self.simplify(value, place))
             if old.op is PAD:  # a static size stays static, though the source's may have been spelled further out
                 spans = zip(given.low, args[0].shape, given.high, attrs.low, attrs.high)
                 high = (a + n + b - low - n if type(a + n + b) is int else new for a, n, b, low, new in spans)
@@ -98,6 +102,9 @@ class Instantiator(Simplifier):
     def leaf(self, atom: Atom) -> Size:
         return self.match.leaf(atom) if atom.kind == "symbol" else super().leaf(atom)
 
+    def simplify(self, value: Any, scope: Scope) -> Any:
+        return value if self.match.generic else simplify(value, scope)
+
     def _type(self, type_: Any) -> Any:
         if isinstance(type_, Tuple):
             return Tuple(tuple(map(self._type, type_.items)))
@@ -124,7 +131,7 @@ class Instantiator(Simplifier):
         if old.op is ELEMENT:
             return element(attrs.operand, self._type(old.type).dtype)
         if old.op is SPLAT:
-            if args[0].op is not CONSTANT or not is_static(attrs.type.shape):
+            if args[0].op is not CONSTANT or not is_known(*attrs.type.shape):
                 raise ShapeError("a splat needs a constant value and a static shape")
             return constant(args[0].attrs.value.array, self._type(attrs.type))
         if old.op in (EMPTY, CARRIED, LOOP, CONSTANT):

@@ -1,1 +1,0 @@
-"""Matching, applying and saturating rules. Only this package imports egglog."""
