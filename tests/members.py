@@ -30,7 +30,7 @@ def assert_members_agree(result, *arguments):
     """For a program without effects, optimized for `generic`. The interpreter raises on a term that is not defined."""
     program, class_of = result.program, result._outcome.priced.class_of
     terms = defaultdict(list)
-    for term in result._outcome.search.saturation.egraph.terms:
+    for term in result._outcome.search.saturation.snapshot().terms()[1]:
         terms[term.scope].append(term)
     arrays, sizes = bind(program, arguments)
     machine = Interpreter({term: Array(array) for term, array in zip(program.inputs, arrays)}, sizes)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import eqsat_tensor as et
-from eqsat_tensor.egraph.egraph import EGraph
+from eqsat_tensor.egraph.saturation import Saturation
 
 FORKING = """
 import multiprocessing, os, signal, sys
@@ -64,7 +64,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 
 def test_the_first_error_of_a_search_is_the_one_raised(monkeypatch):
     def fail(_):
-        monkeypatch.setattr(EGraph, "snapshot", lambda _: 1 / 0)
+        monkeypatch.setattr(Saturation, "snapshot", lambda _: 1 / 0)
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

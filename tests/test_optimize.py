@@ -137,8 +137,8 @@ def test_every_e_class_holds_one_scope_and_a_loop_fact_stays_inside():
 
     tail = et.for_(n - n % 32, n, 32, x, body)
     result = et.optimize(et.function([x], [tail, x[0 : et.maximum(n % 32, 1)] + 1.0]), "generic")
-    search, scopes = result._outcome.search, {}
-    for term in search.saturation.egraph.terms:
+    scopes = {}
+    for term in result._outcome.priced.terms:
         assert scopes.setdefault(result._outcome.priced.class_of(term), term.scope) is term.scope
     for program in [result.program, *result.sample(10)]:
         assert et.evaluate(program, np.zeros(32, "f4"))[1].tolist() == [1]

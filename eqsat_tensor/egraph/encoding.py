@@ -128,7 +128,7 @@ class Node(NamedTuple):
 
     def term(self, args: Sequence[Term]) -> Term:
         if self.head.op is WITHIN:
-            return make(WITHIN, (args[-1],), scope=self.scope)
+            return make(WITHIN, (args[-1],), (REFINED,) * (len(args) > 1), scope=self.scope)
         attrs, _ = self.head.fields(self.sizes, self.labels)
         return make(self.head.op, tuple(args), attrs, self.head.notes, self.scope)
 
@@ -150,6 +150,16 @@ class Spelled(NamedTuple):
 
     def __str__(self) -> str:
         return form(self.head, *self.cells)
+
+
+def pattern(node: Spelled) -> list[str]:
+    """The query atoms that match a node.
+
+    Where an atom repeats a variable, egglog 13.2 also matches rows that it has replaced, whose first column it has
+    overwritten. Joining that column with the table of scopes keeps them out.
+    """
+    repeats = node.head.scoped and len(set(node.cells)) < len(node.cells)
+    return [form("=", node.variable, node), *([form("scope", node.cells[0])] if repeats else [])]
 
 
 def _head_name(term: Term) -> str:
@@ -177,7 +187,7 @@ class Encoding:
         self._labels: dict[Hashable, str] = {}
         self._values: dict[str, Any] = {}
         self._names: set[str] = set()
-        for command in ("(sort Term)", "(datatype Size (Num i64) (Sym String))"):
+        for command in ("(sort Term)", "(datatype Size (Num i64) (Sym String))", "(relation scope (String))"):
             database.run(command)
         self.within = self._declare(WITHIN, Head("within", WITHIN, _NO_FIELDS, (), 0, 0, 1))
         self.refined = self._declare(REFINED, Head(REFINED, WITHIN, _NO_FIELDS, (), 0, 0, 2))
@@ -200,6 +210,8 @@ class Encoding:
             text = "main" if value is ROOT else value if isinstance(value, str) else getattr(value, "name", repr(value))
             self._labels[key] = self._fresh(quoted(text), self._values)
             self._values[self._labels[key]] = value
+            if isinstance(value, Scope):
+                self.database.run(form("scope", self._labels[key]))
         return self._labels[key]
 
     def value_of(self, label: str) -> Any:

@@ -11,14 +11,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from eqsat_tensor.egraph.database import form
-from eqsat_tensor.egraph.encoding import Head, Spelled
+from eqsat_tensor.egraph.encoding import Head, Spelled, pattern
 from eqsat_tensor.egraph.provenance import Provenance, Step
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
 from eqsat_tensor.ir.leaves import CONSTANT, INPUT
 from eqsat_tensor.ir.scope import Scope
+from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ir.types import all_sizes
+from eqsat_tensor.ir.types import all_sizes, compatible
 
 ROOT_CLASS, SCOPE = "e", "?scope"
 _COMPARISONS = {"ge": (">=", "bool->="), "eq": ("=", "bool-="), "ne": ("!=", "")}
@@ -100,7 +101,10 @@ class Rewrite:
         scope = SCOPE if term.scope is self.left.scope else self._fresh("outer")
         cells = (*self.encoding.cells(node, column, scope), *(self.classes[arg] for arg in term.args))
         spelled = Spelled(node.head, cells, self.classes[term])
-        self.query.append(form("=", spelled.variable, spelled))
+        self.query += pattern(spelled)
+        # A slice in its own operand's class could be folded into others for ever, each time with new offsets.
+        alike = (arg for arg in term.args if term.op is not STRUCTURED and compatible(arg.type, term.type))
+        self.query += [form("!=", spelled.variable, self.classes[arg]) for arg in alike]
         return spelled
 
     def number(self, size: Size) -> str:

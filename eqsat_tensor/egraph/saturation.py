@@ -93,6 +93,7 @@ class Saturation:
 
     def _insert(self, term: Term, source: Snapshot | None = None) -> list[Term]:
         inserted = self.loader.load(term, source.find) if source else self.loader.load(term)
+        self.rewriter.undefined.enter(inserted)
         self.structure.loaded(inserted)
         self.nodes += len(inserted)
         return inserted
@@ -121,15 +122,15 @@ class Saturation:
         source: Snapshot | None = None,
     ) -> None:
         scope, loaded = root.node.scope or ROOT, self.loader.terms
-        found = self.owned(found) if one_way else within(self.owned(found), scope)
+        found = within(self.owned(found), scope)
         inserted = self._insert(found, source)
         made = [loaded[term] for term in (*inserted, found)]
-        if one_way:
-            made.append(self.loader.insert(Node(self.encoding.refined, scope, (), ()), [root.number, made[-1].number]))
-        sides = value(root.number), value(made[-1].number)
-        if not self.database.holds(form("=", *sides)):
+        if not self.database.holds(form("=", value(root.number), value(made[-1].number))):
+            if one_way:
+                refined = Node(self.encoding.refined, scope, (), ())
+                made.append(self.loader.insert(refined, [root.number, made[-1].number]))
             self.database.comment(f"Built by Python: {', '.join(dict.fromkeys(step.rule for step in steps))}")
-            self.database.run(form("union", *sides))
+            self.database.run(form("union", value(root.number), value(made[-1].number)))
             # The rule used the terms that it did not pass on, and so it rests on the rewrites that made those.
             kept = {found, *(need for term in inserted for need in term.needs)}
             matched = filter(
@@ -284,7 +285,7 @@ class Saturation:
         """Of the finished e-graph."""
         snapshot = self.snapshot()
         firings = list(self.provenance.firings(snapshot.tables))
-        for step in (step for firing in firings for step in firing.steps):
+        for step in (step for steps, _ in {firing[:2] for firing in firings} for step in steps):
             self.rewriter.tallies[step.rule].matches += 1
             self.rewriter.tallies[step.rule].fired += 1
         for steps, matched, made in self._built:

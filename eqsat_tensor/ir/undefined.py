@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 from eqsat_tensor.ir.body import ELEMENT
-from eqsat_tensor.ir.control import CARRIED, LOOP
+from eqsat_tensor.ir.control import CARRIED, LOOP, carried_by
 from eqsat_tensor.ir.leaves import EMPTY, INPUT
 from eqsat_tensor.ir.memory import OPAQUE
 from eqsat_tensor.ir.rule import Statement
@@ -27,7 +28,8 @@ def computes(statement: Statement) -> bool:
     A statement that only moves elements and applies holes to them is proved for any values, "undefined" among them,
     unless it `fills` them.
     """
-    return statement.fills or bool(statement.lemmas) or any(map(_arithmetic, walk([statement.lhs, statement.rhs])))
+    neutral = any(lemma.rhs is not None for lemma in statement.lemmas)
+    return statement.fills or neutral or any(map(_arithmetic, walk([statement.lhs, statement.rhs])))
 
 
 def _always_reached(root: Term) -> list[Term]:
@@ -78,6 +80,15 @@ class Undefined:
         for term in walk([root], lambda term: term not in self._depths):
             self._depths[term] = self._depth(term)
         return self._depths[root] < math.inf
+
+    def enter(self, terms: Sequence[Term]) -> None:
+        """Notes which of the loops among some terms, listed operands first, carry only defined elements. The loops
+        must have owners, or a sibling could share the carried value."""
+        for loop in reversed(terms):
+            if loop.op is LOOP and carried_by(loop) in self and loop not in self:
+                for term in walk(loop.args[1:], lambda term: term.scope.depth > loop.scope.depth):  # noqa: B023
+                    self._depths.pop(term, None)
+                self._depths[carried_by(loop)] = math.inf
 
     def _depth(self, term: Term) -> float:
         operands = reaching(term.op, term.attrs, len(term.args))

@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
+from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.scope import Scope
@@ -20,7 +21,6 @@ from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import is_static
 from eqsat_tensor.rules import overlaps
-from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.search.groups import users_in
 
 Box: TypeAlias = tuple[range, ...]

@@ -189,7 +189,7 @@ class Search:
         )
         for program in programs:
             for old, new in zip(self.subject.roots, program.roots):
-                saturation.equate(old, new)
+                saturation.equate(old, new, refines=True)
             self._lower_ops(lowering, program)
 
     def _lower_ops(self, lowering: Lowering, program: Program) -> None:

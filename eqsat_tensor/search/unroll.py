@@ -95,7 +95,7 @@ def seed_gathered(saturation: Saturation, program: Program) -> None:
         with saturation.rewriter.recording() as steps:
             gathered = program.with_root(gather(saturation.rewriter, program.root))
         for old, new in zip(program.roots, gathered.roots):
-            saturation.equate(old, new, steps)
+            saturation.equate(old, new, steps, refines=True)
 
 
 def _has_block_pitch(tensor: Term) -> bool:
