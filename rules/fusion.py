@@ -114,14 +114,14 @@ def _spreads(producer: Term) -> bool:
     return _only_moves(producer) and (not maps.inputs or len(maps.maps[0]) < producer.ndim)
 
 
-@fuse_producer.forward(shape(STRUCTURED, {ANY: STRUCTURED}))
+@fuse_producer.forward(shape(STRUCTURED, {ANY: STRUCTURED}), chains=True)
 def fuse_sole_producer(term: Term, context: Any) -> Iterator[Use]:
     for producer, once, use in () if _is_laid_out(term, context) else _fusions(term):
         if once or _only_moves(producer):
             yield use if _spreads(producer) else use._replace(unless=((is_shared, producer),))
 
 
-@fuse_producer.forward(shape(STRUCTURED, {ANY: STRUCTURED}), grows=True)
+@fuse_producer.forward(shape(STRUCTURED, {ANY: STRUCTURED}), chains=True, grows=True)
 def fuse_any_producer(term: Term, context: Any) -> Iterator[Use]:
     for producer, once, use in _fusions(term):
         if (once or not producer.attrs.body.operations) and (_is_laid_out(term, context) or not _spreads(producer)):

@@ -222,6 +222,9 @@ def untile_loop(term: Term, context: Any) -> Iterator[Use]:
             yield from _untilings(term, context)
 
 
+_ON_SLICE = shape(STRUCTURED, {0: EXTRACT_SLICE})
+
+
 def _adjacent_tiles() -> Iterator[tuple[Any, ...]]:
     for nodes, nest in _tiled_ops():
         if nest.kind == "for":
@@ -284,7 +287,7 @@ def join_inserted(term: Term, _: Any) -> Iterator[Use]:
                     yield Use((tuple(tile.nodes), (term.attrs.dropped,), from_start), tile.given)
 
 
-@join_tiles.forward(shape(STRUCTURED, {1: STRUCTURED}), shape(STRUCTURED, {2: STRUCTURED}), sees=Sees.TERMS)
+@join_tiles.forward(*(shape(STRUCTURED, {0: EXTRACT_SLICE, at: _ON_SLICE}) for at in (1, 2)), sees=Sees.TERMS)
 def join_accumulated(term: Term, _: Any) -> Iterator[Use]:
     maps, first = term.attrs.maps, term.args[-1]
     for axis in _follows(first.args[0], term.args[0]) if maps.reductions and _alike(term, first) else ():

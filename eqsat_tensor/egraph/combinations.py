@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 from eqsat_tensor.egraph.encoding import ENode, Node, is_number
@@ -37,65 +38,59 @@ class Tree(NamedTuple):
             yield from tree.tops() if isinstance(tree, Tree) else ()
 
 
-def _without_numbers(node: ENode) -> Node:
-    head, scope, labels, sizes = node.node
-    return Node(head, scope, labels, tuple([0 if is_number(size) else size for size in sizes]))
-
-
-_SEEN: dict[Sees, Callable[[ENode], Hashable]] = {
-    Sees.HEADS: _without_numbers,
-    Sees.SIZES: lambda node: node.node,
-    Sees.TERMS: lambda node: node,
-}
-
-
 class Combinations:
     """Matches that look alike to a direction are merged class by class, so that they are never all listed."""
 
     def __init__(self, members: Members) -> None:
         self._by_op: dict[Op, list[ENode]] = defaultdict(list)
-        self._by_class: dict[tuple[int, Op], list[ENode]] = defaultdict(list)
-        self._known: dict[Hashable, list[Tree]] = {}
-        for eclass, nodes in members.items():
-            for node in nodes:
-                self._by_op[node.node.head.op].append(node)
-                self._by_class[eclass, node.node.head.op].append(node)
+        for node in itertools.chain(*members.values()):
+            self._by_op[node.node.head.op].append(node)
+        self._tables: dict[Hashable, dict[int, list[Tree]]] = {}
+        self._seen = cache(self._see)
 
     def __call__(self, direction: Direction, sees: Sees | None = None) -> Iterator[Tree]:
-        sees = sees or direction.sees
         shows = () if direction.sees is Sees.TERMS else (CREATE_MASK, *direction.shows)
         for shape in direction.shapes:
-            yield from self._trees(None, shape, sees, shows)
+            trees = itertools.chain(*self._table(shape, sees or direction.sees, shows).values())
+            yield from {id(tree): tree for tree in trees}.values()
 
-    def _trees(self, eclass: int | None, shape: Shape, sees: Sees, shows: tuple[Op, ...]) -> list[Tree]:
-        nodes = self._by_op.get(shape.op) if eclass is None else self._by_class.get((eclass, shape.op))
-        key = (eclass, shape, sees, shows)
-        if nodes and key not in self._known:
-            trees = (tree for node in nodes for tree in self._at(node, shape, sees, shows))
-            self._known[key] = list(dict.fromkeys(trees))
-        return self._known[key] if nodes else []
+    def _see(self, op: Op, sees: Sees) -> list[Any]:
+        """What a direction sees of each node of an op. Equal ones are one object."""
+        if sees is Sees.TERMS:
+            return self._by_op[op]
+        tops = dict.fromkeys(node.node for node in self._by_op[op])
+        distinct: dict[Node, Node] = {}
+        for top in tops:
+            seen = top._replace(sizes=tuple(0 if is_number(size) else size for size in top.sizes))
+            tops[top] = top if sees is Sees.SIZES else distinct.setdefault(seen, seen)
+        return [tops[node.node] for node in self._by_op[op]]
 
-    def _at(self, node: ENode, shape: Shape, sees: Sees, shows: tuple[Op, ...]) -> Iterator[Tree]:
-        choices = [
-            [
-                (place, tree)
-                for place, operand in enumerate(node.operands)
-                if at in (place, ANY)
-                for tree in self._trees(operand, below, sees, shows)
-            ]
-            for at, below in shape.operands
-        ]
-        if all(choices):
-            top = _SEEN[sees](node)
-            shown = [self._shown(operand, sees, shows) or node.operands.index(operand) for operand in node.operands]
-            for chosen in map(dict, itertools.product(*choices)):
-                yield Tree(top, tuple([chosen.get(place, other) for place, other in enumerate(shown)]))
-
-    def _shown(self, eclass: int, sees: Sees, shows: tuple[Op, ...]) -> Tree | None:
+    def _table(self, shape: Shape, sees: Sees, shows: tuple[Op, ...]) -> dict[int, list[Tree]]:
+        """For each class, the trees that fit a shape. Equal ones are one object, so that they are cheap to compare."""
+        if (shape, sees, shows) in self._tables or not self._by_op[shape.op]:
+            return self._tables.get((shape, sees, shows), {})
+        wanted = [(at, self._table(below, sees, shows)) for at, below in shape.operands]
+        shown: dict[int, list[Tree]] = {}
         for op in shows:
-            if (eclass, op) in self._by_class:
-                return self._trees(eclass, Shape(op), sees, tuple(other for other in shows if other is not op))[0]
-        return None
+            shown |= self._table(Shape(op), sees, tuple(other for other in shows if other is not op))
+        table, distinct = defaultdict[int, dict[int, Tree]](dict), dict[Hashable, Tree]()
+        for (eclass, _, operands), top in zip(self._by_op[shape.op], self._seen(shape.op, sees)):
+            choices = []
+            for at, trees in wanted:
+                places = enumerate(operands) if at == ANY else zip([at], operands[at:])
+                choices.append([(place, tree) for place, operand in places for tree in trees.get(operand, ())])
+                if not choices[-1]:
+                    break
+            for chosen in itertools.product(*choices):
+                below: list[Tree | int] = [shown[c][0] if c in shown else operands.index(c) for c in operands]
+                for place, tree in chosen:
+                    below[place] = tree
+                tree = distinct.setdefault(
+                    (id(top), *[each if type(each) is int else id(each) for each in below]), Tree(top, tuple(below))
+                )
+                table[eclass][id(tree)] = tree
+        self._tables[shape, sees, shows] = {eclass: list(trees.values()) for eclass, trees in table.items()}
+        return self._tables[shape, sees, shows]
 
 
 def outline(tree: Tree) -> Tree:

@@ -14,8 +14,8 @@ from __future__ import annotations
 import enum
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from eqsat_tensor.egraph.database import Database, Tables, form, quoted
@@ -99,8 +99,9 @@ class Head:
     labels: int
     sizes: int
     operands: int
+    attributes: dict[Node, Any] = field(default_factory=dict)  # of the nodes that terms were built for
 
-    @property
+    @cached_property
     def scoped(self) -> bool:
         """Whether the first column is a scope. Inputs and constants need none: they belong to the outermost."""
         return not self.op.floats or self.operands > 0
@@ -129,8 +130,9 @@ class Node(NamedTuple):
     def term(self, args: Sequence[Term]) -> Term:
         if self.head.op is WITHIN:
             return make(WITHIN, (args[-1],), (REFINED,) * (len(args) > 1), scope=self.scope)
-        attrs, _ = self.head.fields(self.sizes, self.labels)
-        return make(self.head.op, tuple(args), attrs, self.head.notes, self.scope)
+        if self not in self.head.attributes:
+            self.head.attributes[self] = self.head.fields(self.sizes, self.labels)[0]
+        return make(self.head.op, tuple(args), self.head.attributes[self], self.head.notes, self.scope)
 
 
 class ENode(NamedTuple):
@@ -166,14 +168,14 @@ def _head_name(term: Term) -> str:
     """The op, and as much of the rest as helps a reader."""
     types = [leaf for each in term.args[:_NAMED_OPERANDS] or [term] for leaf in flatten(each.type)[:1]]
     shown = [f"{'v' * (getattr(each, 'kind', '') == 'vector')}{each.dtype}:{len(each.shape)}" for each in types]
-    for field in term.attrs:
-        if isinstance(field, Maps):
-            shown = [re.sub(r"d(\d+)", lambda loop: chr(ord("a") + int(loop[1]) % 26), repr(field)), shown[-1]]
+    for part in term.attrs:
+        if isinstance(part, Maps):
+            shown = [re.sub(r"d(\d+)", lambda loop: chr(ord("a") + int(loop[1]) % 26), repr(part)), shown[-1]]
             shown[0] = re.sub(r"[( ]|\)", "", shown[0].replace("), (", "|")).replace(",", "").replace("|", ",")
-        elif isinstance(field, Body):
-            shown += [step.attrs.name for step in field.operations[:_NAMED_OPERATIONS]] + ["relaxed"] * field.relaxed
-        elif isinstance(field, str) and field and term.op is not INPUT:
-            shown.append(field)
+        elif isinstance(part, Body):
+            shown += [step.attrs.name for step in part.operations[:_NAMED_OPERATIONS]] + ["relaxed"] * part.relaxed
+        elif isinstance(part, str) and part and term.op is not INPUT:
+            shown.append(part)
     return re.sub(r"[^\w<>,.:+*/%-]", "_", f"{term.op}<{'.'.join(shown)}>", flags=re.ASCII)
 
 
@@ -186,6 +188,7 @@ class Encoding:
         self.size_constructors: dict[str, Callable[..., Size]] = {"Num": int, "Sym": self.value_of}
         self._labels: dict[Hashable, str] = {}
         self._values: dict[str, Any] = {}
+        self._nodes: dict[Hashable, Node] = {}
         self._names: set[str] = set()
         for command in ("(sort Term)", "(datatype Size (Num i64) (Sym String))", "(relation scope (String))"):
             database.run(command)
@@ -254,10 +257,13 @@ class Encoding:
         return tables
 
     def decode(self, head: Head, eclass: int, cells: tuple[Any, ...]) -> ENode:
-        sizes = head.scoped + head.labels
-        scope = self.value_of(cells[0]) if head.scoped else None
-        labels = tuple(map(self.value_of, cells[head.scoped : sizes])) if head.labels else ()
-        return ENode(eclass, Node(head, scope, labels, cells[sizes : sizes + head.sizes]), cells[sizes + head.sizes :])
+        last = len(cells) - head.operands
+        node = self._nodes.get((head, own := cells[:last]))
+        if node is None:
+            texts = [self.value_of(text) for text in own[: last - head.sizes]]
+            scope, labels = texts[0] if head.scoped else None, tuple(texts[head.scoped :])
+            node = self._nodes[head, own] = Node(head, scope, labels, own[last - head.sizes :])
+        return ENode(eclass, node, cells[last:])
 
     def nodes(self, tables: Tables, subsumed: bool | None = None) -> Iterator[ENode]:
         """Each e-node of an op."""

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from eqsat_tensor.egraph.combinations import Combinations, Tree
 from eqsat_tensor.egraph.database import Database, form
-from eqsat_tensor.egraph.encoding import Encoding, Node, within
+from eqsat_tensor.egraph.encoding import Encoding, Head, Node, within
 from eqsat_tensor.egraph.loading import Loaded, Loader, value
 from eqsat_tensor.egraph.provenance import Derivations, Firing, Provenance, Step
 from eqsat_tensor.egraph.rewriter import Rewriter, Tally
@@ -64,6 +64,7 @@ class Saturation:
         self._given: list[Term] = []
         self._shared: set[Term] = set()
         self._built: list[tuple[tuple[Step, ...], list[Loaded], list[Loaded]]] = []
+        self._outdated: set[Head] = set()  # those whose every node has been simplified away
         self._tried: set[tuple[Direction, Term]] = set()
         self._specialisers: dict[str, Specialiser] = {}
         self._numbers = itertools.count(1)
@@ -190,6 +191,8 @@ class Saturation:
         for direction in directions:
             start = time.perf_counter()
             for tree in found(direction):
+                if direction.chains and not self._outdated.isdisjoint(top.head for top in tree.tops()):
+                    continue
                 if time.monotonic() > self.limits.deadline or (quota is not None and self.exhausted()):
                     return is_new or bool(taken.total())
                 if taken[direction] == quota:
@@ -250,6 +253,8 @@ class Saturation:
             if not changed or time.monotonic() > self.limits.deadline:
                 break
         self._free_nodes += self.count() - before
+        current = {node.node.head for nodes in self.snapshot().current.values() for node in nodes}
+        self._outdated = {node.node.head for nodes in self.snapshot().members.values() for node in nodes} - current
 
     def explore(self, rulesets: dict[str, Sequence[Direction]]) -> Iterator[Round]:
         """Rounds of all rules on all live nodes. The growing rules run in the first, and again when the others have

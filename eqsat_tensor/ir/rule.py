@@ -139,7 +139,8 @@ class Sees(enum.Enum):
 class Direction:
     """One way of running a rule. `grows` marks one that can always fire again, which the search rations.
 
-    Beyond its shape, `suggest` is shown a transfer's `create_mask`, and any operand whose op is in `shows`.
+    Beyond its shape, `suggest` is shown a transfer's `create_mask`, and any operand whose op is in `shows`. One
+    that `chains` would find every run of a chain of ops, so it is not shown the ops that have been simplified away.
     """
 
     rule: Rule
@@ -149,6 +150,7 @@ class Direction:
     grows: bool = False
     sees: Sees = Sees.HEADS
     shows: tuple[Op, ...] = ()
+    chains: bool = False
 
     @property
     def name(self) -> str:
