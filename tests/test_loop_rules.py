@@ -9,9 +9,10 @@ from rewriting import assert_equivalent, fires, misses, ops, rewrites, simplifie
 import eqsat_tensor as et
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir import memory
-from eqsat_tensor.ir.control import get
+from eqsat_tensor.ir.control import CARRIED, carried_by, get
 from eqsat_tensor.ir.leaves import input_
 from eqsat_tensor.ir.program import Program
+from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.rules import hoisting, interchange, joining, peeling, stacking, tiling, untiling
 from eqsat_tensor.saturate.rewriter import Rewriter
@@ -55,6 +56,28 @@ def test_peeling_simplifies_the_min_in_both_loops_and_joining_restores_it():
 def test_peeling_and_joining_hold_for_any_bounds_and_step():
     program = et.function([line, start, stop, step], et.for_(start, stop, step, line, bumped))
     assert fires(joining.join, fires(peeling.peel_remainder, program, *BOUNDS), *BOUNDS) == program
+
+
+def test_a_peeled_loop_and_its_body_spell_a_carried_shape_alike():
+    """The inner loop carries `max(n - i, 0)` sums, which peeling simplifies to `n - i`."""
+    n = et.size("n")
+    x = et.tensor("x", (n, 7))
+
+    def band(i, out):
+        rows = et.maximum(n - i, 0)
+
+        def add(k, total):
+            return total + cut(x, [i, k], [rows, et.minimum(7 - k, 4)]).sum(1)
+
+        return put(et.for_(0, 7, 4, cut(out, [i], [rows]), add), out, [i])
+
+    program = et.for_(0, n, 1, et.zeros((n,)), band)
+    peeled = fires(peeling.peel_remainder, program, {"n": 3})
+    assert set(ops(peeled, "carried")) == set(map(carried_by, ops(peeled, "loop")))
+    fires(peeling.inline_one_trip, peeled, {"n": 3})
+    inner = ops(program, "loop")[0]
+    body = Rewriter(CPU).normalize(inner.args[1], [], inner.attrs.scope)
+    assert [term for term in walk([body]) if term.op is CARRIED] == [carried_by(inner)]
 
 
 def test_mlir_s_peeling_tests_are_peeled_and_joined_again(shared):

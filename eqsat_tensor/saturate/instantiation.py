@@ -40,8 +40,11 @@ class Simplifier(Rebuilder):
         return parent.child(kind, map_attrs(ranges, lambda size: simplify(size, parent)), condition)
 
     def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
-        if old.symbolic and old.op is not INPUT:
-            # A carried value's type is spelled as its loop spells it.
+        if old.op is CARRIED and old.scope is self.source:  # its loop is not being rebuilt
+            return super().build(old, args, attrs, scope)
+        if old.op in (CARRIED, LOOP) or (old.symbolic and old.op is not INPUT):
+            # A carried value is known by its type, so it must be spelled as its loop spells it. That type can have
+            # sizes here even though the pattern's has none.
             place = scope.parent if old.op is CARRIED and scope.parent else scope
             given = attrs
             attrs = map_attrs(attrs, lambda value: value if type(value) is Scope else simplify(value, place))

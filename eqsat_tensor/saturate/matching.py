@@ -8,7 +8,7 @@ from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import ELEMENT, POSITION, Body
-from eqsat_tensor.ir.control import CARRIED, carried_by
+from eqsat_tensor.ir.control import CARRIED, LOOP, carried_by
 from eqsat_tensor.ir.holes import HOLE, SPLAT
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
 from eqsat_tensor.ir.leaves import CONSTANT, INDEX_VALUE, INPUT, as_size, constant
@@ -255,4 +255,8 @@ class Match:
         )
 
     def _operand(self, pattern: Term) -> Term:
-        return self.terms[pattern] if pattern in self.terms else Instantiator(self, known=self.terms)(pattern)
+        """A carried value is taken from its loop, since building it anew could spell its type in another way."""
+        if pattern in self.terms:
+            return self.terms[pattern]
+        carried = {carried_by(wanted): carried_by(found) for wanted, found in self.terms.items() if wanted.op is LOOP}
+        return Instantiator(self, known=carried | self.terms)(pattern)
