@@ -51,17 +51,15 @@ def flops(root):
 def main():
     rules = algebra()
     et.optimize(network(1), "generic", rules=rules)  # proves the rules and loads egglog
-    print(
-        "| Ops | E-nodes | Stop reason | CPU seconds | Work kept | By hand |\n| ---: | ---: | --- | ---: | ---: | ---: |"
-    )
+    print("| Ops | E-nodes | Stop reason | CPU seconds | Work kept | By hand |")
+    print("| ---: | ---: | --- | ---: | ---: | ---: |")
     for layers in map(int, sys.argv[1:] or (10, 100, 1000)):
         root, start = network(layers), time.process_time()
         result = et.optimize(root, "generic", rules=rules, cost_model="arithmetic")
         seconds, nodes = time.process_time() - start, result._outcome.search.saturation.nodes
         kept, best = (flops(each) / flops(root) for each in (result.program.root, network(layers, best=True)))
-        print(
-            f"| {len(structured_ops(root)):,} | {nodes:,} | {result.stop_reason} | {seconds:.2f} | {kept:.1%} | {best:.1%} |"
-        )
+        ops = len(structured_ops(root))
+        print(f"| {ops:,} | {nodes:,} | {result.stop_reason} | {seconds:.2f} | {kept:.1%} | {best:.1%} |")
 
 
 if __name__ == "__main__":

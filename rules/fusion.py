@@ -12,7 +12,7 @@ from eqsat_tensor.ir.body import ELEMENT, trace
 from eqsat_tensor.ir.control import if_
 from eqsat_tensor.ir.holes import hole
 from eqsat_tensor.ir.leaves import EMPTY, empty
-from eqsat_tensor.ir.rule import ANY, Statement, Use, schema, shape
+from eqsat_tensor.ir.rule import ANY, Lemma, Statement, Use, schema, shape
 from eqsat_tensor.ir.shapes import permute
 from eqsat_tensor.ir.structured import STRUCTURED, Maps, maps_of, structured
 from eqsat_tensor.ir.term import Term
@@ -57,6 +57,7 @@ def _neighbours() -> Iterator[tuple[Any, ...]]:
                 producers = [maps for maps in producers if maps.inputs == 1 and len(maps.maps[0]) == rank]
             yield from ((consumer, operand, producer, False) for producer in producers[:5])
     yield from ((pointwise(rank, 1), 0, pointwise(rank, 0), False) for rank in RANKS)  # a converted fill
+    yield spelled("ba->ab"), 0, pointwise(2, 0), False  # what `fuse-transposed-result` leaves
 
 
 @schema("fuse-producer", _neighbours)
@@ -75,7 +76,9 @@ def fuse_producer(maps: Maps, operand: int, source: Maps, reads_output: bool) ->
 
     operands = _replaced(consumer.operands, operand, producer.operands[:count])
     fused = _with_operands(consumer, _replaced(maps.maps, operand, composed), operands, elements)
-    return Statement(consumer.on(_replaced(consumer.operands, operand, [producer.term])), fused)
+    # That a fill cannot fault spares the proof from finding the element that the consumer reads.
+    lemmas = () if count else (Lemma(producer.body.results[0]),)
+    return Statement(consumer.on(_replaced(consumer.operands, operand, [producer.term])), fused, lemmas=lemmas)
 
 
 def is_copy(term: Term) -> bool:

@@ -250,9 +250,9 @@ def test_emitted_egraphs_replay_and_extract(target, tmp_path, capsys):
     assert main([*words, "egglog"]) == 0
     script, egraph = capsys.readouterr().out, bindings.EGraph()
     egraph.run_program(*egraph.parse_program(script))
-    assert "(check (= (term" in script
+    assert script.splitlines()[-1].startswith("(check (= (value ")
     with pytest.raises(bindings.EggSmolError):
-        egraph.run_program(*egraph.parse_program("(check (= (term 0) (term 2)))"))
+        egraph.run_program(*egraph.parse_program("(check (= (value 0) (value 2)))"))
 
 
 def test_contains_finds_a_users_own_spelling():

@@ -1,5 +1,7 @@
 """Statements run as egglog rules: modulo equality, with guards computed or demanded, and with a script that replays."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -92,7 +94,7 @@ def test_only_rules_under_a_loop_or_a_branch_are_built_by_python():
     result = optimize(et.for_(0, 1, 1, x, lambda _, y: y[1:][1:].sum() + y))
     assert {step.rule for step in steps(result) if not step.native} == {"one-trip"} <= built
     lines = to_egglog(result._outcome).splitlines()
-    comments = [before for before, line in zip(lines, lines[1:]) if line.startswith("(union")]
+    comments = [before for before, line in itertools.pairwise(lines) if line.startswith("(union")]
     assert comments and all(comment.removeprefix("; Built by Python: ") in built for comment in comments)
     replay(lines)
     assert et.evaluate(result.program, np.arange(4, dtype="f4")).tolist() == [5, 6, 7, 8]

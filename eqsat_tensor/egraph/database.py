@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -131,7 +131,7 @@ class Tables:
                 if subsumed is None or row.subsumed == subsumed:
                     yield output(row.output), tuple([read(cell) for read, cell in zip(inputs, row.inputs)])
 
-    def read_terms(self, sort: str, constructors: dict[str, Callable[..., Any]]) -> None:
+    def read_terms(self, sort: str, constructors: Mapping[str, Callable[..., Any]]) -> None:
         """From now on, a cell of this sort is read as what the first of `constructors` in its class builds."""
         found: dict[Hashable, tuple[str, Any]] = {}
         for name in constructors:

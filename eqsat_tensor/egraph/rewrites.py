@@ -55,7 +55,8 @@ class Rewrite:
         same: Mapping[Any, Any] | None = None,
     ) -> None:
         self.provenance, self.encoding, self.left = provenance, provenance.encoding, left
-        self.spellings, self._same = dict(spellings or {}), same or {}
+        self.spellings: dict[Any, str] = dict(spellings or {})
+        self._same = same or {}
         self.query: list[str] = []
         self.actions: list[str] = []
         self.made: list[Spelled] = []

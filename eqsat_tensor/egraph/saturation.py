@@ -300,7 +300,7 @@ class Saturation:
     def tally(self, directions: Sequence[Direction]) -> Tally:
         """Of directions that share a name. egglog does not say why a rule did not fire, so Python tries each match."""
         kept, name = self.rewriter.tallies, directions[0].name
-        self.rewriter.tallies = tried = defaultdict(Tally)
+        self.rewriter.tallies = tried = defaultdict[str, Tally](Tally)
         try:
             found = Combinations(self.snapshot().matchable)
             for direction in (each for each in directions if each.sees is not Sees.TERMS):

@@ -239,10 +239,13 @@ class Specialiser:
         for use in direction.suggest(parts[-1], self.structure.rewriter) if fit else ():
             general = outline(tree)
             generic, values = parts_of(general, True), bindings(general, tree)
-            counterparts, given = dict(zip(parts, generic)), {}
+            counterparts, given = dict(zip(parts, generic)), dict[str, Any]()
             for name, value in use.given.items():
-                given[name] = counterparts.get(value, value) if isinstance(value, Term) else ix.symbol(name, None)
-                values |= {} if isinstance(value, Term) else {given[name].atom: value}
+                if isinstance(value, Term):
+                    given[name] = counterparts.get(value, value)
+                else:
+                    given[name] = ix.symbol(name, None)
+                    values[given[name].atom] = value
             unless = tuple((mark, counterparts[term]) for mark, term in use.unless)
             if rule := self._rule(direction, generic[-1], Use(use.params, given, unless=unless)):
                 answered |= rule.answer(tree.top.scope or ROOT, values)

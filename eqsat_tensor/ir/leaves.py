@@ -9,7 +9,7 @@ import numpy as np
 
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.index import Cond, Size
+from eqsat_tensor.ir.index import Cond, Condition, Index, Size
 from eqsat_tensor.ir.interning import Interned, Table
 from eqsat_tensor.ir.term import Op, Term, make
 from eqsat_tensor.ir.types import INDEX, INTEGER_BITS, Scalar, Shaped, Type, numpy_dtype
@@ -87,13 +87,13 @@ def _poisoned(attrs: Any) -> Array:
 def _fold_index(attrs: Expression) -> Term | None:
     if isinstance(attrs.value, int):
         return scalar(attrs.value, "index")
-    atom = attrs.value.atom
+    atom = attrs.value.atom if isinstance(attrs.value, Index) else None
     return atom.parts[0] if atom is not None and atom.kind == "value" and atom.parts[0].type == INDEX else None
 
 
 def _fold_truth(attrs: Expression) -> Term | None:
-    if isinstance(attrs.value, bool):
-        return scalar(attrs.value, "i1")
+    if not isinstance(attrs.value, Condition):
+        return scalar(bool(attrs.value), "i1")
     atom = attrs.value.parts[0].atom if attrs.value.kind == "ne" else None
     return atom.parts[0] if atom is not None and atom.kind == "value" and atom.parts[0].dtype == "i1" else None
 

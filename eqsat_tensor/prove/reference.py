@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.leaves import INPUT
-from eqsat_tensor.ir.rule import Rule, Statement
+from eqsat_tensor.ir.rule import Rule, Sees, Statement
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.text import format_op, format_terms
 from eqsat_tensor.prove import scopes
@@ -21,6 +21,8 @@ lists the statements whose [proofs](proofs.md) are shipped; `optimize` proves an
 
 `?T` is any element type and `?S` any value at all. `f(...)` and `body(...)` are any computation. In a structured op's
 body, `e0` is the element of operand 0 and `d0` the position in loop 0. A slice is `[offsets][sizes][strides]`.
+
+Rules run as egglog rules, except that [Python builds](architecture.md#the-e-graph) the right sides of these:
 """
 
 
@@ -55,10 +57,15 @@ def shown(statement: Statement) -> str:
     )
 
 
+def _built_by_python(rule: Rule) -> list[str]:
+    return list(dict.fromkeys(direction.name for direction in rule.directions if direction.sees is Sees.TERMS))
+
+
 def _entry(rule: Rule) -> str:
     found = list(scopes.instances(rule))
     statements = [instance.statement for instance in found]
     scope = f"Runs {scopes.directions(found)}. Proved {scopes.coverage(statements)}. Shipped statements: {len(found)}."
+    scope += f" Python builds the right side of: {', '.join(built)}." if (built := _built_by_python(rule)) else ""
     prose = "\n\n".join(textwrap.fill(text, 120, break_on_hyphens=False) for text in (rule.summary, scope) if text)
     return f"### {rule.name}\n\n{prose}\n\n```text\n{shown(rule.statement(found[0].params))}\n```\n"
 
@@ -69,4 +76,6 @@ def page(families: Mapping[str, Sequence[Rule]]) -> str:
         for family, rules in families.items()
     )
     sections = [f"## Family `{name}`\n\n" + "\n".join(map(_entry, rules)) for name, rules in families.items()]
-    return "\n".join([_INTRODUCTION, "| Family | Rules |\n| --- | --- |", *rows, "", *sections])
+    built = ", ".join(f"`{name}`" for rules in families.values() for rule in rules for name in _built_by_python(rule))
+    introduction = f"{_INTRODUCTION}{textwrap.fill(built, 120, break_on_hyphens=False)}.\n"
+    return "\n".join([introduction, "| Family | Rules |\n| --- | --- |", *rows, "", *sections])
