@@ -116,13 +116,10 @@ def slice_of_half(rank: int, axis: int, later: bool) -> Statement:
     return Statement(taken, extract_slice(value.second, moved), at >= FIRST)
 
 
-@slice_of_half.forward(shape(EXTRACT_SLICE, {0: JOINED}), sees=Sees.SIZES)
+@slice_of_half.forward(shape(EXTRACT_SLICE, {0: JOINED}))
 def pick_half(term: Term, _: Any) -> Iterator[Use]:
-    if is_plain(term) and (found := as_joined(term.args[0])):
-        first, _, axis = found
-        at, cut = term.attrs.offsets[axis], first.shape[axis]
-        if (at >= cut) is True or (at + term.attrs.sizes[axis] <= cut) is True:
-            yield Use((term.ndim, axis, (at >= cut) is True))
+    if term.kind == "vector":
+        yield from (Use((term.ndim, axis, later)) for axis in range(term.ndim) for later in (False, True))
 
 
 @schema("insert-halves", each_axis)
@@ -140,9 +137,14 @@ def flatten_inserts(term: Term, _: Any) -> Iterator[Use]:
         yield Use((term.ndim, found[2]))
 
 
-@insert_halves.backward(shape(INSERT_SLICE, {1: INSERT_SLICE}), grows=True, sees=Sees.SIZES, shows=(EMPTY,))
+@insert_halves.backward(
+    shape(INSERT_SLICE, {1: INSERT_SLICE}), grows=True, sees=Sees.SIZES, shows=(EMPTY, INSERT_SLICE)
+)
 def pair_inserts(term: Term, _: Any) -> Iterator[Use]:
-    if (axis := _neighbours(term.args[1], term)) is not None and as_joined(term) is None:
+    """The earliest pair of a row goes first, so that the rows of all operands are joined alike."""
+    below, start = term.args[1], term.args[1].args[1]
+    waits = start.op is INSERT_SLICE and _neighbours(start, below) is not None
+    if (axis := _neighbours(below, term)) is not None and not waits and as_joined(term) is None:
         yield Use((term.ndim, axis))
 
 

@@ -132,11 +132,11 @@ class NativeRule:
             rewrite, ruleset = self._rewrite(), self.owner.ruleset
             if self.needs_answer:
                 rewrite.query.append(self._answer_row([*self._asked(rewrite), *rewrite.spellings.values(), _PROVED]))
-            if may_refine(self.direction, self.statement) and not one_way:
+            if may_refine(self.direction, self.statement) and not (one_way or self.owner.replaces):
                 rewrite.query.append(structure.defined(ROOT_CLASS))
                 self.owner.two_way[rewrite.matched[0].head].append(self)
             rewrite.equate(self.right, one_way)
-            if self.owner.subsumes and not one_way:
+            if (self.owner.subsumes or (self.owner.replaces and self.direction.grows)) and not one_way:
                 rewrite.actions.append(form("subsume", rewrite.matched[0]))
                 ruleset = ruleset if self.made else self.owner.cancelling
             rewrite.declare(self.direction.name, ruleset, [Step(self.direction.name)], _PROVED * self.needs_answer)
@@ -183,11 +183,15 @@ class Specialiser:
 
     If it `subsumes`, a rule's left side is never matched again. Rules that only cancel then have a ruleset of their
     own, to be run first: else `f(id(x))` could become `f(x)`, be subsumed, and then turn out to be `f(x)`.
+
+    If it `replaces`, rules that grow subsume their left sides so that those are never chosen. Right sides may then
+    define more elements.
     """
 
     def __init__(self, structure: Structure, ruleset: str, numbers: Iterator[int], subsumes: bool = False) -> None:
         self.structure, self.ruleset, self.numbers, self.subsumes = structure, ruleset, numbers, subsumes
         self.demands, self.cancelling = f"{ruleset}-demands", f"{ruleset}-cancelling"
+        self.replaces = False
         self.two_way: dict[Head, list[NativeRule]] = defaultdict(list)
         self._seen: set[Hashable] = set()
         self._rules: dict[Hashable, NativeRule | None] = {}

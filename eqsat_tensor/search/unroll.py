@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from eqsat_tensor.egraph.replacing import replaced
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.saturation import Saturation
 from eqsat_tensor.ir import xegpu
@@ -15,6 +16,7 @@ from eqsat_tensor.ir.index import divisor
 from eqsat_tensor.ir.memory import MEMORY_READ
 from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.rebuild import Rebuilder
+from eqsat_tensor.ir.rule import Direction
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.slices import EXTRACT_SLICE
 from eqsat_tensor.ir.term import Term, walk, with_notes
@@ -50,11 +52,15 @@ def _borrowing(rewriter: Rewriter) -> Iterator[None]:
         rewriter.allowed, rewriter.shared = saved
 
 
+def _run(rewriter: Rewriter, root: Term, directions: list[Direction]) -> Term:
+    return replaced(rewriter, root, list(filter(rewriter.allowed, directions)))
+
+
 def unroll(rewriter: Rewriter, root: Term) -> Term:
     """Every vector op and block op in its native shape, with the slices between them cancelled."""
     with _borrowing(rewriter):
-        tiles = rewriter.normalize(root, [*_HALVE, halves.pick_half, *_BORROWED])
-        return rewriter.normalize(tiles, [halves.flatten_inserts])
+        tiles = _run(rewriter, root, [*_HALVE, halves.pick_half, *_BORROWED])
+        return _run(rewriter, tiles, [halves.flatten_inserts])
 
 
 def _gather_loads(rewriter: Rewriter, root: Term) -> Term:
@@ -83,7 +89,7 @@ def gather(rewriter: Rewriter, root: Term) -> Term:
     """Neighbouring tiles of one op, merged for as long as any are left."""
     with _borrowing(rewriter):
         while True:
-            before, root = root, rewriter.normalize(_gather_loads(rewriter, root), [*_BORROWED, *_GATHER])
+            before, root = root, _run(rewriter, _gather_loads(rewriter, root), [*_BORROWED, *_GATHER])
             if root is before:
                 return root
 
