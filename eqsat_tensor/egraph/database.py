@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cache
@@ -134,6 +135,7 @@ class Tables:
     def read_terms(self, sort: str, constructors: Mapping[str, Callable[..., Any]]) -> None:
         """From now on, a cell of this sort is read as what the first of `constructors` in its class builds."""
         found: dict[Hashable, tuple[str, Any]] = {}
+        self = weakref.proxy(self)  # in a cycle, the e-graph would be left for the collector to drop
         for name in constructors:
             for row in self._tables[name].rows:
                 found.setdefault(row.output, (name, row))
@@ -147,7 +149,9 @@ class Tables:
         self.readers[sort] = read
 
     def read_vectors(self, sort: str, of: str) -> None:
-        self.readers[sort] = cache(lambda value: tuple(map(self.reader(of), self._egglog.value_to_vec(value))))
+        read, items = self.reader(of), self._egglog.value_to_vec
+        self.readers[sort] = cache(lambda value: tuple(map(read, items(value))))
 
     def read_sets(self, sort: str, of: str) -> None:
-        self.readers[sort] = cache(lambda value: frozenset(map(self.reader(of), self._egglog.value_to_set(value))))
+        read, items = self.reader(of), self._egglog.value_to_set
+        self.readers[sort] = cache(lambda value: frozenset(map(read, items(value))))

@@ -227,6 +227,12 @@ class Encoding:
     def node(self, term: Term) -> Node:
         if term.op is WITHIN:
             return Node(self.within, term.scope, (), ())
+        key = (term.op, term.attrs, term.notes, term.scope, *[arg.type for arg in term.args])
+        if key not in self._nodes:
+            self._nodes[key] = self._encode(term)
+        return self._nodes[key]
+
+    def _encode(self, term: Term) -> Node:
         sizes: list[Size] = []
         labels: list[Hashable] = [term.attrs.name] if term.op is INPUT else []
         attrs = term.attrs._replace(name="") if term.op is INPUT else term.attrs

@@ -1,4 +1,4 @@
-"""Recipes that run the unrolling rules to the end: every op to its native shape, or all tiles back into one op."""
+"""Runs the unrolling rules to the end: every op to its native shape, or all tiles back into one op."""
 
 from __future__ import annotations
 
