@@ -70,17 +70,21 @@ class Combinations:
         if (shape, sees, shows) in self._tables or not self._by_op[shape.op]:
             return self._tables.get((shape, sees, shows), {})
         wanted = [(at, self._table(below, sees, shows)) for at, below in shape.operands]
+        if not all(trees for _, trees in wanted):
+            return self._tables.setdefault((shape, sees, shows), {})
         shown: dict[int, list[Tree]] = {}
         for op in shows:
             shown |= self._table(Shape(op), sees, tuple(other for other in shows if other is not op))
         table, distinct = defaultdict[int, dict[int, Tree]](dict), dict[Hashable, Tree]()
-        for (eclass, _, operands), top in zip(self._by_op[shape.op], self._seen(shape.op, sees)):
-            choices = []
-            for at, trees in wanted:
-                places = enumerate(operands) if at == ANY else zip([at], operands[at:])
-                choices.append([(place, tree) for place, operand in places for tree in trees.get(operand, ())])
-                if not choices[-1]:
-                    break
+        fitting = list(zip(self._by_op[shape.op], self._seen(shape.op, sees)))
+        for at, trees in wanted:
+            places = slice(None) if at == ANY else slice(at, at + 1)
+            fitting = [each for each in fitting if not trees.keys().isdisjoint(each[0].operands[places])]
+        for (eclass, _, operands), top in fitting:
+            choices = [
+                [(place, tree) for place, c in enumerate(operands) if at in (place, ANY) for tree in trees.get(c, ())]
+                for at, trees in wanted
+            ]
             for chosen in itertools.product(*choices):
                 below: list[Tree | int] = [shown[c][0] if c in shown else operands.index(c) for c in operands]
                 for place, tree in chosen:
