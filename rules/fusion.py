@@ -245,10 +245,6 @@ def copy_result(rank: int) -> Statement:
 add_copy = copy_result.step()
 
 
-def copy_use(term: Term) -> Use:
-    return Use((term.ndim,))
-
-
 @schema("version")
 def version() -> Statement:
     """A computation is done in both branches of an `if`, so that each can be scheduled for the sizes that take it."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import LOOP
+from eqsat_tensor.ir.control import GET, LOOP
 from eqsat_tensor.ir.index import Cond, Index
 from eqsat_tensor.ir.leaves import CONSTANT, INDEX_VALUE, as_size, index_value
 from eqsat_tensor.ir.rebuild import Rebuilder
@@ -47,7 +47,8 @@ class _Merger(Rebuilder):
             if pair[0] is not pair[1] and _are_sizes(pair):
                 with inside(scope):
                     operands[number] = index_value(self.merged(*map(as_size, pair)))
-        return super().build(old, tuple(operands), self.merged(attrs, partner.attrs), scope)
+        attrs = attrs if old.op is GET else self.merged(attrs, partner.attrs)  # an item's number is no size
+        return super().build(old, tuple(operands), attrs, scope)
 
 
 def _common_loop(first: Term, second: Term, context: Any) -> Term | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from eqsat_tensor.ir import index as ix
@@ -70,7 +70,7 @@ class AnyOp(NamedTuple):
         origin = [at + (shift or {}).get(loop, 0) for loop, at in enumerate(self.origin)]
         return structured(self.maps, self.body, operands, origin)
 
-    def window(self, operand: int, parts: dict[int, tuple[Size, Size]]) -> Window:
+    def window(self, operand: int, parts: Mapping[int, tuple[Size, Size]]) -> Window:
         """What an operand's map reaches when some loops are cut to (offset, size)."""
         offsets = [parts.get(loop, (0, 0))[0] for loop in range(self.maps.rank)]
         last = [parts.get(loop, (0, extent))[1] - 1 for loop, extent in enumerate(self.extents)]
@@ -82,13 +82,15 @@ class AnyOp(NamedTuple):
         ]
         return window([at for at, _ in spans], [size for _, size in spans])
 
-    def cut(self, operands: Sequence[Term], parts: dict[int, tuple[Size, Size]]) -> Term:
-        """The op on one tile of `operands`."""
-        tiles = [
+    def tiles(self, operands: Sequence[Term], parts: Mapping[int, tuple[Size, Size]]) -> list[Term]:
+        return [
             extract_slice(operand, self.window(number, parts)) if self.maps.loops_of(number) & parts.keys() else operand
             for number, operand in enumerate(operands)
         ]
-        return self.on(tiles, {loop: at for loop, (at, _) in parts.items()})
+
+    def cut(self, operands: Sequence[Term], parts: Mapping[int, tuple[Size, Size]]) -> Term:
+        """The op on one tile of `operands`."""
+        return self.on(self.tiles(operands, parts), {loop: at for loop, (at, _) in parts.items()})
 
     def guard(self, loops: Collection[int]) -> Cond:
         """An op with an empty loop promises nothing about its windows, so they could not be sliced."""

@@ -1,6 +1,6 @@
 """Tiling one loop, or several parallel ones, by sizes that may be symbolic; and moving producers into the tiles.
 
-A target's recipes give the sizes, and build nests by composing these steps.
+The search's loop constructors stand for these loops: both are built by `ir.tiles`.
 """
 
 from __future__ import annotations
@@ -9,14 +9,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import LOOP, bundle, loop, unbundle
+from eqsat_tensor.ir.control import LOOP, bundle
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.leaves import EMPTY, empty
 from eqsat_tensor.ir.rule import BITS, REORDERED, Sees, Statement, Use, schema, shape
 from eqsat_tensor.ir.scope import Range
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, extract_slice, insert_slice, window
+from eqsat_tensor.ir.slices import EXTRACT_SLICE, extract_slice, window
 from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents, maps_of, structured
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.tiles import Span, over_tiles
 from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.rules.patterns import (
     NAMED,
@@ -35,19 +36,14 @@ from eqsat_tensor.rules.patterns import (
 
 
 def _tiled(op: AnyOp, loops: Sequence[int], kind: str) -> Term:
-    steps = [ix.symbol(f"tile{number}", 1) for number in loops]
+    ranges = [Range(0, op.extents[number], ix.symbol(f"tile{number}", 1)) for number in loops]
+    axes = [[dims.index(number) for number in loops if number in dims] for dims in op.maps.dims[op.maps.inputs :]]
 
-    def body(*variables: Any) -> Term:
-        *starts, state = variables
-        parts = {n: (at, ix.minimum(step, op.extents[n] - at)) for n, at, step in zip(loops, starts, steps)}
-        outputs = unbundle(state)
-        tile = op.cut([*op.inputs, *outputs], parts)
-        if loops[0] in op.maps.reductions:
-            return tile
-        windows = [op.window(op.maps.inputs + number, parts) for number in range(len(outputs))]
-        return bundle([insert_slice(*each) for each in zip(unbundle(tile), outputs, windows)])
+    def work(spans: Sequence[Span], outputs: list[Term]) -> Term:
+        parts = dict(zip(loops, spans))
+        return op.on([*op.tiles(op.inputs, parts), *outputs], {number: at for number, (at, _) in parts.items()})
 
-    return loop([Range(0, op.extents[n], step) for n, step in zip(loops, steps)], bundle(op.outputs), body, kind)
+    return over_tiles(ranges, kind, bundle(op.outputs), axes, work)
 
 
 def _each_loop() -> Iterator[tuple[Maps, int, bool]]:
@@ -183,4 +179,13 @@ narrow_empty = tile_of_empty.matching(
 )
 
 
-RULES = [tile, tile_parallel, slice_of_op, window_as_slice, tile_of_empty]
+@schema("fresh-destination", lambda: [(maps,) for maps in NAMED if not maps.reductions and maps.outputs == 1])
+def fresh_destination(maps: Maps) -> Statement:
+    """An op that overwrites a tile of a loop's result is the op on an empty tensor, which is how users write it."""
+    op = any_op(maps, ignores=[maps.inputs])
+    return Statement(op.term, op.on([*op.inputs, empty(op.outputs[0].type)]))
+
+
+forget_destination = fresh_destination.step()
+
+RULES = [tile, tile_parallel, slice_of_op, window_as_slice, tile_of_empty, fresh_destination]

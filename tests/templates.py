@@ -413,11 +413,19 @@ def views_of_products(draw):
     return (a @ b).T, cut(draw.tensor(n + 1, m) @ a, (1, 0), (n, k))
 
 
-@template("tile tile-of-empty copy-result relax vectorize mask")
+@template("tile tile-of-empty relax vectorize mask")
 def ragged_product(draw):
     draw.dtype = "f32"
     draw.only(model_cpu(), exact=False, edges="mask")
     return draw.tensor(draw.choice([7, 9, 13]), k := draw.size(RAGGED[:6])) @ draw.tensor(k, draw.choice([19, 26, 35]))
+
+
+@template("fresh-destination")
+def rule_in_tiles(draw):
+    draw.dtype = "f32"
+    x = et.tensor("x", (rows := et.size("rows"), et.size("columns")))
+    draw.only(model_cpu(), rules=["default", et.rule("quarter", x / 4.0, x * 0.25, when=rows <= 2)])
+    return draw.tensor(draw.choice([5, 7]), 40) / 4.0
 
 
 @template("tile-parallel")
@@ -490,7 +498,7 @@ def convolution(draw):
     return et.conv2d(image, kernel, draw.choice([1, 2]))
 
 
-@template("unit-loop map-then-reduce")
+@template("map-then-reduce")
 def norms(draw):
     draw.dtype = "f32"
     draw.only("h100", exact=False)
@@ -504,7 +512,7 @@ def norms(draw):
     return spread, x.sum()
 
 
-@template("agree-sizes")
+@template("vectorize")
 def sizes_spelled_differently(draw):
     draw.only("h100")
     rows = draw.choice([3, 5, 9])
@@ -515,7 +523,7 @@ def sizes_spelled_differently(draw):
     )
 
 
-@template("unwritten-lanes")
+@template("mask")
 def masked_epilogue(draw):
     draw.dtype = "f32"
     draw.only("h100", edges="mask", exact=False)

@@ -245,7 +245,10 @@ def test_emitted_egraphs_replay_and_extract(target, tmp_path, capsys):
     assert main([*words, "egraph"]) == 0
     text = capsys.readouterr().out
     (row,) = json.loads((tmp_path / "r.json").read_text())["functions"]
-    assert extract(from_json(text), "exact").cost == pytest.approx(row["cost"], rel=0.01)
+    # A launch's node has the price of a sketch, and the report that of the finished program.
+    assert extract(from_json(text), "exact").cost == pytest.approx(
+        row["cost"], rel=0.01 if target == "generic" else 0.1
+    )
     assert all(set(node) == {"op", "children", "eclass", "cost"} for node in json.loads(text)["nodes"].values())
     assert main([*words, "egglog"]) == 0
     script, egraph = capsys.readouterr().out, bindings.EGraph()

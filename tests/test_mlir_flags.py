@@ -27,8 +27,8 @@ def map_then_reduce(dtype, step, combiner, source="%a", before=""):
     }}"""
 
 
-def optimized(text, target):
-    return et.optimize(et.parse_mlir(text)["f"], target, cache=False).program
+def optimized(text, target, **options):
+    return et.optimize(et.parse_mlir(text)["f"], target, cache=False, **options).program
 
 
 ROWS_OF_MINUS_THREE = """func.func @main() -> f32 {
@@ -46,7 +46,8 @@ ROWS_OF_MINUS_THREE = """func.func @main() -> f32 {
 
 @pytest.mark.parametrize("combiner", ["arith.maxnumf", "arith.maximumf"])
 def test_a_promise_of_finite_values_does_not_cover_a_filler(combiner):
-    written = et.to_mlir(optimized(map_then_reduce("f32", "arith.subf %x, %two fastmath<fast>", combiner), "h100"))
+    text = map_then_reduce("f32", "arith.subf %x, %two fastmath<fast>", combiner)
+    written = et.to_mlir(optimized(text, "h100", tile=(4, 64), edges="mask"))
     assert re.search("0x7FC00000|0xFF800000", written) and LICENCES in written and "fastmath<fast>" not in written
     assert real_mlir.run_optimized(written + ROWS_OF_MINUS_THREE) == -5
 

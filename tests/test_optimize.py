@@ -26,7 +26,11 @@ def ops(program):
 
 def edges_of(result):
     outcome = result._outcome
-    return {plan.edge for plan in outcome.plans(outcome.best)} - {None}
+    return edges_among(outcome.priced.members_of(outcome.best.choices).values())
+
+
+def edges_among(members):
+    return {getattr(member, "kind", "").lower() for member in members} & {"pad", "peel", "mask"}
 
 
 def loop_steps(program):
@@ -44,7 +48,7 @@ def loop_steps(program):
 )
 def test_each_way_of_handling_edges_wins_somewhere(term, target, edge):
     result = et.optimize(term, target, cache=False)
-    offered = {node.attrs.value.edge for node in result._outcome.priced.terms if node.op.name == "plan"}
+    offered = edges_among(member for _, member in result._outcome.priced.members)
     assert offered >= {"pad", "peel", "mask"}
     assert edge == "pad" or edges_of(result) == {edge}  # a GPU pads the axes that it loads along, and masks the rest
     assert ("pad" in ops(result.program)) == (edge == "pad")
@@ -150,7 +154,7 @@ def test_equal_layers_are_searched_once(cpu):
         x = et.tensor("x", (20, 40))
         for number in range(layers):
             x = et.maximum(x @ et.tensor(f"w{number}", (40, 40)), 0.0)
-        return sum(term.op.name == "plan" for term in et.optimize(x, cpu, cache=False)._outcome.priced.terms)
+        return len(et.optimize(x, cpu, cache=False)._outcome.priced.members)
 
     assert kernels(5) == kernels(2)
 

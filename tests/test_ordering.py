@@ -1,5 +1,6 @@
 """Saturation against the families run one after another."""
 
+import importlib
 import itertools
 from functools import cache
 from pathlib import Path
@@ -9,9 +10,13 @@ from cpus import CPU
 from rewriting import assert_equivalent, ops
 
 import eqsat_tensor as et
+from eqsat_tensor.cost.models import price
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir.program import as_program
+from eqsat_tensor.ir.structured import STRUCTURED
+from eqsat_tensor.ir.term import walk
 from eqsat_tensor.rules import FAMILIES
+from eqsat_tensor.rules.patterns import is_contraction
 
 FIVE = ("padding", "branches", "tiling", "peeling", "slices")
 x, out = et.tensor("x", (8, 10)), et.tensor("out", (8, 10))
@@ -51,16 +56,33 @@ def test_saturation_reaches_what_no_order_does():
     assert_equivalent(program, best)
 
 
-@pytest.mark.parametrize("shape", [(5, 19, 7), (1, 30, 3)])
-def test_an_unpruned_search_is_no_costlier_than_the_best_order(shape, monkeypatch):
+@pytest.fixture
+def fixed_orders(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
-    from fixed_orders import PASSES, Pipelines
-    from unpruned import unpruned_cost
+    return importlib.import_module("fixed_orders")
 
+
+@pytest.mark.parametrize("shape", [(5, 19, 7), (1, 30, 3)])
+def test_the_search_is_predicted_no_slower_than_the_best_order(shape, fixed_orders):
     m, n, k = shape
-    program, cpu = as_program(et.tensor("a", (m, k)) @ et.tensor("b", (k, n))), CPU
-    pipelines = Pipelines(cpu)
-    orders = pipelines.best(program, PASSES).values()
-    for _, found in dict.fromkeys(orders):
-        assert_equivalent(program, found)
-    assert unpruned_cost(program, cpu, ["vectors", *FIVE], pipelines.tiles) <= min(cost for cost, _ in orders) * 1.001
+    program = as_program(et.tensor("a", (m, k)) @ et.tensor("b", (k, n)))
+    orders = fixed_orders.Pipelines(CPU).programs(program, fixed_orders.PASSES)
+    costs = {each: price(each, CPU) for programs in orders.values() for each in programs}
+    for each in costs:
+        assert_equivalent(program, each)
+    assert et.optimize(program, CPU, rules=["vectors", *FIVE], cache=False).cost <= min(costs.values()) * 1.001
+
+
+def test_a_fixed_order_can_use_a_rule_for_tiles_only_by_tiling(fixed_orders):
+    def operands(m, n, k):
+        return et.tensor("a", (m, k)), et.tensor("b", (k, n)), et.tensor("c", (m, k))
+
+    def fewest_products(passes):
+        (programs,) = fixed_orders.Pipelines(CPU, [factor]).programs(program, passes).values()
+        return min(sum(is_contraction(t) for t in walk(each.roots) if t.op is STRUCTURED) for each in programs)
+
+    a, b, c = operands(*map(et.size, "mnk"))
+    factor = et.rule("factor", a @ b + c @ b, (a + c) @ b, when=a.shape[0] <= 8, over="reals")
+    a, b, c = operands(24, 48, 5)
+    program = as_program(a @ b + c @ b)
+    assert (fewest_products(["fold"]), fewest_products(["tile"])) == (2, 1)

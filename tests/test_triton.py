@@ -119,7 +119,9 @@ def test_each_kind_of_kernel_matches_the_interpreter(kind, symbolic, edges, work
     assert "plain" not in kinds and KINDS[kind][1] in [*kinds, None]
     assert kind != "split reduction" or kinds.count("reduce") > 1
     ops = {term.op.name for term in walk(best.roots)}
-    assert ("pad" in ops and "create_mask" not in ops) if edges == "pad" else "pad" not in ops or kind == "convolution"
+    is_even = kind == "split reduction" and not symbolic  # its partial sums leave no partial tile to pad
+    is_padded = ("pad" in ops or is_even) and "create_mask" not in ops
+    assert is_padded if edges == "pad" else "pad" not in ops or kind == "convolution"
     arguments = arguments_for(program)
     wanted = et.evaluate(program, *arguments) if kind != "split reduction" else arguments[0].sum(1)
     tolerance = {"f32": 1e-4, "f16": 1e-2, "bf16": 5e-2}[program.results[0].dtype]

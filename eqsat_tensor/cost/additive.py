@@ -11,7 +11,7 @@ from eqsat_tensor.cost.frame import Estimate, Frame
 from eqsat_tensor.cost.work import bytes_moved
 from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.ir.control import LOOP
-from eqsat_tensor.ir.kernels import CALL, KERNEL, callee
+from eqsat_tensor.ir.kernels import CALL
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.shapes import CAST
 from eqsat_tensor.ir.structured import STRUCTURED
@@ -35,8 +35,8 @@ class Additive:
     def _own(self, term: Term, frame: Frame) -> Estimate:
         runs = frame.runs(term.scope) if self.per_run else 1
         if term.op is CALL and frame.callee is not None:
-            return Estimate(runs * frame.callee(callee(term)).cost)
-        cost = 0.0 if term.op is KERNEL else self.each(term, frame)
+            return Estimate(runs * frame.callee(term.attrs.kernel).cost)
+        cost = self.each(term, frame)
         if not isinstance(cost, numbers.Real) or not cost > -math.inf:
             raise ArgumentError(f"the cost model {self.name} gave {cost!r} for {term.op}", hint="return a number")
         return Estimate(runs * float(cost) if runs else 0.0, tie_break=self.tie_break(term, frame))
@@ -55,7 +55,7 @@ class Additive:
                 regions += bodies(term)
         return Estimate(sum(parts.values()), {name: cost for name, cost in parts.items() if cost}, [], tie_break)
 
-    bound, ideal_node = estimate, node
+    ideal_node = node
 
 
 def op_count(term: Term, frame: Frame) -> float:

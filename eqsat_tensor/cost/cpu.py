@@ -18,7 +18,7 @@ from eqsat_tensor.cost.work import body_weight, bytes_moved
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.body import Body
 from eqsat_tensor.ir.control import IF, LOOP, unbundle
-from eqsat_tensor.ir.kernels import CALL, callee
+from eqsat_tensor.ir.kernels import CALL
 from eqsat_tensor.ir.scope import ROOT, Scope, inside
 from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE, extract_slice
 from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents
@@ -31,10 +31,11 @@ LEVELS = ("L2", "L3", "DRAM")
 EXPOSED = (0.08, 0.375, 0.45)  # the share of a level's transfer time that is not hidden
 JUMP_CYCLES = (1.0, 2.5, 30.0)  # for a row that the prefetchers did not see coming
 LOOP_CYCLES = 6.0  # entering and leaving a loop
-TLB_PAGES, PAGE_WALK_CYCLES = 2048, 10.0
+TLBS = ((64, 4.0), (2048, 10.0))  # the pages that each level of TLB holds, and the cycles that a miss there adds
 FORK_CYCLES = 4000.0
 CALL_SECONDS = 1e-6
 _COPIED_BYTES_PER_CYCLE = 16
+_RELOAD_CYCLES = 7.0  # that a spilled accumulator adds to each step, between its store and its load
 
 
 @dataclass
@@ -61,12 +62,6 @@ class CpuModel:
         self.rates = (target.l2_bytes_per_cycle, target.l3_bytes_per_cycle, target.dram_bytes_per_cycle)
         self._nest = cache(self._loop_nest)
 
-    def estimate(self, root: Term, frame: Frame) -> Estimate:
-        return self._whole(root, frame, ideal=False)
-
-    def bound(self, root: Term, frame: Frame) -> Estimate:
-        return self._whole(root, frame, ideal=True)
-
     def node(self, term: Term, frame: Frame, ideal: bool = False) -> float:
         if term.regions:
             return frame.runs(term.scope) * (LOOP_CYCLES + frame.trips(term.regions[0])) / self.target.clock_ghz / 1e9
@@ -82,17 +77,16 @@ class CpuModel:
     def ideal_node(self, term: Term, frame: Frame) -> float:
         return self.node(term, frame, ideal=True)
 
-    def _whole(self, root: Term, frame: Frame, ideal: bool) -> Estimate:
-        """A plan is priced from cold caches. A program is called again and again, so what fits stays."""
-        summary = self._region(root, ROOT, frame, ideal)
+    def estimate(self, root: Term, frame: Frame) -> Estimate:
+        """A kernel is priced from cold caches. A program is called again and again, so what fits stays."""
+        summary = self._region(root, ROOT, frame)
         for result in unbundle(root):
-            if result.op is EXTRACT_SLICE and result.kind == "tensor":
-                body = frame.kernel.body if frame.kernel else result
-                target = (
-                    frame.view(body)
-                    if body.op is STRUCTURED and body.kind == "tensor"
-                    else View(None, 0, contiguous(frame.shape(result)))
-                )
+            if (
+                result.op is EXTRACT_SLICE
+                and result.kind == "tensor"
+                and (not frame.kernel or result.args[0].op is CALL)
+            ):
+                target = View(None, 0, contiguous(frame.shape(result)))
                 summary = self._sequence([summary, self._copy(result, [result], frame, target)], 0.0)
         estimate = self._finish(summary, warm=frame.kernel is None)
         if frame.kernel is None:
@@ -104,11 +98,14 @@ class CpuModel:
     def _finish(self, summary: Summary, warm: bool) -> Estimate:
         seconds = summary.share / self.target.clock_ghz / 1e9
         held = sum(each.bytes for each in summary.boxes)
-        parts = {"compute": summary.cycles * seconds}
+        parts, saved = {"compute": summary.cycles * seconds}, 0.0
         for level, traffic, capacity in zip(LEVELS, summary.traffic, self.capacities):
-            cold = _spilling(held, capacity) if warm else 1.0
-            parts[f"{level} traffic"] = traffic * cold * seconds
-        return Estimate(sum(parts.values()), parts, detail=summary)
+            kept = traffic * seconds * (1 - _spilling(held, capacity))
+            parts[f"{level} traffic"] = traffic * seconds - kept * warm
+            saved += kept * (not warm)
+        total = sum(parts.values())
+        fetching, is_small = total - parts["compute"], held <= self.capacities[0]
+        return Estimate(total, parts, fetching=fetching, first_time=saved, is_small=is_small, detail=summary)
 
     def _fetch(self, boxes: list[Box]) -> tuple[float, ...]:
         moved, visits = sum(each.bytes * each.exposure for each in boxes), sum(each.visits for each in boxes)
@@ -139,25 +136,26 @@ class CpuModel:
         again = tuple(sum(part.traffic[level] for part in parts) for level in range(3))
         return Summary(cycles + sum(part.cycles for part in parts), boxes, self._blend(boxes, boxes, again), share)
 
-    def _region(self, root: Term, scope: Scope, frame: Frame, ideal: bool) -> Summary:
+    def _region(self, root: Term, scope: Scope, frame: Frame) -> Summary:
         slots, parts = Slots(), []
         terms = region_terms([root], scope)
         for term in terms:
-            part = self._op(term, frame, slots, ideal) if scope is not ROOT or not frame.is_precomputed(term) else None
+            part = self._op(term, frame, slots) if scope is not ROOT or not frame.is_precomputed(term) else None
             if part is not None:
                 parts.append(part)
         spilled = max(0, vector_registers(terms, frame, self.target) - self.target.vector_registers)
         slots.loads += spilled
         slots.stores += spilled
+        slots.chain += _RELOAD_CYCLES * bool(spilled and slots.chain)
         return self._sequence(parts, slots.cycles(self.target, looping=bool(scope.ranges)))
 
-    def _op(self, term: Term, frame: Frame, slots: Slots, ideal: bool) -> Summary | None:
+    def _op(self, term: Term, frame: Frame, slots: Slots, ideal: bool = False) -> Summary | None:
         """Adds a straight-line op to `slots`; gives a summary of one that loops or touches memory."""
         issue(term, frame, self.target, slots)
         if term.op is LOOP:
-            return self._loop(term, frame, ideal)
+            return self._loop(term, frame)
         if term.op is IF:
-            both = [self._region(body, scope, frame, ideal) for body, scope in zip(term.args, term.regions)]
+            both = [self._region(body, scope, frame) for body, scope in zip(term.args, term.regions)]
             taken = both[0 if frame.typical(term.attrs.then.condition) else 1]
             return Summary(taken.cycles + 2, taken.boxes, taken.traffic, taken.share)
         if term.op is CALL:
@@ -198,7 +196,7 @@ class CpuModel:
         """A structured op on tensors runs as scalar loops, in its own order."""
         places = [*term.args[:-1], term if term.kind == "tensor" else term.args[-1]]
         views = [frame.view(place) if place.kind == "tensor" else None for place in places]
-        threaded = frame.kernel.threaded if frame.kernel else not term.scope.depth
+        threaded = not frame.kernel and not term.scope.depth
         layouts = tuple(view and view.strides for view in views)
         nest = self._nest(*term.attrs[:2], tuple(map(frame.count, extents(term))), layouts, ideal, threaded)
         boxes = [each._replace(base=view.base, offset=view.offset) for each in nest.boxes if (view := views[each.base])]
@@ -236,27 +234,27 @@ class CpuModel:
     def _repeat(self, body: Summary, boxes: list[Box], trips: int) -> Summary:
         traffic = self._blend(body.boxes, boxes, tuple(trips * cycles for cycles in body.traffic))
         pages = sum(each.pages for each in body.boxes)
-        walks = pages * _spilling(pages, TLB_PAGES) * PAGE_WALK_CYCLES
+        walks = pages * sum(_spilling(pages, held) * cycles for held, cycles in TLBS)
         return Summary((body.cycles + walks) * trips + LOOP_CYCLES * (trips > 4), boxes, traffic)
 
     def _call(self, term: Term, frame: Frame) -> Summary:
-        kernel = callee(term)
+        kernel = term.attrs.kernel
         assert frame.callee is not None
         inner: Summary = frame.callee(kernel).detail
-        arguments = dict(zip(kernel.parameters, term.args[1:]))
+        arguments = dict(zip(kernel.layouts, term.args))
         result = frame.view(term) if term.kind == "tensor" else None
         boxes = []
         for each in inner.boxes:
             argument = arguments.get(each.base)
             if argument is not None:
-                view = result if result is not None and each.base is kernel.body.args[-1] else frame.view(argument)
+                view = result if result is not None and each.base is kernel.home else frame.view(argument)
                 each = each._replace(base=view.base, offset=view.offset + each.offset)
             boxes.append(each)
         return Summary(inner.cycles, boxes, inner.traffic, inner.share)
 
-    def _loop(self, term: Term, frame: Frame, ideal: bool) -> Summary:
+    def _loop(self, term: Term, frame: Frame) -> Summary:
         scope = term.attrs.scope
-        body = self._region(term.args[1], scope, frame, ideal)
+        body = self._region(term.args[1], scope, frame)
         if term.kind == "vector":  # a loop that accumulates in registers
             spare = body.cycles * self.target.l3_bytes_per_cycle
             body.boxes = [each._replace(exposure=min(each.exposure, each.used / spare)) for each in body.boxes]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from eqsat_tensor.errors import UndefinedBehaviorError
 from eqsat_tensor.ir.control import CARRIED, GET, LOOP, TUPLE, carried_by
 from eqsat_tensor.ir.index import Atom, Size
-from eqsat_tensor.ir.kernels import CALL, KERNEL, Kernel, Layout, callee
+from eqsat_tensor.ir.kernels import CALL, Kernel, Layout
 from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INPUT
 from eqsat_tensor.ir.numeric import number
 from eqsat_tensor.ir.scope import Scope
@@ -32,7 +32,10 @@ class Estimate:
     parts: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     tie_break: float = 0.0
-    detail: Any = None  # the model's own summary of a plan, for pricing its callers
+    fetching: float = 0.0  # the part of the cost that a caller may save by having the data at hand
+    first_time: float = 0.0  # the part that a second run saves, since what fits in a cache is still there
+    is_small: bool = False  # all that it touches fits in the nearest cache
+    detail: Any = None  # the model's own summary of a kernel, for pricing its callers
 
     @property
     def rank(self) -> float:
@@ -44,16 +47,13 @@ class CostModel(Protocol):
     unit: str
 
     def estimate(self, root: Term, frame: Frame) -> Estimate:
-        """A whole program, or a plan of `frame.kernel`. Infinite if the target cannot hold it."""
+        """A whole program, or the body of `frame.kernel`. Infinite if the target cannot hold it."""
 
     def node(self, term: Term, frame: Frame) -> float:
         """One op of a program, without its operands, over all its runs: the additive cost that extractors use."""
 
     def ideal_node(self, term: Term, frame: Frame) -> float:
-        """As `node`, for a structured op on tensors that will be lowered as well as can be hoped."""
-
-    def bound(self, root: Term, frame: Frame) -> Estimate:
-        """What `estimate` would give at best, once the structured ops on tensors in `root` are lowered well."""
+        """As `node`, for a structured op on tensors that will be scheduled as well as can be hoped."""
 
 
 class View(NamedTuple):
@@ -99,12 +99,12 @@ def contiguous(shape: Iterable[int]) -> tuple[int, ...]:
 
 
 class Frame:
-    """Loop variables are taken at their first iteration. `callee` prices a kernel's chosen plan."""
+    """Loop variables are taken at their first iteration. `callee` prices a kernel that is called."""
 
     def __init__(self, kernel: Kernel | None = None, callee: Callable[[Kernel], Estimate] | None = None) -> None:
         self.kernel, self.callee = kernel, callee
-        self.sizes = _Typical(zip(kernel.symbols, kernel.typical) if kernel else ())
-        self._layouts = dict(zip(kernel.parameters, kernel.layouts)) if kernel else {}
+        self.sizes = _Typical()
+        self._layouts = kernel.layouts if kernel else {}
         self._initial: dict[Term, Term] = {}
         self._views: dict[Term, View] = {}
         self._constant: dict[Term, bool] = {}
@@ -160,7 +160,7 @@ class Frame:
 
     def is_precomputed(self, root: Term) -> bool:
         """A constant that derives from constant data. A fill is as cheap to redo as to copy, so it is not."""
-        if root.scope.depth or root.op is KERNEL or not self.is_constant(root):
+        if root.scope.depth or not self.is_constant(root):
             return False
         return root in self._from_data
 
@@ -184,9 +184,7 @@ class Frame:
         elif term.op is STRUCTURED:
             target = term.args[-1]
         elif term.op is CALL:
-            kernel = callee(term)
-            if kernel.body.op is STRUCTURED and kernel.body.args[-1] in kernel.parameters:
-                target = term.args[1 + kernel.parameters.index(kernel.body.args[-1])]
+            target = dict(zip(term.attrs.kernel.layouts, term.args)).get(term.attrs.kernel.home)
         elif term.op is GET:
             whole = term.args[0]
             while whole is not None and whole.op in (LOOP, CARRIED):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ from eqsat_tensor.cost.work import arithmetic, bytes_moved
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.control import LOOP, TUPLE
-from eqsat_tensor.ir.kernels import CALL, callee
+from eqsat_tensor.ir.kernels import CALL
 from eqsat_tensor.ir.leaves import CONSTANT, INPUT
 from eqsat_tensor.ir.scalars import ARITH
 from eqsat_tensor.ir.shapes import CONCAT, PACK
@@ -153,7 +152,7 @@ class GpuModel:
             if len(terms) > _LONGEST_TRACED and not any(term.regions for term in terms):  # op by op, most of them alike
                 return Estimate(sum(self.node(term, frame) for term in terms))
             return self._estimate(root, frame)
-        if (root, frame.kernel) not in self._plans:  # a GPU's plans call no kernels, so their price never changes
+        if (root, frame.kernel) not in self._plans:  # a GPU's kernels call no others, so their price never changes
             self._plans[root, frame.kernel] = self._estimate(root, frame)
         return self._plans[root, frame.kernel]
 
@@ -183,7 +182,7 @@ class GpuModel:
         if not runs:
             return 0.0
         if term.op is CALL:
-            return runs * frame.callee(callee(term)).cost if frame.callee else 0.0
+            return runs * frame.callee(term.attrs.kernel).cost if frame.callee else 0.0
         in_grid = any(scope.kind == "forall" for scope in term.scope.chain)
         if term.op is LOOP:
             return runs * self.target.calibration.launch_us * 1e-6 * (term.attrs.scope.kind == "forall" and not in_grid)
@@ -203,6 +202,3 @@ class GpuModel:
         if term.kind != "tuple" and views.implicit(term):
             return 0.0
         return frame.runs(term.scope) * (self.target.calibration.launch_us * 1e-6 + self._roofline(term, frame))
-
-    def bound(self, root: Term, frame: Frame) -> Estimate:
-        return Estimate(math.fsum(self._roofline(term, frame) * frame.runs(term.scope) for term in walk([root])))

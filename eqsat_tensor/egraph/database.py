@@ -69,13 +69,16 @@ class Database:
 
     def step(self, ruleset: str) -> bool:
         """Fires every new match of a ruleset once, and says whether that changed a table."""
-        return self._schedule(form("run", ruleset, 1))
+        return self._advance(form("run", ruleset, 1))
 
     def saturate(self, ruleset: str) -> bool:
         """Runs a ruleset that cannot go on for ever until it changes nothing."""
-        return self._schedule(form("run-schedule", form("saturate", ruleset)))
+        return self.schedule(form("saturate", ruleset))
 
-    def _schedule(self, command: str) -> bool:
+    def schedule(self, steps: str) -> bool:
+        return self._advance(form("run-schedule", steps))
+
+    def _advance(self, command: str) -> bool:
         changed = bool(self.run_unlisted(command)[0].report.updated)
         self.script += [command] * changed
         self.changes += changed

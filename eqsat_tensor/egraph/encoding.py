@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import enum
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -186,6 +186,7 @@ class Encoding:
         self.database = database
         self.heads: dict[Hashable, Head] = {}
         self.size_constructors: dict[str, Callable[..., Size]] = {"Num": int, "Sym": self.value_of}
+        self.shape_sorts: list[str] = []  # the sorts of vectors of sizes
         self._labels: dict[Hashable, str] = {}
         self._values: dict[str, Any] = {}
         self._nodes: dict[Hashable, Node] = {}
@@ -256,10 +257,12 @@ class Encoding:
         node = self.node(term)
         return form(node.head, *self.cells(node, size, scope), *operands)
 
-    def tables(self) -> Tables:
-        """The tables, with sizes read as index expressions."""
+    def tables(self, sizes: Mapping[str, Callable[..., Any]] | None = None) -> Tables:
+        """The tables, with sizes read as index expressions, or by other functions for their constructors."""
         tables = self.database.tables()
-        tables.read_terms("Size", self.size_constructors)
+        tables.read_terms("Size", sizes or self.size_constructors)
+        for sort in self.shape_sorts:
+            tables.read_vectors(sort, "Size")
         return tables
 
     def decode(self, head: Head, eclass: int, cells: tuple[Any, ...]) -> ENode:

@@ -32,6 +32,7 @@ class Graph:
         self.owned = Owners(self.loader)
         self.roots: Sequence[Term] = ()
         self.nodes = 0
+        self.counted: Sequence[str] = ()  # the constructors of e-nodes that are not ops
         self._given: list[Term] = []
         self._shared: set[Term] = set()
         self._built: list[tuple[tuple[Step, ...], list[Loaded], list[Loaded]]] = []

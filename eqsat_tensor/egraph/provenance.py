@@ -7,11 +7,11 @@ rows are in the e-graph, so egglog keeps their classes up to date as classes mer
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from eqsat_tensor.egraph.database import Tables, form
-from eqsat_tensor.egraph.encoding import Encoding, ENode, Head, Spelled
+from eqsat_tensor.egraph.encoding import WITHIN, Encoding, ENode, Head, Spelled
 from eqsat_tensor.ir.index import Cond
 
 _SORTS = ("String", "Size", "Term")
@@ -131,6 +131,11 @@ class Derivations:
     def made_by(self, node: ENode) -> tuple[Step, ...]:
         maker = self._makers.get(node)
         return () if maker is None else self.firings[maker].steps
+
+    def cancelled(self, classes: Container[int]) -> list[ENode]:
+        """The nodes that were made by rewriting an op to one of these classes, which may have no op of their own."""
+        made = (node for firing in self.firings for node in firing.made[-1:])
+        return [node for node in made if node.eclass in classes and node.node.head.op is WITHIN]
 
     def steps(self, chosen: Iterable[ENode]) -> list[Step]:
         """Of the firings that made the chosen nodes and what those firings matched, and of those that join all these

@@ -112,7 +112,7 @@ class Saturation(Graph):
 
     def count(self) -> int:
         sizes = self.database.sizes()
-        self.nodes = sum(sizes[head.name] for head in self.encoding.heads.values())
+        self.nodes = sum(sizes[name] for name in (*map(str, self.encoding.heads.values()), *self.counted))
         return self.nodes
 
     def prune(self, rule: str, count: int = 1) -> None:

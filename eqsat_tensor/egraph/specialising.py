@@ -14,7 +14,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from eqsat_tensor.egraph.combinations import SOME_SCOPE, Tree, bindings, outline, parts_of, placeholder
 from eqsat_tensor.egraph.database import form, quoted
@@ -268,9 +268,8 @@ class Specialiser:
         encoding, answered = self.structure.encoding, False
         if not self._asking or not encoding.database.step(self.demands):
             return False
-        tables = encoding.database.tables()
         spell = {name: partial(_read_size, name, build) for name, build in encoding.size_constructors.items()}
-        tables.read_terms("Size", spell)
+        tables = encoding.tables(spell)
         for relation in self._relations:
             for _, (name, label, *cells) in tables.rows(relation):
                 rule = self._asking.get(f'"{name}"')
@@ -284,8 +283,18 @@ class Specialiser:
         return answered
 
 
-def _read_size(constructor: str, build: Callable[..., Size], *cells: Any) -> tuple[Size, str]:
-    """A size together with its text, from the same for each of its cells that is a size."""
-    values = [cell[0] if type(cell) is tuple else cell for cell in cells]
-    texts = [cell[1] if type(cell) is tuple else f'"{cell}"' if type(cell) is str else cell for cell in cells]
-    return build(*values), form(constructor, *texts)
+class _Read(NamedTuple):
+    value: Any
+    text: str
+
+
+def _read_cell(cell: Any) -> _Read:
+    if type(cell) is tuple:
+        return _Read(tuple(each.value for each in cell), form("vec-of", *(each.text for each in cell)))
+    return cell if type(cell) is _Read else _Read(cell, f'"{cell}"' if type(cell) is str else str(cell))
+
+
+def _read_size(constructor: str, build: Callable[..., Size], *cells: Any) -> _Read:
+    """A size together with its text, from the same for each size in its cells."""
+    values, texts = zip(*map(_read_cell, cells))
+    return _Read(build(*values), form(constructor, *texts))

@@ -45,7 +45,7 @@ class Scalar(NamedTuple):
 class Shaped(NamedTuple):
     """`kind` is tensor, vector or memref; `layout` is a memref's layout and memory space as MLIR text.
 
-    A vector's shape is symbolic only in patterns and between the steps of a recipe, never in a result.
+    A vector's shape is symbolic only in patterns and in the e-graph, never in a result.
     """
 
     kind: str

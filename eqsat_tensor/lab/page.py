@@ -8,13 +8,13 @@ from importlib import resources
 from typing import TYPE_CHECKING
 
 from eqsat_tensor import __version__
-from eqsat_tensor.ir.kernels import CALL, KERNEL, PLAN, callee
+from eqsat_tensor.ir.kernels import CALL
 from eqsat_tensor.ir.rule import Rule
 from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.lab.comparison import percent
 from eqsat_tensor.lab.drawing import MOST_CLASSES, draw_egraph, draw_growth, escape
-from eqsat_tensor.search.explaining import amount, describe, kernel_cost, rules_used
-from eqsat_tensor.search.schedule import schedule
+from eqsat_tensor.search.explaining import amount, entry_texts, kernel_cost, rules_used
+from eqsat_tensor.search.schedule import describe, label, schedule
 
 if TYPE_CHECKING:
     from eqsat_tensor.search.outcome import Candidate, Outcome
@@ -145,9 +145,10 @@ def _schedule(outcome: Outcome, chosen: Candidate) -> str:
     rows = []
     for entry in schedule(outcome, chosen):
         if not entry.is_repeat:
-            kernel, cost = entry.plan.kernel, kernel_cost(entry, outcome.model.unit)
-            rows.append(["    " * entry.depth + describe(kernel), entry.plan.label, cost, len(kernel.plans)])
-    return _table(["Kernel", "Plan", "Cost", "Plans built"], rows, (2, 3)) if rows else ""
+            (what, how), cost = entry_texts(chosen, entry), kernel_cost(entry, outcome.model.unit)
+            rivals = sum(eclass == entry.eclass for eclass, _ in outcome.priced.members)
+            rows.append(["    " * entry.depth + what, how, cost, rivals])
+    return _table(["Computes", "How", "Cost", "E-nodes in its class"], rows, (2, 3)) if rows else ""
 
 
 def _rules(outcome: Outcome, chosen: Candidate) -> str:
@@ -190,7 +191,7 @@ def _difference(outcome: Outcome, chosen: Candidate, other: Candidate, earlier: 
         return "the input, as it is"
 
     def plans(*candidates: Candidate) -> list[str]:
-        return [f"{describe(plan.kernel)}: {plan.label}" for each in candidates for plan in outcome.plans(each)]
+        return [": ".join(entry_texts(each, entry)) for each in candidates for entry in schedule(outcome, each)]
 
     mine, known = set(plans(chosen)), set(plans(*earlier))
     if changed := [plan for plan in plans(other) if plan not in mine]:
@@ -224,7 +225,7 @@ def _runners_up(outcome: Outcome, chosen: Candidate, top: list[Candidate], resul
 def _effort(outcome: Outcome) -> str:
     search = outcome.search
     steps = [("input", search.size), *((str(n), done.terms) for n, done in enumerate(search.saturation.rounds, 1))]
-    steps += [("lowered", search.saturation.nodes)] * (search.lowering is not None)
+    steps += [("scheduled", len(outcome.priced.graph.nodes))] * (search.scheduling is not None)
     tallies = [(name, tally) for name, tally in search.rewriter.tallies.items() if tally.fired or tally.matches]
     tallies.sort(key=lambda item: -item[1].seconds)
     most = max((tally.seconds for _, tally in tallies), default=0)
@@ -244,18 +245,20 @@ def _egraph(outcome: Outcome, chosen: Candidate) -> str:
     choices = chosen.choices or outcome.extraction.choices
 
     def caption(node: int) -> str:
+        if node >= len(priced.terms):
+            return label(priced.members[node - len(priced.terms)][1])
         term, op = priced.terms[node], priced.graph.nodes[node].op
         if term.op is CALL:
-            return f"call {describe(callee(term))}"
-        if term.op is KERNEL:
-            return f"= {describe(term.attrs.value)}"
+            return f"call {describe(term.attrs.kernel.body)}"
         if term.op is STRUCTURED:
             return "/".join(dict.fromkeys(step.attrs.name for step in term.attrs.body.operations)) or "copy or fill"
         return op
 
     def tooltip(node: int) -> str:
+        if node >= len(priced.terms):
+            return f"{caption(node)}\nadds {amount(priced.graph.costs[node], unit)}"
         term = priced.terms[node]
-        what = describe(term.attrs.value.kernel) if term.op is PLAN else term.type
+        what = term.type
         rules = dict.fromkeys(step.rule for step in outcome.search.saturation.derivations.made_by(priced.enodes[node]))
         origin = f"\nbuilt by {', '.join(rules)}" * bool(rules)
         return f"{caption(node)}\n{what}\nadds {amount(priced.graph.costs[node], unit)}{origin}"

@@ -1,1 +1,1 @@
-"""The optimize pipeline: simplify, saturate, lower by recipes, extract."""
+"""The optimize pipeline: simplify, saturate, schedule, extract."""

@@ -4,144 +4,122 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from eqsat_tensor.cost.frame import CostModel, Estimate, Frame
+from eqsat_tensor.cost.frame import CostModel, Frame
 from eqsat_tensor.egraph.encoding import WITHIN, ENode
-from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.egraph.saturation import Saturation
+from eqsat_tensor.egraph.schedules.members import Loop, Member, Op
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.extract import EGraph, Node
 from eqsat_tensor.ir.control import tuple_
-from eqsat_tensor.ir.kernels import CALL, KERNEL, PLAN, Kernel, Plan, callee
+from eqsat_tensor.ir.kernels import CALL
 from eqsat_tensor.ir.memory import effects_in_order
 from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import is_static
+from eqsat_tensor.search.scheduling import Pricer, Scheduling
+
+_PRECOMPUTED = 1e-6  # what counts of the cost of work on constants, so that its schedule is still chosen
 
 
-class PlanPrices:
-    """Every plan's cost, given the cheapest plan of each kernel that it calls."""
-
-    def __init__(self, model: CostModel) -> None:
-        self.model = model
-        self._plans: dict[Plan, Estimate] = {}
-        self._cheapest: dict[Kernel, Estimate] = {}
-
-    def plan(self, plan: Plan) -> Estimate:
-        if plan not in self._plans:
-            self._plans[plan] = Estimate(math.inf)  # for a plan that leads back to itself
-            if all(self.kernel(kernel).cost < math.inf for kernel in plan.callees):
-                self._plans[plan] = self.model.estimate(plan.term, Frame(plan.kernel, self.kernel).enter(plan.term))
-        return self._plans[plan]
-
-    def kernel(self, kernel: Kernel) -> Estimate:
-        if kernel not in self._cheapest:
-            found = min(map(self.plan, kernel.plans), key=lambda each: each.rank, default=Estimate(math.inf))
-            self._cheapest[kernel] = found
-        return self._cheapest[kernel]
-
-
-class Priced(NamedTuple):
-    """`terms[n]` and `enodes[n]` are node `n` of `graph` as a term and as a row, and `roots[n]` is its root `n`."""
+@dataclass(frozen=True)
+class Priced:
+    """The first nodes of `graph` are `terms`, or as rows `enodes`, and its roots are `roots`. The other nodes are
+    `members` of the schedules' classes, whose numbers in the graph start at `first_schedule`."""
 
     graph: EGraph
     terms: list[Term]
     class_of: Callable[[Term], int]
-    plans: PlanPrices
     roots: tuple[Term, ...]
     enodes: list[ENode]
+    members: list[tuple[int, Member]] = field(default_factory=list)
+    first_schedule: int = 0
+    scheduling: Scheduling | None = None
+    pricer: Pricer | None = None
+
+    def members_of(self, choices: Mapping[int, int]) -> dict[int, Member]:
+        return dict(self.members[node - len(self.terms)] for node in choices.values() if node >= len(self.terms))
 
 
 def label(term: Term) -> str:
-    if term.op is PLAN:
-        return str(term.attrs.value.label)
     return str(term.attrs.name if term.op.name in ("arith", "input") else term.op.name)
 
 
 def price_graph(
     saturation: Saturation, program: Program, model: CostModel, own: Callable[[Term, Frame], float | None]
 ) -> Priced:
-    """A call costs its kernel's cheapest plan; a plan, what it takes beyond that over all its runs.
-
-    The sum is then exact for the cheapest plans even where kernels are shared. `own` may override a node's cost.
-    """
-    (members, classes), prices = saturation.snapshot().terms(), PlanPrices(model)
+    """The program's own e-nodes. `own` may override a node's cost. A call is forbidden until it has schedules."""
+    (members, classes), frame = saturation.snapshot().terms(), Frame().enter(program.root)
     terms, class_of = list(members), classes.__getitem__
-    frame = Frame(None, prices.kernel).enter(program.root)
-    runs = _kernel_runs(terms, frame)
 
     def cost(term: Term) -> float:
-        if term.op is KERNEL or (term.kind == "vector" and not is_static(term.shape)):
-            return math.inf
-        if term.op is PLAN:
-            plan = term.attrs.value
-            mine = prices.plan(plan).rank
-            return mine if mine == math.inf else runs.get(plan.kernel, 1.0) * (mine - prices.kernel(plan.kernel).rank)
-        if term.op is CALL and prices.kernel(callee(term)).cost == math.inf:
+        if term.op is CALL or (term.kind == "vector" and not is_static(term.shape)):
             return math.inf
         chosen = own(term, frame)
         return model.node(term, frame) if chosen is None else chosen
 
     nodes = [Node(label(term), class_of(term), tuple(map(class_of, term.needs)), cost(term)) for term in terms]
     graph = EGraph(nodes, [class_of(root) for root in program.roots])
-    return Priced(graph, terms, class_of, prices, program.roots, list(members.values()))
+    return Priced(graph, terms, class_of, program.roots, list(members.values()))
 
 
-def _kernel_runs(terms: list[Term], frame: Frame) -> dict[Kernel, float]:
-    runs: dict[Kernel, float] = {}
-    pending = [(callee(term), frame.runs(term.scope), 0) for term in terms if term.op is CALL]
-    while pending:
-        kernel, count, depth = pending.pop()
-        if count > runs.get(kernel, -1.0) and depth < 32:
-            runs[kernel] = count
-            inner = Frame(kernel)
-            calls = (call for plan in kernel.plans for call in plan.calls)
-            pending += [(callee(call), count * inner.runs(call.scope), depth + 1) for call in calls]
-    return runs
+def _name(member: Member) -> str:
+    if type(member) is Loop:
+        return f"{member.kind} {member.order} {member.axis} by {member.step}"
+    return str(member.op) if type(member) is Op else "parameter"
 
 
-def inline(call: Term, body: Term, args: tuple[Term, ...], sizes: tuple[Any, ...], scope: Scope) -> Term:
-    kernel = callee(call)
-    return Simplifier(target=scope, terms=dict(zip(kernel.parameters, args)), atoms=dict(zip(kernel.symbols, sizes)))(
-        body
-    )
+def with_schedules(priced: Priced, scheduling: Scheduling, pricer: Pricer, free: Callable[[Term], bool]) -> Priced:
+    """Extractors count a shared node once, but a kernel runs once for every call. So each call carries the cost of its
+    kernel's best schedule, and each e-node of a schedule only its excess over the best of its class."""
+    first, nodes, frame = 1 + max(node.eclass for node in priced.graph.nodes), list(priced.graph.nodes), Frame()
+    calls = {number: term for number, term in enumerate(priced.terms) if term.op is CALL}
+    roots = {number: scheduling.eclass(call.attrs.kernel) for number, call in calls.items()}
+    costs = {eclass: pricer.call_cost(eclass) for eclass in dict.fromkeys(roots.values())}
+    for number, call in calls.items():
+        runs = frame.runs(call.scope) * (_PRECOMPUTED if free(call) else scheduling.share(call.attrs))
+        cost = costs[roots[number]]
+        children = (first + roots[number], *nodes[number].children)
+        nodes[number] = replace(nodes[number], children=children, cost=cost * runs if cost < math.inf else cost)
+    excess = pricer.excess(list(costs))
+    members = [(eclass, each) for eclass, held in scheduling.terms.schedules.members.items() for each in held]
+    for eclass, member in members:
+        children = tuple(first + child for child in member.children)
+        nodes.append(Node(_name(member), first + eclass, children, excess.get((eclass, member), math.inf)))
+    graph = EGraph(nodes, priced.graph.roots)
+    return replace(priced, graph=graph, members=members, first_schedule=first, scheduling=scheduling, pricer=pricer)
 
 
-class Inliner(Rebuilder):
-    """Replaces each call by the closed term that `bodies` has for its kernel."""
-
-    def __init__(self, bodies: Mapping[Kernel, Term]) -> None:
-        super().__init__()
-        self.bodies = bodies
+class Unwrapper(Rebuilder):
+    """Takes the e-graph's `within` off the terms that it holds."""
 
     def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
-        if old.op is CALL:
-            return inline(old, self.bodies[callee(old)], args[1:], attrs.sizes, scope)
         return args[0] if old.op is WITHIN else super().build(old, args, attrs, scope)
 
 
-class _Chooser(Inliner):
+class _Chooser(Unwrapper):
     def __init__(self, priced: Priced, choices: Mapping[int, int], memo: dict[Any, Term]) -> None:
-        self.closed: dict[Kernel, Term] = {}
-        super().__init__(self.closed)
+        super().__init__()
         self.priced, self.choices, self.memo = priced, choices, memo
+        if priced.scheduling is not None:
+            self.kernels = priced.scheduling.chosen(priced.members_of(choices).__getitem__, memo)
 
     def choose(self, term: Term) -> Term:
         node = self.choices.get(self.priced.class_of(term))
         return term if node is None else self.priced.terms[node]
 
     def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
-        if old.op is PLAN:
-            plan = attrs.value
-            key = (plan, *(self.closed[kernel] for kernel in plan.callees))
-            if key not in self.memo:
-                self.memo[key] = Inliner(self.closed)(plan.term)
-            self.closed[plan.kernel] = self.memo[key]
-            return old
-        return super().build(old, args, attrs, scope)
+        scheduling = self.priced.scheduling
+        if old.op is not CALL or scheduling is None:
+            return super().build(old, args, attrs, scope)
+        body = self.kernels(scheduling.eclass(attrs.kernel))
+        if body not in self.memo:
+            self.memo[body] = scheduling.finished(body)
+        return scheduling.inline(attrs, self.memo[body], args, scope)
 
 
 def build_program(

@@ -7,15 +7,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from eqsat_tensor.errors import ArgumentError
-from eqsat_tensor.ir.kernels import Kernel
 from eqsat_tensor.ir.structured import extents
-from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.term import walk
 from eqsat_tensor.rules import FAMILIES
-from eqsat_tensor.rules.patterns import is_contraction
-from eqsat_tensor.search.lowering import UNCHANGED
 from eqsat_tensor.search.outcome import Candidate, Outcome
-from eqsat_tensor.search.outlining import is_initializer, ops_of
-from eqsat_tensor.search.schedule import Entry, schedule
+from eqsat_tensor.search.regions import on_tensors
+from eqsat_tensor.search.schedule import NEVER, PLAIN, Entry, describe, label, plan_label, schedule
 
 _SHOWN = 4
 
@@ -29,47 +26,43 @@ def amount(cost: float, unit: str) -> str:
     return f"{cost / scale:.3g} {name}"
 
 
-def _kind(op: Term) -> str:
-    if op.attrs.maps.reductions:
-        return "contraction" if is_contraction(op) else "reduction"
-    return "elementwise" if op.attrs.body.operations else "copy" if op.attrs.body.used else "fill"
+def entry_texts(candidate: Candidate, entry: Entry) -> tuple[str, str]:
+    """What the entry computes, and how."""
+    priced = candidate.priced
+    assert priced is not None and priced.scheduling is not None
+    terms = priced.scheduling.terms
+    return describe(terms.plain(entry.eclass)), plan_label(terms, priced.members_of(candidate.choices), entry.member)
 
 
-def describe(kernel: Kernel) -> str:
-    ops = [op for op in ops_of(kernel.body) if op is kernel.body or not is_initializer(op)]
-    main = max(ops, key=lambda op: op.attrs.maps.rank)
-    sizes = (str(size) if isinstance(size, int) else "?" for size in extents(main))
-    kinds = [_kind(op) for op in ops]
-    return f"{' + '.join(kinds[:-1] if len(kinds) > 1 and kinds[-1] == 'copy' else kinds)} {'x'.join(sizes)}".strip()
-
-
-def _alternatives(outcome: Outcome, entry: Entry) -> Iterator[str]:
-    """Why a kernel was left as it is, and for an outermost one the best plans that lost."""
-    plan, prices, lowering = entry.plan, outcome.priced.plans, outcome.search.lowering
-    assert lowering is not None
-    if plan.label == UNCHANGED:
-        notes = list(dict.fromkeys(lowering.notes.get(plan.kernel, ())))
-        yield from (f"left as it is: {note}" for note in notes[:_SHOWN])
+def _alternatives(candidate: Candidate, entry: Entry, unit: str) -> Iterator[str]:
+    """Why an op was left as it is, and for a whole kernel the best e-nodes that lost."""
+    pricer = None if candidate.priced is None else candidate.priced.pricer
+    assert pricer is not None
+    if label(entry.member) == PLAIN:
+        yield f"left as it is: {pricer.reasons.get(entry.eclass, 'no offered loop is proved legal and faster')}"
     if entry.depth == 0 and entry.scale:
-        others = (other for other in plan.kernel.plans if other is not plan and other.label != UNCHANGED)
-        for other in sorted(others, key=lambda other: prices.plan(other).rank)[:_SHOWN]:
-            opened = all(each in lowering.best for each in other.callees)
-            cost = amount(prices.plan(other).cost * entry.scale, outcome.model.unit)
-            yield f"not: {other.label}  [{cost if opened else 'pruned by its bound'}]"
+        costs = {
+            label(member): cost
+            for member, cost in sorted(pricer.alternatives(entry.eclass).items(), key=lambda each: -each[1])
+        }
+        others = sorted(costs.keys() - {label(entry.member), PLAIN}, key=lambda other: (costs[other], other))
+        yield from (f"not: {other}  [{amount(costs[other] * entry.scale, unit)}]" for other in others[:_SHOWN])
 
 
 def kernel_cost(entry: Entry, unit: str) -> str:
     if not entry.scale:
         return "no run-time cost"
+    if entry.scale <= NEVER:
+        return "not run at typical sizes"
     return f"{amount(entry.cost, unit)} {'on average' if entry.is_rare else 'a run'}"
 
 
 def _schedule(outcome: Outcome, candidate: Candidate) -> Iterator[str]:
     for entry in schedule(outcome, candidate):
         indent = "  " * (entry.depth + 1)
-        yield f"{indent}{describe(entry.plan.kernel)}: {entry.plan.label}  [{kernel_cost(entry, outcome.model.unit)}]"
+        yield f"{indent}{': '.join(entry_texts(candidate, entry))}  [{kernel_cost(entry, outcome.model.unit)}]"
         if not entry.is_repeat:
-            yield from (f"{indent}  {line}" for line in _alternatives(outcome, entry))
+            yield from (f"{indent}  {line}" for line in _alternatives(candidate, entry, outcome.model.unit))
 
 
 def rules_used(outcome: Outcome, candidate: Candidate) -> dict[str, tuple[int, list[str]]]:
@@ -84,11 +77,12 @@ def rules_used(outcome: Outcome, candidate: Candidate) -> dict[str, tuple[int, l
 
 def explain(outcome: Outcome, candidate: Candidate) -> str:
     search, unit, estimate = outcome.search, outcome.model.unit, candidate.estimate
-    members, options = search.saturation.snapshot().members, search.options
+    nodes, options = outcome.priced.graph.nodes, search.options
+    classes = len({node.eclass for node in nodes})
     change = f"{amount(outcome.input.estimate.cost, unit)} -> {amount(estimate.cost, unit)}"
     lines = [
         f"{search.program.name} on {options.target.name}: {change}" + " (predicted)" * (unit == "s"),
-        f"search: {search.saturation.stop_reason}; {sum(map(len, members.values()))} e-nodes in {len(members)} classes",
+        f"search: {search.saturation.stop_reason}; {len(nodes)} e-nodes in {classes} classes",
     ]
     if candidate.program == search.written:
         lines.append("the input is kept: nothing cheaper was found")
@@ -96,9 +90,10 @@ def explain(outcome: Outcome, candidate: Candidate) -> str:
         lines += ["schedule:", *plans]
     elif options.pinned:
         lines.append(
-            "the pins bind no op: "
-            + ("this target never tiles" if search.recipes is None else "none can be tiled here")
+            "the pins bind no op: " + ("this target never tiles" if search.stages is None else "none can be tiled here")
         )
+    idle = (op for op in walk(candidate.program.roots) if options.pinned and on_tensors(op) and 0 in extents(op))
+    lines += [f"{describe(op)}: left as it is: among its loops is an empty one" for op in idle]
     if used := rules_used(outcome, candidate):
         lines.append("rules:")
         assumed = {direction.name for direction in search.directions if direction.rule.assumed}

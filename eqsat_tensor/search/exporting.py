@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from eqsat_tensor.egraph.database import form
-from eqsat_tensor.egraph.encoding import ENode
+from collections.abc import Iterator, Mapping
+
+from eqsat_tensor.egraph.database import form, quoted
+from eqsat_tensor.egraph.encoding import Encoding, ENode
+from eqsat_tensor.egraph.schedules.members import Loop, Member, Op
 from eqsat_tensor.extract import to_json
+from eqsat_tensor.ir.index import Size
 from eqsat_tensor.search.outcome import Outcome
 
 _EGGLOG_FORMAT = 2
@@ -18,8 +22,37 @@ def to_egraph_json(outcome: Outcome) -> str:
     return to_json(priced.graph, types, comment)
 
 
+def _pattern(encoding: Encoding, member: Member) -> Iterator[str]:
+    """Query atoms for an e-node in the class `e`, whose children are `c0_`, `c1_` and so on."""
+    children, lengths = [f"c{number}_" for number in range(len(member.children))], dict[Size, str]()
+
+    def size(value: Size) -> str:
+        return encoding.size(value) if isinstance(value, int) else lengths.setdefault(value, f"n{len(lengths)}_")
+
+    if type(member) is Op:
+        yield form("= e", form(member.node.head, *encoding.cells(member.node, size), *children))
+    elif type(member) is Loop:
+        over = form("Over", quoted(member.order), member.axis, size(member.extent), size(member.step))
+        bodies = (f"{size(length)} {body}" for (length, _), body in zip(member.bodies, children))
+        yield form("= e", form(member.kind, over, *bodies, "binds"))
+        for bind, operand in zip(member.binds, children[len(member.bodies) :]):
+            yield f"(= bind-{operand} (Bind name-{operand} {operand} {bind.axis} {bind.pace} {bind.result}))"
+            yield f"(set-contains binds bind-{operand})"
+    else:
+        yield "(= e (Param name z))"
+
+
+def _schedules(encoding: Encoding, chosen: Mapping[int, Member]) -> Iterator[str]:
+    """Rules that find the chosen e-nodes from the leaves up. They make no e-node and join no classes."""
+    yield from ("; The chosen schedules.", "(relation chosen (i64 Term))", "(ruleset finding)")
+    for eclass, member in chosen.items():
+        below = (f"(chosen {child} c{number}_)" for number, child in enumerate(member.children))
+        yield form("rule", form(*_pattern(encoding, member), *below), f"((chosen {eclass} e)) :ruleset finding")
+    yield "(run-schedule (saturate finding))"
+
+
 def to_egglog(outcome: Outcome) -> str:
-    """Every command that egglog ran, then the chosen program, and a check that it is in the input's classes."""
+    """Every command that egglog ran, then checks that the chosen program and schedules are in the input's classes."""
     saturation, priced = outcome.search.saturation, outcome.priced
     snapshot, encoding = saturation.snapshot(), saturation.encoding
     lines = [f"; eqsat-tensor egglog replay, version {_EGGLOG_FORMAT}", *saturation.database.script, "; The result."]
@@ -33,8 +66,14 @@ def to_egglog(outcome: Outcome) -> str:
         names[node.eclass] = name
         return name
 
-    for number in (outcome.best.choices or outcome.extraction.choices).values():
-        spell(priced.enodes[number])
+    choices, scheduling = outcome.best.choices or outcome.extraction.choices, priced.scheduling
+    for number in choices.values():
+        if number < len(priced.enodes):
+            spell(priced.enodes[number])
+    if scheduling is not None and (chosen := priced.members_of(choices)):
+        lines += _schedules(encoding, chosen)
+        for eclass, number in zip(scheduling.terms.schedules.roots, scheduling.space.roots):
+            lines += [f"(check (chosen {eclass} (closed {number})))"] * (eclass in chosen)
     for root in priced.roots:
         lines.append(form("check", form("=", saturation.loader.class_of(root), names[priced.class_of(root)])))
     return "\n".join(lines) + "\n"

@@ -2,31 +2,52 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
 
 from eqsat_tensor.egraph.encoding import WITHIN
 from eqsat_tensor.egraph.instantiation import Simplifier
+from eqsat_tensor.egraph.schedules import members
+from eqsat_tensor.egraph.schedules.members import Loop, Member
+from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.body import ELEMENT, POSITION
 from eqsat_tensor.ir.control import LOOP
-from eqsat_tensor.ir.kernels import CALL, Kernel, callee
+from eqsat_tensor.ir.kernels import CALL
 from eqsat_tensor.ir.leaves import CONSTANT
 from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.structured import STRUCTURED
-from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.search.choosing import Inliner, Priced, inline
+from eqsat_tensor.ir.term import Op, Term, walk
+from eqsat_tensor.ir.transfers import READ
+from eqsat_tensor.ir.types import Shaped, is_static
+from eqsat_tensor.search.building import in_registers
+from eqsat_tensor.search.choosing import Priced
+from eqsat_tensor.search.scheduling import Scheduling
 
 _MOST_EXPANSIONS = 400
 _DEEPEST = 100
 
 
-def _steps(root: Term) -> set[object]:
-    return {each.step for term in walk([root]) if term.op is LOOP for each in term.attrs.scope.ranges}
+def _feature(op: Op, attrs: Any, types: Sequence[Any], is_masked: bool) -> object:
+    """What an e-node has in common with any op that is built from it; None if nothing is sure."""
+    if op is READ:
+        return op, in_registers(Shaped("vector", attrs.shape, types[0].dtype)), is_masked
+    if op is STRUCTURED and types[-1].kind == "tensor":
+        return op, types[-1].dtype, len(types[-1].shape), bool(attrs.maps.reductions)
+    if op is STRUCTURED and attrs.maps.reductions:
+        return op, frozenset(in_registers(each).shape for each in types if each.shape)
+    return None
 
 
-def _vectors(root: Term) -> set[object]:
-    return {term.type for term in walk([root]) if term.kind == "vector" and term.op.name == "read"}
+def _features(root: Term) -> set[object]:
+    """Those of its ops, and the steps of its loops."""
+    terms = list(walk([root]))
+    steps = {each.step for term in terms if term.op is LOOP for each in term.attrs.scope.ranges}
+    ops = (_feature(term.op, term.attrs, [arg.type for arg in term.args], len(term.args) > 2) for term in terms)
+    return {None, *steps, *ops}
 
 
 class _Spellings:
@@ -85,29 +106,59 @@ def _is_elementwise(term: Term) -> bool:
 
 
 class _Finder:
-    def __init__(self, priced: Priced, root: Term) -> None:
-        self.priced, self.steps, self.vectors = priced, _steps(root), _vectors(root)
-        self._expansions: dict[Kernel, list[Term]] = {}
+    """Lists a class's closed terms, of those e-nodes alone whose features a program has."""
 
-    def expansions(self, kernel: Kernel) -> list[Term]:
-        """The kernel's inlined forms that use only loop steps and vector types that the program has."""
-        if kernel not in self._expansions:
-            self._expansions[kernel] = []
-            self._expansions[kernel] = list(itertools.islice(self._expand(kernel), _MOST_EXPANSIONS))
-        return self._expansions[kernel]
+    def __init__(self, scheduling: Scheduling, root: Term) -> None:
+        self.scheduling, self.features, classes = scheduling, _features(root), scheduling.terms.schedules.members
+        possible = {eclass: list(filter(self._may_occur, held)) for eclass, held in classes.items()}
+        self._viable: dict[int, list[Member]] = {}
+        while True:
+            ready = self._viable.keys()
+            viable = {c: [each for each in held if ready >= set(each.children)] for c, held in possible.items()}
+            if (viable := {eclass: held for eclass, held in viable.items() if held}) == self._viable:
+                break
+            self._viable = viable
+        self.expansions = cache(self._expand)
 
-    def _expand(self, kernel: Kernel) -> Iterator[Term]:
-        for plan in kernel.plans:
-            if _steps(plan.term) <= self.steps and _vectors(plan.term) <= self.vectors:
-                for bodies in itertools.product(*map(self.expansions, plan.callees)):
-                    yield Inliner(dict(zip(plan.callees, bodies)))(plan.term)
+    def _may_occur(self, member: Member) -> bool:
+        if type(member) is Loop:
+            is_inlined = member.kind in ("Unroll", "Pad", "Version") or (member.extent < 2 * member.step) is True
+            return is_inlined or member.step in self.features
+        if type(member) is not members.Op:
+            return True
+        attrs, types = member.fields
+        is_masked = member.op is READ and (len(types) > 2 or not is_static(attrs.shape))
+        try:
+            return _feature(member.op, attrs, types, is_masked) in self.features
+        except ShapeError:
+            return False
+
+    def _choices(self, pending: list[tuple[int, ...]], chosen: dict[int, Member]) -> Iterator[dict[int, Member]]:
+        """Each of `pending` is a class, after those on the way down to it."""
+        pending = [path for path in pending if path[-1] not in chosen]
+        if not pending:
+            yield chosen
+            return
+        path, *rest = pending
+        for member in self._viable.get(path[-1], ()):
+            if set(path).isdisjoint(member.children):
+                below = [(*path, child) for child in member.children]
+                yield from self._choices([*below, *rest], chosen | {path[-1]: member})
+
+    def _expand(self, eclass: int) -> list[Term]:
+        found, memo = [], dict[Any, Term]()
+        for chosen in itertools.islice(self._choices([(eclass,)], {}), _MOST_EXPANSIONS):
+            with contextlib.suppress(ShapeError):
+                found.append(self.scheduling.finished(self.scheduling.chosen(chosen.__getitem__, memo)(eclass)))
+        return found
 
 
 def contains(priced: Priced, original: Program, program: Program) -> bool:
     """Looks the program up from its leaves: a term is held if an e-node has its op and its operands' classes."""
     if program.inputs != original.inputs or len(program.roots) != len(original.roots):
         return False
-    finder, class_of = _Finder(priced, program.root), priced.class_of
+    scheduling, class_of = priced.scheduling, priced.class_of
+    finder = scheduling and _Finder(scheduling, program.root)
     wanted = set(walk([program.root])) | set(walk([Simplifier()(program.root)]))
     held: dict[int, set[Term]] = {}
     by_head: dict[object, list[Term]] = {}
@@ -122,16 +173,18 @@ def contains(priced: Priced, original: Program, program: Program) -> bool:
         grew = False
         for owned in priced.terms:
             node = ordinary(owned)
-            operands = [held.get(class_of(arg), set()) for arg in owned.args[owned.op is CALL :]]
+            operands = [held.get(class_of(arg), set()) for arg in owned.args]
             found: set[Term] = set()
             if node.op is WITHIN:
                 found = operands[0]
-            elif node.op is CALL:
+            elif node.op is CALL and scheduling and finder:
                 for args in (each for each in itertools.product(*operands) if (node, each) not in tried):
                     tried.add((node, args))
-                    for body in finder.expansions(callee(node)):
-                        found |= spelled.get(spelling(inline(node, body, args, node.attrs.sizes, node.scope)), set())
-            elif not node.args and node.op.name != "kernel":
+                    for body in finder.expansions(scheduling.eclass(node.attrs.kernel)):
+                        with contextlib.suppress(ShapeError):
+                            inlined = scheduling.inline(node.attrs, body, args, node.scope)
+                            found |= spelled.get(spelling(inlined), set())
+            elif not node.args:
                 found = {node}
             else:
                 same = by_head.get((node.op, node.attrs, node.scope), ())

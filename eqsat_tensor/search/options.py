@@ -32,6 +32,11 @@ class Options:
     unrolling: Unrolling | None = None
 
     @property
+    def users_rules(self) -> list[Rule]:
+        shipped = set(shipped_rules())
+        return [rule for rule in self.rules if rule not in shipped]
+
+    @property
     def pinned(self) -> bool:
         return self.tile is not None or self.edges is not None
 

@@ -12,9 +12,11 @@ from eqsat_tensor.cost import blocks
 from eqsat_tensor.cost.frame import Estimate
 from eqsat_tensor.cost.models import estimate, find_model
 from eqsat_tensor.egraph.provenance import Step
+from eqsat_tensor.egraph.schedules.members import Param, steps_of
 from eqsat_tensor.errors import TargetError
 from eqsat_tensor.extract import Extraction, ExtractionError, extract, sample, top_k
-from eqsat_tensor.ir.kernels import PLAN, Plan
+from eqsat_tensor.extract.alternatives import completed
+from eqsat_tensor.extract.graph import check
 from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.term import Term, count_terms
 from eqsat_tensor.search.choosing import Priced, build_program
@@ -22,6 +24,8 @@ from eqsat_tensor.search.pipeline import Search
 from eqsat_tensor.search.unroll import finish
 
 _RANKED = 4  # programs that the whole-program model ranks, where they are small
+_RETRIED_KERNELS = 2
+_CLOSE = 0.25  # of the best cost, by which a schedule may be worse and still be ranked
 _SMALL = 1500
 _EXACT_SECONDS = 10.0
 _GROWTH = 40  # a sample is at most this many times the size of the best program, or of a small one
@@ -32,6 +36,7 @@ class Candidate(NamedTuple):
     estimate: Estimate
     choices: Mapping[int, int]
     unrolling: tuple[Step, ...] = ()  # done after extraction; other choices may unroll to the same program
+    priced: Priced | None = None  # what the choices were made in
 
 
 class Outcome:
@@ -60,6 +65,11 @@ class Outcome:
         return self.search.priced(self.model)
 
     @cached_property
+    def unpruned(self) -> Priced:
+        """The same e-nodes, with a price for those too that cannot be the best."""
+        return self.priced if self.search.scheduling is None else self.search.priced(self.model, prune=False)
+
+    @cached_property
     def extraction(self) -> Extraction:
         extractor, limit = self._extractor, self._time_limit
         limit = _EXACT_SECONDS if limit is None and extractor == "exact" else limit
@@ -78,15 +88,27 @@ class Outcome:
             ranks and count_terms(found[0].program.roots) <= _SMALL and len(self.priced.terms) <= 20 * _SMALL
         ):
             found += itertools.islice(self._build(self._runners_up(2 * _RANKED)), _RANKED)
+            found += self._build(self._other_first_moves())
         return found
+
+    def _other_first_moves(self) -> Iterator[Extraction]:
+        """The runners-up are often spellings of one schedule. These start the costliest kernels with other loops."""
+        graph, choices = self.priced.graph, self.extraction.choices
+        calls = [graph.nodes[node] for node in choices.values() if graph.nodes[node].op == "call"]
+        costliest = sorted(calls, key=lambda call: -call.cost)[:_RETRIED_KERNELS]
+        for eclass in dict.fromkeys(call.children[0] for call in costliest):
+            others = sorted(set(graph.options[eclass]) - {choices[eclass]}, key=lambda node: (graph.costs[node], node))
+            for node in others[:_RANKED]:
+                if graph.costs[node] < _CLOSE * self.extraction.cost:
+                    yield check(graph, completed(graph, {**choices, eclass: node}))
 
     def _runners_up(self, count: int) -> Iterable[Any]:
         return itertools.islice(top_k(self.priced.graph, count + 1, self.extraction), 1, None)
 
-    def _build(self, extractions: Iterable[Any]) -> Iterator[Candidate]:
-        seen = set()
+    def _build(self, extractions: Iterable[Any], graph: Priced | None = None) -> Iterator[Candidate]:
+        seen, graph = set(), graph or self.priced
         for extraction in extractions:
-            program = build_program(self.priced, extraction.choices, self.search.program, self._inlined)
+            program = build_program(graph, extraction.choices, self.search.program, self._inlined)
             steps: list[Step] = []
             if program is not None and self._unrolls:
                 program, steps = self._unroll(program)
@@ -94,7 +116,7 @@ class Outcome:
                 seen.add(program)
                 priced = estimate(program, self.model)
                 if priced.cost < math.inf:
-                    yield Candidate(program, priced, extraction.choices, tuple(steps))
+                    yield Candidate(program, priced, extraction.choices, tuple(steps), graph)
 
     def _unroll(self, program: Program) -> tuple[Program, list[Step]]:
         if program not in self._unrolled and self.search.time_left() != 0:
@@ -126,24 +148,26 @@ class Outcome:
 
     def sample(self, count: int, seed: int) -> list[Candidate]:
         limit = _GROWTH * max(200, count_terms(self.best.program.roots))
-        drawn = self._build(sample(self.priced.graph, 3 * count + 4, seed))
+        drawn = self._build(sample(self.unpruned.graph, 3 * count + 4, seed), self.unpruned)
         found = list(itertools.islice((each for each in drawn if count_terms(each.program.roots) <= limit), count))
         return found or [self.best][:count]
 
     def chosen_terms(self, candidate: Candidate) -> list[Term]:
-        return [self.priced.terms[node] for node in candidate.choices.values()]
-
-    def plans(self, candidate: Candidate) -> list[Plan]:
-        """Outermost first."""
-        return [term.attrs.value for term in reversed(self.chosen_terms(candidate)) if term.op is PLAN]
+        terms = self.priced.terms
+        return [terms[node] for node in candidate.choices.values() if node < len(terms)]
 
     def steps(self, candidate: Candidate) -> list[Step]:
         """The rewrites that lead from the input to the candidate."""
         found = [*self.search.accuracy_steps, *candidate.unrolling]
         if not self._unrolls and candidate.program in self._unrolled:
             found += self._unrolled[candidate.program][1]
-        return (
-            found + self.search.saturation.derivations.steps(self.priced.enodes[n] for n in candidate.choices.values())
-            if candidate.choices
-            else found
-        )
+        priced, scheduling, derivations = candidate.priced, self.search.scheduling, self.search.saturation.derivations
+        if priced is None:
+            return found
+        chosen = [priced.enodes[node] for node in candidate.choices.values() if node < len(priced.enodes)]
+        if scheduling is not None:
+            members = priced.members_of(candidate.choices)
+            found += [step for member in members.values() for step in steps_of(member)]
+            chosen += scheduling.terms.enodes(members)
+            chosen += derivations.cancelled({eclass for eclass, each in members.items() if type(each) is Param})
+        return found + derivations.steps(chosen)

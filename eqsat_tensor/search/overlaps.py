@@ -21,7 +21,7 @@ from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import is_static
 from eqsat_tensor.rules import overlaps
-from eqsat_tensor.search.groups import users_in
+from eqsat_tensor.search.regions import users_in
 
 Box: TypeAlias = tuple[range, ...]
 # Slices that add up to this many times their source, as `y[1:]` and `y[:-1]` do, are too dear to compute apart.
@@ -62,12 +62,12 @@ def _is_static_slice(term: Term) -> bool:
     return term.op is EXTRACT_SLICE and all(map(is_static, term.attrs[:3])) and 0 not in term.attrs.sizes
 
 
-def _too_dear(source: Term, slices: set[Term]) -> bool:
+def _too_dear(source: Term, slices: list[Term]) -> bool:
     taken = sum(math.prod(each.attrs.sizes) for each in slices)
     return bool(taken >= _TOO_DEAR * ix.bounds(product(source.shape))[1])
 
 
-def _overlapping(slices: set[Term]) -> Iterator[tuple[Term, Window]]:
+def _overlapping(slices: list[Term]) -> Iterator[tuple[Term, Window]]:
     """Each slice that overlaps another, with the box around all that are so connected."""
     groups: dict[Box, list[Term]] = {}
     for term in slices:

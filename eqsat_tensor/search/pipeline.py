@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,33 +15,35 @@ from eqsat_tensor.cost.models import estimate, find_model
 from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.saturation import GROW, SIMPLIFY, USERS, Limits, Saturation
+from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.egraph.stopping import StopReason
 from eqsat_tensor.extract import extract, top_k
 from eqsat_tensor.ir.control import LOOP, tuple_
-from eqsat_tensor.ir.kernels import callee
+from eqsat_tensor.ir.leaves import EMPTY
 from eqsat_tensor.ir.program import Program
+from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, count_terms, walk
+from eqsat_tensor.rules.patterns import is_contraction
 from eqsat_tensor.search.accuracy import make_accurate
-from eqsat_tensor.search.choosing import Inliner, Priced, build_program, price_graph
-from eqsat_tensor.search.cpu import CpuRecipes
-from eqsat_tensor.search.groups import groups, users_in
-from eqsat_tensor.search.lowering import Lowering, Recipes
+from eqsat_tensor.search.choosing import Priced, Unwrapper, build_program, price_graph, with_schedules
 from eqsat_tensor.search.options import Options, shipped_rules
-from eqsat_tensor.search.outlining import Kernels, is_initializer, on_tensors
+from eqsat_tensor.search.regions import Region, can_schedule, costliest_first, regions_of
+from eqsat_tensor.search.scheduling import Scheduling, stages_for
 from eqsat_tensor.search.unroll import seed_gathered
-from eqsat_tensor.targets import CpuTarget, GpuTarget
+from eqsat_tensor.targets import GpuTarget
 
 # In a larger or deeper program, a rule that simplifies subsumes its left side, lest a chain of n ops give n^2 nodes.
 _SMALL_PROGRAM, _SHALLOW_PROGRAM = 150, 48
 _DEFAULT_NODES = 1500
 _NODES_A_TERM = 10  # for users' rules, which may apply all over a large program
 _DEFAULT_ROUNDS = 12
-_FORMS_LOWERED = 3
+_FORMS_SCHEDULED = 3
+_NODES_FOR_FORMS = 2000  # beyond which no further form of the program is scheduled
 _CLOSE = 1.25
 _CLOSING_PASSES = 6
 _SECONDS_A_TERM = {"generic": 2.5e-4, "cpu": 2.5e-4, "gpu": 1.2e-3}  # a GPU's price traces every launch
 _GRACE_SECONDS = 1.0
-_SECONDS_TO_INLINE = 0.03  # and to price and print one lowered op
+_SECONDS_TO_INLINE = 0.03  # and to price and print one region
 
 
 def _loops(program: Program) -> int:
@@ -52,6 +55,13 @@ def _depth(program: Program) -> int:
     for term in walk([program.root]):
         depths[term] = 1 + max(map(depths.__getitem__, term.needs), default=0)
     return depths[program.root]
+
+
+def _outline(program: Program) -> object:
+    """Equal for forms that differ only in how elementwise work is cut into ops, which their schedules undo."""
+    terms = [term for term in walk(program.roots) if term.op is not EMPTY and term.kind == "tensor"]
+    heavy = (term for term in terms if term.op is not STRUCTURED or is_contraction(term))
+    return frozenset(Counter((term.op, term.attrs, term.type) for term in heavy).items())
 
 
 class Search:
@@ -73,13 +83,13 @@ class Search:
         self.rewriter = Rewriter(options.target, options.exact, options.tile, options.edges)
         self.rewriter.unrolling = options.unrolling
         chosen = set(options.rules)
+        self._has_users_rules = bool(options.users_rules)
         self.rewriter.allowed = lambda direction: direction.rule in chosen
         self.directions = [direction for rule in options.rules for direction in rule.directions]
-        self.kernels = Kernels()
-        self.recipes = self._recipes()
+        self.stages = None if isinstance(self.model, dispatch.DispatchModel) else stages_for(options)
         self.written = program  # `self.program` is what the search starts from, and what it falls back on
         with self.rewriter.recording() as self.accuracy_steps:
-            if self.recipes is not None and not options.exact:
+            if self.stages is not None and not options.exact:
                 self.program = program = program.with_root(make_accurate(program.root, self.rewriter))
         self.size = count_terms(program.roots)
         before = time.monotonic()
@@ -88,27 +98,27 @@ class Search:
         self._closing_time = max(
             _CLOSING_PASSES * (time.monotonic() - before), _SECONDS_A_TERM[options.target.kind] * self.size
         )
-        self.complete = True  # whether every op was offered to the recipes
-        nodes = _DEFAULT_NODES + _NODES_A_TERM * self.size * (not chosen <= set(shipped_rules()))
-        nodes = nodes if options.node_limit is None else options.node_limit // (1 + (self.recipes is not None))
+        self.complete = True  # whether every region got schedules
+        nodes = _DEFAULT_NODES + _NODES_A_TERM * self.size * self._has_users_rules
+        nodes = nodes if options.node_limit is None else options.node_limit // (1 + (self.stages is not None))
         limits = Limits(
             nodes,
             _DEFAULT_ROUNDS if options.round_limit is None else options.round_limit,
-            self._mark(0.8 if self.recipes is None else 0.35),
+            self._mark(0.8 if self.stages is None else 0.35),
             growth=2 if self.size <= _SMALL_PROGRAM else 1,
         )
         self.saturation = Saturation(self.rewriter, limits)
-        self.lowering = None if self.recipes is None else Lowering(self.saturation, self.recipes, self.model)
+        self.scheduling: Scheduling | None = None
         self.simplified = False
         # The input as the e-graph holds it: with each size in the normal form for its scope, and owners on loops.
         normal = Simplifier()(program.root) if limits.rounds and limits.nodes else program.root
         self.subject = program.with_root(self.saturation.owned(normal))
         self.simplest = self.subject
-        self.lowered: dict[Term, list[Term]] = {}
+        self.lowered: dict[Term, None] = {}  # the regions' roots
         with self.saturation.growing():
             self._saturate()
-            if self.lowering is not None and options.round_limit != 0 and not self.out_of_time():
-                self._lower(self.lowering)
+            if self.stages is not None and options.round_limit != 0 and not self.out_of_time():
+                self._schedule(self.stages)
         self.saturation.prune("tile", 0)
 
     def _mark(self, share: float) -> float:
@@ -121,16 +131,6 @@ class Search:
         if late:
             self.saturation.stop_reason = StopReason.TIME_LIMIT
         return late
-
-    def _recipes(self) -> Recipes | None:
-        target = self.options.target
-        if isinstance(target, CpuTarget):
-            return CpuRecipes(self.rewriter, self.kernels, target)
-        if isinstance(target, GpuTarget) and not isinstance(self.model, dispatch.DispatchModel):
-            from eqsat_tensor.search.gpu import GpuRecipes
-
-            return GpuRecipes(self.rewriter, self.kernels, target)
-        return None
 
     def _saturate(self) -> None:
         saturation, shipped = self.saturation, set(shipped_rules())
@@ -150,7 +150,7 @@ class Search:
             seed_gathered(saturation, self.subject)
             saturation.simplify(rulesets[SIMPLIFY])
             self.simplified = True
-            if self.lowering is not None:
+            if self.stages is not None:
                 self.simplest = self._simplest()
         self._explore(rulesets)
 
@@ -159,13 +159,13 @@ class Search:
             self.progress(f"round {len(self.saturation.rounds)}: {done.terms} terms")
 
     def _simplest(self) -> Program:
-        snapshot, unwrap = self.saturation.snapshot(), Inliner({})
+        snapshot, unwrap = self.saturation.snapshot(), Unwrapper()
         unwrap.keeps_owners = True
         roots = [snapshot.representatives[snapshot.class_of(root)] for root in self.subject.roots]
         return self.subject.with_root(unwrap(tuple_(roots)))
 
     def forms(self, count: int) -> Iterator[Program]:
-        """The programs that would be cheapest if their structured ops were lowered as well as can be hoped."""
+        """The programs that would be cheapest if their structured ops were scheduled as well as can be hoped."""
         priced = price_graph(self.saturation, self.subject, self.model, self.model.ideal_node)
         best = extract(priced.graph, "greedy", self.time_left())
         for choice in top_k(priced.graph, 4 * count, best, self.time_left()) if count > 1 else [best]:
@@ -176,51 +176,67 @@ class Search:
     def time_left(self) -> float | None:
         return None if self.deadline == math.inf else max(0.0, self.deadline - time.monotonic()) / 2
 
-    def _lower(self, lowering: Lowering) -> None:
-        saturation, options = self.saturation, self.options
-        count = _FORMS_LOWERED if self.size <= _SMALL_PROGRAM and not options.pinned else 1
+    def _programs(self) -> tuple[list[Program], list[Program]]:
+        """The forms of the program that get schedules, and those that get them while the e-graph is small."""
+        count = _FORMS_SCHEDULED if self.size <= _SMALL_PROGRAM and not self.options.pinned else 1
         forms = list(self.forms(count)) or [self.subject]
         # Small tiles fit the caches, so their ideal cost looks good; but only an untiled op can be tiled anew.
         untiled = [self.simplest] if _loops(self.simplest) < max(_loops(forms[0]), _loops(self.program)) else []
-        programs = list(itertools.islice(dict.fromkeys([*untiled, *forms]), count))
+        distinct: dict[object, Program] = {}
+        for form in (*untiled, *forms):
+            distinct.setdefault(_outline(form), form)
+        first, *others = list(distinct.values())[:count]
+        # A user's rule may match, in a tile, ops that the other forms have fused.
+        return [first, *[self.subject] * (self._has_users_rules and count > 1)], others
+
+    def _schedule(self, stages: Stages) -> None:
+        saturation, options, (needed, others) = self.saturation, self.options, self._programs()
+        # A user's rule may match across a contraction's operands, so a small program then stays in one piece.
+        layered = self.size > _SMALL_PROGRAM or not self._has_users_rules
+        regions = {form: list(regions_of(form.root, layered)) for form in (*needed, *others)}
+        if not any(regions.values()):
+            return
         saturation.limits = saturation.limits._replace(
-            nodes=2**62 if options.node_limit is None else options.node_limit,
-            deadline=self._mark(0.8),
+            nodes=2**62 if options.node_limit is None else options.node_limit, deadline=self._mark(0.5)
         )
-        for program in programs:
-            for old, new in zip(self.subject.roots, program.roots):
+        scheduling = self.scheduling = Scheduling(saturation, stages, options, [*itertools.chain(*regions.values())])
+        for form, own in regions.items():
+            if form not in needed and saturation.nodes > _NODES_FOR_FORMS:
+                saturation.prune("tile")
+                break
+            for old, new in zip(self.subject.roots, form.roots):
                 saturation.equate(old, new, refines=True)
-            self._lower_ops(lowering, program)
+            # Under a limit, the costliest regions are finished before the others are begun.
+            is_limited = options.time_limit is not None or options.node_limit is not None
+            for batch in costliest_first(own, self.model) if is_limited else [own]:
+                self._grow(scheduling, batch, len(own))
+        scheduling.read()
 
-    def _lower_ops(self, lowering: Lowering, program: Program) -> None:
-        """Consumers first. An op that a consumer's kernel takes in is lowered alone too, but with less effort."""
-        saturation, frame, users = self.saturation, Frame().enter(program.root), users_in(program.root)
-        ops = [term for term in walk(program.roots) if on_tensors(term)]
-        covered: set[Term] = set()
-        for number, op in enumerate(reversed(ops)):
-            owed = _SECONDS_TO_INLINE * len(self.lowered)
-            if time.monotonic() + self._closing_time + owed > self.deadline + _GRACE_SECONDS / 2:
-                saturation.stop_reason, self.complete = StopReason.TIME_LIMIT, False
-            if not self.complete or (saturation.exhausted() and not self.options.pinned):
-                return
-            role = lowering.recipes.role(op)
-            starts = all(on_tensors(user) and op in user.args[user.attrs.maps.inputs :] for user in users[op])
-            if role is None or op in self.lowered or (starts and is_initializer(op)):
-                continue
-            self.progress(f"lowering op {number + 1} of {len(ops)}")
-            share = 0.0 if op in covered or frame.is_precomputed(op) else 1.0
-            for members in dict.fromkeys(groups(op, users, self.options.tile is not None)):
-                call = self.kernels.call(op, members, frame, role)
-                saturation.equate(op, call)
-                lowering.open(callee(call), share)
-                self.lowered.setdefault(op, []).append(call)
-                covered |= members - {op}
+    def _grow(self, scheduling: Scheduling, regions: list[Region], total: int) -> None:
+        saturation, is_free = self.saturation, not self.options.pinned
+        owed = _SECONDS_TO_INLINE * (len(self.lowered) + len(regions)) * bool(self.lowered)
+        if time.monotonic() + self._closing_time + owed > self.deadline + _GRACE_SECONDS / 2:
+            saturation.stop_reason, self.complete = StopReason.TIME_LIMIT, False
+        if self.complete and not (is_free and saturation.exhausted()):
+            self.lowered |= dict.fromkeys(region.root for region in regions)
+            for _ in scheduling.grow(regions):
+                self.progress(
+                    f"scheduling {min(total, len(self.lowered))} of {total} kernels: {saturation.nodes} terms"
+                )
+                if is_free and saturation.exhausted():
+                    return
 
-    def priced(self, model: CostModel) -> Priced:
-        """Under pins, an op may stay on tensors only inside a kernel, which says why, or where no recipe takes it."""
-        recipes = self.recipes if self.options.pinned and self.lowered and self.complete else None
+    def priced(self, model: CostModel, prune: bool = True) -> Priced:
+        """Under pins, an op may stay on tensors only inside a kernel, which says why."""
+        binds = self.options.pinned and self.lowered and self.complete
 
         def own(term: Term, _: Frame) -> float | None:
-            return math.inf if recipes is not None and on_tensors(term) and recipes.role(term) is not None else None
+            return math.inf if binds and can_schedule(term) else None
 
-        return price_graph(self.saturation, self.subject, model, own)
+        priced = price_graph(self.saturation, self.subject, model, own)
+        if self.scheduling is None:
+            return priced
+        frame, pricer = Frame().enter(self.subject.root), self.scheduling.pricer(model, prune)
+        priced = with_schedules(priced, self.scheduling, pricer, frame.is_precomputed)
+        self.saturation.prune("tile", max(0, pricer.pruned - self.rewriter.tallies["tile"].pruned))
+        return priced

@@ -1,53 +1,129 @@
-"""The chosen plans as a tree, each with its part of the program's predicted cost."""
+"""The chosen schedules as a tree, each loop with its part of the program's predicted cost."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from eqsat_tensor.cost.cpu import CpuModel
 from eqsat_tensor.cost.frame import Frame
-from eqsat_tensor.ir.kernels import CALL, Kernel, Plan, callee
-from eqsat_tensor.ir.term import Term
+from eqsat_tensor.egraph.schedules import roles
+from eqsat_tensor.egraph.schedules.members import Loop, Member, Op
+from eqsat_tensor.egraph.schedules.printing import REDUCED
+from eqsat_tensor.ir.kernels import CALL
+from eqsat_tensor.ir.shapes import PACK
+from eqsat_tensor.ir.structured import STRUCTURED, extents
+from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ir.transfers import WRITE
+from eqsat_tensor.search.kernels import Terms, is_plain
 from eqsat_tensor.search.outcome import Candidate, Outcome
+
+PLAIN = "plain loops"
+NEVER = 1e-9  # the runs of a body that typical sizes do not reach
+_KINDS = {roles.CONTRACTION: "contraction", roles.REDUCTION: "reduction"}
 
 
 class Entry(NamedTuple):
-    """`scale` turns the price of one of the kernel's plans, taken alone, into its cost in this program: that of one
+    """`scale` turns the price of one of the class's e-nodes, taken alone, into its cost in this program: that of one
     run, or the average over its caller's runs if it `is_rare`, as it is in a branch. It is 0 for work on constants."""
 
-    plan: Plan
+    eclass: int
+    member: Member
     depth: int
     cost: float
     scale: float
     is_rare: bool
-    is_repeat: bool  # the kernel was listed before, with its callees
+    is_repeat: bool  # the class was listed before, with all that is under it
+
+
+def describe(term: Term | None) -> str:
+    """The kinds of op in a term, and the loops of its main one."""
+    ops = [each for each in walk([] if term is None else [term]) if each.op is STRUCTURED]
+    ops = [op for op in ops if op is term or roles.kind_of(op.attrs) != roles.INITIALIZER]
+    if not ops:
+        return "" if term is None else str(term.op)
+    sizes = (
+        str(size) if isinstance(size, int) else "?" for size in extents(max(ops, key=lambda op: op.attrs.maps.rank))
+    )
+    plain = ("elementwise" if op.attrs.body.operations else "copy" if op.attrs.body.used else "fill" for op in ops)
+    kinds = (_KINDS.get(roles.kind_of(op.attrs), other) for op, other in zip(ops, plain))
+    return f"{' + '.join(kinds)} {'x'.join(sizes)}".strip()
+
+
+def label(member: Member) -> str:
+    """What an e-node does, in a few words."""
+    if type(member) is Op:
+        return PLAIN if is_plain(member) else "vectorize" if member.op is WRITE else str(member.op)
+    if type(member) is not Loop:
+        return "parameter"
+    axis, edge = f"d{member.axis % REDUCED}", member.kind.lower()
+    if member.kind in ("Pad", "Version"):
+        return (
+            f"pad {axis} to a multiple of {member.step}"
+            if edge == "pad"
+            else f"a version for {axis} up to {member.step}"
+        )
+    verb, shared = "unroll" if edge == "unroll" else "tile", " in parallel" * (member.order == "forall")
+    return f"{verb} {axis} by {member.step}{shared}" + f", {edge} the edge" * (edge in ("peel", "mask"))
+
+
+def plan_label(terms: Terms, chosen: Mapping[int, Member], member: Member) -> str:
+    """As `label`, with the loops that run in registers and the constants that are packed under the e-node."""
+    found, pending = [label(member)], _operands(member)
+    for eclass in pending:
+        below = chosen.get(eclass)
+        if below is not None and not _is_listed(terms, below):
+            found += [label(below)] * (type(below) is Loop)
+            found += ["on a constant packed in advance"] * (type(below) is Op and below.op is PACK)
+            pending += [child for child in below.children if child not in pending]
+    return ", ".join(dict.fromkeys(found))
+
+
+def _operands(member: Member) -> list[int]:
+    return list(member.children[len(member.bodies) if type(member) is Loop else 0 :])
+
+
+def _is_listed(terms: Terms, member: Member) -> bool:
+    """Whether an e-node computes tensors. Vector code and views belong to the entry that uses them."""
+    if type(member) is Op:
+        return member.op is WRITE or is_plain(member)
+    return type(member) is Loop and not terms.on_vectors(member)
 
 
 def schedule(outcome: Outcome, candidate: Candidate) -> Iterator[Entry]:
-    """Callers first. A plan is priced alone and from cold caches, where a program finds much of its data cached. So
-    kernels that would together take longer than their caller share its cost, in proportion to their prices."""
-    chosen = {plan.kernel: plan for plan in outcome.plans(candidate)}
-    prices, listed = outcome.priced.plans, set[Kernel]()
-    folds_constants = isinstance(outcome.model, CpuModel)
+    """Callers first. An e-node is priced alone and from cold caches, where a program finds much of its data cached.
+    So parts that would together take longer than their whole share its cost, in proportion to their prices."""
+    scheduling, priced = outcome.search.scheduling, candidate.priced
+    if scheduling is None or priced is None or priced.pricer is None:
+        return
+    chosen, terms, pricer, listed = priced.members_of(candidate.choices), scheduling.terms, priced.pricer, set[int]()
 
-    def entries(calls: Iterable[Term], frame: Frame, whole: float, most: float, depth: int) -> Iterator[Entry]:
-        runs: dict[Kernel, float] = defaultdict(float)
-        for call in calls:
-            in_turn = (frame.trips(scope) for scope in call.scope.chain[1:] if scope.kind != "forall")
-            runs[callee(call)] += 0.0 if folds_constants and frame.is_precomputed(call) else math.prod(in_turn)
-        alone = {kernel: prices.plan(chosen[kernel]).cost for kernel in runs}
-        total = sum(count * alone[kernel] for kernel, count in runs.items() if count)
+    def parts(member: Member) -> dict[int, float]:
+        runs = dict(zip(member.children, terms.trips(member))) if type(member) is Loop else {}
+        runs = {body: min(1.0, count) if member.order == "forall" else count or NEVER for body, count in runs.items()}  # type: ignore[union-attr]
+        for eclass in (pending := _operands(member)):
+            if _is_listed(terms, chosen[eclass]):
+                runs.setdefault(eclass, 1.0)
+            else:
+                pending += [child for child in _operands(chosen[eclass]) if child not in pending]
+        return runs
+
+    def entries(runs: Mapping[int, float], whole: float, most: float, depth: int) -> Iterator[Entry]:
+        alone = {eclass: pricer.alternatives(eclass).get(chosen[eclass], 0.0) for eclass in runs}
+        total = sum(count * alone[eclass] for eclass, count in runs.items())
         fitted = min(most, whole / total) if total else most
-        for kernel, count in runs.items():
-            plan, scale = chosen[kernel], fitted * min(1.0, count)
-            cost = alone[kernel] * scale if scale else 0.0
-            yield Entry(plan, depth, cost, scale, 0 < count < 1, kernel in listed)
-            if kernel not in listed:
-                listed.add(kernel)
-                yield from entries(plan.calls, Frame(kernel).enter(plan.term), cost, scale, depth + 1)
+        for eclass, count in runs.items():
+            scale = fitted * min(1.0, count)
+            yield Entry(eclass, chosen[eclass], depth, alone[eclass] * scale, scale, 0 < count < 1, eclass in listed)
+            if eclass not in listed:
+                listed.add(eclass)
+                yield from entries(parts(chosen[eclass]), alone[eclass] * scale, scale, depth + 1)
 
-    outermost = (term for term in outcome.chosen_terms(candidate) if term.op is CALL)
-    return entries(outermost, Frame().enter(outcome.search.subject.root), candidate.estimate.cost, 1.0, 0)
+    frame, runs = Frame().enter(outcome.search.subject.root), defaultdict[int, float](float)
+    for call in (term for term in outcome.chosen_terms(candidate) if term.op is CALL):
+        in_turn = (frame.trips(scope) for scope in call.scope.chain[1:] if scope.kind != "forall")
+        is_free = isinstance(outcome.model, CpuModel) and frame.is_precomputed(call)
+        runs[scheduling.eclass(call.attrs.kernel)] += 0.0 if is_free else math.prod(in_turn)
+    yield from entries(runs, candidate.estimate.cost, 1.0, 0)

@@ -1,0 +1,149 @@
+"""The rules that pass a cut through an op to its operands, and put the op together again on their answers."""
+
+from __future__ import annotations
+
+import functools
+
+from eqsat_tensor.egraph.database import form, quoted
+from eqsat_tensor.egraph.encoding import Spelled
+from eqsat_tensor.egraph.provenance import Step
+from eqsat_tensor.egraph.schedules import roles
+from eqsat_tensor.egraph.schedules.printing import Printer, axis_of, ranges, variable
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.leaves import EMPTY, input_
+from eqsat_tensor.ir.scope import ROOT
+from eqsat_tensor.ir.shapes import unpack
+from eqsat_tensor.ir.structured import extents
+from eqsat_tensor.ir.term import Term, make
+from eqsat_tensor.ir.transfers import read, transfer
+from eqsat_tensor.ir.types import Shaped
+from eqsat_tensor.rules import panels, tiling, vectors
+from eqsat_tensor.rules.patterns import can_cut, overwritten, windowed
+
+_PART = "(Part {axis} {extent} {size} step {kinds} summed {pace} {home})"
+
+
+def _may_cut(printer: Printer, op: Term, loop: int) -> list[str] | None:
+    """The conditions of the statements behind a cut along a loop; None if they are not proved."""
+    maps = op.attrs.maps
+    uses = (sum(ix.dim(loop).atom in ix.leaves(result) for result in results) for results in maps.maps)
+    if not can_cut(maps, [loop]) or max(uses) > 1:
+        return None
+    conditions = [f"(> l{each}_ 0)" for each in range(maps.rank) if windowed(maps, [loop])]
+    conditions += ["(> step 0)"] * op.attrs.body.can_fault
+    if loop in maps.reductions:
+        earlier = [f"(= m{each}_ 1)" for each in maps.reductions if each < loop]
+        free = earlier and op.args[-1].kind == "tensor" and printer.proved(tiling.tile, maps, loop, False)
+        proved = free or printer.proved(tiling.tile, maps, loop, True)
+        conditions += [] if free else earlier
+    elif maps.outputs == 1:
+        proved = printer.proved(tiling.slice_of_op, maps, maps.parallel if maps.projections else (loop,))
+        proved = proved and (bool(overwritten(op)) or printer.proved(tiling.tile, maps, loop, True))
+    else:
+        proved = printer.proved(tiling.tile, maps, loop, True)
+    return [*ranges(op) * bool(conditions), *conditions] if proved else None
+
+
+def structured_op(printer: Printer, op: Term, loop: int, suited: list[str]) -> None:
+    """A slice of an op is the op on slices of its operands. `suited` are the conditions of a cut worth making."""
+    maps, conditions, extent = op.attrs.maps, _may_cut(printer, op, loop), f"d{loop}_"
+    if conditions is None:
+        return
+    axis, summed, given, cuts = axis_of(op, loop), roles.summed_operands(maps), {extents(op)[loop]: "s"}, []
+    for number, (operand, results) in enumerate(zip(op.args, maps.maps)):
+        home: object = max(0, number - maps.inputs + 1)
+        home = "(max home (- 0 home))" if home and maps.outputs == 1 else home
+        kinds, cut = "summed" if number in summed else "kinds", f"(Whole {home})"
+        for at, (result, length) in enumerate(zip(results, operand.shape)):
+            pace = dict(ix.parts_of(result)).get(ix.dim(loop).atom)  # type: ignore[arg-type]
+            if pace and ix.dim_of(result) is None:  # a window ends the descent
+                given[length], kinds = f"(Resized {length} {pace} {extent} s)", "-1"
+            if pace:
+                cut = _PART.format(axis=at, extent=length, size=given[length], kinds=kinds, pace=pace, home=home)
+        cuts.append(cut)
+    binds, names = ([f"{stem}{number}_" for number in range(len(cuts))] for stem in ("binds", "names"))
+    if loop in op.attrs.body.positions:
+        moved = given[op.attrs.origin[loop]] = f"(Moved o{loop}_ {form('vec-of', *extents(op))} {axis})"
+        binds.append(f"(set-of (Move {moved} o{loop}_))")
+        names.append(f"(set-of (Origin {moved}))")
+    asked = _PART.format(axis=axis, extent=extent, size="s", kinds="kinds", pace="pace", home="home")
+    query = ["(enter e c)", f"(= c {asked})", printer.found(op)[0], *conditions, *suited]
+    body = printer.spelled(op, given, [f"b{n}_" for n in range(len(cuts))])
+    _pass(printer, "slice-of-op", op, query, cuts, body, binds, names)
+
+
+def _pass(
+    printer: Printer,
+    name: str,
+    op: Term,
+    query: list[str],
+    cuts: list[str],
+    body: Spelled,
+    binds: list[str],
+    names: list[str],
+) -> None:
+    """One rule hands a cut on to the operands, and another puts their answers together."""
+    if cuts:
+        printer.declare(f"{name}/want", query, [f"(want x{n}_ {cut})" for n, cut in enumerate(cuts)])
+    answers = [f"(= b{n}_ (cut x{n}_ {cut} via{n}_ binds{n}_ names{n}_))" for n, cut in enumerate(cuts)]
+    joined = (functools.reduce(lambda a, b: f"(set-union {a} {b})", sets) for sets in (binds, names))
+    answer = form("set", form("cut e c", quoted(body.head.name), *joined), body)
+    record = printer.provenance.action([Step(name)], [printer.spelled(op)._replace(variable="e")], [body])
+    printer.declare(name, [*query, *answers], [answer], record)
+
+
+def empty_tensor(printer: Printer, term: Term) -> None:
+    shape = tuple(variable(f"d{axis}") for axis in range(term.ndim))
+    whole = make(EMPTY, (), term.attrs._replace(type=term.type._replace(shape=shape)), scope=ROOT) if shape else term
+    for axis, length in enumerate(shape if term.kind == "tensor" else ()):
+        asked = _PART.format(axis=axis, extent="n", size="s", kinds="kinds", pace="pace", home=0)
+        query = ["(want e c)", f"(= c {asked})", printer.found(whole)[0]]
+        body = printer.spelled(whole, {length: "s"})
+        _pass(printer, "tile-of-empty", whole, query, [], body, ["(set-empty)"], ["(set-empty)"])
+
+
+def whole_read(printer: Printer, term: Term) -> None:
+    """A slice of the read of a whole tensor is the read of a slice."""
+    shape = tuple(variable(f"d{axis}") for axis in range(term.ndim))
+    if len(term.args) > 2 or term.args[0].ndim != len(shape):
+        return
+    source, filler = input_("x0_", Shaped("tensor", shape, term.dtype)), input_("filler", term.args[1].type)
+    whole = read(source, transfer([0] * len(shape), shape), filler)
+    if printer.encoding.node(whole).head is not printer.encoding.node(term).head:
+        return
+    for axis, length in enumerate(shape if printer.proved(vectors.slice_of_read, len(shape), False, False) else ()):
+        asked = _PART.format(axis=axis, extent="n", size="s", kinds="kinds", pace="pace", home=0)
+        query, body = (
+            ["(want e c)", f"(= c {asked})", printer.found(whole)[0]],
+            printer.spelled(whole, {length: "s"}, ["b0_", "filler"]),
+        )
+        _pass(printer, "slice-of-read", whole, query, ["c"], body, ["binds0_"], ["names0_"])
+
+
+def unpacked(printer: Printer, term: Term) -> None:
+    """A slice of an unpacked tensor is the unpacking of fewer tiles, or of one thinner tile."""
+    axes, order, rank = term.attrs.axes, term.attrs.order, term.ndim
+    plain, outer = ([variable(f"{stem}{axis}") for axis in range(rank)] for stem in "dw")
+    tiles = {axis: variable(f"t{axis}", 1) for axis in axes}
+    source = input_("x0_", Shaped("tensor", (*(outer[axis] for axis in order), *tiles.values()), term.dtype))
+    whole = unpack(source, axes, list(tiles.values()), plain, order)
+    found, known = printer.found(whole), [f"(= {size} (Num n{axis}_))" for axis, size in tiles.items()]
+    steps = [form('plays e "packed"', axis, plain[axis], f"n{axis}_ 1 1") for axis in axes]
+    steps += [form('plays e "packed-row"', axis, plain[axis], "1 1 1") for axis in axes if axis < rank - 1]
+    printer.declare("tile-of-unpack/roles", [*found, *known], [*steps, "(set (required e) -1)"])
+    for axis in range(rank if printer.proved(panels.tile_of_unpack, axes, order) else 0):
+        asked = _PART.format(axis=axis, extent="n", size="s", kinds="kinds", pace="1", home=0)
+        ways: list[tuple[str, list[str], int, Size, str, object]] = [
+            ("tile-of-unpack", [], order.index(axis), outer[axis], "s", 1)
+        ]
+        if axis in axes:
+            ways = [("tile-of-unpack", [f"(= t{axis}_ (Num step))"], *ways[0][2:4], "(Num 1)", "(- 0 step)")]
+            if printer.proved(panels.part_of_tile, axes, order, axis):
+                single = [f"(= w{axis}_ (Num 1))", "(> step 0)"]
+                ways.append(("part-of-tile", single, rank + axes.index(axis), tiles[axis], "s", 1))
+        for name, conditions, at, length, size, pace in ways:
+            cut = _PART.format(axis=at, extent=length, size=size, kinds=-1, pace=pace, home=0)
+            body = printer.spelled(whole, {plain[axis]: "s", length: size}, ["b0_"])
+            query = ["(want e c)", f"(= c {asked})", found[0], *conditions]
+            _pass(printer, name, whole, query, [cut], body, ["binds0_"], ["names0_"])

@@ -1,0 +1,150 @@
+"""The rewrites of an op that need no loop. Each is what proved statements make of a generic op."""
+
+from __future__ import annotations
+
+from eqsat_tensor.egraph.database import form
+from eqsat_tensor.egraph.schedules import roles
+from eqsat_tensor.egraph.schedules.printing import REDUCED, Printer, axis_of, generic, ranges, variable
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.leaves import input_, scalar
+from eqsat_tensor.ir.rebuild import Rebuilder
+from eqsat_tensor.ir.rule import Use
+from eqsat_tensor.ir.shapes import unpack
+from eqsat_tensor.ir.structured import extents
+from eqsat_tensor.ir.term import Term, remake
+from eqsat_tensor.ir.transfers import read, transfer, write
+from eqsat_tensor.ir.types import Scalar, Shaped
+from eqsat_tensor.rules import fillers, fusion, padding, panels, reduction_forms, reductions, tiling, transfers, vectors
+from eqsat_tensor.rules.patterns import is_contraction, overwritten, windowed
+from eqsat_tensor.rules.windows import plain_form
+
+
+def vectorize(printer: Printer, op: Term) -> None:
+    relaxed = printer.apply(reductions.relax_op, op, reductions.relax_use(op))
+    relaxed = op if relaxed is None else relaxed
+    result = printer.apply(vectors.vectorize_op, relaxed, vectors.vectorize_use(relaxed, {}, printer.rewriter.exact))
+    static = [f"(= d{loop}_ (Num n{loop}_))" for loop in op.attrs.maps.parallel if not printer.stages.masks]
+    printer.rewrite("vectorize", op, result, ['(try e "vectorize" l next kinds summed)', *static])
+
+
+def unwindow(printer: Printer, op: Term) -> None:
+    """Once a window's own loops take one step at a time, it is a smaller read."""
+    maps = op.attrs.maps
+    if not maps.projections:
+        single = generic(op, {loop: 1 for loop in maps.reductions if windowed(maps, [loop])}, least=1)
+        operands = list(single.args)
+        for number in (n for n in range(maps.inputs) if not maps.is_projection(n)):
+            source = input_(f"x{number}_", operands[number].type._replace(kind="tensor"))
+            filler = input_(f"filler{number}_", scalar(0, source.dtype).type)
+            operands[number] = read(source, transfer([0] * source.ndim, source.shape), filler)
+        windows = remake(single, operands)
+        with printer.rewriter.recording() as printer.steps:
+            result = printer.rewriter.normalize(windows, [tiling.unwindow, vectors.narrow_read])
+        loops = [loop for loop, size in enumerate(extents(single)) if not isinstance(size, int)]
+        filled = [f"(range d{loop}_ l{loop}_ m{loop}_ k{loop}_) (> l{loop}_ 0)" for loop in loops]
+        printer.rewrite("window-as-slice", windows, None if result is windows else result, filled)
+
+
+def pack(printer: Printer, op: Term) -> None:
+    """A panel that several rows share is copied so that the lanes are adjacent, if it is a parameter."""
+    maps, lane = op.attrs.maps, roles.result_loops(op.attrs.maps)[-1]
+    for number in roles.panels(maps):
+        dims = maps.dims[number]
+        if maps.is_projection(number) and not set(maps.parallel) <= set(dims):
+            order = tuple(sorted(range(len(dims)), key=lambda axis: dims[axis] == lane))
+            if (packed := printer.apply(fusion.pack, op, Use((maps, number, order)))) is not None:
+                query = ['(try e "pack" l next kinds summed)', f"(= x{number}_ (Param name z))"]
+                opened = f"(set (stage {printer.text(packed.args[number])}) {len(printer.stages.pins)})"
+                printer.rewrite("pack-operand", op, packed, query, actions=[opened])
+
+
+def lay_out(printer: Printer, op: Term) -> None:
+    """A constant is stored as the panels that a loop along the lanes will take."""
+    maps, lane = op.attrs.maps, roles.result_loops(op.attrs.maps)[-1]
+    for number in (n for n in roles.panels(maps) if maps.dims[n][-1] == lane):
+        operand, width = op.args[number], variable("width", 1)
+        use = Use((operand.ndim, operand.ndim - 1), {"width": width, "filler": scalar(0, operand.dtype)})
+        if (laid_out := printer.apply(panels.into_panels, operand, use)) is not None:
+            loop = form("Over order", axis_of(op, lane), "(Num n) (Num s)")
+            query = [f'(try e "peel" {loop} next kinds summed)', f"(constant x{number}_)"]
+            given = {width: "(Num s)", ix.ceildiv(operand.shape[-1], width): "(Num (/ (+ n (- s 1)) s))"}
+            printer.rewrite("lay-out-panels", op, Rebuilder(terms={operand: laid_out})(op), query, given)
+
+
+def unfuse(printer: Printer, op: Term) -> bool:
+    """A reduction whose inputs have no neutral filler computes its values first, which can then be masked."""
+    loops = op.attrs.maps.reductions
+    if not loops or is_contraction(op) or fillers.suggest(op, loops, printer.rewriter.exact) is not None:
+        return False
+    result = printer.apply(reduction_forms.unfuse, op, reduction_forms.unfuse_use(op))
+    printer.rewrite("map-then-reduce", op, result, ["(= i (stage e))"], ruleset="analysis")
+    return result is not None
+
+
+def split(printer: Printer, op: Term, action: str) -> None:
+    """Into lanes; or, to be shared among blocks, into runs that each start as well aligned as the whole."""
+    lanes = action == "split"
+    multiple = "s" if lanes else f"(* s {printer.stages.lanes(op.attrs.body.dtypes)})"
+    loop, parts, steps = op.attrs.maps.reductions[-1], variable("parts", 1), variable("steps")
+    whole = generic(op, {loop: parts * steps})
+    result = printer.apply(reductions.split, whole, reductions.split_use(whole, parts, steps, lanes))
+    query = [f'(try e "{action}" (Over order {REDUCED + loop} (Num n) (Num s)) next kinds summed)']
+    query.append(f"(= 0 (% n {multiple}))")
+    given = {parts * steps: "(Num n)", parts: "(Num s)", steps: "(Num (/ n s))"}
+    printer.rewrite("split-reduction", whole, result, query, given)
+
+
+def pad(printer: Printer, op: Term, loop: int) -> None:
+    """A reduction grows by fillers that z3 has shown to be neutral."""
+    if not windowed(op.attrs.maps, [loop]):
+        op = generic(op, least=0 if op.attrs.maps.projections else 1)
+        extent, more = extents(op)[loop], variable("more")
+        result = printer.apply(
+            padding.pad_operands, op, padding.pad_use(op, {loop: extent + more}, printer.rewriter.exact)
+        )
+        query = [
+            '(try e "pad" l next kinds summed)',
+            f"(= l (Over order {REDUCED + loop} {extent} s))",
+            "(ragged l)",
+        ]
+        query += (
+            []
+            if op.attrs.maps.projections
+            else [*ranges(op), *(f"(> l{each}_ 0)" for each in range(op.attrs.maps.rank))]
+        )
+        padded = f"(RoundedUp {extent} s)"
+        printer.rewrite(
+            "pad-op", op, result, query, {extent + more: padded, more: f"(Resized (Num 0) 1 {extent} {padded})"}
+        )
+
+
+def one_tile(printer: Printer, term: Term) -> None:
+    """A single tile is a slice. That it is no shorter than its part of the result is the unpack's promise."""
+    axes, order, plain = term.attrs.axes, term.attrs.order, [variable(f"d{axis}", 1) for axis in range(term.ndim)]
+    tiles = {plain[axis] + variable(f"more{axis}"): f"t{axis}_" for axis in axes}
+    shape = (*(1 if axis in axes else plain[axis] for axis in order), *tiles)
+    single = unpack(input_("x0_", Shaped("tensor", shape, term.dtype)), axes, list(tiles), plain, order)
+    result = printer.apply(panels.one_tile.directions[0], single, Use((axes, order)))
+    printer.rewrite("one-tile", single, result, ["(= i (stage e))"], tiles, ruleset="analysis")
+
+
+def forward_write(printer: Printer, term: Term) -> None:
+    """What an op has written whole is handed on in registers, and need not be written if it is overwritten."""
+    shape = tuple(variable(f"d{axis}") for axis in range(term.ndim))
+    where, target = transfer([0] * len(shape), shape), input_("x0_", Shaped("tensor", shape, term.dtype))
+    first, second = (input_(name, Shaped("vector", shape, term.dtype)) for name in ("first", "second"))
+    written = write(first, target, where)
+    again, twice = read(written, where, input_("filler", Scalar(term.dtype))), write(second, written, where)
+    for rule, left, params in (
+        (vectors.read_of_write, again, (len(shape), False)),
+        (transfers.overwritten_write, twice, (plain_form(len(shape)),)),
+    ):
+        printer.rewrite(rule.name, left, printer.apply(rule.directions[0], left, Use(params)), [], ruleset="analysis")
+
+
+def forget_destination(printer: Printer, op: Term) -> None:
+    """Users write their rules for ops on empty tensors, but a tile overwrites a part of its loop's result."""
+    maps = op.attrs.maps
+    if maps.outputs == 1 and overwritten(op):
+        result = printer.apply(tiling.forget_destination, op, Use((maps,)))
+        printer.rewrite("fresh-destination", op, result, [f"(= x{maps.inputs}_ (Param name z))"])

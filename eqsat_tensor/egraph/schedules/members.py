@@ -1,0 +1,166 @@
+"""The e-nodes of the schedules, as they are read back from egglog."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from eqsat_tensor.egraph.encoding import Head, Node
+from eqsat_tensor.egraph.provenance import Step
+from eqsat_tensor.egraph.snapshot import Snapshot
+from eqsat_tensor.ir import term as ir
+from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.kernels import Layout
+from eqsat_tensor.ir.leaves import EMPTY
+from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.transfers import WRITE
+from eqsat_tensor.ir.types import Type, is_static
+
+# Each loop's constructor, and the rules that its one egglog rule stands for.
+LOOPS = {
+    "Tile": ["tile"],
+    "Unroll": ["tile", "unroll-loop"],
+    "Peel": ["tile", "peel"],
+    "Mask": ["tile"],
+    "Pad": ["pad-op"],
+    "Version": ["version"],
+}
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One of a kernel's arguments, as the name of the parameters that are parts of it."""
+
+    parameter: Term
+    layout: Layout
+
+    @property
+    def name(self) -> str:
+        return f"{self.parameter.attrs.name}: {self.parameter.type}"
+
+
+class Value(NamedTuple):
+    """A value that a kernel computes, as the name of the parameters that are parts of it. `result` is as for a
+    `Bind`. A `blank` one is an empty tensor."""
+
+    eclass: int
+    result: int
+    blank: bool
+
+
+class Param(NamedTuple):
+    name: Argument | Value
+
+    @property
+    def children(self) -> tuple[int, ...]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    node: Node
+    children: tuple[int, ...]
+
+    @property
+    def op(self) -> ir.Op:
+        return self.node.head.op
+
+    @cached_property
+    def fields(self) -> tuple[Any, tuple[Any, ...]]:
+        """The attributes and the operands' types."""
+        return self.node.head.fields(self.node.sizes, self.node.labels)
+
+
+class Bind(NamedTuple):
+    """`pace` and `result` are as loops.egg describes them."""
+
+    name: Argument | Value
+    operand: int
+    axis: int
+    pace: int
+    result: int
+
+
+class Loop(NamedTuple):
+    """`bodies` has each body's class, with the length that it was cut to. `moves` gives each origin its start."""
+
+    kind: str
+    order: str
+    axis: int
+    extent: Size
+    step: Size
+    bodies: tuple[tuple[Size, int], ...]
+    binds: tuple[Bind, ...]
+    moves: tuple[tuple[Size, Size], ...]
+
+    @property
+    def children(self) -> tuple[int, ...]:
+        return (*(body for _, body in self.bodies), *(bind.operand for bind in self.binds))
+
+
+Member = Param | Op | Loop
+
+
+def steps_of(member: Member) -> list[Step]:
+    """One rule makes each kind of loop, so a loop's row is its own record. So is a write of a run-time length."""
+    if type(member) is Op and member.op is WRITE and not is_static(member.fields[0].shape):
+        return [Step("mask", native=True)]
+    if type(member) is not Loop:
+        return []
+    first, *others = LOOPS[member.kind]
+    divides = (member.extent % member.step == 0,) * (member.kind == "Tile" and not isinstance(member.extent, int))
+    step = Step(
+        "tile-parallel" if member.order == "forall" else first, tuple(c for c in divides if c is not True), True
+    )
+    return [step, *(Step(name, native=True) for name in others)]
+
+
+class Schedules(NamedTuple):
+    """The e-nodes that kernels reach, by class. `roots` are the kernels' own classes; a `pinned` one needs a loop."""
+
+    members: dict[int, list[Member]]
+    types: dict[int, Type]
+    roots: list[int]
+    pinned: set[int]
+
+
+def read_schedules(snapshot: Snapshot, heads: Container[Head], numbers: Sequence[int]) -> Schedules:
+    """`numbers` are those of the kernels among the closed terms. Ops of other `heads` are left out."""
+    members, types = defaultdict[int, list[Any]](list), dict[int, Type]()
+    tables = snapshot.tables
+    nodes = [node for held in snapshot.members.values() for node in held if node.node.head in heads]
+    blank = {eclass for eclass, node, _ in nodes if node.head.op is EMPTY}
+
+    def value(eclass: int, result: int) -> Value:
+        return Value(eclass, result, eclass in blank)
+
+    tables.read_terms("Name", {"Argument": snapshot.encoding.value_of, "Value": value, "Origin": lambda size: size})
+    tables.read_terms("Binding", {"Bind": Bind, "Move": lambda *sizes: sizes})
+    tables.read_terms("Loop", {"Over": lambda *fields: fields})
+    tables.read_sets("Binds", "Binding")
+    for eclass, (name, _) in tables.rows("Param"):
+        members[eclass].append(Param(name))
+    # Of two ops that cost the same, the first is taken. That should be the one that works in place.
+    for eclass, node, children in sorted(nodes, key=lambda node: not blank.isdisjoint(node.operands[-1:])):
+        members[eclass].append(Op(node, children))
+    for kind in LOOPS:
+        for eclass, (over, *cells, bindings) in tables.rows(kind):
+            binds = sorted((each for each in bindings if type(each) is Bind), key=lambda bind: bind[1:])
+            moves = sorted((each for each in bindings if type(each) is not Bind), key=repr)
+            fields = kind, *over, tuple(zip(cells[::2], cells[1::2])), tuple(binds), tuple(moves)
+            members[eclass].append(Loop._make(fields))
+    classes = {number: eclass for eclass, (number,) in tables.rows("closed")}
+    roots = [classes[number] for number in numbers]
+    reached = dict.fromkeys(roots)
+    for eclass in (pending := list(reached)):
+        for member in members[eclass]:
+            if type(member) is Op and not types.keys() >= set(member.children):
+                for child, type_ in zip(member.children, member.fields[1]):
+                    types.setdefault(child, type_)
+            pending += [child for child in member.children if child not in reached]
+            reached.update(dict.fromkeys(member.children))
+    pinned = {eclass for _, (eclass,) in tables.rows("pinned")}
+    return Schedules({eclass: members[eclass] for eclass in reached}, types, roots, pinned)

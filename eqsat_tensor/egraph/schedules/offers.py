@@ -1,0 +1,56 @@
+"""All that a target tells the search: stages of offers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from eqsat_tensor.egraph.schedules.roles import INITIALIZER
+from eqsat_tensor.ir.index import Size
+
+UNBOUNDED = 1 << 20  # stands for the greatest value of a size that has none, and caps every count
+ANY = (0, 1 << 60)
+
+
+class Offer(NamedTuple):
+    """Sizes to try on every axis that has a role, and what to do with them.
+
+    An action is `peel`, `mask` or `pad`, which tile the axis and treat a partial tile so; `unroll`; `version`; `split`,
+    into partial sums; `pack`; or `vectorize`. A size counts vector registers along lanes, and elements otherwise.
+    Grids also have `tile`, for a size that divides the axis; `share`, a split into runs; and those of launches.egg.
+    """
+
+    role: str
+    actions: str
+    sizes: Sequence[int] = (1,)
+    units: tuple[int, int] = ANY  # the size, times what the result's other axes take
+    terms: tuple[int, int] = ANY  # that each element sums
+    steps: tuple[int, int] = (2, ANY[1])  # of the loop
+    enters: int = INITIALIZER  # the costliest kind of producer that moves into the tiles
+    summed: int = INITIALIZER  # the same, for the operands that are summed over
+    order: str = "either"  # or "for" or "forall" alone
+    repeats: bool = False  # a tile may take this stage again
+
+
+class Pin(NamedTuple):
+    """A size that every op must tile one of its loops by."""
+
+    loop: int
+    size: Size
+
+
+class Stages(NamedTuple):
+    """Each stage makes at most one loop, inside those of the stages before it. Any stage but a pin may be skipped."""
+
+    offers: Sequence[Sequence[Offer]]
+    lanes: Callable[[Sequence[str]], int]  # in one register, for an op on these element types
+    most_unrolled: int  # registers that one op on vectors may work through, without a loop
+    parallel: bool = False  # outermost loops are shared among threads or blocks
+    nests: Sequence[range] = ()  # the stages of each kind of grid, whose loops are all shared among blocks
+    fusing: range = range(0)  # those of the grids that leave an op which they fit no later one
+    binding: Sequence[int] = ()  # the stages of a grid's pins
+    pins: Sequence[Pin] = ()
+    pinned: Offer = Offer("", "")  # the actions and the producers of a pin
+    fused: range = range(0)  # the stages whose tiles keep their producers, in registers, to the end
+    buffers: bool = False  # what a contraction reads may be computed into memory, even in those tiles
+    masks: bool = True  # vectors may be longer than their op's loops

@@ -1,0 +1,155 @@
+"""The rules that depend on an op: the roles of its loops, how a cut passes through it, and its other forms.
+
+Each is written for a head when a kernel first holds it, and only once z3's proof of its statement is known.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+
+from eqsat_tensor.egraph.database import form, quoted
+from eqsat_tensor.egraph.encoding import Head
+from eqsat_tensor.egraph.provenance import Provenance
+from eqsat_tensor.egraph.rewriter import Rewriter
+from eqsat_tensor.egraph.schedules import block_roles, cuts, forms, roles
+from eqsat_tensor.egraph.schedules.offers import UNBOUNDED, Stages
+from eqsat_tensor.egraph.schedules.printing import REDUCED, Printer, axis_of, generic, ranges
+from eqsat_tensor.egraph.schedules.roles import Role
+from eqsat_tensor.ir.leaves import EMPTY, INPUT
+from eqsat_tensor.ir.shapes import UNPACK
+from eqsat_tensor.ir.structured import STRUCTURED
+from eqsat_tensor.ir.term import Op, Term, walk
+from eqsat_tensor.ir.transfers import READ, WRITE
+from eqsat_tensor.ir.types import BITS as WIDTHS
+from eqsat_tensor.ir.types import Tuple
+from eqsat_tensor.rules.patterns import overwritten
+
+_OTHER_OPS: dict[Op, list[Callable[[Printer, Term], None]]] = {
+    EMPTY: [cuts.empty_tensor],
+    READ: [cuts.whole_read],
+    WRITE: [forms.forward_write],
+    UNPACK: [cuts.unpacked, forms.one_tile],
+}
+
+
+def _product(factors: Iterable[str]) -> str:
+    return functools.reduce(lambda a, b: f"(min {UNBOUNDED**2} (* {a} {b}))", factors, "1")
+
+
+class OpRules:
+    def __init__(self, provenance: Provenance, rewriter: Rewriter, stages: Stages) -> None:
+        self.encoding, self.stages = provenance.encoding, stages
+        self.printer = Printer(provenance, rewriter, stages, self.learn)
+        self._unwritten: list[Callable[[], None] | None] = []
+        self.heads: set[Head] = set()
+        self.for_users = False  # whether users' rules will run in tiles
+        self.constants = False  # whether some kernel has a constant argument
+        offers = [offer for stage in stages.offers for offer in stage]
+        offers += [stages.pinned._replace(role=f"loop {pin.loop}") for pin in stages.pins]
+        self._actions = {(offer.role, action) for offer in offers for action in offer.actions.split()}
+        self._roles = {role for role, _ in self._actions}
+
+    def learn(self, root: Term) -> None:
+        """Writes the rules of each head in a term, and of the heads that those rules make."""
+        for term in walk([root], lambda term: term.op is not INPUT):
+            head = self.encoding.node(term).head
+            if head not in self.heads:
+                self.heads.add(head)
+                self._analysis(head, term)
+                if term.op is STRUCTURED and all(dtype in WIDTHS for dtype in term.attrs.body.dtypes):
+                    self._structured(generic(term))
+                elif term.op in _OTHER_OPS and not (term.op is UNPACK and self.stages.nests):
+                    for write_rules in _OTHER_OPS[term.op]:
+                        write_rules(self.printer, term)
+
+    def _analysis(self, head: Head, term: Term) -> None:
+        columns = [f"c{number}_" for number in range(head.scoped + head.labels + head.sizes)]
+        names = [f"x{number}_" for number in range(head.operands)]
+        _, types = head.fields(columns[len(columns) - head.sizes :], columns[head.scoped :])  # type: ignore[arg-type]
+        actions = [f"(operand e {name})" for name in names]
+        shapes = [(name, type_.shape) for name, type_ in zip(names, types) if not isinstance(type_, Tuple)]
+        kinds = [roles.OPAQUE if term.kind == "tensor" else roles.UNSLICED] * 2
+        if term.op is EMPTY:
+            kinds[0] = roles.UNSLICED
+        elif term.op is STRUCTURED:
+            shapes.append(("e", shapes[-1][1]))
+            if term.kind == "tensor":
+                kinds = [roles.kind_of(term.attrs), roles.kind_of(term.attrs) if overwritten(term) else roles.OPAQUE]
+        actions += [
+            f"(set (shape {name}) {form('vec-of', *shape) if shape else '(vec-empty)'})" for name, shape in shapes
+        ]
+        actions += [form("computed e", *kinds)] * (term.op is not WRITE)
+        self.printer.declare("tile/operands", [f"(= e {form(head, *columns, *names)})", "(= i (stage e))"], actions)
+
+    def _structured(self, op: Term) -> None:
+        maps, on_vectors = op.attrs.maps, op.args[-1].kind == "vector"
+        cast = block_roles if self.stages.nests else roles
+        own = [role for role in cast.roles_of(op.attrs, on_vectors) if role.name in self._roles]
+        grouped = [role for role in cast.group_roles(maps) if role.name in self._roles and not on_vectors]
+        self._give_roles(op, own, "(= i (stage e))")
+        self._give_roles(op, grouped, f"({'rowwise' if self.stages.nests else 'grouped'} e) (leads e)")
+        cut = {role.loop for role in own if role.loop in maps.reductions} | set(() if on_vectors else maps.parallel)
+        suited: list[str] = []
+        if self.stages.nests and not on_vectors:  # a block keeps its sums in registers
+            cut, suited = set(maps.parallel), block_roles.suited_cuts(op.attrs)
+        for loop in sorted(cut):
+            cuts.structured_op(self.printer, op, loop, suited)
+        if on_vectors:
+            return forms.unwindow(self.printer, op)
+        for number in range(0 if maps.reductions else maps.inputs):
+            if maps.maps[number] == maps.maps[-1] and op.args[number].kind == "tensor":
+                self.printer.declare("slice-of-op/follows", self.printer.found(op), [f"(follows e x{number}_)"])
+        spread = [f"(spreads e x{n}_)" for n in range(maps.inputs) if 0 < len(maps.loops_of(n)) < maps.rank]
+        if self.stages.nests and spread:
+            self.printer.declare("slice-of-op/spreads", self.printer.found(op), spread)
+        if self.stages.nests and forms.unfuse(self.printer, op):
+            return
+        forms.vectorize(self.printer, op)
+        if self.for_users:
+            forms.forget_destination(self.printer, op)
+        if any((role.name, "pack") in self._actions for role in own):
+            forms.pack(self.printer, op)
+        for role in own:
+            for action in (each for each in ("split", "share") if (role.name, each) in self._actions):
+                self._on_demand(
+                    op, action, maps.reductions[-1], functools.partial(forms.split, self.printer, op, action)
+                )
+            if role.name == "column" and self.constants:
+                forms.lay_out(self.printer, op)
+        padded = {role for role, action in self._actions if action in ("pad", "grow", "align")}
+        for loop in dict.fromkeys(role.loop for role in own if role.name in padded):
+            if loop in maps.reductions:
+                self._on_demand(op, "pad", loop, functools.partial(forms.pad, self.printer, op, loop))
+
+    def _on_demand(self, op: Term, action: str, loop: int, rule: Callable[[], None]) -> None:
+        tried = f'(try e "{action}" (Over order {REDUCED + loop} d{loop}_ s) next kinds summed)'
+        self.printer.declare(
+            "tile/want-rule", [tried, self.printer.found(op)[0]], [form("wanted", len(self._unwritten))]
+        )
+        self._unwritten.append(rule)
+
+    def write_wanted(self) -> bool:
+        """Writes the rules that offers have asked for, and says whether there were any."""
+        holds = self.encoding.database.holds
+        wanted = [(n, rule) for n, rule in enumerate(self._unwritten) if rule and holds(form("wanted", n))]
+        for number, rule in wanted:
+            self._unwritten[number] = None
+            rule()
+        return bool(wanted)
+
+    def _give_roles(self, op: Term, listed: Sequence[Role], condition: str) -> None:
+        maps, width = op.attrs.maps, self.stages.lanes(op.attrs.body.dtypes)
+        depth = _product(f"m{loop}_" for loop in maps.reductions) if maps.reductions else "0"
+        for after in dict.fromkeys(role.after for role in listed):
+            actions = []
+            for name, loop, lanes, _ in (role for role in listed if role.after == after):
+                others = (
+                    each for each in maps.parallel if each != loop and (each != lanes or loop not in maps.reductions)
+                )
+                across = _product(f"(/ (+ m{n}_ {width - 1}) {width})" if n == lanes else f"m{n}_" for n in others)
+                axis, extent = (-1, "(Num 1)") if loop is None else (axis_of(op, loop), f"d{loop}_")
+                unit = width if loop is not None and loop == lanes else 1
+                actions.append(form("plays e", quoted(name), axis, extent, unit, across, depth))
+            query = [self.printer.found(op)[0], condition, *ranges(op), *(f"(= m{loop}_ 1)" for loop in after)]
+            self.printer.declare("tile/roles", query, actions)

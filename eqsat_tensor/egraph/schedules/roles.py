@@ -1,0 +1,106 @@
+"""What each loop of a structured op is for. A target offers sizes by role, so it need not know any op."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from eqsat_tensor.ir.structured import Maps, Structured
+
+# The kinds of op, by what it costs to compute one again in a consumer's tile.
+INITIALIZER, ELEMENTWISE, REDUCTION, CONTRACTION, OPAQUE, UNSLICED = range(6)
+_INITIALIZER_OPERATIONS = 2  # a broadcast, and a conversion of it
+
+
+class Role(NamedTuple):
+    """`loop` is None for the op as a whole. It takes the role once the loops `after` have length 1.
+
+    `lanes` is the loop that is counted in vector registers and not in elements.
+    """
+
+    name: str
+    loop: int | None
+    lanes: int | None
+    after: tuple[int, ...] = ()
+
+
+def kind_of(op: Structured) -> int:
+    maps, body = op.maps, op.body
+    if maps.reductions:
+        reuses = any(len(maps.loops_of(number)) < maps.rank for number in summed_operands(maps))
+        return CONTRACTION if reuses else REDUCTION
+    spreads = all(len(maps.maps[number]) < maps.rank for number in body.used)
+    return INITIALIZER if spreads and len(body.operations) <= _INITIALIZER_OPERATIONS else ELEMENTWISE
+
+
+def result_loops(maps: Maps) -> tuple[int, ...]:
+    return tuple(loop for loop in maps.dims[-1] if loop is not None)
+
+
+def summed_operands(maps: Maps) -> list[int]:
+    return [number for number in range(maps.inputs) if not maps.loops_of(number).isdisjoint(maps.reductions)]
+
+
+def panels(maps: Maps) -> list[int]:
+    """The summed operands that vary along the result's last axis."""
+    return [number for number in summed_operands(maps) if not maps.loops_of(number).isdisjoint(result_loops(maps)[-1:])]
+
+
+def _in_order(name: str, loops: tuple[int, ...], lanes: int | None, after: tuple[int, ...] = ()) -> Iterator[Role]:
+    return (Role(name, loop, lanes, (*after, *loops[:at])) for at, loop in enumerate(loops))
+
+
+def _elementwise(maps: Maps) -> Iterator[Role]:
+    """lane: the result's last axis. line: the one before it. turned: the axis along which an input is adjacent."""
+    *outer, lane = result_loops(maps) or [None]
+    yield Role("elementwise", None, lane)
+    adjacent = (dims[-1] for dims in maps.dims[: maps.inputs] if lane in dims[:-1])
+    turned = next((loop for loop in adjacent if loop in outer), None)
+    batch = tuple(loop for loop in (outer[:-1] if turned is None else outer) if loop not in (turned, None))
+    yield from _in_order("batch", batch, lane)
+    if turned is not None:
+        yield from (Role("turned", turned, turned, batch), Role("turned-lane", lane, lane, batch))
+    elif lane is not None:
+        yield from (Role(name, loop, lane, batch) for name, loop in zip(("lane", "line"), (lane, *outer[-1:])))
+
+
+def _reducing(maps: Maps) -> Iterator[Role]:
+    """column and row: the axes of a sum of outer products. dot and dot-row: the same where lanes run along the sum."""
+    loops, last = result_loops(maps), maps.reductions[-1]
+    lane = loops[-1] if loops else None
+    batch = tuple(loop for loop in loops[:-1] if any(loop in maps.loops_of(number) for number in panels(maps)))
+    rows = tuple(loop for loop in loops[:-1] if loop not in batch)
+    adjacent = {dims[-1] for number in summed_operands(maps) if (dims := maps.dims[number])}
+    across = last in adjacent and lane not in adjacent
+    yield from _in_order("batch", batch, lane)
+    yield from _in_order("outer-row", rows[:-1], lane, batch)
+    if rows or not across:
+        yield Role("product", None, lane)
+        yield from [] if lane is None else [Role("column", lane, lane, batch)]
+        yield from [Role("turned-column", lane, lane, batch)] * (lane not in adjacent and lane is not None)
+        yield from (Role("row", row, lane, batch) for row in rows)
+        for name in ("block-of-terms", "streamed-terms")[: 2 - across] if len(maps.reductions) == 1 else ():
+            yield Role(name, last, lane, batch)
+    if across:
+        yield from (Role("dots", None, None), Role("partial-sums", last, last, batch))
+        yield from [] if lane is None else [Role("dot" if rows else "sum", lane, None, batch)]
+        yield from (Role("dot-row", row, None, batch) for row in rows)
+
+
+def roles_of(op: Structured, on_vectors: bool) -> Iterator[Role]:
+    maps = op.maps
+    if on_vectors:  # term: a reduction to take one step at a time. terms: one that lanes run along.
+        yield from _in_order("term", maps.reductions, None)
+        if maps.reductions and any(role.name == "dots" for role in _reducing(maps)):
+            yield Role("terms", maps.reductions[-1], maps.reductions[-1], maps.reductions[:-1])
+        return
+    yield from _reducing(maps) if maps.reductions else _elementwise(maps)
+    yield from (Role(f"loop {loop}", loop, None) for loop in range(maps.rank))
+
+
+def group_roles(maps: Maps) -> Iterator[Role]:
+    """For an op with reductions among its producers. rows: the axis that all of them can be cut along together."""
+    loops = result_loops(maps)
+    rows = loops if maps.reductions or len(loops) == 1 else loops[:-1]
+    yield from _in_order("batch-of-rows", rows[:-1], None)
+    yield from (Role("rows", loop, None, rows[:-1]) for loop in rows[-1:])

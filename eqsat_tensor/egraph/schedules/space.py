@@ -1,0 +1,182 @@
+"""Puts kernels into the e-graph, runs the rules that schedule them, and reads the schedules back."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+from collections.abc import Container, Iterator, Sequence
+from importlib import resources
+from typing import Any
+
+from eqsat_tensor.egraph.database import form, quoted
+from eqsat_tensor.egraph.encoding import WITHIN, Node
+from eqsat_tensor.egraph.saturation import Saturation
+from eqsat_tensor.egraph.schedules.members import LOOPS, Argument, Schedules, read_schedules
+from eqsat_tensor.egraph.schedules.offers import UNBOUNDED, Offer, Stages
+from eqsat_tensor.egraph.schedules.ops import OpRules
+from eqsat_tensor.egraph.snapshot import Members, Snapshot
+from eqsat_tensor.egraph.structure import STRUCTURE
+from eqsat_tensor.errors import ShapeError
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir import term as ir
+from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.kernels import CALL
+from eqsat_tensor.ir.leaves import INPUT, input_
+from eqsat_tensor.ir.rule import Direction, Shape
+from eqsat_tensor.ir.scope import ROOT
+from eqsat_tensor.ir.slices import EXTRACT_SLICE
+from eqsat_tensor.ir.term import Term, walk
+
+_ROUND = "(saturate analysis) (run offers) (saturate analysis) (run loops)"
+
+
+def commands(text: str) -> Iterator[str]:
+    """The commands of an egglog file, each on one line."""
+    text, depth, start = re.sub(r";.*", "", text), 0, 0
+    for mark in re.finditer(r"[()]", text):
+        depth += 1 if mark[0] == "(" else -1
+        if not depth:
+            yield " ".join(text[start : mark.end()].split())
+            start = mark.end()
+
+
+class Space:
+    def __init__(self, saturation: Saturation, stages: Stages, allowed: Container[str]) -> None:
+        """`allowed` holds the names of the rules that may run."""
+        encoding, saturation.counted = saturation.encoding, ["Param", *LOOPS]
+        self.saturation, self.encoding, self.database, self.stages = saturation, encoding, encoding.database, stages
+        self.database.comment("The loops that the search makes")
+        files = ("loops.egg", "launches.egg") if stages.nests else ("loops.egg",)
+        for command in commands("".join(resources.files(__package__).joinpath(each).read_text() for each in files)):
+            name = re.search(r':ruleset (?:loops|offers) :name "([^"/]+)', command)
+            if name is None or name[1] in allowed:
+                self.database.run(command)
+        self.database.run("(function closed (i64) Term :no-merge)")
+        self._closed: dict[Any, int] = {}
+        self.roots: list[int] = []  # the kernels' numbers among the closed terms
+        self._symbols: dict[Any, Size] = {}
+        self._ranged: set[Size] = set()
+        self._declare_offers(enters="slice-of-op" in allowed)
+        self.rules = OpRules(saturation.provenance, saturation.rewriter, stages)
+        encoding.shape_sorts.append("Shape")
+        encoding.size_constructors.update(Between=self._between, Moved=self._moved)
+        encoding.size_constructors["RoundedUp"] = ix.round_up
+        encoding.size_constructors["Resized"] = lambda length, pace, old, new: length + (new - old) * pace
+
+    def _symbol(self, key: Any, least: int | None, most: int | None) -> Size:
+        return self._symbols.setdefault(key, ix.symbol(f"tile#{len(self._symbols)}", least, most))
+
+    def _moved(self, *key: Any) -> Size:
+        return self._symbol(key, None, None)
+
+    def _between(self, *key: Any) -> Size:
+        return self._symbol(key, key[-2], key[-1] if key[-1] < UNBOUNDED else None)
+
+    def _size(self, size: Size) -> str:
+        text = self.encoding.size(size)
+        if not isinstance(size, int) and size.low >= 0 and size not in self._ranged:
+            self._ranged.add(size)
+            self.database.run(form("range", text, int(size.low), int(min(size.high, UNBOUNDED)), ix.divisor(size)))
+            self.database.run(form("unrounded", text))
+        return text
+
+    def _declare_offers(self, enters: bool) -> None:
+        stages, run = self.stages, self.database.run
+
+        def kinds(offer: Offer) -> tuple[int, int]:
+            return (offer.enters, offer.summed) if enters else (-1, -1)
+
+        self.database.comment("What the target offers")
+        for number, (loop, size) in enumerate(stages.pins):
+            for action in stages.pinned.actions.split():
+                fields = quoted(f"loop {loop}"), quoted(action), self._size(size)
+                run(form("pin", number, *fields, number + 1, *kinds(stages.pinned)))
+        for number, stage in enumerate(stages.offers, len(stages.pins)):
+            for offer in stage:
+                rest = (
+                    number + (not offer.repeats),
+                    *kinds(offer),
+                    form("Within", *offer.units, *offer.terms, *offer.steps),
+                )
+                for action, size in itertools.product(offer.actions.split(), offer.sizes):
+                    run(form("offer", number, *map(quoted, (offer.role, action, offer.order)), size, *rest))
+        first, count = len(stages.pins), len(stages.pins) + len(stages.offers)
+        for number in range(count + 1):
+            run(form("hands-on", number, first + stages.fused.stop if number - 1 - first in stages.fused else number))
+        if stages.buffers:
+            run(form("buffers", first))
+        if not stages.nests:
+            run("(threads)")
+        for pair in (pair for grid in stages.nests for pair in itertools.combinations_with_replacement(grid, 2)):
+            run(form("nests", *pair))
+        for number in stages.binding:
+            run(form("binding", number))
+        for number in stages.fusing:
+            run(form("fusing", number, stages.fusing[-1]))
+
+    def add(self, body: Term, arguments: Sequence[Argument], outermost: bool) -> None:
+        """Loads a kernel, whose inputs are the arguments' parameters."""
+        names, numbers = {argument.parameter: argument for argument in arguments}, dict[Term, int]()
+        self.rules.learn(body)
+        self.database.comment(f"kernel {len(self.roots)}")
+        for term in walk([body]):
+            if term.op is INPUT:
+                shape = form("vec-of", *map(self._size, term.shape)) if term.shape else "(vec-empty)"
+                text = f"(Param (Argument {self.encoding.label(names[term])}) {shape})"
+            else:
+                text = self.encoding.spell(term, [f"(closed {numbers[arg]})" for arg in term.args], self._size)
+            if text not in self._closed:
+                self._closed[text] = len(self._closed)
+                self.database.run(f"(set (closed {self._closed[text]}) {text})")
+                if term.op is INPUT and names[term].layout.constant:
+                    self.database.run(f"(constant (closed {self._closed[text]}))")
+            numbers[term] = self._closed[text]
+        self.roots.append(numbers[body])
+        self.database.run(f"(set (stage (closed {numbers[body]})) 0)")
+        self.database.run(f"(leads (closed {numbers[body]}))")
+        if outermost and self.stages.parallel:
+            self.database.run(f"(outermost (closed {numbers[body]}))")
+
+    def define_arguments(self) -> None:
+        """Tells the rules that ask for it that no argument has undefined elements."""
+        defined = self.saturation.structure.defined
+        for name, *query in (["(Argument a)"], ["(Value x home)", defined("x")]):
+            self.database.rule("defined", STRUCTURE, [f"(= e (Param {name} z))", *query], [defined("e")])
+
+    def round(self) -> bool:
+        """Makes one more level of loops, and says whether anything was new."""
+        return self.database.schedule(_ROUND) | self.rules.write_wanted()
+
+    def _staged(self, snapshot: Snapshot) -> Members:
+        return {eclass: snapshot.matchable.get(eclass, ()) for _, (eclass,) in snapshot.tables.rows("stage")}
+
+    def folds(self, directions: Sequence[Direction]) -> list[Direction]:
+        """Those that match a slice, and only ops that occur in kernels."""
+        sizes = self.database.sizes()
+        ops = {head.op for head in self.rules.heads if sizes[head.name]}
+
+        def used(shape: Shape) -> set[ir.Op]:
+            return {shape.op}.union(*(used(below) for _, below in shape.operands))
+
+        return [each for each in directions if any(EXTRACT_SLICE in used(s) and used(s) <= ops for s in each.shapes)]
+
+    def run(self, directions: Sequence[Direction], ruleset: str) -> bool:
+        """Fires other rules once on kernels, tiles and vector code. What they make is scheduled like the rest."""
+        if not directions:
+            return False
+        changed = self.saturation.prepare(directions, ruleset, self._staged) | self.saturation.step(ruleset)
+        known = len(self.rules.heads)
+        for nodes in self._staged(self.saturation.snapshot()).values():
+            for node in (each.node for each in nodes if each.node.head not in self.rules.heads):
+                self._learn(node)
+        return changed or len(self.rules.heads) > known
+
+    def _learn(self, node: Node) -> None:
+        if node.head.op not in (INPUT, WITHIN, CALL) and node.scope in (None, ROOT):
+            _, types = node.head.fields(node.sizes, node.labels)
+            with contextlib.suppress(ShapeError):
+                self.rules.learn(node.term([input_(f"x{number}", each) for number, each in enumerate(types)]))
+
+    def read(self) -> Schedules:
+        return read_schedules(self.saturation.snapshot(), self.rules.heads, self.roots)

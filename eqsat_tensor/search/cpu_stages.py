@@ -1,0 +1,170 @@
+"""What a CPU offers the search: stages, candidate sizes and capacities. Nothing here chooses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from eqsat_tensor.egraph.schedules.offers import ANY, UNBOUNDED, Offer, Pin, Stages
+from eqsat_tensor.egraph.schedules.roles import CONTRACTION, ELEMENTWISE, INITIALIZER, REDUCTION
+from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.search.options import Options
+from eqsat_tensor.targets import CpuTarget
+
+MANY = ANY[1]
+_MANY_BLOCKS = (6, UNBOUNDED // 1024)  # of rows; a run-time number is not known to be many
+_WORD = 4  # bytes; narrower elements are widened in registers
+_FEW_ROWS = 48  # up to here, a run-time number of rows gets a schedule of its own
+_TALLEST_TILE = 14  # rows; each needs a general register for its address
+_WIDEST_TILE = 8  # registers along one row
+_BLOCK_OF_TERMS = 256  # so that a panel of them stays in L1
+_STREAMED_ROWS = 8  # rows of a product up to which its other operand is better read once, in order
+_SHARE_OF_LANES = 512  # registers that a thread takes at a time of a long axis
+
+
+def _tallest(cpu: CpuTarget, width: int) -> int:
+    """Rows of `width` accumulators. The other registers hold one row of the panel and a broadcast element."""
+    return min(_TALLEST_TILE, (cpu.vector_registers - width - 1) // width)
+
+
+def _block_stages(cpu: CpuTarget) -> list[list[Offer]]:
+    """Blocks of a product for threads and for the caches."""
+    in_l2 = cpu.l2_bytes // 2 // _WORD
+    product = partial(Offer, actions="peel", enters=CONTRACTION)
+    long = (2 * _BLOCK_OF_TERMS, MANY)
+    return [
+        [product("column", sizes=[8, 16, 32], order="forall", terms=long, units=(0, 32 * _FEW_ROWS), steps=(2, 6))],
+        [
+            Offer(
+                "block-of-terms",
+                "peel",
+                [_BLOCK_OF_TERMS],
+                units=(_BLOCK_OF_TERMS * (_STREAMED_ROWS + 1), MANY),
+                terms=long,
+            ),
+            *(Offer("streamed-terms", "peel", [n], units=(0, n * _STREAMED_ROWS), steps=(4, MANY)) for n in (8, 16)),
+        ],
+        [
+            *(
+                product("row", sizes=[rows], terms=(in_l2 // 2 // rows + 1, in_l2 // rows), steps=_MANY_BLOCKS)
+                for rows in (48, 96, 192, 384)
+            ),
+        ],
+    ]
+
+
+def _product_stages(cpu: CpuTarget, edges: str, has_users_rules: bool) -> list[list[Offer]]:
+    """Sums of outer products, down to a tile of accumulators that fills the registers."""
+    widths, edge = ((2, 3) if cpu.vector_registers < 32 else (2, 3, 4)), edges.split()[0]
+    product, tallest = partial(Offer, enters=CONTRACTION), partial(_tallest, cpu)
+    wide = [
+        product("column", edge, [width], units=(max(1, (tallest(2 * width) + 1) * width), tallest(width) * width))
+        for width in (4, 6, _WIDEST_TILE)
+        if width not in widths
+    ]
+    tiles = [
+        product("row", actions, [rows], units=(rows * width, rows * width))
+        for width in range(1, max(widths) + 1)
+        for rows, actions in ((tallest(width), edges.removesuffix(" pad")), (tallest(width) - 1, edge))
+    ]
+    tiles.append(product("row", edge, [4], units=(8, 8)))  # just enough accumulators, where that leaves no remainder
+    narrow = product("column", edge, [1], units=(tallest(2) + 1, tallest(1)))
+    short = (0, cpu.l1_bytes // cpu.vector_bytes // _WIDEST_TILE)  # sums whose whole other operand stays in L1
+    rows_first = product("row", edge, [tallest(2)], steps=(8, MANY))  # a user's rule may save work on whole rows
+    return [
+        [rows_first if has_users_rules else rows_first._replace(units=(0, _WIDEST_TILE * tallest(2)), terms=short)],
+        [product("column", edges, widths[:1]), product("column", edge, widths[1:]), narrow, *wide],
+        [
+            Offer("column", "pack", widths[-1:], units=(widths[-1] * (tallest(1) + 1), MANY), steps=(1, 1)),
+            Offer("turned-column", "pack", widths[-1:], units=(2 * widths[-1], MANY), steps=(1, 1)),
+        ],
+        [product("outer-row", "peel", repeats=True)],
+        tiles,
+    ]
+
+
+def _dot_stages(cpu: CpuTarget, edges: str) -> list[list[Offer]]:
+    """Sums along adjacent elements: a few results at a time, each from whole registers."""
+    held, edge, product = cpu.vector_registers * 3 // 4, edges.split()[0], partial(Offer, enters=CONTRACTION)
+    return [
+        [product("dot", edge, [1, 2, 3, 4], units=(2, 4 * held)), product("sum", edge, [4])],
+        [product("dot-row", edge, [held // 4, held // 3, held // 2, held], units=(held - 1, held))],
+    ]
+
+
+def _elementwise_stages(edges: str) -> list[list[Offer]]:
+    edge, reaches = edges.split()[0], (INITIALIZER, ELEMENTWISE)
+    return [
+        [Offer("packed", "peel", enters=ELEMENTWISE)],
+        [Offer("packed-row", "peel", [4], enters=ELEMENTWISE)],
+        [Offer("packed", "peel", enters=ELEMENTWISE)],
+        [
+            Offer("line", "peel", [16], order="forall", steps=(4, MANY), enters=ELEMENTWISE),
+            Offer(
+                "lane",
+                "peel",
+                [_SHARE_OF_LANES],
+                order="forall",
+                units=(0, _SHARE_OF_LANES),
+                steps=(8, MANY),
+                enters=ELEMENTWISE,
+            ),
+            Offer("turned", "peel", [2, 8], steps=(4, MANY), enters=ELEMENTWISE),
+        ],
+        [
+            *(Offer("line", edge, [1], enters=reach) for reach in reaches),
+            *(Offer("line", edge, [2, 4], units=(4, 4), enters=reach) for reach in reaches),
+            Offer("turned-lane", edge, [2], enters=ELEMENTWISE),
+        ],
+        [Offer("turned", edge, enters=ELEMENTWISE)],
+        [
+            *(Offer("lane", edges.removesuffix(" pad"), [4], units=(4, 4), enters=reach) for reach in reaches),
+            *(Offer("lane", edge, [2], units=(2, 2), enters=reach) for reach in reaches),
+            Offer("lane", "unroll", [4], units=(4, 4), steps=(2, 4), enters=ELEMENTWISE),
+            Offer("turned-lane", edge, [2], units=(0, 16), enters=ELEMENTWISE),
+        ],
+    ]
+
+
+def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
+    edges, registers, once = options.edges or "peel mask pad", cpu.vector_registers, (1, 1)
+    versions = [
+        [Offer("row", "version", [_FEW_ROWS], steps=(5, MANY), enters=CONTRACTION)],
+        [Offer("row", "version", [1], steps=(_FEW_ROWS, _FEW_ROWS), enters=CONTRACTION)],
+    ]
+    outer = [
+        *versions * (not options.tile),
+        [Offer("batch-of-rows", "peel", enters=REDUCTION, summed=REDUCTION, repeats=True)],
+        [Offer("rows", "peel", [4, 8], enters=REDUCTION, summed=REDUCTION)],
+        [Offer("batch", "peel", enters=CONTRACTION, repeats=True)],
+        *_elementwise_stages(edges),
+        *_block_stages(cpu),
+    ]
+    fused = [*_dot_stages(cpu, edges), *_product_stages(cpu, edges, bool(options.users_rules))]
+    in_registers = [
+        [
+            Offer("partial-sums", "split", [1], units=(1, registers * 3 // 4), steps=(4, MANY), repeats=True),
+            Offer("partial-sums", "split", [2, 4], units=(1, 8), repeats=True),
+        ],
+        [Offer("term", "peel", repeats=True), Offer("terms", "peel", [4, 8])],
+        [
+            Offer("product", "vectorize", units=(1, registers - 2), steps=once),
+            Offer("dots", "vectorize", units=(1, registers * 3 // 4 + 2), steps=once),
+            Offer("elementwise", "vectorize", units=(1, registers), steps=once),
+        ],
+    ]
+
+    def lanes(dtypes: Sequence[str]) -> int:
+        return cpu.vector_bytes // max(_WORD, *map(element_bytes, dtypes))
+
+    return Stages(
+        [*outer, *fused, *in_registers],
+        lanes,
+        most_unrolled=4 * registers,
+        parallel=cpu.threads > 1,
+        pins=[Pin(loop, size) for loop, size in enumerate(options.tile or ()) if size != 0],
+        pinned=Offer("", edges, enters=CONTRACTION),
+        fused=range(len(outer), len(outer) + len(fused)),
+        buffers=True,
+        masks="mask" in edges,
+    )

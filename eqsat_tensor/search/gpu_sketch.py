@@ -1,0 +1,237 @@
+"""Describes a launch from its e-nodes: about what `Describer` would say of it, without building a term."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any, Literal, NamedTuple
+
+from eqsat_tensor.codegen.triton.blocks import DOTS
+from eqsat_tensor.codegen.triton.kernel import power_of_two
+from eqsat_tensor.codegen.triton.scalars import work_of
+from eqsat_tensor.cost.frame import Frame
+from eqsat_tensor.cost.gpu import Price, price
+from eqsat_tensor.cost.gpu_kernel import Access, Kernel, Product, Work, alignment_of
+from eqsat_tensor.egraph.schedules.block_roles import factors_of, keeps_order
+from eqsat_tensor.egraph.schedules.members import Loop, Member, Op, Param
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.body import Body
+from eqsat_tensor.ir.control import TUPLE
+from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.slices import EXTRACT_SLICE
+from eqsat_tensor.ir.structured import STRUCTURED
+from eqsat_tensor.ir.transfers import READ, WRITE
+from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.search.kernels import Terms
+from eqsat_tensor.targets import GpuTarget
+
+Use = Literal["left", "right", "load", "store"]
+_MOST_STAGES = 5
+_QUICK_LANES = {True: (4, 128), False: (4, 32)}  # for each thread, with a product and without
+_WORD = 4  # bytes of a register
+_TYPICAL = Frame()
+
+
+def tunings(kernel: Kernel, target: GpuTarget, quick: bool = False) -> Iterator[Kernel]:
+    """The kernel with each number of warps and stages worth trying. A `quick` look takes the likeliest."""
+    product, most = kernel.product, target.threads_per_block // target.warp_size
+    lanes = product.batch * product.m * product.n if product else max((a.elements for a in kernel.accesses), default=1)
+    options = [warps for warps in (4, 8, 2, 16, 32, 1) if warps <= max(1, min(most, lanes // target.warp_size))]
+    if not product:  # with much more for each thread, too few warps would be left to hide latency
+        options = [warps for warps in options if lanes <= 32 * warps * target.warp_size] or [max(options)]
+    if quick:
+        low, high = _QUICK_LANES[product is not None]
+        fitting = [warps for warps in options if low <= lanes / (warps * target.warp_size) <= high]
+        options = fitting[:2] or [max(options) if lanes > 1024 else min(options)]
+    depths = [1]
+    if product and kernel.steps > 1:
+        deepest = min(_MOST_STAGES if target.async_copies else 2, kernel.steps + 1)
+        step_bytes = (product.m + product.n) * product.k * element_bytes(product.dtype)
+        deep = max(1, min(deepest, target.shared_bytes_per_block // step_bytes))
+        depths = sorted({min(3, deep), deep}) if quick else list(range(1, deepest + 1))
+    return (replace(kernel, warps=warps, stages=stages) for warps in options for stages in depths)
+
+
+def tuned(kernel: Kernel, target: GpuTarget, quick: bool = False) -> tuple[Kernel, Price]:
+    """The fastest tuning. If none fits, the one that comes closest."""
+    priced = [(each, price(each, target)) for each in tunings(kernel, target, quick)]
+    return min(priced, key=lambda pair: (pair[1].seconds, pair[1].shared_bytes))
+
+
+class Source(NamedTuple):
+    """A tensor in memory: the bytes that a launch uses, a divisor of its rows' length, and its different tiles."""
+
+    bytes: float
+    pitch: int
+    tiles: int = 1
+
+
+class Place(NamedTuple):
+    """Where a term runs. A parameter without a source is in registers. `lengths` are a partial tile's mean and most."""
+
+    sources: Mapping[Any, Source | None] = {}
+    lengths: Mapping[Size, tuple[float, float]] = {}
+    blocks: int = 1
+    runs: float = 1.0  # in one block
+    is_serial: bool = False
+    result: Source | None = None
+
+
+@cache
+def _operations(body: Body) -> tuple[float, float]:
+    simple, special = (sum(each) for each in zip((1, 0), *map(work_of, body.operations)))
+    return simple, special
+
+
+def _lanes(size: Size) -> int:
+    return power_of_two(size if isinstance(size, int) else int(ix.bounds(size)[1]))
+
+
+def _source(terms: Terms, eclass: int, place: Place, chosen: Mapping[int, Member]) -> Source | None:
+    member = chosen.get(eclass) or terms.parameter(eclass)
+    if type(member) is Param and member.name in place.sources:
+        return place.sources[member.name]
+    if type(member) is Op and member.op is EXTRACT_SLICE:
+        return _source(terms, member.children[0], place, chosen)
+    type_: Any = terms.schedules.types[eclass]
+    if (member is not None and type(member) is not Param) or getattr(type_, "kind", "") != "tensor":
+        return None
+    return _whole(type_.shape, type_.dtype)
+
+
+def _whole(shape: tuple[Size, ...], dtype: str) -> Source:
+    return Source(math.prod(map(_TYPICAL.count, shape)) * element_bytes(dtype), ix.divisor(shape[-1]) if shape else 1)
+
+
+def entered(terms: Terms, loop: Loop, number: int, place: Place, chosen: Mapping[int, Member]) -> Place:
+    """The place of one of a loop's bodies. Of its operands, those that the block computes are among the `chosen`."""
+    trips, cut = int(terms.trips(loop)[number]), loop.bodies[number][0]
+    extent, step = max(1, _TYPICAL.count(loop.extent)), _TYPICAL.count(loop.step)
+    covered = extent if loop.kind != "Peel" else extent % step if number else trips * step
+    lengths = {**place.lengths, cut: (covered / max(1, trips), min(covered, step))}
+    sources = {bind.name: _source(terms, bind.operand, place, chosen) for bind in loop.binds}
+    result = place.result or next(sources[bind.name] for bind in loop.binds if bind.result)
+    if loop.order == "for":
+        is_serial = place.is_serial or (loop.extent <= step) is not True
+        return Place(sources, lengths, place.blocks, place.runs * trips, is_serial, result)
+
+    def part(whole: Source | None) -> Source | None:
+        return whole and Source(whole.bytes * covered / extent, whole.pitch, whole.tiles * trips)
+
+    sources |= {bind.name: part(sources[bind.name]) for bind in loop.binds if bind.axis >= 0}
+    return Place(sources, lengths, place.blocks * trips, result=part(result))
+
+
+class Sketch:
+    """One block's loads, stores and arithmetic, given the e-node of each of its classes."""
+
+    def __init__(self, terms: Terms, chosen: Mapping[int, Member]) -> None:
+        self.terms, self.chosen = terms, chosen
+        self.tile: list[Size] = []  # the loops of the largest op
+        self._accesses: list[tuple[Access, Place]] = []
+        self._work: list[tuple[tuple[float, float, float], Place]] = []
+        self._products: list[tuple[Product, Place]] = []
+        self._places: list[Place] = []  # of the innermost serial loops' bodies
+        self._loaded: list[Source] = []
+        self._largest = 0
+
+    def add(self, eclass: int, place: Place, seen: set[int], use: Use = "load", turned: bool = False) -> None:
+        """`seen` holds the classes that are computed in this place already."""
+        member = self.chosen.get(eclass)
+        if eclass in seen or member is None or type(member) is Param:
+            return
+        seen.add(eclass)
+        if type(member) is Loop:
+            for bind in member.binds:
+                self.add(bind.operand, place, seen)
+            for number, (_, body) in enumerate(member.bodies):
+                inner, before = entered(self.terms, member, number, place, self.chosen), len(self._places)
+                self.add(body, inner, set(), use)
+                self._places += [inner] * (inner.is_serial and len(self._places) == before)
+        elif type(member) is Op and member.op is STRUCTURED:
+            self._compute(member, place, seen)
+        elif type(member) is Op:
+            if member.op is READ or (member.op is WRITE and use == "store"):
+                self._transfer(member, place, use, turned)
+            for child in member.children:
+                self.add(child, place, seen, use if member.op is TUPLE else "load")
+
+    def _transfer(self, member: Op, place: Place, use: Use, turned: bool) -> None:
+        (attrs, types), at = member.fields, int(member.op is WRITE)
+        source = place.result if at else _source(self.terms, member.children[0], place, self.chosen)
+        size = element_bytes(types[at].dtype)
+        if source is None and use != "store":
+            return
+        source, lanes = source or _whole(attrs.shape, types[at].dtype), list(map(_lanes, attrs.shape))
+        lengths = (
+            (each, each) if isinstance(each, int) else place.lengths.get(each) or (_TYPICAL.count(each),) * 2
+            for each in attrs.shape
+        )
+        elements, run = math.prod(lanes), lanes[-1] if lanes else 1
+        filled, fullest = (math.prod(each) / elements for each in zip((1, 1), *lengths))
+        access = Access(
+            use,
+            elements,
+            size,
+            run,
+            footprint=source.bytes,
+            alignment=alignment_of(source.pitch * size, run * size),
+            sharers=max(1, place.blocks // max(1, source.tiles)),
+            filled=filled,
+            fullest=fullest,
+            masked=filled < 1,
+            reread=use != "store" and any(source is earlier for earlier in self._loaded),
+            transposed=turned and use == "load" and sorted([1, 1, *lanes])[-2] > 1,
+        )
+        self._loaded.append(source)
+        self._accesses.append((access, place))
+
+    def _compute(self, member: Op, place: Place, seen: set[int]) -> None:
+        attrs, types = member.fields
+        maps, factors, uses = attrs.maps, factors_of(attrs.maps), dict[int, Use]()
+        sizes = [types[operand].shape[axis] for (operand, axis), *_ in maps.users]
+        lanes = list(map(_lanes, sizes))
+        count, depth = math.prod(lanes), math.prod(lanes[loop] for loop in maps.reductions)
+        if count > math.prod(map(_lanes, self.tile)):
+            self.tile = sizes
+        if factors is not None and not keeps_order(attrs) and (dtype := types[factors.left].dtype) in DOTS:
+            m, n = (math.prod(lanes[loop] for loop in loops) for loops in (factors.rows, factors.columns))
+            if min(m, n) > 1 and depth >= DOTS[dtype][1]:
+                self._products.append((Product(m, n, depth, dtype, count // (m * n * depth)), place))
+                uses = {factors.left: "left", factors.right: "right"}
+        if not uses:
+            simple, special = _operations(attrs.body)
+            spreads = not any(maps.maps[: maps.inputs])
+            self._work += [((simple * count, special * count, count // depth * (depth > 1)), place)] * (not spreads)
+            self._largest = max(self._largest, count)
+        for number, (child, dims) in enumerate(zip(member.children, maps.dims)):
+            turned = not maps.reductions and len(dims) > 1 and dims[-1] != maps.dims[-1][-1]
+            self.add(child, place, seen, uses.get(number, "load"), turned)
+
+    def kernel(self, blocks: int) -> Kernel:
+        product, home, steps = None, None, round(sum(place.runs for place in self._places))
+        if self._products:  # other products, such as a peeled remainder, count as further steps of the largest
+            volumes = [each.batch * each.m * each.n * each.k * place.runs for each, place in self._products]
+            product, home = self._products[volumes.index(max(volumes))]
+            steps = math.ceil(sum(volumes) / (product.batch * product.m * product.n * product.k))
+
+        def rate(place: Place) -> float:
+            return place.runs / max(1, steps) if place.is_serial or place is home else place.runs
+
+        def work(each_step: bool) -> Work:
+            counts = [[n * rate(at) for n in each] for each, at in self._work if at.is_serial == each_step]
+            return Work(*map(sum, zip(*counts)))
+
+        accesses = tuple(
+            replace(
+                access,
+                role=access.role if place is home or access.role == "store" else "load",
+                each_step=place.is_serial or (place is home and access.role in ("left", "right")),
+                rate=rate(place),
+            )
+            for access, place in self._accesses
+        )
+        live = 0 if product else _WORD * self._largest
+        return Kernel(blocks, 4, accesses, steps, 1, 1, product, work(True), work(False), live)

@@ -1,0 +1,209 @@
+"""Closed terms for the classes of a schedule space, under any choice of e-nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from eqsat_tensor.cost.frame import Frame
+from eqsat_tensor.egraph.encoding import ENode
+from eqsat_tensor.egraph.instantiation import Simplifier
+from eqsat_tensor.egraph.rewriter import Rewriter
+from eqsat_tensor.egraph.schedules.members import Argument, Loop, Member, Op, Param, Schedules, Value
+from eqsat_tensor.errors import ShapeError
+from eqsat_tensor.ir.control import LOOP
+from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.kernels import CALL, Kernel, Layout
+from eqsat_tensor.ir.leaves import INPUT, input_
+from eqsat_tensor.ir.scope import ROOT, current_scope, inside
+from eqsat_tensor.ir.shapes import UNPACK
+from eqsat_tensor.ir.slices import INSERT_SLICE
+from eqsat_tensor.ir.structured import STRUCTURED
+from eqsat_tensor.ir.term import Term, count_terms, walk
+from eqsat_tensor.ir.transfers import WRITE
+from eqsat_tensor.search.building import Body, Ops, build_loop, in_registers
+
+
+def is_plain(member: Op) -> bool:
+    """Whether an e-node is a structured op on tensors, which runs as scalar loops."""
+    return member.op is STRUCTURED and member.fields[1][-1].kind == "tensor"
+
+
+def _rounds_in_order(op: Op) -> bool:
+    attrs = op.fields[0]
+    return bool(attrs.maps.reductions) and any(name in ("addf", "mulf") for name, _ in attrs.body.combiners or ())
+
+
+class Terms:
+    """An input stands for each parameter, and for any other class that is to be left unbuilt."""
+
+    def __init__(self, schedules: Schedules, rewriter: Rewriter) -> None:
+        self.schedules, self.ops = schedules, Ops(rewriter)
+        self.classes: dict[Term, int] = {}
+        self._typical = Frame()
+        self._layouts: dict[int, Layout] = {}
+        self._sums: dict[tuple[int, Member], dict[int, int]] = {}
+        self._plain: dict[int, Term | None] = {}
+        self._plainest: dict[int, Op] = {}
+
+    def stand_in(self, eclass: int) -> Term:
+        term = input_(f"v{eclass}", in_registers(self.schedules.types[eclass]))
+        self.classes[term] = eclass
+        return term
+
+    def parameter(self, eclass: int) -> Param | None:
+        first = self.schedules.members[eclass][:1]
+        return first[0] if first and type(first[0]) is Param else None
+
+    def names(self, terms: Iterable[Term]) -> dict[Term, Argument | Value]:
+        """The name of each parameter among some terms."""
+        parameters = {term: self.parameter(self.classes[term]) for term in terms if term.op is INPUT}
+        return {term: parameter.name for term, parameter in parameters.items() if parameter is not None}
+
+    def trips(self, loop: Loop) -> list[float]:
+        """How often each body runs, at typical sizes."""
+        extent, step = self._typical.count(loop.extent), max(1, self._typical.count(loop.step))
+        if loop.kind in ("Pad", "Version"):
+            return [1.0] if loop.kind == "Pad" else [float(extent <= step), float(extent > step)]
+        return [extent // step, float(extent % step > 0)] if loop.kind == "Peel" else [-(-extent // step)]
+
+    def share(self, loop: Loop) -> float:
+        """How many runs of the first body do as much work as the loop does."""
+        if loop.kind != "Peel":
+            return self.trips(loop)[0]
+        return self._typical.count(loop.extent) / max(1, self._typical.count(loop.step))
+
+    def on_vectors(self, loop: Loop) -> bool:
+        """Whether a loop carries registers."""
+        carried = (self.schedules.types[bind.operand] for bind in loop.binds if bind.result)
+        return all(getattr(type_, "kind", "") == "vector" for type_ in carried)
+
+    def sums(self, eclass: int, member: Member, below: Callable[[int], Mapping[int, int]]) -> dict[int, int]:
+        """The float sums that an e-node and its operands compute, each with the class whose code does it.
+
+        Two schedules of one sum would round it in two ways, so an e-node that needs both is refused.
+        """
+        if (eclass, member) not in self._sums:
+            self._sums[eclass, member] = dict(self._own_sums(eclass, member))
+        found = dict(self._sums[eclass, member])
+        for child in member.children[len(member.bodies) if type(member) is Loop else 0 :]:
+            if any(found.setdefault(each, owner) != owner for each, owner in below(child).items()):
+                raise ShapeError("one sum would be computed in two ways")
+        return found
+
+    @cached_property
+    def _summing(self) -> dict[int, int]:
+        """For the class of each float sum, itself; and for its vector form, the class of the tensor."""
+        ops = [(eclass, each) for eclass, held in self.schedules.members.items() for each in held if type(each) is Op]
+        found = {eclass: eclass for eclass, each in ops if is_plain(each) and _rounds_in_order(each)}
+        return found | {op.children[0]: eclass for eclass, op in ops if op.op is WRITE and eclass in found}
+
+    def _own_sums(self, eclass: int, member: Member) -> Iterator[tuple[int, int]]:
+        if type(member) is Loop and not self.on_vectors(member):
+            pending, bound = [eclass], {bind.operand for bind in member.binds}
+            for passed in pending:
+                yield from [(passed, eclass)] * (passed in self._summing)
+                plain = (each for each in self.schedules.members[passed] if type(each) is Op and is_plain(each))
+                pending += {child for each in plain for child in each.children} - bound - set(pending)
+        elif eclass in self._summing and (type(member) is Loop or (type(member) is Op and member.op is STRUCTURED)):
+            yield self._summing[eclass], eclass
+
+    def build(self, eclass: int, member: Member, operand: Callable[[int], Term], body: Callable[[int], Body]) -> Term:
+        if type(member) is Op:
+            return self.ops.build(member, [operand(child) for child in member.children])
+        if type(member) is Loop:
+            return build_loop(member, operand, [body(each) for _, each in member.bodies])
+        return self.stand_in(eclass)
+
+    def plain(self, eclass: int) -> Term | None:
+        """The class's smallest term of ops on tensors, with no loop. None for one that holds no such term."""
+        if eclass not in self._plain:
+            self._plain[eclass] = None
+            found: dict[Term, Op] = {}
+            for member in self.schedules.members[eclass]:
+                if type(member) is Op and member.op is not WRITE:
+                    args = [term for child in member.children if (term := self.plain(child)) is not None]
+                    found |= {member.node.term(args): member} if len(args) == len(member.children) else {}
+            if self.parameter(eclass) is not None:
+                self._plain[eclass] = self.stand_in(eclass)
+            elif found:
+                best = self._plain[eclass] = min(found, key=lambda term: (count_terms([term]), term.op is UNPACK))
+                self._plainest[eclass] = found[best]
+        return self._plain[eclass]
+
+    def enodes(self, chosen: Mapping[int, Member]) -> list[ENode]:
+        """The rows of the chosen ops, and of the ops that the chosen loops were made from and cut into."""
+        rows = [ENode(eclass, each.node, each.children) for eclass, each in chosen.items() if type(each) is Op]
+        loops = [(eclass, each) for eclass, each in chosen.items() if type(each) is Loop]
+        pending = [each for eclass, loop in loops for each in (eclass, *(body for _, body in loop.bodies))]
+        for eclass in pending:
+            if self.plain(eclass) is not None and (op := self._plainest.get(eclass)):
+                rows.append(ENode(eclass, op.node, op.children))
+                pending += [child for child in op.children if child not in pending]
+        return rows
+
+    def layout(self, eclass: int) -> Layout:
+        """A parameter is a slice, so it has the strides of what it is a part of. A slice that moves is no constant."""
+        if eclass not in self._layouts:
+            parameter = self.parameter(eclass)
+            if getattr(self.schedules.types[eclass], "kind", "") != "tensor":
+                found = Layout(())
+            elif parameter is None:
+                plain = self.plain(eclass)
+                found = (
+                    Frame().layout(self.stand_in(eclass)) if plain is None else Frame(self.kernel(plain)).layout(plain)
+                )
+            else:
+                name = parameter.name
+                found = name.layout if isinstance(name, Argument) else self.layout(name.eclass)
+                whole = name.parameter.type if isinstance(name, Argument) else self.schedules.types[name.eclass]
+                found = found._replace(constant=found.constant and whole == self.schedules.types[eclass])
+            self._layouts[eclass] = found
+        return self._layouts[eclass]
+
+    def kernel(self, body: Term) -> Kernel:
+        inputs = [term for term in walk([body]) if term.op is INPUT]
+        return Kernel(body, {term: self.layout(self.classes[term]) for term in inputs}, _home(body))
+
+
+def _home(term: Term) -> Term | None:
+    """The input in whose place a result is built."""
+    while term.op is not INPUT:
+        if term.op is CALL and term.attrs.kernel.home is not None:
+            term = term.args[list(term.attrs.kernel.layouts).index(term.attrs.kernel.home)]
+        elif term.op in (STRUCTURED, WRITE, INSERT_SLICE, LOOP):
+            term = term.args[-1 if term.op is STRUCTURED else 0 if term.op is LOOP else 1]
+        else:
+            return None
+    return term
+
+
+def inline(body: Term, arguments: Mapping[Term, Term], sizes: Mapping[Any, Size]) -> Term:
+    return Simplifier(target=current_scope(), terms=arguments, atoms=sizes)(body)
+
+
+class Chosen:
+    """The terms that one choice of e-nodes gives. `memo` may be shared among choices."""
+
+    def __init__(self, terms: Terms, choose: Callable[[int], Member], memo: dict[Any, Term]) -> None:
+        self.terms, self.choose, self.memo = terms, choose, memo
+        self._built: dict[int, Term] = {}
+        self._sums: dict[int, dict[int, int]] = {}
+
+    def __call__(self, eclass: int) -> Term:
+        if eclass not in self._built:
+            member = self.choose(eclass)
+            key = (eclass, member, *map(self, member.children))
+            self._sums[eclass] = self.terms.sums(eclass, member, self._sums.__getitem__)
+            if key not in self.memo:
+                with inside(ROOT):
+                    self.memo[key] = self.terms.build(eclass, member, self, self._body)
+            self._built[eclass] = self.memo[key]
+        return self._built[eclass]
+
+    def _body(self, eclass: int) -> Body:
+        body = self(eclass)
+        if body.scope is not ROOT:
+            raise ShapeError("a body is not closed")
+        return Body(self.terms.names(walk([body])), lambda arguments, sizes: inline(body, arguments, sizes))

@@ -1,0 +1,177 @@
+"""Cuts a program's structured ops into regions, and writes each as a closed kernel, so that equal layers are one.
+
+A region is as large as it can be. Which of its ops share a loop is for the e-graph to offer and extraction to pick.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from eqsat_tensor.cost.frame import CostModel, Frame
+from eqsat_tensor.egraph.schedules import roles
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.kernels import Layout
+from eqsat_tensor.ir.leaves import EMPTY, input_
+from eqsat_tensor.ir.rebuild import map_attrs
+from eqsat_tensor.ir.scope import ROOT
+from eqsat_tensor.ir.shapes import UNPACK
+from eqsat_tensor.ir.structured import STRUCTURED, extents
+from eqsat_tensor.ir.term import Term, make, walk
+from eqsat_tensor.ir.types import BITS
+from eqsat_tensor.prove.conditions import implies, upper_bound
+
+_LARGEST_REGION = 24  # ops
+_LOOSE_BOUND = 1024
+
+
+class Region(NamedTuple):
+    """`body` computes `root` from its parameters, to which `arguments` give values. `sizes` does so for its symbols."""
+
+    root: Term
+    members: tuple[Term, ...]
+    body: Term
+    arguments: dict[Term, Term]
+    layouts: tuple[Layout, ...]
+    sizes: dict[Any, Size]
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """Equal for regions that one schedule serves."""
+        return self.body, self.layouts, self.is_outermost
+
+    @property
+    def is_outermost(self) -> bool:
+        return all(scope.kind == "branch" for scope in self.root.scope.chain[1:])
+
+
+def on_tensors(term: Term) -> bool:
+    return term.op is STRUCTURED and term.args[-1].kind == "tensor"
+
+
+def can_schedule(term: Term) -> bool:
+    return on_tensors(term) and all(dtype in BITS for dtype in term.attrs.body.dtypes) and 0 not in extents(term)
+
+
+def _kind(term: Term) -> int:
+    return roles.kind_of(term.attrs) if term.op is STRUCTURED else roles.OPAQUE
+
+
+def _ways(op: Term, operand: Term) -> list[Any]:
+    """The different maps by which an op reads one operand. A loop can give a parameter only one slice."""
+    if op.op is not STRUCTURED:
+        return [None]
+    maps = op.attrs.maps
+    return list(
+        dict.fromkeys((maps.maps[n], n if n >= maps.inputs else None) for n, x in enumerate(op.args) if x is operand)
+    )
+
+
+def users_in(root: Term) -> dict[Term, list[Term]]:
+    users: dict[Term, list[Term]] = defaultdict(list)
+    for term in walk([root]):
+        for need in dict.fromkeys(term.needs):
+            users[need].append(term)
+    return users
+
+
+def regions_of(root: Term, layered: bool) -> Iterator[Region]:
+    """Consumers first. A producer joins the region that holds all its users; a fill, each region that uses it.
+
+    A `layered` program is cut before each contraction as well, which is where its equal layers begin.
+    """
+    terms, frame, users = list(walk([root])), Frame().enter(root), users_in(root)
+    members: dict[Term, list[Term]] = {}  # of each region, by its root
+    homes: dict[Term, list[Term]] = defaultdict(list)  # the roots of the regions that hold an op
+
+    def joins(term: Term, user: Term) -> bool:
+        if user.op is not STRUCTURED or term.kind != "tensor" or term.scope is not user.scope:
+            return False
+        summed = any(user.args[number] is term for number in roles.summed_operands(user.attrs.maps))
+        apart = frame.is_precomputed(term) or (layered and summed and _kind(user) == roles.CONTRACTION)
+        return bool(homes[user]) and len(_ways(user, term)) == 1 and not apart
+
+    for term in reversed(terms):
+        if not can_schedule(term) and term.op is not UNPACK:
+            continue
+        joined = [user for user in users[term] if joins(term, user)]
+        around = list(dict.fromkeys(home for user in joined for home in homes[user]))
+        private = len(joined) == len(users[term]) and len(around) == 1 and len(members[around[0]]) < _LARGEST_REGION
+        if private or (_kind(term) == roles.INITIALIZER and term.args[-1].op is EMPTY):
+            homes[term] = around
+        if term.op is STRUCTURED and not (homes[term] and len(joined) == len(users[term])):
+            homes[term] = [*homes[term], term]
+        for home in homes[term]:
+            members.setdefault(home, []).append(term)
+    for held in members.values():
+        yield _outline(held[::-1], frame)
+
+
+def costliest_first(regions: list[Region], model: CostModel) -> Iterator[list[Region]]:
+    """The regions of ever more kernels at a time."""
+    frame, alike = Frame(), dict[object, list[Region]]()
+    for region in regions:
+        alike.setdefault(region.key, []).append(region)
+
+    def cost(group: list[Region]) -> float:
+        return sum(model.ideal_node(op, frame) for region in group for op in region.members)
+
+    groups, count = sorted(alike.values(), key=cost, reverse=True), 1
+    while groups:
+        yield [region for group in groups[:count] for region in group]
+        groups, count = groups[count:], 2 * count
+
+
+def _agreed_sizes(members: list[Term]) -> dict[Size, Size]:
+    """One spelling for each set of sizes that the ops promise to be equal; a number, if one is among them."""
+    sets: dict[Size, list[Size]] = {}
+    for op in (member for member in members if member.op is STRUCTURED):
+        for users in op.attrs.maps.users:
+            sizes = [op.args[operand].shape[axis] for operand, axis in users]
+            merged = list(dict.fromkeys(each for size in sizes for each in sets.get(size, [size])))
+            sets.update((size, merged) for size in merged if not isinstance(size, int))
+    return {size: next((each for each in equal if isinstance(each, int)), equal[0]) for size, equal in sets.items()}
+
+
+def _outline(members: list[Term], frame: Frame) -> Region:
+    """Each size expression becomes a symbol, with the bounds that z3 proves where the region stands."""
+    root, agreed, symbols = members[-1], _agreed_sizes(members), dict[Size, Size]()
+
+    def symbol(size: Any) -> Size:
+        size = agreed.get(size, size)
+        if not isinstance(size, int) and size not in symbols:
+            facts = root.scope.facts
+            low = next((least for least in (int(max(1, size.low)), 0) if implies(facts, size >= least)), None)
+            high = upper_bound(size, facts)
+            if high is not None and high > max(_LOOSE_BOUND, frame.count(size)):
+                high = None  # else the kernel would be priced at that size
+            if any(size is each for member in members for arg in member.args for each in arg.shape):
+                low = low or 0
+            named = ix.symbol(f"size#{len(symbols)}", low, high, ix.divisor(size))
+            symbols[size] = low if low is not None and low == high else named
+        return symbols.get(size, size)
+
+    parameters: dict[Any, Term] = {}
+    built: dict[Term, Term] = {}
+    for op in members:
+        args = []
+        for number, arg in enumerate(op.args):
+            if arg.op is EMPTY:
+                args.append(make(EMPTY, (), map_attrs(arg.attrs, symbol), scope=ROOT))
+            elif arg in built and len(_ways(op, arg)) == 1:
+                args.append(built[arg])
+            else:
+                written = op.op is STRUCTURED and number >= op.attrs.maps.inputs
+                way = (
+                    _ways(op, arg).index((op.attrs.maps.maps[number], None))
+                    if op.op is STRUCTURED and not written
+                    else 0
+                )
+                key = (arg, (op, number) if written else way)
+                args.append(parameters.setdefault(key, input_(f"p{len(parameters)}", map_attrs(arg.type, symbol))))
+        built[op] = make(op.op, tuple(args), map_attrs(op.attrs, symbol), op.notes, ROOT)
+    arguments = {parameter: arg for (arg, _), parameter in parameters.items()}
+    sizes = {each.atom: size for size, each in symbols.items() if not isinstance(each, int)}
+    return Region(root, tuple(members), built[root], arguments, tuple(map(frame.layout, arguments.values())), sizes)

@@ -1,0 +1,145 @@
+"""The second half of a search: a program's regions become kernels, and egglog makes their schedules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+from eqsat_tensor.cost.frame import CostModel, Frame
+from eqsat_tensor.egraph.provenance import Step
+from eqsat_tensor.egraph.saturation import USERS, Saturation
+from eqsat_tensor.egraph.schedules.members import Argument, Member, steps_of
+from eqsat_tensor.egraph.schedules.offers import Stages
+from eqsat_tensor.egraph.schedules.space import Space
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.kernels import CALL, Call, Kernel
+from eqsat_tensor.ir.scope import Scope, inside
+from eqsat_tensor.ir.term import Term, make, walk
+from eqsat_tensor.rules import FAMILIES
+from eqsat_tensor.search.building import unbound
+from eqsat_tensor.search.cpu_stages import cpu_stages
+from eqsat_tensor.search.gpu_stages import gpu_stages
+from eqsat_tensor.search.kernels import Chosen, Terms, inline
+from eqsat_tensor.search.options import Options
+from eqsat_tensor.search.pricing import Plan, Prices
+from eqsat_tensor.search.regions import Region
+from eqsat_tensor.targets import CpuTarget, GpuTarget
+
+OUTLINE = "outline"  # the step that makes a region a call
+_FOLDING = "folding"
+_NODES_FOR_USERS = 20_000  # beyond which their rules are not run in tiles again
+
+
+class Pricer(Protocol):
+    """What `Prices` and a GPU's pricer have in common."""
+
+    reasons: dict[int, str]
+    pruned: int
+
+    def best(self, eclass: int) -> Plan: ...
+
+    def alternatives(self, eclass: int) -> dict[Member, float]: ...
+
+    def excess(self, roots: list[int]) -> dict[tuple[int, Member], float]: ...
+
+    def call_cost(self, eclass: int) -> float: ...
+
+
+def stages_for(options: Options) -> Stages | None:
+    if isinstance(options.target, CpuTarget):
+        return cpu_stages(options.target, options)
+    return gpu_stages(options.target, options) if isinstance(options.target, GpuTarget) else None
+
+
+class Scheduling:
+    terms: Terms  # once the space has been read
+
+    def __init__(self, saturation: Saturation, stages: Stages, options: Options, regions: Sequence[Region]) -> None:
+        self.saturation, self.rewriter, self.stages = saturation, saturation.rewriter, stages
+        self.space = Space(saturation, stages, {rule.name for rule in options.rules})
+        self.space.rules.constants = any(layout.constant for region in regions for layout in region.layouts)
+        self.kernels: dict[Kernel, int] = {}  # each one's number among the space's roots
+        self._known: dict[object, Kernel] = {}
+        self._symbols: dict[Kernel, tuple[Any, ...]] = {}
+        slicing = set(FAMILIES["slices"])
+        self._users = [each for rule in options.users_rules for each in rule.directions]
+        self._folds = [each for rule in options.rules if rule in slicing for each in rule.directions if not each.grows]
+        self.space.rules.for_users = bool(self._users)
+        given = (value for region in regions for value in (region.root, *region.arguments.values()))
+        if self._users and not any(value in self.rewriter.undefined for value in given):
+            self.space.define_arguments()
+
+    def _call(self, region: Region) -> Term:
+        if region.key not in self._known:
+            layouts = dict(zip(region.arguments, region.layouts))
+            kernel = self._known[region.key] = Kernel(region.body, layouts, name=f"kernel {len(self.kernels)}")
+            self.kernels[kernel], self._symbols[kernel] = len(self.kernels), tuple(region.sizes)
+            # A GPU launches a kernel from anywhere. Threads are started only outside every loop.
+            outermost = bool(self.stages.nests) or region.is_outermost
+            self.space.add(region.body, [Argument(*each) for each in layouts.items()], outermost)
+        call = Call(self._known[region.key], tuple(region.sizes.values()), region.root.type)
+        return make(CALL, tuple(region.arguments.values()), call, scope=region.root.scope)
+
+    def grow(self, regions: Sequence[Region]) -> Iterator[None]:
+        """Outlines the regions. Then each round makes one more level of loops, and runs users' rules in all bodies."""
+        saturation, changed = self.saturation, True
+        for region in regions:
+            saturation.equate(region.root, self._call(region), [Step(OUTLINE)])
+        while changed:
+            changed = self.space.round()
+            if self._users and saturation.count() < _NODES_FOR_USERS:
+                changed |= self.space.run(self._users, USERS)
+            saturation.count()
+            yield
+
+    def read(self) -> None:
+        if not self.saturation.exhausted():
+            self.space.run(self.space.folds(self._folds), _FOLDING)
+        self.terms = Terms(self.space.read(), self.rewriter)
+        members = (member for held in self.terms.schedules.members.values() for member in held)
+        for step in (step for member in members for step in steps_of(member)):
+            self.rewriter.tallies[step.rule].matches += 1
+            self.rewriter.tallies[step.rule].fired += 1
+
+    def eclass(self, kernel: Kernel) -> int:
+        return self.terms.schedules.roots[self.kernels[kernel]]
+
+    def share(self, call: Call) -> float:
+        """The call's work over the kernel's, at typical sizes. A branch for long axes has a kernel for longer ones."""
+        count, symbols = Frame().count, map(ix.from_atom, self._symbols[call.kernel])
+        sizes = [(count(own), count(given)) for own, given in zip(symbols, call.sizes) if ix.bounds(own)[0] > 1]
+        return math.prod(max(1, given) / own for own, given in sizes if given < own)
+
+    def pricer(self, model: CostModel, prune: bool) -> Pricer:
+        if not self.stages.nests:
+            return Prices(self.terms, self.stages, model, prune)
+        from eqsat_tensor.search.gpu_pricing import launch_pricer
+
+        return launch_pricer(self.terms, self.stages, model, prune)
+
+    def chosen(self, choose: Callable[[int], Member], memo: dict[Any, Term]) -> Callable[[int], Term]:
+        """Builds the closed term of a kernel's class."""
+        if self.stages.nests:
+            from eqsat_tensor.search.gpu_launches import Launches
+
+            return Launches(self.terms, choose, memo)
+        return Chosen(self.terms, choose, memo)
+
+    def finished(self, body: Term) -> Term:
+        """A kernel's chosen term in the form that its target runs."""
+        if self.stages.nests:
+            from eqsat_tensor.search.gpu_launches import finished
+
+            return finished(self.terms, body)
+        return body
+
+    def inline(self, call: Call, body: Term, args: tuple[Term, ...], scope: Scope) -> Term:
+        """`body` is a closed term of the kernel's class."""
+        values: dict[object, Term] = {Argument(*each): arg for each, arg in zip(call.kernel.layouts.items(), args)}
+        sizes, names = dict(zip(self._symbols[call.kernel], call.sizes)), self.terms.names(walk([body]))
+        with inside(scope):
+            given = {
+                term: values[name] if name in values else unbound(name, term, sizes) for term, name in names.items()
+            }
+            return inline(body, given, sizes)
