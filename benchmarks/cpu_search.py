@@ -18,6 +18,9 @@ import eqsat_tensor as et
 
 PAGE = Path(__file__).parents[1] / "docs" / "cpu-search.md"
 PROGRAMS = {name.partition(" m=")[0]: case.program for name, case in CASES.items()}
+PROGRAMS["slice of a transposed 127xnx131"] = lambda: (et.tensor("a", (127, 131)) @ et.tensor("b", (131, "n"))).T[
+    38:, None
+]
 CPU = et.target("cpu", threads=1)
 TOP = 20
 

@@ -5,110 +5,158 @@ A pass simplifies with its family to a fixed point, and then rewrites forward on
 
 import itertools
 import math
+from collections import defaultdict
 
-from eqsat_tensor.cost.models import price
 from eqsat_tensor.egraph.rewriter import Rewriter
+from eqsat_tensor.egraph.schedules.roles import INITIALIZER, kind_of
 from eqsat_tensor.ir.rebuild import Rebuilder
+from eqsat_tensor.ir.rule import Use
+from eqsat_tensor.ir.shapes import UNPACK
 from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import walk
-from eqsat_tensor.rules import FAMILIES, branches, packing, padding, peeling, reductions, vectors
-from eqsat_tensor.search.groups import users_in
-from eqsat_tensor.search.outlining import is_initializer, on_tensors
-from eqsat_tensor.search.steps import Steps, each_op
+from eqsat_tensor.rules import (
+    FAMILIES,
+    branches,
+    fusion,
+    packing,
+    padding,
+    panels,
+    peeling,
+    reductions,
+    slices,
+    tiling,
+    vectors,
+)
+from eqsat_tensor.rules.patterns import overwritten
+from eqsat_tensor.search.regions import on_tensors, users_in
 
 PASSES = {"pad": "padding", "split": "branches", "tile": "tiling", "peel": "peeling", "fold": "slices"}
-MOST_LANES = 512
+_USERS = "user's rules"  # one more pass
+_MOST_LANES = 512  # elements of the largest result that is held in vectors
+_INTO_PRODUCERS = [tiling.push_slice, tiling.narrow_empty]
+_INTO_UNPACKS = [panels.narrow_unpack, panels.thin_tiles, panels.unpack_one_tile]
+_INTO_READS = [tiling.unwindow, slices.fold_slices, vectors.narrow_read, vectors.narrow_mask]
 
 
-class _Once(Rebuilder):
-    """Rewrites each term with the first of the directions that fires on it, leaves first."""
+class _Each(Rebuilder):
+    """Replaces each term, leaves first, by `change(the term as it was, the term on its new operands)`."""
 
-    def __init__(self, rewriter, directions):
+    def __init__(self, change):
         super().__init__()
-        self.rewriter, self.directions = rewriter, directions
+        self.change_term = change
 
     def build(self, old, args, attrs, scope):
-        term = super().build(old, args, attrs, scope)
-        results = (result for each in self.directions for result in self.rewriter.results(each, term))
-        return next(results, term)
+        return self.change_term(old, super().build(old, args, attrs, scope))
 
 
 class Pipelines:
     """Every order of the passes on one target. Orders that reach the same program share the work from there on."""
 
-    def __init__(self, target):
-        self.target, self.rewriter = target, Rewriter(target)
-        self.steps = Steps(self.rewriter)
+    def __init__(self, target, rules=()):
+        self.rewriter = Rewriter(target)
+        self.users = [each for rule in rules for each in rule.directions]
         lanes = target.vector_bytes // 4
         self.tiles = [(6, 2 * lanes), (4, 3 * lanes)]
         self._passed, self._finished = {}, {}
 
-    def best(self, program, passes):
-        """For each order, the cheaper of its programs over the tile sizes, as (cost, program)."""
-        found = {}
-        for order, tile in itertools.product(itertools.permutations(passes), self.tiles):
+    def programs(self, program, passes):
+        """For each order, its distinct programs: with each register tile, and a user's rules at each place in it."""
+        found = defaultdict(dict)
+        for order, tile in itertools.product(itertools.permutations([*passes, _USERS]), self.tiles):
             root = program.root
             for name in order:
                 root = self._pass(root, name, tile if name == "tile" else None)
             if root not in self._finished:
-                final = program.with_root(self._vectorize(root))
-                self._finished[root] = price(final, self.target), final
-            found[order] = min(found.get(order, (math.inf,)), self._finished[root], key=lambda each: each[0])
-        return found
+                self._finished[root] = program.with_root(self._vectorize(root))
+            found[tuple(name for name in order if name != _USERS)][self._finished[root]] = None
+        return {order: list(programs) for order, programs in found.items()}
 
     def _pass(self, root, name, tile):
         if (root, name, tile) not in self._passed:
-            simplifying = [each for rule in FAMILIES[PASSES[name]] for each in rule.directions if not each.grows]
-            result = self.rewriter.normalize(root, simplifying)
+            family = () if name == _USERS else FAMILIES[PASSES[name]]
+            result = self.rewriter.normalize(root, [d for rule in family for d in rule.directions if not d.grows])
             if name == "tile":
                 result = self._tile(result, *tile)
             elif name == "pad":
-                result = _Once(self.rewriter, [padding.pad_to_bound, packing.unpack_whole_tiles])(result)
+                result = self._once(result, [padding.pad_to_bound, packing.unpack_whole_tiles])
             elif name == "split":
-                result = _Once(self.rewriter, [branches.add_fast_path])(result)
+                result = self._once(result, [branches.add_fast_path])
             elif name == "peel":
-                result = self.steps.tidy(_Once(self.rewriter, [peeling.peel_remainder])(result))
+                result = self._once(result, [peeling.peel_remainder])
+                result = self.rewriter.normalize(result, [peeling.drop_empty_loop, peeling.inline_one_trip])
+            elif name == _USERS:
+                result = self._once(result, self.users, self._into_empty)
             self._passed[root, name, tile] = result
         return self._passed[root, name, tile]
+
+    def _once(self, root, directions, seen_as=lambda term: term):
+        """Rewrites each term with the first of the directions that fires on it."""
+
+        def change(_, term):
+            return next((found for each in directions for found in self.rewriter.results(each, seen_as(term))), term)
+
+        return _Each(change)(root)
+
+    def _into_empty(self, term):
+        """A user writes `x + y`, which overwrites an empty tensor, but a tile overwrites a part of the result."""
+        for operand in overwritten(term) if on_tensors(term) else ():
+            term = self._attempt(fusion.drop_overwritten, term, Use((term.attrs.maps, operand)))
+        return term
+
+    def _attempt(self, direction, term, use):
+        result = None if use is None else self.rewriter.apply(direction, term, use)
+        return term if result is None else result
+
+    def _cut(self, op, sizes, inside):
+        """One `for` for each (loop, size) that is longer than its size, outermost first, each simplified `inside`."""
+        sizes = [(n, size) for n, size in sizes if not self.rewriter.holds(extents(op)[n] <= size, op.scope)]
+        if not sizes:
+            return op
+        tiled = self.rewriter.apply(tiling.tile_loop, op, tiling.tile_use(op, *sizes[0]))
+        if tiled is None:
+            raise ValueError(f"a fixed order cannot tile an op: {self.rewriter.last_failure}")
+        if any(arg.op in (STRUCTURED, UNPACK) for arg in op.args):
+            tiled = self.rewriter.normalize(tiled, inside)
+        body = walk([tiled.args[1]], lambda term: term.scope is tiled.attrs.scope)
+        inner = [term for term in body if term.op is STRUCTURED][-1]
+        return Rebuilder(op.scope, op.scope, {inner: self._cut(inner, sizes[1:], inside)})(tiled)
 
     def _tile(self, root, rows, columns):
         """Cuts each op down to a register tile, with its fill and any producers that it reads elementwise inside."""
         users = users_in(root)
 
-        def cut(op, sizes):
-            sizes = [(n, size) for n, size in sizes if not self.rewriter.holds(extents(op)[n] <= size, op.scope)]
-            if not sizes:
-                return op
-            tiled = self.steps.tile(op, dict(sizes[:1]))
-            body = walk([tiled.args[1]], lambda term: term.scope is tiled.attrs.scope)
-            inner = [term for term in body if term.op is STRUCTURED][-1]
-            return Rebuilder(op.scope, op.scope, {inner: cut(inner, sizes[1:])})(tiled)
-
         def change(old, op):
-            fused = all(
-                on_tensors(user) and (is_initializer(old) or not user.attrs.maps.reductions) for user in users[old]
-            )
+            if not on_tensors(op):
+                return op
+            is_fill = kind_of(op.attrs) == INITIALIZER and old.args[-1].op is not STRUCTURED
+            if all(on_tensors(user) and (is_fill or not user.attrs.maps.reductions) for user in users[old]):
+                return op
             loops = op.attrs.maps.dims[-1]
             sizes = [*[1] * len(loops), rows, columns][-len(loops) :]
-            return op if fused or not on_tensors(op) else cut(op, list(zip(loops, sizes)))
+            return self._cut(op, zip(loops, sizes), [*_INTO_PRODUCERS, *_INTO_UNPACKS])
 
-        return each_op(root, change)
+        return _Each(change)(root)
 
     def _vectorize(self, root):
         """Each op that is small enough goes to vectors, masked where a size varies; the others stay plain loops."""
 
         def to_vectors(_, op):
+            if not on_tensors(op):
+                return op
             sizes = {loop: extents(op)[loop] for loop in op.attrs.maps.parallel}
             bounds = {loop: self.rewriter.upper_bound(size, op.scope) for loop, size in sizes.items()}
-            if not on_tensors(op) or None in bounds.values() or math.prod(bounds.values()) > MOST_LANES:
+            if None in bounds.values() or math.prod(bounds.values()) > _MOST_LANES:
                 return op
             masked = {loop: bound for loop, bound in bounds.items() if not isinstance(sizes[loop], int)}
-            op = self.steps.attempt(reductions.relax_op, op, reductions.relax_use(op))
+            op = self._attempt(reductions.relax_op, op, reductions.relax_use(op))
             direction = vectors.mask_op if masked else vectors.vectorize_op
-            return self.steps.attempt(direction, op, vectors.vectorize_use(op, masked, False))
+            return self._attempt(direction, op, vectors.vectorize_use(op, masked, False))
 
         def roll(_, op):
-            return op if on_tensors(op) else self.steps.roll(op, dict.fromkeys(op.attrs.maps.reductions, 1))
+            """A loop for each reduction of an op on vectors, which carries its accumulator."""
+            if op.op is not STRUCTURED or on_tensors(op):
+                return op
+            return self._cut(op, [(loop, 1) for loop in sorted(op.attrs.maps.reductions)], [])
 
-        forwarded = self.rewriter.normalize(each_op(root, to_vectors), [vectors.forward_write])
-        return self.steps.narrow(each_op(forwarded, roll))
+        forwarded = self.rewriter.normalize(_Each(to_vectors)(root), [vectors.forward_write])
+        return self.rewriter.normalize(_Each(roll)(forwarded), [*_INTO_READS, *_INTO_PRODUCERS])

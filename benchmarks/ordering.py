@@ -1,26 +1,41 @@
-"""Saturation against the same rules in every fixed order. Rewrites the tables of docs/ordering.md.
+"""The search against the same rules in every fixed order, in measured time. Rewrites the tables of docs/ordering.md.
 
-python benchmarks/ordering.py [--only TEXT] [--unpruned] [--output FILE]
+python benchmarks/ordering.py [--only TEXT] [--output FILE]
 """
 
 import argparse
 import math
 import re
 import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
 
 import numpy as np
 from fixed_orders import PASSES, Pipelines
-from unpruned import unpruned_cost
 
 import eqsat_tensor as et
+from eqsat_tensor.cost.models import price
 from eqsat_tensor.files import replace_file
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.program import as_program
-from eqsat_tensor.search.measuring import example_arguments, time_programs
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "ordering.md"
+ROUNDS = 50
+TURN_SECONDS = 0.0005
+LEAST_CALLS = 2  # in a turn, since the first finds the caches cold
+TIE = 1.05  # times that are closer than this count as equal
 cut, put = et.extract_slice, et.insert_slice
+
+
+class Case(NamedTuple):
+    """`rules` are a user's. A timed call runs the program once for each of `lengths`, as its run-time size."""
+
+    build: Callable
+    rules: tuple = ()
+    lengths: tuple[int, ...] = (0,)
 
 
 def matmul(m, n, k):
@@ -58,59 +73,141 @@ def recurrence():
     return et.for_(1, 203, 8, x, tile)
 
 
-PROGRAMS = {
-    "matmul 96x96x96": lambda: matmul(96, 96, 96),
-    "matmul 127x129x131": lambda: matmul(127, 129, 131),
-    "matmul 7x250x300": lambda: matmul(7, 250, 300),
-    "matmul, at most 20 rows": lambda: matmul(et.size("m", max=20), 96, 200),
-    "batch of 5 matmuls 33x35x37": lambda: et.tensor("a", (5, 33, 37)) @ et.tensor("b", (5, 37, 35)),
-    "matmul and bias": lambda: matmul(61, 83, 101) + et.tensor("bias", (83,)),
-    "matmul of slices": lambda: et.tensor("a", (200, 150))[3:190][5:95, 7:120] @ et.tensor("b", (113, 90))[:, 2:77],
-    "matmul tiled 3x5": badly_tiled,
-    "matmul padded to 128": padded_by_hand,
-    "convolution 14x14x20": lambda: et.conv2d(et.tensor("x", (1, 16, 16, 8)), et.tensor("w", (3, 3, 8, 20))),
-    "slice of a pad, negated": lambda: -et.pad(et.tensor("x", (300, 301)), 50, 1.0)[60:250, 55:300],
-    "row recurrence": recurrence,
+def peeled_by_hand():
+    a, b = et.tensor("a", (101, 64)), et.tensor("b", (64, 90))
+    whole = et.for_(0, 100, 2, et.empty((101, 90)), lambda i, out: put(cut(a, (i, 0), (2, 64)) @ b, out, (i, 0)))
+    return put(a[100:] @ b, whole, (100, 0))
+
+
+def split_by_hand():
+    """Tiles of 20 columns. A whole one takes a fast path, and the last is padded."""
+    a, b = et.tensor("a", (90, 64)), et.tensor("b", (64, 110))
+
+    def tile(j, out):
+        width = ix.minimum(20, 110 - j)
+        part = cut(b, (0, j), (64, width))
+        full = et.if_(width == 20, lambda: et.cast(part, (64, 20)), lambda: et.pad(part, [(0, 0), (0, 20 - width)]))
+        return put((a @ full)[:, 0:width], out, (0, j))
+
+    return et.for_(0, 110, 20, et.empty((90, 110)), tile)
+
+
+def two_products(m, n, k):
+    b = et.tensor("b", (k, n))
+    return et.tensor("a", (m, k)) @ b + et.tensor("c", (m, k)) @ b
+
+
+def factor_few_rows():
+    """The guard keeps it from matching anything but a tile."""
+    m, n, k = map(et.size, "mnk")
+    a, b, c = et.tensor("a", (m, k)), et.tensor("b", (k, n)), et.tensor("c", (m, k))
+    return et.rule("factor-few-rows", a @ b + c @ b, (a + c) @ b, when=m <= 8, over="reals")
+
+
+CASES = {
+    "matmul 96x96x96": Case(lambda: matmul(96, 96, 96)),
+    "matmul 127x129x131": Case(lambda: matmul(127, 129, 131)),
+    "matmul 7x250x300": Case(lambda: matmul(7, 250, 300)),
+    "batch of 5 matmuls 33x35x37": Case(lambda: et.tensor("a", (5, 33, 37)) @ et.tensor("b", (5, 37, 35))),
+    "matmul and bias": Case(lambda: matmul(61, 83, 101) + et.tensor("bias", (83,))),
+    "matmul of slices": Case(
+        lambda: et.tensor("a", (200, 150))[3:190][5:95, 7:120] @ et.tensor("b", (113, 90))[:, 2:77]
+    ),
+    "convolution 14x14x20": Case(lambda: et.conv2d(et.tensor("x", (1, 16, 16, 8)), et.tensor("w", (3, 3, 8, 20)))),
+    "slice of a pad, negated": Case(lambda: -et.pad(et.tensor("x", (300, 301)), 50, 1.0)[60:250, 55:300]),
+    "row recurrence": Case(recurrence),
+    "matmul, at most 20 rows": Case(lambda: matmul(et.size("m", max=20), 96, 200), lengths=(1, 7, 20)),
+    "matmul, any columns": Case(lambda: matmul(50, et.size("n"), 64), lengths=(9, 64, 150)),
+    "matmul, already tiled 3x5": Case(badly_tiled),
+    "matmul, already padded to 128": Case(padded_by_hand),
+    "matmul, already tiled and peeled": Case(peeled_by_hand),
+    "matmul, already tiled, padded and split": Case(split_by_hand),
+    "two matmuls and a rule for tiles": Case(lambda: two_products(201, 129, 131), rules=(factor_few_rows(),)),
 }
-TOLERANCE = 1.001
 
 
-def search(program, target, passes):
-    """With the passes' families, and the one that makes vectors."""
-    return et.optimize(program, target, rules=["vectors", *(PASSES[name] for name in passes)], cache=False)
+class Entry(NamedTuple):
+    """A case's programs, each as a call. `without` has predicted costs with a family left out, over the search's."""
+
+    name: str
+    orders: dict[tuple[str, ...], list[Callable]]
+    fixed: list[Callable]
+    search: Callable
+    without: dict[str, tuple[float, float]]
 
 
-def compare(name, target, always_unpruned):
-    program = as_program(PROGRAMS[name]())
-    pipelines = Pipelines(target)
-    orders = pipelines.best(program, PASSES)
-    order, (cost, greedy) = min(orders.items(), key=lambda item: item[1][0])
-    result = search(program, target, PASSES)
-    arguments = example_arguments(program)
-    for each in (greedy, result.program):
-        np.testing.assert_allclose(et.compile(each, target)(*arguments), et.evaluate(program, *arguments), atol=1e-3)
-    without, unpruned = {}, None
-    if always_unpruned or result.cost > cost * TOLERANCE:
-        unpruned = unpruned_cost(program, target, ["vectors", *PASSES.values()], pipelines.tiles)
+class Comparison(NamedTuple):
+    """Measured seconds. `orders` has each order's fastest program, and `best` is the fastest of all."""
+
+    name: str
+    distinct: int
+    orders: dict[tuple[str, ...], float]
+    best: float
+    search: float
+
+
+def search(program, target, passes, rules):
+    """With the passes' families, the one that makes vectors, and the user's rules."""
+    return et.optimize(program, target, rules=["vectors", *(PASSES[name] for name in passes), *rules], cache=False)
+
+
+def arguments_for(program, length):
+    generator = np.random.default_rng(0)
+    shapes = ([size if isinstance(size, int) else length for size in each.shape] for each in program.inputs)
+    return [generator.random(shape, np.float32) - 0.5 for shape in shapes]
+
+
+def checked_call(program, target, examples):
+    """Compiles a program, and gives a function that runs it on all the (arguments, expected result) pairs."""
+    kernel = et.compile(program, target)
+    for arguments, expected in examples:
+        np.testing.assert_allclose(kernel(*arguments), expected, atol=1e-3)
+    return lambda: [kernel(*arguments) for arguments, _ in examples]
+
+
+def enter(name, target):
+    print(name, file=sys.stderr)
+    case = CASES[name]
+    program, pipelines = as_program(case.build()), Pipelines(target, case.rules)
+    orders, result = pipelines.programs(program, PASSES), search(program, target, PASSES, case.rules)
+    given = [arguments_for(program, length) for length in case.lengths]
+    examples = [(arguments, et.evaluate(program, *arguments)) for arguments in given]
+    fixed = {each: checked_call(each, target, examples) for each in distinct(orders)}
+    without = {}
     for left in PASSES:
         rest = [each for each in PASSES if each != left]
-        fixed = min(found[0] for found in pipelines.best(program, rest).values())
-        without[left] = fixed, search(program, target, rest).cost
-    return {
-        "name": name,
-        "orders": {each: found[0] for each, found in orders.items()},
-        "order": order,
-        "cost": cost,
-        "search": result,
-        "unpruned": unpruned,
-        "seconds": time_programs([greedy, result.program], target),
-        "without": without,
-    }
+        cheapest = min(price(each, target) for each in distinct(pipelines.programs(program, rest)))
+        without[left] = cheapest / result.cost, search(program, target, rest, case.rules).cost / result.cost
+    calls = {order: [fixed[each] for each in programs] for order, programs in orders.items()}
+    return Entry(name, calls, list(fixed.values()), checked_call(result.program, target, examples), without)
 
 
-def mean(ratios):
-    listed = list(ratios)
-    return math.prod(listed) ** (1 / len(listed))
+def distinct(orders):
+    return dict.fromkeys(each for programs in orders.values() for each in programs)
+
+
+def race(calls):
+    """Each call's least time. They take short turns, so that each meets some of a noisy machine's quiet moments."""
+    best = dict.fromkeys(calls, math.inf)
+    for call in calls * ROUNDS:
+        stop, count = time.perf_counter() + TURN_SECONDS, 0
+        while (start := time.perf_counter()) < stop or count < LEAST_CALLS:
+            call()
+            best[call], count = min(best[call], time.perf_counter() - start), count + 1
+    return best
+
+
+def compare(entries):
+    """The least of many noisy times is too low, so one race picks the fastest programs and another one times them."""
+    calls = [call for entry in entries for call in (*entry.fixed, entry.search)]
+    heat, final = race(calls), race(calls)
+
+    def fastest(rivals):
+        return final[min(rivals, key=heat.get)]
+
+    for entry in entries:
+        orders = {order: fastest(rivals) for order, rivals in entry.orders.items()}
+        yield Comparison(entry.name, len(entry.fixed), orders, fastest(entry.fixed), final[entry.search])
 
 
 def table(heading, rows):
@@ -119,60 +216,48 @@ def table(heading, rows):
 
 
 def orders_table(found, target):
-    heading = ["Program", "Worst order", "Best order", "Search", "Unpruned", "Best order, measured"]
+    single = min(found[0].orders, key=lambda order: geometric_mean(each.orders[order] for each in found))
+    ratios = [
+        [seconds / each.search for seconds in (each.best, each.orders[single], max(each.orders.values()))]
+        for each in found
+    ]
     rows = [
-        [
-            each["name"],
-            *(f"{cost * 1e6:.1f}" for cost in (max(each["orders"].values()), each["cost"], each["search"].cost)),
-            *("" if seconds is None else f"{seconds * 1e6:.1f}" for seconds in (each["unpruned"], *each["seconds"])),
-        ]
-        for each in found
+        [each.name, str(each.distinct), f"{each.search * 1e6:.1f}", *(f"{ratio:.2f}×" for ratio in row)]
+        for each, row in zip(found, ratios)
     ]
-    regrets = {
-        order: mean(each["orders"][order] / each["search"].cost for each in found) for order in found[0]["orders"]
-    }
-    single = min(regrets, key=regrets.get)
-    losses = [
-        f"{each['name']} ({each['search'].cost / each['cost'] - 1:.1%})"
-        for each in found
-        if each["search"].cost > each["cost"] * TOLERANCE
-    ]
-    tried = [each for each in found if each["unpruned"] is not None]
-    behind = sum(each["unpruned"] > each["cost"] * TOLERANCE for each in tried)
+    rows.append(["Geometric mean", "", "", *(f"{geometric_mean(column):.2f}×" for column in zip(*ratios))])
+    wins = [each.name for each in found if each.best > each.search * TIE]
+    losses = [each.name for each in found if each.search > each.best * TIE]
+    heading = ["Program", "Programs timed", "Search, µs", "Best order", "One order", "Worst order"]
     notes = [
-        f"Microseconds, predicted unless marked, on one thread of a {target.clock_ghz:.1f} GHz CPU with {target.isa}.",
-        f"- Each program's own best order costs {mean(e['cost'] / e['search'].cost for e in found):.2f}× the search's"
-        f" pick as predicted, and {mean(e['seconds'][0] / e['seconds'][1] for e in found):.2f}× as measured"
-        " (geometric means).",
-        f"- The best single order, {', '.join(single)}, is predicted to cost {regrets[single]:.2f}×.",
-        f"- Predicted loss to the best order, which pruning causes: {', '.join(losses) or 'none'}.",
-        f"- Unpruned, the search costs more than the best order on {behind} of the {len(tried)} programs tried.",
+        f"- The search beats every order by more than {TIE - 1:.0%} on {len(wins)}: {'; '.join(wins) or 'none'}.",
+        f"- Some order beats the search by as much on {len(losses)}: {'; '.join(losses) or 'none'}.",
+        f"- The other {len(found) - len(wins) - len(losses)} are ties.",
+        f"- The one order is {', '.join(single)}.",
     ]
-    return "\n\n".join([table([*heading, "Search, measured"], rows), notes[0], "\n".join(notes[1:])])
+    machine = f"Measured on one thread of a {target.clock_ghz:.1f} GHz CPU with {target.isa}."
+    return "\n\n".join([table(heading, rows), machine, "\n".join(notes)])
 
 
-def without_table(found):
+def without_table(entries):
     rows = []
     for left in PASSES:
-        fixed, searched = ([each["without"][left][n] / each["search"].cost for each in found] for n in (0, 1))
-        rows.append([left, *(f"{pick(ratios):.2f}" for ratios in (fixed, searched) for pick in (mean, max))])
+        sides = zip(*(each.without[left] for each in entries))
+        rows.append([left, *(f"{pick(ratios):.2f}×" for ratios in sides for pick in (geometric_mean, max))])
     return table(["Left out", "Best order, mean", "Best order, worst", "Search, mean", "Search, worst"], rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="print the tables for the programs whose names hold this text")
-    parser.add_argument("--unpruned", action="store_true", help="lift the pruning on every program; takes minutes")
     parser.add_argument("--output", type=Path, default=PAGE)
     arguments = parser.parse_args()
-    target, found = et.target("cpu", threads=1), []
-    for name in (name for name in PROGRAMS if arguments.only in name):
-        print(name, file=sys.stderr)
-        found.append(compare(name, target, arguments.unpruned))
-    if not found:
+    target = et.target("cpu", threads=1)
+    entries = [enter(name, target) for name in CASES if arguments.only in name]
+    if not entries:
         parser.error(f"no program's name holds {arguments.only!r}")
     page = PAGE.read_text()
-    for mark, text in (("orders", orders_table(found, target)), ("without", without_table(found))):
+    for mark, text in (("orders", orders_table(list(compare(entries)), target)), ("without", without_table(entries))):
         print(text, end="\n\n")
         page = re.sub(f"(?<=<!-- {mark} -->\n).*?(?=<!-- end -->)", text + "\n", page, count=1, flags=re.DOTALL)
     if not arguments.only:

@@ -6,6 +6,7 @@ Run `python -m eqsat_tensor.prove.ship` afterwards.
 
 import json
 
+import encoder
 import programs
 
 import eqsat_tensor as et
@@ -31,6 +32,7 @@ def named_maps():
 
 def lowering_steps(maps):
     yield from (("tile", (maps, loop, True)) for loop in range(maps.rank))
+    yield from [("slice-of-op", (maps, maps.parallel))] * (bool(maps.parallel) and maps.projections)
     yield from [("relax", (maps,)), ("vectorize", (maps, (), ()))]
     if last := maps.parallel[-1:]:
         outputs = (maps.inputs,)
@@ -46,8 +48,16 @@ def everyday():
     for target in ("cpu", "h100", "generic"):
         for build in programs.PROGRAMS.values():
             et.optimize(build(), target=target, cache=False)
-        for term in (small, half, symbolic):
+        for term in (
+            small,
+            half,
+            symbolic,
+            symbolic.T,
+            small.T,
+            et.tensor("a", (131, 127)).T @ et.tensor("b", (131, 129)),
+        ):
             et.optimize(term, target=target, cache=False)
+    et.optimize(encoder.build(197, 768, 12, 3072, 1)[0], cache=False)
     for rule in RULES.values():
         for params, statement in list(rule._statements.items()):
             for backward, each in enumerate((statement, statement.reversed)):

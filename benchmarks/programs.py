@@ -102,3 +102,20 @@ CASES = {
     },
 }
 PROGRAMS = {name: case.program for name, case in CASES.items()}
+
+# Problems of the same kinds that are never used to fit a cost or to choose an offer.
+HELD_OUT = {
+    "matmul 333x777x555": matmul(333, 777, 555),
+    "matmul 61x93x47": matmul(61, 93, 47),
+    "matmul 25x1000x2048": matmul(25, 1000, 2048),
+    "matmul 2049x130x260": matmul(2049, 130, 260),
+    "matmul 3x9001x384 B^T": Case("matmul", lambda _, a, b: a @ b.T, ((3, 384), (9001, 384))),
+    "batched 6x101x64x101": Case("batched", product, ((6, 101, 101), (6, 101, 64))),
+    "mlp gelu 53x384x1536": Case("fused", mlp, ((53, 384), (384, 1536), (1536,), (1536, 384), (384,))),
+    "conv 3x3 28x28x128": convolution(28, 128, 128, taps=3, stride=1),
+    "conv 3x3/2 38x38x40": convolution(38, 40, 72, taps=3, stride=2),
+    "transpose 515x771": Case("memory", lambda xp, x: xp.transpose(x), ((515, 771),)),
+    "softmax 301x1003": Case("memory", lambda xp, x: xp.softmax(x), ((301, 1003),)),
+    "layer norm 1001x386": Case("memory", layer_norm, ((1001, 386), (386,), (386,))),
+    "symbolic mx500x300 m=90": Case("symbolic", product, (("m", 300), (300, 500)), m=90),
+}
