@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "helpers"))
 from fuzzing.cases import CPUS, GPUS, alternatives_for, generate, options_for, target_named
 from fuzzing.isolation import IsolatedJudge
 from fuzzing.judging import Verdict

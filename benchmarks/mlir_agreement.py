@@ -19,7 +19,7 @@ from eqsat_tensor.ir.interpreter import evaluate_arrays
 from eqsat_tensor.ir.types import FLOAT_BITS, numpy_dtype
 from eqsat_tensor.mlir import parse_mlir
 
-sys.path.insert(0, str(ROOT / "tests"))
+sys.path.insert(0, str(ROOT / "tests" / "helpers"))
 import real_mlir
 
 MOST_ELEMENTS, MOST_LANES, TRIES = 100_000, 512, 60

@@ -21,7 +21,7 @@ from eqsat_tensor.prove import scopes
 from eqsat_tensor.rules import FAMILIES
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path.append(str(ROOT / "tests"))
+sys.path.append(str(ROOT / "tests" / "helpers"))
 RULES = {rule.name: rule for family in FAMILIES.values() for rule in family}
 OUTCOMES = ("Refuted", "Unknown", "Proved, no difference found", "Proved, yet different")
 EACH_KIND = 2

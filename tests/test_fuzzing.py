@@ -1,4 +1,4 @@
-"""A slice of the random programs of tests/fuzzing, and checks that their judge can tell right from wrong."""
+"""A slice of the random programs of tests/helpers/fuzzing, and checks that their judge can tell right from wrong."""
 
 import itertools
 import sys

@@ -20,7 +20,7 @@ def priced(shape, tile=(128, 128, 64), gpu=H100, warps=8, stages=3, **options):
 
 @pytest.fixture
 def timings(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     return importlib.import_module("gpu_timings")
 
 

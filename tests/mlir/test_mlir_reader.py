@@ -22,7 +22,7 @@ from eqsat_tensor.ir.term import walk
 from eqsat_tensor.mlir import limits, parse_mlir
 from eqsat_tensor.mlir.inlining import inline_calls
 
-SAMPLES = {path.stem: path.read_text(encoding="utf-8") for path in (Path(__file__).parent / "mlir_samples").iterdir()}
+SAMPLES = {path.stem: path.read_text(encoding="utf-8") for path in (Path(__file__).parent / "samples").iterdir()}
 UNKNOWN_SYNTAX = """#swap = affine_map<(i) -> (7 - i)>
 func.func @first(%input: tensor<8xf32>, %z: complex<f32>) -> f32 {
   %c1 = arith.constant 1 : index

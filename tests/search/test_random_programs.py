@@ -32,7 +32,7 @@ def test_samples_agree_and_use_every_rule(family):
                 trials.append(Trial(template, seed))
                 missing -= trials[-1].rules
     assert_agree(trials)
-    assert not missing, "these rules built no sample; a new rule needs a template in tests/templates.py"
+    assert not missing, "these rules built no sample; a new rule needs a template in tests/helpers/templates.py"
 
 
 @pytest.mark.parametrize("template", [random_programs.network, random_programs.tangle])

@@ -16,7 +16,7 @@ from eqsat_tensor.mlir.printer import print_operation
 from eqsat_tensor.mlir.spelling import Speller
 from eqsat_tensor.mlir.tree import Shaped
 
-SAMPLES = Path(__file__).parent / "mlir_samples"
+SAMPLES = Path(__file__).parent / "samples"
 CURRENT = ["tensors", "vectors", "forms"]
 
 

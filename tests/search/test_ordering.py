@@ -58,7 +58,7 @@ def test_saturation_reaches_what_no_order_does():
 
 @pytest.fixture
 def fixed_orders(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     return importlib.import_module("fixed_orders")
 
 

@@ -139,7 +139,7 @@ def test_each_kind_of_kernel_compiles(kind, target):
 
 
 def test_the_suite_on_sm_90(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     suite = importlib.import_module("gpu_suite")
     for name, term in suite.problems("f16").items():
         found = suite.compiled(term, H100)

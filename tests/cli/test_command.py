@@ -13,7 +13,7 @@ from cpus import CPUS, target_file
 import eqsat_tensor as et
 from eqsat_tensor.cli import main
 
-LAYER = Path(__file__).parents[1] / "examples" / "layer.mlir"
+LAYER = Path(__file__).parents[2] / "examples" / "layer.mlir"
 SLICES = """func.func @two(%x: tensor<16xf32>) -> tensor<4xf32> {
   %a = tensor.extract_slice %x[2] [8] [1] : tensor<16xf32> to tensor<8xf32>
   %b = tensor.extract_slice %a[1] [4] [1] : tensor<8xf32> to tensor<4xf32>
