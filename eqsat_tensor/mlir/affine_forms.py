@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from eqsat_tensor.mlir.affine import ExpressionParser, expression_text
 from eqsat_tensor.mlir.control_forms import carried, carried_text, has_body, types_of
 from eqsat_tensor.mlir.formats import Syntax
+from eqsat_tensor.mlir.region_parser import RegionParser
+from eqsat_tensor.mlir.region_printer import RegionPrinter
 from eqsat_tensor.mlir.scanner import Invalid
 from eqsat_tensor.mlir.tree import (
     AffineMap,
@@ -19,12 +20,8 @@ from eqsat_tensor.mlir.tree import (
     make,
 )
 
-if TYPE_CHECKING:
-    from eqsat_tensor.mlir.parser import Parser
-    from eqsat_tensor.mlir.printer import Printer
 
-
-def _applied_map(parser: Parser) -> tuple[AffineMap, list[Value]]:
+def _applied_map(parser: RegionParser) -> tuple[AffineMap, list[Value]]:
     """`#map(%i, %j)[%n]`."""
     start, affine_map = parser.position, parser.attribute()
     if not isinstance(affine_map, AffineMap):
@@ -37,7 +34,7 @@ def _applied_map(parser: Parser) -> tuple[AffineMap, list[Value]]:
     return affine_map, parser.indices(dims + symbols)
 
 
-def _applied_text(printer: Printer, affine_map: Attribute, operands: Sequence[Value]) -> str:
+def _applied_text(printer: RegionPrinter, affine_map: Attribute, operands: Sequence[Value]) -> str:
     assert isinstance(affine_map, AffineMap)
     symbols = f"[{printer.values(operands[affine_map.dims :])}]" if affine_map.symbols else ""
     return f"{printer.attribute(affine_map)}({printer.values(operands[: affine_map.dims])}){symbols}"
@@ -53,26 +50,26 @@ class AffineApply(Syntax):
     def __init__(self) -> None:
         super().__init__("operands*", "result", "map")
 
-    def parse(self, parser: Parser, name: str) -> Operation:
+    def parse(self, parser: RegionParser, name: str) -> Operation:
         affine_map, operands = _applied_map(parser)
         return make(name, operands, results=["index"], attributes=parser.optional_dictionary() | {"map": affine_map})
 
     def fits(self, op: Operation) -> bool:
         return _takes(op.attributes.get("map"), op.operands) and op.results[0].type == "index" and not op.regions
 
-    def write(self, printer: Printer, op: Operation) -> str:
+    def write(self, printer: RegionPrinter, op: Operation) -> str:
         text = _applied_text(printer, op.attributes["map"], op.operands)
         return f" {text}{printer.optional_dictionary(op.attributes, ['map'])}"
 
 
 class AffineFor(Syntax):
-    def _bound(self, parser: Parser, keyword: str) -> tuple[AffineMap, list[Value]]:
+    def _bound(self, parser: RegionParser, keyword: str) -> tuple[AffineMap, list[Value]]:
         parser.accept_word(keyword)
         if parser.at("%"):
             return AffineMap(0, 1, ("s0",)), parser.indices([parser.use()])
         return _applied_map(parser) if parser.at(("#", "affine_map")) else (AffineMap(0, 0, (parser.integer(),)), [])
 
-    def _bound_text(self, printer: Printer, keyword: str, bound: Attribute, operands: Sequence[Value]) -> str:
+    def _bound_text(self, printer: RegionPrinter, keyword: str, bound: Attribute, operands: Sequence[Value]) -> str:
         assert isinstance(bound, AffineMap)
         if bound == AffineMap(0, 1, ("s0",)):
             return printer.values(operands)
@@ -80,7 +77,7 @@ class AffineFor(Syntax):
             return str(bound.results[0])
         return (f"{keyword} " if len(bound.results) > 1 else "") + _applied_text(printer, bound, operands)
 
-    def parse(self, parser: Parser, name: str) -> Operation:
+    def parse(self, parser: RegionParser, name: str) -> Operation:
         variable = parser.new_value()
         parser.expect("=")
         lower, lower_operands = self._bound(parser, "max")
@@ -103,7 +100,7 @@ class AffineFor(Syntax):
             and has_body(op, ["index", *types_of(initial)], "affine.yield")
         )
 
-    def write(self, printer: Printer, op: Operation) -> str:
+    def write(self, printer: RegionPrinter, op: Operation) -> str:
         lower, upper, initial = op.groups()
         body, step = printer.region(op.regions[0], False, "affine.yield"), op.attributes["step"]
         assert isinstance(step, Number)
@@ -117,7 +114,7 @@ class AffineFor(Syntax):
 class AffineAccess(Syntax):
     """`affine.load` and `affine.store`, whose subscripts are affine expressions of values."""
 
-    def parse(self, parser: Parser, name: str) -> Operation:
+    def parse(self, parser: RegionParser, name: str) -> Operation:
         stored = [parser.use()] if name == "affine.store" else []
         if stored:
             parser.expect(",")
@@ -146,7 +143,7 @@ class AffineAccess(Syntax):
     def fits(self, op: Operation) -> bool:
         return _takes(op.attributes.get("map"), op.groups()[-1]) and not op.regions
 
-    def write(self, printer: Printer, op: Operation) -> str:
+    def write(self, printer: RegionPrinter, op: Operation) -> str:
         *stored, (base,), operands = op.groups()
         subscripts = op.attributes["map"]
         assert isinstance(subscripts, AffineMap)

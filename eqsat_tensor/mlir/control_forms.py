@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from eqsat_tensor.mlir.formats import Syntax, is_mixed
+from eqsat_tensor.mlir.region_parser import RegionParser, Use
+from eqsat_tensor.mlir.region_printer import RegionPrinter
 from eqsat_tensor.mlir.scanner import Invalid, Unreadable
 from eqsat_tensor.mlir.spelling import symbol_text
 from eqsat_tensor.mlir.tree import (
@@ -20,10 +21,6 @@ from eqsat_tensor.mlir.tree import (
     Value,
     make,
 )
-
-if TYPE_CHECKING:
-    from eqsat_tensor.mlir.parser import Parser, Use
-    from eqsat_tensor.mlir.printer import Printer
 
 FUNCTIONS = {"func.func": "func.return", "gpu.func": "gpu.return", "util.func": "util.return"}
 FORALL_BOUNDS = ("staticLowerBound", "staticUpperBound", "staticStep")
@@ -41,7 +38,7 @@ def has_body(op: Operation, arguments: Sequence[Type], terminator: str) -> bool:
     return types_of(op.body.arguments) == list(arguments) and op.body.operations[-1].name == terminator
 
 
-def _assignments(parser: Parser) -> tuple[list[Value], list[Use]]:
+def _assignments(parser: RegionParser) -> tuple[list[Value], list[Use]]:
     """`(%a = %x, %b = %y)`."""
 
     def assignment() -> tuple[Value, Use]:
@@ -53,7 +50,7 @@ def _assignments(parser: Parser) -> tuple[list[Value], list[Use]]:
     return [value for value, _ in pairs], [use for _, use in pairs]
 
 
-def carried(parser: Parser, keyword: str) -> tuple[list[Value], list[Value]]:
+def carried(parser: RegionParser, keyword: str) -> tuple[list[Value], list[Value]]:
     """The block arguments and the initial values of `keyword(%a = %x) -> (type)`."""
     start = parser.position
     if not parser.accept_word(keyword):
@@ -70,20 +67,20 @@ def carried(parser: Parser, keyword: str) -> tuple[list[Value], list[Value]]:
     return arguments, initial
 
 
-def _assignments_text(printer: Printer, arguments: Sequence[Value], initial: Sequence[Value]) -> str:
+def _assignments_text(printer: RegionPrinter, arguments: Sequence[Value], initial: Sequence[Value]) -> str:
     return ", ".join(
         f"{printer.value(argument)} = {printer.value(value)}" for argument, value in zip(arguments, initial)
     )
 
 
-def carried_text(printer: Printer, keyword: str, op: Operation, initial: Sequence[Value]) -> str:
+def carried_text(printer: RegionPrinter, keyword: str, op: Operation, initial: Sequence[Value]) -> str:
     if not initial:
         return ""
     pairs = _assignments_text(printer, op.body.arguments[-len(initial) :], initial)
     return f" {keyword}({pairs}) -> ({printer.types_of(op.results)})"
 
 
-def _tie(parser: Parser, arguments: Sequence[Value]) -> int:
+def _tie(parser: RegionParser, arguments: Sequence[Value]) -> int:
     """Which argument a result of `util.func` shares its storage with."""
     start, name, names = parser.position, parser.new_value().name, [value.name for value in arguments]
     if name not in names:
@@ -103,7 +100,7 @@ def _ties(op: Operation, signature: FunctionType) -> list[int] | None:
 
 
 class Function(Syntax):
-    def header(self, parser: Parser, name: str) -> tuple[Operation, list[Value]]:
+    def header(self, parser: RegionParser, name: str) -> tuple[Operation, list[Value]]:
         attributes: dict[str, Attribute] = {}
         if (visibility := parser.peek_word()) in ("private", "public", "nested"):
             parser.expect(visibility)
@@ -145,7 +142,7 @@ class Function(Syntax):
         attributes.update(parser.keyword_dictionary())
         return Operation(name, attributes=attributes, regions=[[]], segments=()), values
 
-    def parse(self, parser: Parser, name: str) -> Operation:
+    def parse(self, parser: RegionParser, name: str) -> Operation:
         raise Unreadable(parser.position, f"'{name}' inside a function is not known")
 
     def complete(self, op: Operation) -> None:
@@ -165,7 +162,7 @@ class Function(Syntax):
         has_arguments = not op.regions[0] or tuple(types_of(op.body.arguments)) == signature.inputs
         return has_arguments and _ties(op, signature) is not None
 
-    def write(self, printer: Printer, op: Operation) -> str:
+    def write(self, printer: RegionPrinter, op: Operation) -> str:
         rest = dict(op.attributes)
         signature = rest.pop("function_type")
         assert isinstance(signature, FunctionType)
@@ -198,7 +195,7 @@ class Function(Syntax):
 
 
 class For(Syntax):
-    def parse(self, parser: Parser, name: str) -> Operation:
+    def parse(self, parser: RegionParser, name: str) -> Operation:
         attributes: dict[str, Attribute] = {"unsignedCmp": UNIT} if parser.accept_word("unsigned") else {}
         variable, uses = parser.new_value(), []
         parser.expect("=")
@@ -219,7 +216,7 @@ class For(Syntax):
         uniform = types[0] == types[1] == types[2] and types[3:] == types_of(op.results)
         return uniform and has_body(op, types[2:], "scf.yield")
 
-    def write(self, printer: Printer, op: Operation) -> str:
+    def write(self, printer: RegionPrinter, op: Operation) -> str:
         body, variable = printer.region(op.regions[0], False, "scf.yield"), op.body.arguments[0]
         lower, upper, step = map(printer.value, op.operands[:3])
         text = " unsigned" if "unsignedCmp" in op.attributes else ""
@@ -230,7 +227,7 @@ class For(Syntax):
 
 
 class Forall(Syntax):
-    def parse(self, parser: Parser, name: str) -> Operation:
+    def parse(self, parser: RegionParser, name: str) -> Operation:
         variables = parser.listed("(", parser.new_value)
 
         def bounds() -> tuple[list[Use], Ints]:
@@ -265,7 +262,7 @@ class Forall(Syntax):
             return False
         return has_body(op, [*["index"] * ranks.pop(), *types_of(initial)], "scf.forall.in_parallel")
 
-    def write(self, printer: Printer, op: Operation) -> str:
+    def write(self, printer: RegionPrinter, op: Operation) -> str:
         *dynamic, initial = op.groups()
         body = printer.region(op.regions[0], False)
         variables = op.body.arguments[: len(op.body.arguments) - len(initial)]
@@ -280,19 +277,19 @@ class Forall(Syntax):
 
 
 class InParallel(Syntax):
-    def parse(self, parser: Parser, name: str) -> Operation:
+    def parse(self, parser: RegionParser, name: str) -> Operation:
         region = parser.region() or [Block()]
         return Operation(name, attributes=parser.optional_dictionary(), regions=[region], segments=())
 
     def fits(self, op: Operation) -> bool:
         return len(op.regions) == 1 and len(op.regions[0]) == 1 and not op.body.arguments
 
-    def write(self, printer: Printer, op: Operation) -> str:
+    def write(self, printer: RegionPrinter, op: Operation) -> str:
         return f" {printer.region(op.regions[0], False)}{printer.optional_dictionary(op.attributes)}"
 
 
 class If(Syntax):
-    def parse(self, parser: Parser, name: str) -> Operation:
+    def parse(self, parser: RegionParser, name: str) -> Operation:
         op = make(name, parser.resolve(parser.use(), "i1"), results=parser.arrow_types())
         op.regions.append(parser.region(terminator="scf.yield"))
         op.regions.append(parser.region(terminator="scf.yield") if parser.accept_word("else") else [])
@@ -304,14 +301,14 @@ class If(Syntax):
             return False
         return all(has_body(Operation("", regions=[region]), [], "scf.yield") for region in op.regions if region)
 
-    def write(self, printer: Printer, op: Operation) -> str:
+    def write(self, printer: RegionPrinter, op: Operation) -> str:
         text = f" {printer.value(op.operands[0])}" + (f" -> ({printer.types_of(op.results)})" if op.results else "")
         branches = " else ".join([printer.region(region, False, "scf.yield") for region in op.regions if region])
         return f"{text} {branches}{printer.optional_dictionary(op.attributes)}"
 
 
 class While(Syntax):
-    def parse(self, parser: Parser, name: str) -> Operation:
+    def parse(self, parser: RegionParser, name: str) -> Operation:
         start = parser.position
         arguments, uses = _assignments(parser) if parser.at("(") else ([], [])
         parser.expect(":")
@@ -328,7 +325,7 @@ class While(Syntax):
     def fits(self, op: Operation) -> bool:
         return len(op.regions) == 2 and all(op.regions) and types_of(op.body.arguments) == types_of(op.operands)
 
-    def write(self, printer: Printer, op: Operation) -> str:
+    def write(self, printer: RegionPrinter, op: Operation) -> str:
         before, after = printer.region(op.regions[0], False), printer.region(op.regions[1])
         pairs = f" ({_assignments_text(printer, op.body.arguments, op.operands)})" if op.operands else ""
         rest = printer.optional_dictionary(op.attributes, lead="attributes ")
@@ -336,7 +333,7 @@ class While(Syntax):
 
 
 class Mask(Syntax):
-    def parse(self, parser: Parser, name: str) -> Operation:
+    def parse(self, parser: RegionParser, name: str) -> Operation:
         mask = parser.use()
         others = [parser.resolve(parser.use(), None)] if parser.accept(",") else []
         region = parser.region() or [Block()]
@@ -354,7 +351,7 @@ class Mask(Syntax):
     def fits(self, op: Operation) -> bool:
         return has_body(op, [], "vector.yield")
 
-    def write(self, printer: Printer, op: Operation) -> str:
+    def write(self, printer: RegionPrinter, op: Operation) -> str:
         body, inner = printer.region(op.regions[0], False), op.body.operations
         if len(inner) == 2 and inner[0].results == inner[1].operands and not (inner[0].regions or inner[1].attributes):
             line = body.split("\n")[1].strip()

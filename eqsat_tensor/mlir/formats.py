@@ -21,15 +21,12 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from eqsat_tensor.mlir.codecs import CODECS
+from eqsat_tensor.mlir.region_parser import RegionParser, Use
+from eqsat_tensor.mlir.region_printer import RegionPrinter
 from eqsat_tensor.mlir.scanner import Invalid, PastLimit
 from eqsat_tensor.mlir.tree import DYNAMIC, Attribute, Ints, Operation, Region, Shaped, Type, Value, element_type
-
-if TYPE_CHECKING:
-    from eqsat_tensor.mlir.parser import Parser, Use
-    from eqsat_tensor.mlir.printer import Printer
 
 _PIECE = re.compile(r"\(\?|\?\)|[$!]\w+|#\w+:\w+|\{\w+/\w+\}|\w+|->|\s+|.")
 
@@ -110,10 +107,10 @@ class Syntax:
         self.inherent = frozenset(inherent.split())
         self.segmented = segmented
 
-    def parse(self, parser: Parser, name: str) -> Operation:
+    def parse(self, parser: RegionParser, name: str) -> Operation:
         raise NotImplementedError
 
-    def write(self, printer: Printer, op: Operation) -> str:
+    def write(self, printer: RegionPrinter, op: Operation) -> str:
         """What follows the op's name."""
         raise NotImplementedError
 
@@ -164,7 +161,7 @@ class Format(Syntax):
     def compiled(self) -> list[tuple[Piece, ...]]:
         return [_compile(text) for text in self.formats]
 
-    def parse(self, parser: Parser, name: str) -> Operation:
+    def parse(self, parser: RegionParser, name: str) -> Operation:
         start, depth = parser.previous, parser.depth
         failures = []
         for pieces in self.compiled:
@@ -182,7 +179,7 @@ class Format(Syntax):
             return self._finish(parser, name, draft, start)
         raise max(failures, key=lambda failure: failure.position)
 
-    def _read(self, parser: Parser, pieces: Sequence[Piece], draft: Draft) -> None:
+    def _read(self, parser: RegionParser, pieces: Sequence[Piece], draft: Draft) -> None:
         for piece in pieces:
             kind = piece.kind
             if kind == " ":
@@ -210,7 +207,7 @@ class Format(Syntax):
             else:
                 draft.attributes.update(parser.attribute_clauses(self.unspelled, kind == "PROPS"))
 
-    def _read_types(self, parser: Parser, draft: Draft, with_results: bool) -> None:
+    def _read_types(self, parser: RegionParser, draft: Draft, with_results: bool) -> None:
         start = parser.position
         inputs = parser.listed("(", parser.type) if with_results else parser.separated(parser.type)
         if len(inputs) != (count := sum(map(len, draft.uses.values()))):
@@ -222,7 +219,7 @@ class Format(Syntax):
             parser.expect("->")
             draft.types[self.results[0].name] = parser.result_types()
 
-    def _starts(self, parser: Parser, pieces: Sequence[Piece]) -> bool:
+    def _starts(self, parser: RegionParser, pieces: Sequence[Piece]) -> bool:
         first = pieces[1] if pieces[0].kind == " " else pieces[0]
         if first.kind == "#":
             return CODECS[first.detail].starts(parser)
@@ -230,7 +227,7 @@ class Format(Syntax):
             return parser.peek_word() == first.name
         return parser.at("%" if first.kind == "$" else first.name)
 
-    def _finish(self, parser: Parser, name: str, draft: Draft, start: int) -> Operation:
+    def _finish(self, parser: RegionParser, name: str, draft: Draft, start: int) -> Operation:
         if self.infer:
             self.infer(draft)
         operands: list[Value] = []
@@ -281,7 +278,7 @@ class Format(Syntax):
                 return False
         return True
 
-    def write(self, printer: Printer, op: Operation) -> str:
+    def write(self, printer: RegionPrinter, op: Operation) -> str:
         rest = dict(op.attributes)
         for key, default in (self.defaults(op) if self.defaults else {}).items():
             if rest.get(key) == default:
@@ -296,7 +293,7 @@ class Format(Syntax):
 
     def _write(
         self,
-        printer: Printer,
+        printer: RegionPrinter,
         pieces: Sequence[Piece],
         op: Operation,
         values: dict[str, list[Value]],

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from eqsat_tensor.mlir import named
 from eqsat_tensor.mlir.control_forms import types_of
 from eqsat_tensor.mlir.formats import Syntax
+from eqsat_tensor.mlir.region_parser import RegionParser
+from eqsat_tensor.mlir.region_printer import RegionPrinter
 from eqsat_tensor.mlir.scanner import WORD, Invalid
 from eqsat_tensor.mlir.tree import Attribute, Block, Ints, Operation, Raw, Shaped, Type, Value, element_type, make
-
-if TYPE_CHECKING:
-    from eqsat_tensor.mlir.parser import Parser
-    from eqsat_tensor.mlir.printer import Printer
 
 _TRAITS = ("indexing_maps", "iterator_types", "doc", "library_call", "kind")
 _ITERATOR = re.compile(r"#\w+\.iterator_type<\s*(\w+)\s*>")
@@ -27,14 +24,14 @@ def plain_iterators(attributes: dict[str, Attribute]) -> None:
         attributes["iterator_types"] = tuple(word[1] if word else kind for word, kind in zip(found, kinds))
 
 
-def _traits(parser: Parser) -> dict[str, Attribute]:
+def _traits(parser: RegionParser) -> dict[str, Attribute]:
     start, traits = parser.position, parser.attribute()
     if not isinstance(traits, dict):
         raise Invalid(start, "expected a dictionary with indexing_maps and iterator_types")
     return dict(traits)
 
 
-def _operands(parser: Parser, keyword: str) -> list[Value]:
+def _operands(parser: RegionParser, keyword: str) -> list[Value]:
     if not parser.accept_word(keyword):
         return []
     parser.expect("(")
@@ -43,14 +40,14 @@ def _operands(parser: Parser, keyword: str) -> list[Value]:
     return values
 
 
-def _ins_and_outs(parser: Parser) -> tuple[list[Value], list[Value]]:
+def _ins_and_outs(parser: RegionParser) -> tuple[list[Value], list[Value]]:
     inputs = _operands(parser, "ins")
     if parser.peek_word() != "outs" and not parser.at(("{", "attrs")):
         parser.expected("'outs'")
     return inputs, _operands(parser, "outs")
 
 
-def _results(parser: Parser) -> list[Type]:
+def _results(parser: RegionParser) -> list[Type]:
     results = parser.arrow_types()
     while results and parser.accept(","):
         results.append(parser.type())
@@ -58,12 +55,12 @@ def _results(parser: Parser) -> list[Type]:
     return results
 
 
-def _operands_text(printer: Printer, op: Operation) -> str:
+def _operands_text(printer: RegionPrinter, op: Operation) -> str:
     pairs = zip(("ins", "outs"), op.groups())
     return "".join(f" {keyword}({printer.typed_values(values)})" for keyword, values in pairs if values)
 
 
-def _results_text(printer: Printer, op: Operation) -> str:
+def _results_text(printer: RegionPrinter, op: Operation) -> str:
     return f" -> {printer.result_list(op.results)}" if op.results else ""
 
 
@@ -72,7 +69,7 @@ def _tensors(values: Sequence[Value]) -> list[Type]:
 
 
 class Generic(Syntax):
-    def parse(self, parser: Parser, name: str) -> Operation:
+    def parse(self, parser: RegionParser, name: str) -> Operation:
         attributes = _traits(parser)
         op = make(name, *_ins_and_outs(parser), attributes=attributes)
         if parser.accept_word("attrs"):
@@ -86,7 +83,7 @@ class Generic(Syntax):
     def fits(self, op: Operation) -> bool:
         return len(op.regions) == 1
 
-    def write(self, printer: Printer, op: Operation) -> str:
+    def write(self, printer: RegionPrinter, op: Operation) -> str:
         traits = printer.dictionary({key: op.attributes[key] for key in _TRAITS if key in op.attributes})
         rest = printer.optional_dictionary(op.attributes, _TRAITS, "attrs = ")
         return (
@@ -95,7 +92,7 @@ class Generic(Syntax):
 
 
 class Named(Syntax):
-    def parse(self, parser: Parser, name: str) -> Operation:
+    def parse(self, parser: RegionParser, name: str) -> Operation:
         if parser.at("(") and name in ("linalg.fill", "linalg.copy"):
             return self._parse_call_style(parser, name)
         attributes: dict[str, Attribute] = {}
@@ -111,7 +108,7 @@ class Named(Syntax):
         attributes.update(parser.optional_dictionary())
         return make(name, inputs, outputs, results=_results(parser), attributes=attributes)
 
-    def _parse_call_style(self, parser: Parser, name: str) -> Operation:
+    def _parse_call_style(self, parser: RegionParser, name: str) -> Operation:
         """`linalg.fill(%value, %dest) : f32, tensor<...> -> tensor<...>`, in either order of operands."""
         start, uses = parser.position, parser.listed("(", parser.use)
         attributes, parser.outdated = parser.optional_dictionary(), True
@@ -124,7 +121,7 @@ class Named(Syntax):
     def fits(self, op: Operation) -> bool:
         return len(op.regions) == 1
 
-    def write(self, printer: Printer, op: Operation) -> str:
+    def write(self, printer: RegionPrinter, op: Operation) -> str:
         leading = [key for key in ("kind", "indexing_maps") if key in op.attributes and key in self.inherent]
         text = "".join(f" {key} = {printer.attribute(op.attributes[key])}" for key in leading)
         text += printer.optional_dictionary(op.attributes, leading)
@@ -141,7 +138,7 @@ class Aggregate(Syntax):
     def split(self, count: int) -> tuple[int, ...]:
         return (count - count // 2, count // 2) if self.key else (count - 1, 1)
 
-    def parse(self, parser: Parser, name: str) -> Operation:
+    def parse(self, parser: RegionParser, name: str) -> Operation:
         payload = None
         if self.has_region and parser.match(_PAYLOAD):
             payload = parser.take(WORD, "an op"), parser.optional_dictionary()
@@ -172,7 +169,7 @@ class Aggregate(Syntax):
             listed and len(op.regions) == 1 and bool(op.regions[0]) and _tensors(op.groups()[1]) == types_of(op.results)
         )
 
-    def write(self, printer: Printer, op: Operation) -> str:
+    def write(self, printer: RegionPrinter, op: Operation) -> str:
         text = _operands_text(printer, op)
         if isinstance(listed := op.attributes.get(self.key), Ints):
             text += f" {self.key} = {list(listed.values)}"
@@ -187,7 +184,7 @@ class Contract(Syntax):
     def __init__(self) -> None:
         super().__init__("a b acc", "result", "indexing_maps iterator_types kind")
 
-    def parse(self, parser: Parser, name: str) -> Operation:
+    def parse(self, parser: RegionParser, name: str) -> Operation:
         attributes, start, uses = _traits(parser), parser.position, parser.uses()
         attributes.update(parser.optional_dictionary())
         plain_iterators(attributes)
@@ -205,7 +202,7 @@ class Contract(Syntax):
     def fits(self, op: Operation) -> bool:
         return op.operands[2].type == op.results[0].type and not op.regions
 
-    def write(self, printer: Printer, op: Operation) -> str:
+    def write(self, printer: RegionPrinter, op: Operation) -> str:
         traits = printer.dictionary({key: op.attributes[key] for key in self.inherent if key in op.attributes})
         text = f" {traits} {printer.values(op.operands)}{printer.optional_dictionary(op.attributes, self.inherent)}"
         return f"{text} : {printer.types_of(op.operands[:2])} into {printer.types_of(op.results)}"

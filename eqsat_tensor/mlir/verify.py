@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from eqsat_tensor.mlir import limits, named
 from eqsat_tensor.mlir.codecs import is_integer_list
 from eqsat_tensor.mlir.control_forms import FUNCTIONS, types_of
-from eqsat_tensor.mlir.parser import differ
+from eqsat_tensor.mlir.region_parser import differ
 from eqsat_tensor.mlir.scanner import Invalid, PastLimit
 from eqsat_tensor.mlir.spelling import symbol_text
 from eqsat_tensor.mlir.tree import (
