@@ -11,9 +11,11 @@ from pathlib import Path
 from programs import PROGRAMS
 
 import eqsat_tensor as et
-from eqsat_tensor.cost.models import NAMES
 from eqsat_tensor.files import replace_file
-from eqsat_tensor.lab.comparison import Comparison, mean_regret, percent
+from eqsat_tensor.formatting import percent
+from eqsat_tensor.lab.cells import mean_regret
+from eqsat_tensor.lab.comparison import Comparison
+from eqsat_tensor.search.cost_models import NAMES
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 # One of each kind, small enough that even a pick with no tiling can be timed.

@@ -59,9 +59,10 @@ def peak_flops(target):
     """Multiply-adds on registers alone, on every thread."""
     import numpy as np
 
+    from eqsat_tensor.builders import creation, pointwise
     from eqsat_tensor.codegen.llvm import compile_program
-    from eqsat_tensor.ir import arrays, control, leaves, pointwise, slices, transfers
     from eqsat_tensor.ir.scope import Range
+    from eqsat_tensor.ops import control, leaves, slices, transfers
 
     lanes, steps, jobs = target.vector_bytes // 4 * (target.vector_registers - 4), 20_000, 32 * target.threads
     where, zero = transfers.transfer([0, 0], [lanes]), leaves.scalar(0, "f32")
@@ -72,7 +73,7 @@ def peak_flops(target):
         done = control.loop([Range(0, steps)], transfers.read(part, where, zero), lambda _, v: pointwise.fma(v, 0.5, 1))
         return slices.insert_slice(transfers.write(done, part, where), whole, window)
 
-    kernel = compile_program(control.loop([Range(0, jobs)], arrays.tensor("x", (jobs, lanes)), job, "forall"), target)
+    kernel = compile_program(control.loop([Range(0, jobs)], creation.tensor("x", (jobs, lanes)), job, "forall"), target)
     start = np.ones((jobs, lanes), np.float32)
     return 2 * lanes * steps * jobs / race({"peak": lambda: kernel(start)}, 8)["peak"]
 
@@ -81,18 +82,19 @@ def copier(size, target):
     """Copies `size` bytes on every thread: the least that a case which reads and writes that many can take."""
     import numpy as np
 
+    from eqsat_tensor.builders import creation
     from eqsat_tensor.codegen.llvm import compile_program
-    from eqsat_tensor.ir import arrays, control, slices
     from eqsat_tensor.ir.scope import Range
+    from eqsat_tensor.ops import control, slices
 
     shape = (size // 16384, 4096)
-    source, data = arrays.tensor("x", shape), np.ones(shape, np.float32)
+    source, data = creation.tensor("x", shape), np.ones(shape, np.float32)
 
     def row(at, whole):
         window = slices.window([at, 0], [1, shape[1]])
         return slices.insert_slice(slices.extract_slice(source, window), whole, window)
 
-    kernel = compile_program(control.loop([Range(0, shape[0])], arrays.empty(shape), row, "forall"), target)
+    kernel = compile_program(control.loop([Range(0, shape[0])], creation.empty(shape), row, "forall"), target)
     return lambda: kernel(data)
 
 

@@ -9,11 +9,11 @@ from collections import defaultdict
 
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.schedules.roles import INITIALIZER, kind_of
-from eqsat_tensor.ir.rebuild import Rebuilder
-from eqsat_tensor.ir.rule import Use
-from eqsat_tensor.ir.shapes import UNPACK
-from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import walk
+from eqsat_tensor.ops.packing import UNPACK
+from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.programs.rule import Use
 from eqsat_tensor.rules import (
     FAMILIES,
     branches,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import eqsat_tensor as et
 from eqsat_tensor.codegen.triton.offline import compile_offline
-from eqsat_tensor.cost.gpu_model import GpuModel
+from eqsat_tensor.codegen.triton.pricing import GpuModel
 from eqsat_tensor.files import replace_file
 from eqsat_tensor.search.gpu_export import export_kernels
 

@@ -15,9 +15,9 @@ import numpy as np
 from mlir_corpus import ROOT, rewrite_table
 
 from eqsat_tensor.errors import Error
-from eqsat_tensor.ir.interpreter import evaluate_arrays
 from eqsat_tensor.ir.types import FLOAT_BITS, numpy_dtype
 from eqsat_tensor.mlir import parse_mlir
+from eqsat_tensor.programs.evaluation import evaluate_arrays
 
 sys.path.insert(0, str(ROOT / "tests" / "helpers"))
 import real_mlir

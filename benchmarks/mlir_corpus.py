@@ -49,9 +49,9 @@ def verified_chunks(tool, text):
 
 
 def main():
-    from eqsat_tensor.ir.memory import OPAQUE
     from eqsat_tensor.ir.term import walk
     from eqsat_tensor.mlir import parse_mlir
+    from eqsat_tensor.ops.memory import OPAQUE
 
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else ROOT.parent / "shared" / "mlir"
     tool = shutil.which("mlir-opt-22") or shutil.which("mlir-opt") or sys.exit("mlir-opt is not on PATH")

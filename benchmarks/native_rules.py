@@ -8,8 +8,8 @@ import sys
 import time
 
 import eqsat_tensor as et
-from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import walk
+from eqsat_tensor.ops.structured import STRUCTURED, extents
 
 TOKENS, WIDTH, RANK = 24, 96, 4
 

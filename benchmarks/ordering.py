@@ -17,10 +17,10 @@ import numpy as np
 from fixed_orders import PASSES, Pipelines
 
 import eqsat_tensor as et
-from eqsat_tensor.cost.models import price
 from eqsat_tensor.files import replace_file
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.program import as_program
+from eqsat_tensor.programs.program import as_program
+from eqsat_tensor.search.cost_models import price
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "ordering.md"
 ROUNDS = 50

@@ -12,8 +12,8 @@ import programs
 import eqsat_tensor as et
 from eqsat_tensor.files import replace_file
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.structured import maps_of
 from eqsat_tensor.mlir import named
+from eqsat_tensor.ops.structured import maps_of
 from eqsat_tensor.prove import ordinary, statements, store
 from eqsat_tensor.rules import FAMILIES
 

@@ -11,13 +11,11 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from eqsat_tensor.ir import arrays, pointwise, shapes
-from eqsat_tensor.ir.program import function
+import eqsat_tensor as et
 
 TERMS = SimpleNamespace(
-    **{name: getattr(pointwise, name) for name in ("maximum", "sqrt", "erf")},
-    **{name: getattr(arrays, name) for name in ("mean", "softmax", "conv2d", "transpose")},
-    unpack=lambda x, shape: shapes.unpack(x, (0, 1), x.shape[2:], shape),
+    **{name: getattr(et, name) for name in ("maximum", "sqrt", "erf", "mean", "softmax", "conv2d", "transpose")},
+    unpack=lambda x, shape: et.unpack(x, (0, 1), x.shape[2:], shape),
 )
 
 
@@ -32,8 +30,8 @@ class Case:
     m: int | None = None
 
     def program(self):
-        inputs = [arrays.tensor(f"x{number}", shape) for number, shape in enumerate(self.shapes)]
-        return function(inputs, [self.formula(TERMS, *inputs)])
+        inputs = [et.tensor(f"x{number}", shape) for number, shape in enumerate(self.shapes)]
+        return et.function(inputs, [self.formula(TERMS, *inputs)])
 
     def arguments(self, seed=0):
         """Scaled by the first axis where that is a fan-in, so that activations stay near 1."""

@@ -8,21 +8,28 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from eqsat_tensor import moved
+
 __version__ = "0.1.0"
+
+moved.keep_old_paths()
 
 _EXPORTS = {
     "errors": "Error ArgumentError ParseError RuleError ShapeError TargetError UndefinedBehaviorError UnsupportedError",
     "ir.term": "Term",
-    "ir.program": "Program function",
-    "ir.interpreter": "evaluate",
-    "ir.rule": "rule",
-    "ir.arrays": "broadcast_to concatenate conv2d empty fill full matmul max mean min pad reduce reshape scalar size"
-    " softmax sum tensor transpose zeros",
-    "ir.pointwise": "abs ceil constant cos equal erf exp floor fma log maximum minimum not_equal rsqrt"
+    "programs.program": "Program function",
+    "programs.evaluation": "evaluate",
+    "programs.rule": "rule",
+    "builders.sizes": "ceildiv dim index size",
+    "builders.creation": "empty fill full scalar tensor zeros",
+    "builders.pointwise": "abs ceil constant cos equal erf exp floor fma log maximum minimum not_equal rsqrt"
     " sin sqrt tanh where",
-    "ir.loops": "cast ceildiv collapse_shape contract create_mask dim expand_shape extract_element extract_slice"
-    " for_ forall if_ index insert_element insert_slice loop_index pack structured transfer_read"
-    " transfer_write unpack vector",
+    "builders.indexing": "extract_element extract_slice insert_element insert_slice",
+    "builders.reshaping": "broadcast_to cast collapse_shape concatenate expand_shape pack pad reshape transpose unpack",
+    "builders.contractions": "conv2d matmul",
+    "builders.reductions": "max mean min reduce softmax sum",
+    "builders.loops": "contract for_ forall if_ loop_index structured",
+    "builders.vectors": "create_mask transfer_read transfer_write vector",
     "targets": "target",
     "rules.native": "Unrolling",
     "search.api": "optimize",

@@ -8,10 +8,11 @@ from typing import Any
 
 from eqsat_tensor import cache, targets
 from eqsat_tensor.errors import Error
-from eqsat_tensor.ir.leaves import CONSTANT
-from eqsat_tensor.ir.program import Program, as_program
 from eqsat_tensor.ir.term import walk
-from eqsat_tensor.ir.xegpu import DPAS, without_dpas
+from eqsat_tensor.ops.leaves import CONSTANT
+from eqsat_tensor.ops.xegpu import DPAS
+from eqsat_tensor.programs.dpas import without_dpas
+from eqsat_tensor.programs.program import Program, as_program
 
 _LARGEST_CACHED_CONSTANTS = 1 << 20
 

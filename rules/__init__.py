@@ -1,6 +1,6 @@
 """The rule library. Rules are data: they call no solver. Each family is a module with a list `RULES`."""
 
-from eqsat_tensor.ir.rule import Rule
+from eqsat_tensor.programs.rule import Rule
 from eqsat_tensor.rules import (
     branches,
     fusion,

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import IF, if_
-from eqsat_tensor.ir.holes import hole
 from eqsat_tensor.ir.index import Cond
-from eqsat_tensor.ir.rule import ANY, Sees, Statement, Use, schema, shape
-from eqsat_tensor.ir.shapes import CAST, cast
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, PAD, extract_slice
-from eqsat_tensor.ir.structured import STRUCTURED, Maps
 from eqsat_tensor.ir.term import Term, make
-from eqsat_tensor.ir.transfers import READ, read
 from eqsat_tensor.ir.types import Shaped
+from eqsat_tensor.ops.control import IF, if_
+from eqsat_tensor.ops.holes import hole
+from eqsat_tensor.ops.shapes import CAST, cast
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, extract_slice
+from eqsat_tensor.ops.structured import STRUCTURED, Maps
+from eqsat_tensor.ops.transfers import READ, read
+from eqsat_tensor.programs.rule import ANY, Sees, Statement, Use, schema, shape
 from eqsat_tensor.rules.pads import any_pad, is_foldable, is_idle
 from eqsat_tensor.rules.patterns import (
     ANYTHING,

@@ -10,13 +10,13 @@ from functools import lru_cache
 import numpy as np
 
 from eqsat_tensor.errors import UndefinedBehaviorError
-from eqsat_tensor.ir.body import ELEMENT, POSITION, Body, element
-from eqsat_tensor.ir.leaves import scalar
-from eqsat_tensor.ir.rule import Lemma
-from eqsat_tensor.ir.structured import Maps
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, numpy_dtype
 from eqsat_tensor.ir.values import Array
+from eqsat_tensor.ops.body import ELEMENT, POSITION, Body, element
+from eqsat_tensor.ops.leaves import scalar
+from eqsat_tensor.ops.structured import Maps
+from eqsat_tensor.programs.rule import Lemma
 
 _MOST_TRIES = 400
 

@@ -8,14 +8,14 @@ from typing import Any
 
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import ELEMENT, trace
-from eqsat_tensor.ir.control import if_
-from eqsat_tensor.ir.holes import hole
-from eqsat_tensor.ir.leaves import EMPTY, empty
-from eqsat_tensor.ir.rule import ANY, Lemma, Statement, Use, schema, shape
-from eqsat_tensor.ir.shapes import permute
-from eqsat_tensor.ir.structured import STRUCTURED, Maps, maps_of, structured
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ops.body import ELEMENT, trace
+from eqsat_tensor.ops.control import if_
+from eqsat_tensor.ops.holes import hole
+from eqsat_tensor.ops.leaves import EMPTY, empty
+from eqsat_tensor.ops.shapes import permute
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, structured
+from eqsat_tensor.programs.rule import ANY, Lemma, Statement, Use, schema, shape
 from eqsat_tensor.rules.patterns import (
     ANYTHING,
     CONTRACTIONS,

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.holes import splat
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, empty
-from eqsat_tensor.ir.rule import Sees, Statement, Use, schema, shape
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice, window
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Shaped
+from eqsat_tensor.ops.holes import splat
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, empty
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice, window
+from eqsat_tensor.programs.rule import Sees, Statement, Use, schema, shape
 from eqsat_tensor.rules.patterns import RANKS, any_window, scalar, sizes, tensor
 
 Item = TypeVar("Item")

@@ -10,19 +10,20 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import CARRIED, GET, IF, LOOP, TUPLE, bundle, carried_by, if_, loop, unbundle
-from eqsat_tensor.ir.holes import hole
 from eqsat_tensor.ir.index import Index
-from eqsat_tensor.ir.leaves import empty, input_
-from eqsat_tensor.ir.rule import Statement, Use, schema, shape
-from eqsat_tensor.ir.scalars import arith
 from eqsat_tensor.ir.scope import Range, Scope, scope_of
-from eqsat_tensor.ir.shapes import CONCAT, PACK, UNPACK
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE, PAD, Window, extract_slice, insert_slice
-from eqsat_tensor.ir.structured import STRUCTURED, maps_of, projection, structured
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ir.transfers import READ, WRITE, create_mask, live_counts, read, write
 from eqsat_tensor.ir.types import Scalar, Shaped, Tuple
+from eqsat_tensor.ops.control import CARRIED, GET, IF, LOOP, TUPLE, bundle, carried_by, if_, loop, unbundle
+from eqsat_tensor.ops.holes import hole
+from eqsat_tensor.ops.leaves import empty, input_
+from eqsat_tensor.ops.packing import PACK, UNPACK
+from eqsat_tensor.ops.scalars import arith
+from eqsat_tensor.ops.shapes import CONCAT
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, PAD, Window, extract_slice, insert_slice
+from eqsat_tensor.ops.structured import STRUCTURED, maps_of, projection, structured
+from eqsat_tensor.ops.transfers import READ, WRITE, create_mask, live_counts, read, write
+from eqsat_tensor.programs.rule import Statement, Use, schema, shape
 from eqsat_tensor.rules.branches import CHOICE
 from eqsat_tensor.rules.patterns import ANYTHING, any_window, scalar, sizes
 from eqsat_tensor.rules.peeling import INITIAL, any_ranges, loop_kinds, runs

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import LOOP, loop
-from eqsat_tensor.ir.holes import hole
 from eqsat_tensor.ir.index import Index, Size
-from eqsat_tensor.ir.rule import Statement, Use, schema, shape
-from eqsat_tensor.ir.slices import INSERT_SLICE, extract_slice, insert_slice, window
-from eqsat_tensor.ir.structured import STRUCTURED, Maps
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Shaped
+from eqsat_tensor.ops.control import LOOP, loop
+from eqsat_tensor.ops.holes import hole
+from eqsat_tensor.ops.slices import INSERT_SLICE, extract_slice, insert_slice, window
+from eqsat_tensor.ops.structured import STRUCTURED, Maps
+from eqsat_tensor.programs.rule import Statement, Use, schema, shape
 from eqsat_tensor.rules.patterns import CONTRACTIONS, REDUCTIONS, any_op, sizes, spelled, tensor
 from eqsat_tensor.rules.peeling import any_ranges
 from eqsat_tensor.rules.untiling import moving_axes

@@ -10,14 +10,14 @@ from typing import Any
 
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import GET, LOOP
 from eqsat_tensor.ir.index import Cond, Index
-from eqsat_tensor.ir.leaves import CONSTANT, INDEX_VALUE, as_size, index_value
-from eqsat_tensor.ir.rebuild import Rebuilder
-from eqsat_tensor.ir.rule import Statement, Use, schema, shape
 from eqsat_tensor.ir.scope import Range, Scope, inside
 from eqsat_tensor.ir.term import Term, make
 from eqsat_tensor.ir.types import INDEX
+from eqsat_tensor.ops.control import GET, LOOP
+from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, as_size, index_value
+from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.programs.rule import Statement, Use, schema, shape
 from eqsat_tensor.rules.peeling import INITIAL, any_loop, any_ranges, peel
 
 

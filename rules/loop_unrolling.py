@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import GET, LOOP, bundle, carried_by, loop, unbundle
-from eqsat_tensor.ir.holes import hole
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.rule import Statement, Use, schema
 from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.ir.term import Term, region_terms, remake
+from eqsat_tensor.ops.control import GET, LOOP, bundle, carried_by, loop, unbundle
+from eqsat_tensor.ops.holes import hole
+from eqsat_tensor.programs.rule import Statement, Use, schema
 from eqsat_tensor.rules.patterns import ANYTHING
 from eqsat_tensor.rules.peeling import INITIAL, any_loop, any_ranges
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from eqsat_tensor.errors import ArgumentError
-from eqsat_tensor.ir import xegpu
-from eqsat_tensor.ir.memory import MEMORY_READ, MEMORY_WRITE
-from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.transfers import READ, WRITE
 from eqsat_tensor.ir.types import element_bytes, is_static
+from eqsat_tensor.ops import xegpu
+from eqsat_tensor.ops.memory import MEMORY_READ, MEMORY_WRITE
+from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.ops.transfers import READ, WRITE
 from eqsat_tensor.targets import CpuTarget, GpuTarget, Target
 
 TRANSFERS = (READ, WRITE, MEMORY_READ, MEMORY_WRITE)

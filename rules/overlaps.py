@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.leaves import scalar as number
-from eqsat_tensor.ir.rule import Statement, Use, schema
-from eqsat_tensor.ir.slices import Window, extract_slice, pad
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ops.leaves import scalar as number
+from eqsat_tensor.ops.slices import Window, extract_slice, pad
+from eqsat_tensor.programs.rule import Statement, Use, schema
 from eqsat_tensor.rules.patterns import RANKS, any_window, scalar, sizes, tensor
 
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import scalar as number
-from eqsat_tensor.ir.rule import Sees, Statement, Use, schema, shape
-from eqsat_tensor.ir.shapes import PACK, UNPACK, pack, unpack
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, PAD, pad
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS, is_static
+from eqsat_tensor.ops.leaves import scalar as number
+from eqsat_tensor.ops.packing import PACK, UNPACK, pack, unpack
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, pad
+from eqsat_tensor.programs.rule import Sees, Statement, Use, schema, shape
 from eqsat_tensor.rules.padding import bound_of, corner
 from eqsat_tensor.rules.patterns import scalar, sizes, tensor
 from eqsat_tensor.rules.windows import equal

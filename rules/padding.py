@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import bundle, unbundle
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import CONSTANT, empty
-from eqsat_tensor.ir.rule import ANY, Sees, Statement, Use, schema, shape
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, PAD, extract_slice, pad, window
-from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.ops.control import bundle, unbundle
+from eqsat_tensor.ops.leaves import CONSTANT, empty
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, extract_slice, pad, window
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents
+from eqsat_tensor.programs.rule import ANY, Sees, Statement, Use, schema, shape
 from eqsat_tensor.rules import fillers
 from eqsat_tensor.rules.patterns import (
     CONTRACTIONS,

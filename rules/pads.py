@@ -7,13 +7,13 @@ from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
-from eqsat_tensor.ir.leaves import empty
-from eqsat_tensor.ir.rule import Sees, Statement, Use, schema, shape
-from eqsat_tensor.ir.shapes import CAST, cast
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, PAD, Window, extract_slice, pad, window
-from eqsat_tensor.ir.structured import structured
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.transfers import READ, read
+from eqsat_tensor.ops.leaves import empty
+from eqsat_tensor.ops.shapes import CAST, cast
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, Window, extract_slice, pad, window
+from eqsat_tensor.ops.structured import structured
+from eqsat_tensor.ops.transfers import READ, read
+from eqsat_tensor.programs.rule import Sees, Statement, Use, schema, shape
 from eqsat_tensor.rules.patterns import RANKS, any_window, scalar, sizes, tensor
 from eqsat_tensor.rules.slices import Axes, fill_maps
 from eqsat_tensor.rules.windows import Form, apart, contains, form_of, is_dense, plain_form, shown

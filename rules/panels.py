@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.rule import Sees, Statement, Use, schema, shape
-from eqsat_tensor.ir.shapes import UNPACK, Packing, pack, permute, unpack
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, Window, extract_slice, window
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ops.packing import UNPACK, Packing, pack, unpack
+from eqsat_tensor.ops.shapes import permute
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, Window, extract_slice, window
+from eqsat_tensor.programs.rule import Sees, Statement, Use, schema, shape
 from eqsat_tensor.rules.patterns import scalar, sizes, tensor
 
 _LAYOUTS = (*itertools.product([(0, 1), (1, 0)], repeat=2), ((0,), (0,)))

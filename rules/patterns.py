@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import Body
-from eqsat_tensor.ir.holes import any_body
 from eqsat_tensor.ir.index import Cond, Index, Size
-from eqsat_tensor.ir.leaves import input_
-from eqsat_tensor.ir.slices import Window, extract_slice, window
-from eqsat_tensor.ir.structured import STRUCTURED, Maps, maps_of, projection, structured
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Scalar, Shaped
+from eqsat_tensor.ops.body import Body
+from eqsat_tensor.ops.holes import any_body
+from eqsat_tensor.ops.leaves import input_
+from eqsat_tensor.ops.slices import Window, extract_slice, window
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, projection, structured
 
 RANKS = (1, 2, 3, 4)
 ANYTHING = Scalar("?S")

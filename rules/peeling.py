@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import LOOP, loop
-from eqsat_tensor.ir.holes import hole
 from eqsat_tensor.ir.index import Cond, Condition, Index
-from eqsat_tensor.ir.leaves import input_
-from eqsat_tensor.ir.rule import Statement, Use, schema
 from eqsat_tensor.ir.scope import Range, Scope, scope_of
 from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ops.control import LOOP, loop
+from eqsat_tensor.ops.holes import hole
+from eqsat_tensor.ops.leaves import input_
+from eqsat_tensor.programs.rule import Statement, Use, schema
 from eqsat_tensor.rules.patterns import ANYTHING, RANKS, sizes
 
 _MOST_TESTS = 8

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import trace
-from eqsat_tensor.ir.holes import call_body
-from eqsat_tensor.ir.leaves import empty
-from eqsat_tensor.ir.rule import Lemma, Statement, Use, schema
-from eqsat_tensor.ir.scalars import arith
-from eqsat_tensor.ir.shapes import cast, collapse, expand
-from eqsat_tensor.ir.structured import STRUCTURED, Maps, maps_of, projection, structured
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.transfers import transfer, write
 from eqsat_tensor.ir.types import Shaped
+from eqsat_tensor.ops.body import trace
+from eqsat_tensor.ops.holes import call_body
+from eqsat_tensor.ops.leaves import empty
+from eqsat_tensor.ops.scalars import arith
+from eqsat_tensor.ops.shapes import cast, collapse, expand
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, projection, structured
+from eqsat_tensor.ops.transfers import transfer, write
+from eqsat_tensor.programs.rule import Lemma, Statement, Use, schema
 from eqsat_tensor.rules.patterns import (
     CONTRACTIONS,
     NAMED,

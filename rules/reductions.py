@@ -7,19 +7,19 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from eqsat_tensor.builders.creation import full
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.arrays import full
-from eqsat_tensor.ir.body import body_of, element, trace
-from eqsat_tensor.ir.holes import call_body
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import empty, scalar
-from eqsat_tensor.ir.rule import BITS, REALS, REORDERED, Statement, Use, schema
-from eqsat_tensor.ir.scalars import arith, convert
-from eqsat_tensor.ir.shapes import expand
-from eqsat_tensor.ir.structured import Maps, maps_of, projection, structured
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS as WIDTHS
 from eqsat_tensor.ir.types import FLOAT_BITS, HALF_FLOATS
+from eqsat_tensor.ops.body import body_of, element, trace
+from eqsat_tensor.ops.holes import call_body
+from eqsat_tensor.ops.leaves import empty, scalar
+from eqsat_tensor.ops.scalars import arith, convert
+from eqsat_tensor.ops.shapes import expand
+from eqsat_tensor.ops.structured import Maps, maps_of, projection, structured
+from eqsat_tensor.programs.rule import BITS, REALS, REORDERED, Statement, Use, schema
 from eqsat_tensor.rules.patterns import (
     CONTRACTIONS,
     NAMED,

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from eqsat_tensor.ir.leaves import EMPTY, empty
-from eqsat_tensor.ir.rule import Lemma, Statement, Use, schema, shape
-from eqsat_tensor.ir.shapes import CAST, COLLAPSE, EXPAND, Groups, Regroup, cast, product
-from eqsat_tensor.ir.structured import STRUCTURED, structured
 from eqsat_tensor.ir.term import Term, make
 from eqsat_tensor.ir.types import Shaped
+from eqsat_tensor.ops.leaves import EMPTY, empty
+from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND, Groups, Regroup, cast, product
+from eqsat_tensor.ops.structured import STRUCTURED, structured
+from eqsat_tensor.programs.rule import Lemma, Statement, Use, schema, shape
 from eqsat_tensor.rules.patterns import RANKS, any_op, sizes, tensor
 from eqsat_tensor.rules.slices import fill_maps, is_fill
 

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.holes import splat
-from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, empty
-from eqsat_tensor.ir.rule import Lemma, Sees, Statement, Use, is_known, schema, shape
-from eqsat_tensor.ir.shapes import CAST, CONCAT, cast, concat
-from eqsat_tensor.ir.slices import (
+from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.types import Shaped, is_static
+from eqsat_tensor.ops.holes import splat
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, empty
+from eqsat_tensor.ops.shapes import CAST, CONCAT, cast, concat
+from eqsat_tensor.ops.slices import (
     EXTRACT,
     EXTRACT_SLICE,
     INSERT,
@@ -22,9 +23,8 @@ from eqsat_tensor.ir.slices import (
     insert_slice,
     window,
 )
-from eqsat_tensor.ir.structured import STRUCTURED, Maps, maps_of, projection, structured
-from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.types import Shaped, is_static
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, projection, structured
+from eqsat_tensor.programs.rule import Lemma, Sees, Statement, Use, is_known, schema, shape
 from eqsat_tensor.rules.patterns import RANKS, any_op, any_window, overwritten, scalar, sizes, subsets, tensor
 from eqsat_tensor.rules.windows import (
     apart,

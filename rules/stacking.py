@@ -7,17 +7,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import Body
-from eqsat_tensor.ir.control import LOOP, carried_by, loop
-from eqsat_tensor.ir.holes import any_body
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import EMPTY, empty
-from eqsat_tensor.ir.rule import Lemma, Statement, Use, schema, shape
 from eqsat_tensor.ir.scope import Range
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice
-from eqsat_tensor.ir.structured import STRUCTURED, Maps, maps_of, projection, structured
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import Shaped
+from eqsat_tensor.ops.body import Body
+from eqsat_tensor.ops.control import LOOP, carried_by, loop
+from eqsat_tensor.ops.holes import any_body
+from eqsat_tensor.ops.leaves import EMPTY, empty
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, projection, structured
+from eqsat_tensor.programs.rule import Lemma, Statement, Use, schema, shape
 from eqsat_tensor.rules.patterns import any_window, scalar, sizes, spelled, tensor
 from eqsat_tensor.rules.tiles import NotATile
 from eqsat_tensor.rules.windows import defined, is_dense

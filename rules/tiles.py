@@ -9,16 +9,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import Body, position, trace
-from eqsat_tensor.ir.holes import call_body, splat
 from eqsat_tensor.ir.index import Cond, Size
-from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, empty
-from eqsat_tensor.ir.rule import Lemma
-from eqsat_tensor.ir.scalars import arith
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, Window, extract_slice, window
-from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents, maps_of, projection, structured
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Shaped
+from eqsat_tensor.ops.body import Body, position, trace
+from eqsat_tensor.ops.holes import call_body, splat
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, empty
+from eqsat_tensor.ops.scalars import arith
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, Window, extract_slice, window
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents, maps_of, projection, structured
+from eqsat_tensor.programs.rule import Lemma
 from eqsat_tensor.rules.patterns import can_cut, scalar, sizes, tensor
 from eqsat_tensor.rules.windows import is_dense
 

@@ -9,16 +9,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import LOOP, bundle
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import EMPTY, empty
-from eqsat_tensor.ir.rule import BITS, REORDERED, Sees, Statement, Use, schema, shape
 from eqsat_tensor.ir.scope import Range
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, extract_slice, window
-from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents, maps_of, structured
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.tiles import Span, over_tiles
 from eqsat_tensor.ir.types import Shaped
+from eqsat_tensor.ops.control import LOOP, bundle
+from eqsat_tensor.ops.leaves import EMPTY, empty
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, extract_slice, window
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents, maps_of, structured
+from eqsat_tensor.programs.rule import BITS, REORDERED, Sees, Statement, Use, schema, shape
+from eqsat_tensor.programs.tiles import Span, over_tiles
 from eqsat_tensor.rules.patterns import (
     NAMED,
     RANKS,

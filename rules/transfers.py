@@ -7,11 +7,11 @@ from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
-from eqsat_tensor.ir.rule import Sees, Statement, Use, schema, shape
-from eqsat_tensor.ir.shapes import CAST, cast
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice, window
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.transfers import READ, WRITE, Transfer, read, write
+from eqsat_tensor.ops.shapes import CAST, cast
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice, window
+from eqsat_tensor.ops.transfers import READ, WRITE, Transfer, read, write
+from eqsat_tensor.programs.rule import Sees, Statement, Use, schema, shape
 from eqsat_tensor.rules.patterns import RANKS, any_window, scalar, sizes, tensor
 from eqsat_tensor.rules.slices import Axes, compose
 from eqsat_tensor.rules.windows import (

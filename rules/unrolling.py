@@ -9,18 +9,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from eqsat_tensor.ir.body import position, trace
-from eqsat_tensor.ir.control import GET, TUPLE, bundle, tuple_, unbundle
-from eqsat_tensor.ir.holes import call_body
-from eqsat_tensor.ir.leaves import EMPTY, input_
-from eqsat_tensor.ir.memory import MEMORY_READ, MEMORY_WRITE, memory_read, memory_write
-from eqsat_tensor.ir.rule import ANY, BITS, REORDERED, Direction, Sees, Statement, Use, schema, shape
-from eqsat_tensor.ir.scalars import arith
-from eqsat_tensor.ir.slices import INSERT_SLICE, extract_slice
-from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents, structured
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.transfers import READ, WRITE, Transfer, read, transfer, write
 from eqsat_tensor.ir.types import STATE
+from eqsat_tensor.ops.body import position, trace
+from eqsat_tensor.ops.control import GET, TUPLE, bundle, tuple_, unbundle
+from eqsat_tensor.ops.holes import call_body
+from eqsat_tensor.ops.leaves import EMPTY, input_
+from eqsat_tensor.ops.memory import MEMORY_READ, MEMORY_WRITE, memory_read, memory_write
+from eqsat_tensor.ops.scalars import arith
+from eqsat_tensor.ops.slices import INSERT_SLICE, extract_slice
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents, structured
+from eqsat_tensor.ops.transfers import READ, WRITE, Transfer, read, transfer, write
+from eqsat_tensor.programs.rule import ANY, BITS, REORDERED, Direction, Sees, Statement, Use, schema, shape
 from eqsat_tensor.rules import native
 from eqsat_tensor.rules.halves import (
     FIRST,

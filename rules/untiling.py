@@ -10,15 +10,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import IF, LOOP, bundle, carried_by, if_, loop, unbundle
 from eqsat_tensor.ir.index import Cond, Index, Size
-from eqsat_tensor.ir.leaves import input_
-from eqsat_tensor.ir.rule import BITS, REORDERED, Sees, Statement, Use, schema, shape
 from eqsat_tensor.ir.scope import Range, Scope
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice
-from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import FLOAT_BITS, Shaped, Tuple
+from eqsat_tensor.ops.control import IF, LOOP, bundle, carried_by, if_, loop, unbundle
+from eqsat_tensor.ops.leaves import input_
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice
+from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.programs.rule import BITS, REORDERED, Sees, Statement, Use, schema, shape
 from eqsat_tensor.rules import tiles
 from eqsat_tensor.rules.branches import CHOICE
 from eqsat_tensor.rules.patterns import CONTRACTIONS, REDUCTIONS, pointwise, sizes

@@ -10,16 +10,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import bundle, unbundle
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import empty
-from eqsat_tensor.ir.rule import Statement, Use, schema, shape
-from eqsat_tensor.ir.scalars import arith
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, extract_slice, window
-from eqsat_tensor.ir.structured import Maps, maps_of, projection, structured
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.transfers import CREATE_MASK, READ, WRITE, create_mask, mask_of, read, transfer, write
 from eqsat_tensor.ir.types import Shaped
+from eqsat_tensor.ops.control import bundle, unbundle
+from eqsat_tensor.ops.leaves import empty
+from eqsat_tensor.ops.scalars import arith
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, extract_slice, window
+from eqsat_tensor.ops.structured import Maps, maps_of, projection, structured
+from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, create_mask, mask_of, read, transfer, write
+from eqsat_tensor.programs.rule import Statement, Use, schema, shape
 from eqsat_tensor.rules import fillers
 from eqsat_tensor.rules.padding import grown_shape
 from eqsat_tensor.rules.patterns import (

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import CARRIED, GET
 from eqsat_tensor.ir.index import Cond, Size
-from eqsat_tensor.ir.rule import Mark, is_known
-from eqsat_tensor.ir.slices import INSERT_SLICE, Window
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.transfers import CREATE_MASK, WRITE, Transfer, create_mask, live_counts, mask_of, transfer
+from eqsat_tensor.ops.control import CARRIED, GET
+from eqsat_tensor.ops.slices import INSERT_SLICE, Window
+from eqsat_tensor.ops.transfers import CREATE_MASK, WRITE, Transfer, create_mask, live_counts, mask_of, transfer
+from eqsat_tensor.programs.rule import Mark, is_known
 from eqsat_tensor.rules.patterns import sizes, tensor
 
 _LONGEST_CHAIN = 32

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir import xegpu
-from eqsat_tensor.ir.arrays import multiply_add
-from eqsat_tensor.ir.control import TUPLE
-from eqsat_tensor.ir.rule import Direction, Sees, Statement, Use, schema, shape
-from eqsat_tensor.ir.structured import STRUCTURED, structured
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.transfers import CREATE_MASK, READ, WRITE, create_mask, mask_of, read, transfer, write
-from eqsat_tensor.ir.xegpu import BLOCK, DPAS, JOIN_BLOCKS, LOAD_BLOCK, MATMUL, PREFETCH_BLOCK, STORE_BLOCK, Block
+from eqsat_tensor.ops import xegpu
+from eqsat_tensor.ops.control import TUPLE
+from eqsat_tensor.ops.scalars import multiply_add
+from eqsat_tensor.ops.structured import STRUCTURED, structured
+from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, create_mask, mask_of, read, transfer, write
+from eqsat_tensor.ops.xegpu import BLOCK, DPAS, JOIN_BLOCKS, LOAD_BLOCK, MATMUL, PREFETCH_BLOCK, STORE_BLOCK, Block
+from eqsat_tensor.programs.rule import Direction, Sees, Statement, Use, schema, shape
 from eqsat_tensor.rules import native
 from eqsat_tensor.rules.halves import (
     adjacent,

@@ -2,7 +2,9 @@
 
 import csv
 import json
+import pickle
 import platform
+import runpy
 import shutil
 import sys
 import tomllib
@@ -187,3 +189,19 @@ def test_an_egglog_replay_still_runs():
     script, egraph = (RELEASED / "replay.egg").read_text(), bindings.EGraph()
     assert script.startswith("; eqsat-tensor egglog replay, version 1\n") and "(check " in script
     egraph.run_program(*egraph.parse_program(script))
+
+
+def test_a_pickled_program_opens_as_the_same_terms():
+    built = runpy.run_path(RELEASED / "inputs" / "program.py")["program"]
+    assert pickle.loads((RELEASED / "program.pickle").read_bytes()) == built
+
+
+def test_a_moved_module_is_found_at_its_old_path():
+    from eqsat_tensor.builders import creation
+    from eqsat_tensor.ops.packing import pack
+    from eqsat_tensor.ops.structured import STRUCTURED
+    from eqsat_tensor.search.cost_models import price
+
+    x = creation.tensor("x", (2, 4))
+    assert (x + x).op is STRUCTURED and pack(x, [1], [2]) is et.pack(x, [1], [2])
+    assert price(x + x, et.target("generic")) > 0

@@ -87,7 +87,8 @@ def _progress() -> Iterator[Callable[[int, int], None]]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from eqsat_tensor.lab.comparison import FACTORS, printable
+    from eqsat_tensor.formatting import printable
+    from eqsat_tensor.lab.comparison import FACTORS
     from eqsat_tensor.lab.experiment import compare
 
     try:

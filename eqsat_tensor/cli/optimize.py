@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 from eqsat_tensor import files
 from eqsat_tensor.cli import terminal
 from eqsat_tensor.errors import Error, Location, ShapeError, TargetError, UnsupportedError, describe
-from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.term import count_terms
+from eqsat_tensor.programs.program import Program
 
 if TYPE_CHECKING:
     from eqsat_tensor.mlir.document import Function, MlirFile
@@ -208,7 +208,7 @@ def run(arguments: argparse.Namespace) -> int:
         show("writing")
         text = _emit(arguments, document, results, kept, options["target"])
         if arguments.html:
-            from eqsat_tensor.lab.page import render
+            from eqsat_tensor.search.page.report import render
 
             files.replace_file(arguments.html, render(list(results.items())))
     if arguments.report:

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from eqsat_tensor.errors import ArgumentError, Location, RuleError
 
 if TYPE_CHECKING:
-    from eqsat_tensor.ir.rule import Rule
+    from eqsat_tensor.programs.rule import Rule
     from eqsat_tensor.prove.verdict import Verdict
 
 _MOST_JOBS = 4
@@ -46,8 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read_rules(path: str) -> list[Rule]:
-    from eqsat_tensor.ir.rule import Rule
     from eqsat_tensor.lab.plugins import run_file
+    from eqsat_tensor.programs.rule import Rule
 
     with contextlib.redirect_stdout(sys.stderr):
         rules = getattr(run_file(path), "RULES", None)

@@ -16,7 +16,7 @@ from eqsat_tensor.errors import ArgumentError, Error, Location, ParseError, Unsu
 from eqsat_tensor.files import read_bytes, replace_file
 
 if TYPE_CHECKING:
-    from eqsat_tensor.ir.program import Program
+    from eqsat_tensor.programs.program import Program
     from eqsat_tensor.runtime import Kernel
 
 DEFAULT_SIZE = 64
@@ -112,8 +112,8 @@ def _random_inputs(signature: Program, given: dict[str, int], seed: int) -> list
     import numpy as np
 
     from eqsat_tensor.ir.numeric import number
-    from eqsat_tensor.ir.program import size_bindings, symbol_of
     from eqsat_tensor.ir.types import FLOAT_BITS, numpy_dtype
+    from eqsat_tensor.programs.program import size_bindings, symbol_of
 
     sizes, bindings = {}, size_bindings(signature.inputs)
     if unknown := sorted(given.keys() - {atom.key for atom in bindings}):
@@ -142,7 +142,7 @@ def _outputs(function: Callable[..., Any], signature: Program, inputs: Sequence[
     """The results of one call, and each memref argument as the call leaves it."""
     import numpy as np
 
-    from eqsat_tensor.ir.program import input_name
+    from eqsat_tensor.programs.program import input_name
 
     copies = [np.array(item) if term.kind == "memref" else item for term, item in zip(signature.inputs, inputs)]
     results = function(*copies)
@@ -218,9 +218,9 @@ def _print(report: dict[str, Any]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from eqsat_tensor.ir.arguments import bind
-    from eqsat_tensor.ir.interpreter import evaluate
-    from eqsat_tensor.ir.program import input_name
+    from eqsat_tensor.programs.arguments import bind
+    from eqsat_tensor.programs.evaluation import evaluate
+    from eqsat_tensor.programs.program import input_name
     from eqsat_tensor.runtime import Kernel, image
 
     name = "<stdin>" if arguments.program == "-" else arguments.program

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from eqsat_tensor.cost.frame import Estimate, Frame
 from eqsat_tensor.cost.work import bytes_moved
 from eqsat_tensor.errors import ArgumentError
-from eqsat_tensor.ir.control import LOOP
-from eqsat_tensor.ir.kernels import CALL
 from eqsat_tensor.ir.scope import ROOT
-from eqsat_tensor.ir.shapes import CAST
-from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, bodies, region_terms
+from eqsat_tensor.ops.control import LOOP
+from eqsat_tensor.ops.kernels import CALL
+from eqsat_tensor.ops.shapes import CAST
+from eqsat_tensor.ops.structured import STRUCTURED
 
 _UNCOUNTED = frozenset(
     {"input", "constant", "empty", "index", "truth", "arith", "tuple", "get", "carried", "loop", "if", "within"}

@@ -10,10 +10,10 @@ import math
 from eqsat_tensor.cost.additive import Additive
 from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.cost.work import arithmetic, bytes_moved
-from eqsat_tensor.ir import xegpu
-from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.ops import xegpu
+from eqsat_tensor.programs.program import Program
 from eqsat_tensor.rules.native import BLOCKS, Unrolling
 from eqsat_tensor.targets import GpuTarget, Target
 

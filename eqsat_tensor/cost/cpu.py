@@ -14,17 +14,17 @@ from typing import Any
 from eqsat_tensor.cost.cpu_ops import Slots, issue, vector_registers
 from eqsat_tensor.cost.footprint import Box, box
 from eqsat_tensor.cost.frame import Estimate, Frame, View, contiguous
-from eqsat_tensor.cost.work import body_weight, bytes_moved
+from eqsat_tensor.cost.work import bytes_moved
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import Body
-from eqsat_tensor.ir.control import IF, LOOP, unbundle
-from eqsat_tensor.ir.kernels import CALL
 from eqsat_tensor.ir.scope import ROOT, Scope, inside
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE, extract_slice
-from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents
 from eqsat_tensor.ir.term import Term, region_terms
-from eqsat_tensor.ir.transfers import READ, WRITE
 from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.ops.body import Body, body_weight
+from eqsat_tensor.ops.control import IF, LOOP, unbundle
+from eqsat_tensor.ops.kernels import CALL
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, extract_slice
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents
+from eqsat_tensor.ops.transfers import READ, WRITE
 from eqsat_tensor.targets import CpuTarget
 
 LEVELS = ("L2", "L3", "DRAM")

@@ -6,13 +6,14 @@ import math
 from dataclasses import dataclass
 
 from eqsat_tensor.cost.frame import Frame
-from eqsat_tensor.cost.work import body_weight, weight
-from eqsat_tensor.ir.control import CARRIED
-from eqsat_tensor.ir.scalars import ARITH
-from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.transfers import CREATE_MASK, READ, WRITE, mask_of
 from eqsat_tensor.ir.types import element_bytes, flatten
+from eqsat_tensor.ops.body import body_weight
+from eqsat_tensor.ops.control import CARRIED
+from eqsat_tensor.ops.scalar_functions import weight
+from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, mask_of
 from eqsat_tensor.targets import CpuTarget
 
 _LATENCY = 4.0  # of a floating-point add or multiply-add

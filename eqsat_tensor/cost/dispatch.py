@@ -11,17 +11,18 @@ import math
 
 from eqsat_tensor.cost.additive import Additive
 from eqsat_tensor.cost.frame import Frame
-from eqsat_tensor.cost.work import body_weight, bytes_moved
+from eqsat_tensor.cost.work import bytes_moved
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import IF
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.memory import OPAQUE
-from eqsat_tensor.ir.program import Program
-from eqsat_tensor.ir.shapes import PACK, UNPACK
-from eqsat_tensor.ir.slices import PAD
-from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import element_bytes, is_static
+from eqsat_tensor.ops.body import body_weight
+from eqsat_tensor.ops.control import IF
+from eqsat_tensor.ops.memory import OPAQUE
+from eqsat_tensor.ops.packing import PACK, UNPACK
+from eqsat_tensor.ops.slices import PAD
+from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.programs.program import Program
 from eqsat_tensor.targets import GpuTarget
 
 _VECTOR_BYTES = 16

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from eqsat_tensor.errors import UndefinedBehaviorError
-from eqsat_tensor.ir.control import CARRIED, GET, LOOP, TUPLE, carried_by
 from eqsat_tensor.ir.index import Atom, Size
-from eqsat_tensor.ir.kernels import CALL, Kernel, Layout
-from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INPUT
 from eqsat_tensor.ir.numeric import number
 from eqsat_tensor.ir.scope import Scope
-from eqsat_tensor.ir.shapes import CAST, COLLAPSE, EXPAND
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT, INSERT_SLICE
-from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ir.transfers import WRITE
 from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.ops.control import CARRIED, GET, LOOP, TUPLE, carried_by
+from eqsat_tensor.ops.kernels import CALL, Kernel, Layout
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT
+from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT, INSERT_SLICE
+from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.transfers import WRITE
 
 TYPICAL_SIZE = 251  # a prime, so that a size known only at run time is priced with partial tiles
 

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 from eqsat_tensor.egraph.encoding import ENode, Node, is_number
 from eqsat_tensor.egraph.snapshot import Members
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.holes import HOLE, Hole
 from eqsat_tensor.ir.index import Atom, Size
-from eqsat_tensor.ir.leaves import input_
-from eqsat_tensor.ir.rule import ANY, Direction, Sees, Shape, number_variable
 from eqsat_tensor.ir.scope import ROOT, Scope
-from eqsat_tensor.ir.slices import Window
 from eqsat_tensor.ir.term import Op, Term, make
-from eqsat_tensor.ir.transfers import CREATE_MASK
 from eqsat_tensor.ir.types import Type
+from eqsat_tensor.ops.holes import HOLE, Hole
+from eqsat_tensor.ops.leaves import input_
+from eqsat_tensor.ops.slices import Window
+from eqsat_tensor.ops.transfers import CREATE_MASK
+from eqsat_tensor.programs.rule import ANY, Direction, Sees, Shape, number_variable
 
 # The scope of a generic term's root. What may run further out is in the outermost scope.
 SOME_SCOPE = ROOT.branch(ix.symbol("runs'") != 0)

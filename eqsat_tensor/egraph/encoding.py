@@ -19,13 +19,13 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from eqsat_tensor.egraph.database import Database, Tables, form, quoted
-from eqsat_tensor.ir.body import Body
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import INPUT
 from eqsat_tensor.ir.scope import ROOT, Scope
-from eqsat_tensor.ir.structured import Maps
 from eqsat_tensor.ir.term import Notes, Op, Term, make
 from eqsat_tensor.ir.types import Type, flatten
+from eqsat_tensor.ops.body import Body
+from eqsat_tensor.ops.leaves import INPUT
+from eqsat_tensor.ops.structured import Maps
 
 _NAMED_OPERATIONS = 4  # of a scalar body, in a constructor's name
 _NAMED_OPERANDS = 4
@@ -33,7 +33,7 @@ _NO_FIELDS = (tuple, (tuple,), (tuple,))
 
 
 # A value of an outer scope as a member of a class of an inner one, so that what holds only there never leaks out.
-WITHIN = Op("within", lambda _, value: value.type, lambda _, value: value)
+WITHIN = Op("within", infer=lambda _, value: value.type, evaluate=lambda _, value: value)
 
 
 # A value that may stand for the first operand, which is its own class, but not the other way round: it gives values to

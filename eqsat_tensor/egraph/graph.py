@@ -15,10 +15,10 @@ from eqsat_tensor.egraph.provenance import Derivations, Firing, Provenance, Step
 from eqsat_tensor.egraph.rewriter import Rewriter, Tally
 from eqsat_tensor.egraph.snapshot import Snapshot
 from eqsat_tensor.egraph.structure import Structure
-from eqsat_tensor.ir.ownership import Owners
-from eqsat_tensor.ir.rule import Direction, Sees
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.programs.ownership import Owners
+from eqsat_tensor.programs.rule import Direction, Sees
 
 
 class Graph:

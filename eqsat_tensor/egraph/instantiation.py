@@ -7,18 +7,18 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from eqsat_tensor.errors import ShapeError
-from eqsat_tensor.ir.body import ELEMENT, Body, body_of, element
-from eqsat_tensor.ir.control import CARRIED, LOOP
-from eqsat_tensor.ir.holes import HOLE, SPLAT
 from eqsat_tensor.ir.index import Atom, Size
-from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INPUT, Typed, constant
-from eqsat_tensor.ir.rebuild import Rebuilder, map_attrs
-from eqsat_tensor.ir.rule import is_known
 from eqsat_tensor.ir.scope import ROOT, Scope
-from eqsat_tensor.ir.slices import PAD
-from eqsat_tensor.ir.structured import STRUCTURED, canonical
-from eqsat_tensor.ir.term import Term, make, walk
+from eqsat_tensor.ir.term import Term, make, map_attrs, walk
 from eqsat_tensor.ir.types import Scalar, Tuple
+from eqsat_tensor.ops.body import ELEMENT, Body, body_of, element
+from eqsat_tensor.ops.control import CARRIED, LOOP
+from eqsat_tensor.ops.holes import HOLE, SPLAT
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT, Typed, constant
+from eqsat_tensor.ops.slices import PAD
+from eqsat_tensor.ops.structured import STRUCTURED, canonical
+from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.programs.rule import is_known
 from eqsat_tensor.prove.conditions import simplify
 
 if TYPE_CHECKING:

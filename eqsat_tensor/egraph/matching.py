@@ -8,15 +8,15 @@ from typing import Any
 
 from eqsat_tensor.egraph.instantiation import Function, Instantiator, expand
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import ELEMENT, POSITION, Body
-from eqsat_tensor.ir.control import CARRIED, LOOP, carried_by
-from eqsat_tensor.ir.holes import HOLE, SPLAT
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
-from eqsat_tensor.ir.leaves import CONSTANT, INDEX_VALUE, INPUT, as_size, constant
-from eqsat_tensor.ir.ownership import ordinary
 from eqsat_tensor.ir.scope import ROOT, Scope, scope_of
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import INDEX, Scalar, Shaped, Tuple, is_variable
+from eqsat_tensor.ops.body import ELEMENT, POSITION, Body
+from eqsat_tensor.ops.control import CARRIED, LOOP, carried_by
+from eqsat_tensor.ops.holes import HOLE, SPLAT
+from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, INPUT, as_size, constant
+from eqsat_tensor.programs.ownership import ordinary
 
 
 class Mismatch(Exception):

@@ -9,10 +9,10 @@ from typing import Any
 from eqsat_tensor.egraph.encoding import WITHIN
 from eqsat_tensor.egraph.rewriter import Rewriter, fits
 from eqsat_tensor.egraph.saturation import Limits, Saturation
-from eqsat_tensor.ir.rebuild import Rebuilder
-from eqsat_tensor.ir.rule import Direction
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.programs.rule import Direction
 
 _RULESET = "replace"
 

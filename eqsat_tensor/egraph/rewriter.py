@@ -15,11 +15,12 @@ from eqsat_tensor.egraph.provenance import Step
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
-from eqsat_tensor.ir.rule import ANY, BITS, Direction, Lemma, Shape, Statement, Use
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Op, Term
-from eqsat_tensor.ir.undefined import Undefined, computes, exposed
+from eqsat_tensor.programs.rule import ANY, BITS, Direction, Lemma, Shape, Statement, Use
+from eqsat_tensor.programs.undefined import Undefined, computes, exposed
 from eqsat_tensor.prove import conditions, store
+from eqsat_tensor.prove.rules import is_proved
 from eqsat_tensor.targets import Target
 
 _LONGEST_CASCADE = 120
@@ -126,7 +127,7 @@ class Rewriter:
         for lemma in statement.lemmas:
             if not self.lemma_holds(Lemma(scalars(lemma.lhs), None if lemma.rhs is None else scalars(lemma.rhs))):
                 return "no filler is proved neutral and free of undefined behaviour"
-        return None if direction.rule.assumed or store.is_proved(statement) else "z3 could not prove this instance"
+        return None if direction.rule.assumed or is_proved(statement) else "z3 could not prove this instance"
 
     def _attempt(self, direction: Direction, statement: Statement, term: Term, use: Use) -> Term | str:
         match = self.unify(direction, term, use)

@@ -15,11 +15,11 @@ from eqsat_tensor.egraph.encoding import Head, Spelled, pattern
 from eqsat_tensor.egraph.provenance import Provenance, Step
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
-from eqsat_tensor.ir.leaves import CONSTANT, INPUT
 from eqsat_tensor.ir.scope import Scope
-from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import all_sizes, compatible
+from eqsat_tensor.ops.leaves import CONSTANT, INPUT
+from eqsat_tensor.ops.structured import STRUCTURED
 
 ROOT_CLASS, SCOPE = "e", "?scope"
 _COMPARISONS = {"ge": (">=", "bool->="), "eq": ("=", "bool-="), "ne": ("!=", "")}

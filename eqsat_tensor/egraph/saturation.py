@@ -20,8 +20,8 @@ from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.snapshot import Members, Snapshot
 from eqsat_tensor.egraph.specialising import Specialiser
 from eqsat_tensor.egraph.stopping import StopReason
-from eqsat_tensor.ir.rule import Direction, Sees
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.programs.rule import Direction, Sees
 
 SIMPLIFY, GROW, USERS = "simplify", "grow", "users"
 _SIMPLIFYING_ROUNDS = 64  # each can halve a chain of ops, or simplify one level of a nest of loops

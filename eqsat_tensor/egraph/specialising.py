@@ -29,11 +29,10 @@ from eqsat_tensor.egraph.structure import DEFINED, Structure
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Size
-from eqsat_tensor.ir.rebuild import map_attrs
-from eqsat_tensor.ir.rule import BITS, Direction, Sees, Use, is_known
 from eqsat_tensor.ir.scope import ROOT, Scope
-from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ir.undefined import exposed
+from eqsat_tensor.ir.term import Term, map_attrs, walk
+from eqsat_tensor.programs.rule import BITS, Direction, Sees, Use, is_known
+from eqsat_tensor.programs.undefined import exposed
 from eqsat_tensor.prove import conditions, store
 
 _PROVED = "?proved"

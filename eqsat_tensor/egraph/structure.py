@@ -11,11 +11,11 @@ from eqsat_tensor.egraph.provenance import Provenance
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.rewrites import ROOT_CLASS, SCOPE, variable
 from eqsat_tensor.egraph.snapshot import Members
-from eqsat_tensor.ir.control import GET, TUPLE
-from eqsat_tensor.ir.rule import Mark
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.undefined import reaching
+from eqsat_tensor.ops.control import GET, TUPLE
+from eqsat_tensor.programs.rule import Mark
+from eqsat_tensor.programs.undefined import reaching
 
 STRUCTURE, DEFINED = "structure", "defined"
 

@@ -1,1 +1,1 @@
-"""Terms: immutable, interned and typed. Each op's module holds its type rule, its promises and its NumPy meaning."""
+"""Terms, which are immutable, interned and typed; index expressions; scopes; and the interpreter. It defines no op."""

@@ -1,4 +1,8 @@
-"""Python's operators and NumPy's methods on terms. They forward to the builder, which itself needs terms."""
+"""Python's operators and NumPy's methods on terms, and how a term prints and pickles.
+
+These are conveniences for users, made of ops. So that `ir` need not import ops, each names its function, and looks it
+up when it is called.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +16,13 @@ if TYPE_CHECKING:
     from eqsat_tensor.ir.term import Term
 
 
+def _function(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(f"eqsat_tensor.{module}"), name)
+
+
 def _forward(module: str, name: str, swap: bool = False) -> Callable[..., Term]:
     def method(*args: Any, **options: Any) -> Term:
-        build = getattr(importlib.import_module(f"eqsat_tensor.ir.{module}"), name)
+        build = _function(f"builders.{module}", name)
         result: Term = build(*(args[::-1] if swap else args), **options)
         return result
 
@@ -42,18 +50,18 @@ class Operators:
     __xor__, __rxor__ = _both("bitwise_xor")
     __lt__, __gt__ = _both("less")
     __le__, __ge__ = _both("less_equal")
-    __matmul__, __rmatmul__ = _both("matmul", "arrays")
+    __matmul__, __rmatmul__ = _both("matmul", "contractions")
     __neg__ = _forward("pointwise", "negative")
     __abs__ = _forward("pointwise", "abs")
     __invert__ = _forward("pointwise", "invert")
-    __getitem__ = _forward("arrays", "subscript")
+    __getitem__ = _forward("indexing", "subscript")
     astype = _forward("pointwise", "astype")
-    reshape = _forward("arrays", "reshape")
-    transpose = _forward("arrays", "transpose")
-    sum = _forward("arrays", "sum")
-    mean = _forward("arrays", "mean")
-    max = _forward("arrays", "max")
-    min = _forward("arrays", "min")
+    reshape = _forward("reshaping", "reshape")
+    transpose = _forward("reshaping", "transpose")
+    sum = _forward("reductions", "sum")
+    mean = _forward("reductions", "mean")
+    max = _forward("reductions", "max")
+    min = _forward("reductions", "min")
 
     @property
     def T(self) -> Term:
@@ -61,3 +69,9 @@ class Operators:
 
     def __bool__(self) -> bool:
         raise ShapeError("a term has no truth value until it runs", hint="use et.where or et.if_")
+
+    def __repr__(self) -> str:
+        return str(_function("programs.text", "format_terms")([self]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _function("programs.serial", "decode_one"), _function("programs.serial", "encode")([self])

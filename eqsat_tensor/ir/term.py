@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Protocol, TypeAlias
 
 from eqsat_tensor.digests import digest_of
 from eqsat_tensor.errors import ShapeError
@@ -20,22 +20,46 @@ Promise: TypeAlias = tuple[Cond, str]
 OPS: dict[str, Op] = {}
 
 
+class Sizing(Protocol):
+    """The sizes at which an op's work is counted. A cost model supplies typical values for those known at run time."""
+
+    def count(self, size: Size) -> int: ...
+
+    def bytes(self, term: Term) -> int: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
-    """One kind of term.
+    """One kind of term, with all that is known about it whatever the target. `ops/` holds the definitions.
 
-    `infer(attrs, *operands)` gives the type or raises `ShapeError`. `promises(term)` lists the index conditions
-    without which the behaviour is undefined. `evaluate(attrs, *values)` is the NumPy meaning; its attrs hold ints.
-    `fold(attrs, *operands)` may name the term that this one is another spelling of. `floats` ops sit in the
-    innermost scope of their operands; all others in the scope that was current when they were built.
+    - `infer(attrs, *operands)` gives the type or raises `ShapeError`.
+    - `promises(term)` lists the index conditions without which the behaviour is undefined.
+    - `evaluate(attrs, *values)` is the NumPy meaning; its attrs hold ints. An op with regions has
+      `run(interpreter, term)` instead.
+    - `encode(region, term, *values)` is the logical meaning, in the formulas of `logic/`. It is not given the operands
+      that run in a region of their own.
+    - `expansion(term)` spells the term in other ops, which stand in for a meaning that is left out.
+    - `operations(term, sizing)` and `bytes_moved(term, sizing)` are the work of one run: arithmetic, counted in
+      additions, and memory traffic with each operand touched once. Left out, they are zero.
+    - `fold(attrs, *operands)` may name the term that this one is another spelling of.
+
+    `floats` ops sit in the innermost scope of their operands; all others in the scope that was current when they were
+    built. A `given` op is not computed: its value is an argument, or what a loop carries.
     """
 
     name: str
+    _: KW_ONLY
     infer: Callable[..., Type]
-    evaluate: Callable[..., Any] | None = None
     promises: Callable[[Term], Iterable[Promise]] | None = None
+    evaluate: Callable[..., Any] | None = None
+    run: Callable[..., Any] | None = None
+    encode: Callable[..., Any] | None = None
+    expansion: Callable[[Term], Term] | None = None
+    operations: Callable[[Term, Sizing], float] | None = None
+    bytes_moved: Callable[[Term, Sizing], float] | None = None
     fold: Callable[..., Term | None] | None = None
     floats: bool = False
+    given: bool = False
 
     def __post_init__(self) -> None:
         OPS[self.name] = self
@@ -115,16 +139,6 @@ class Term(Operators, Interned):
                 term._digest = digest_of("Term", *term.structure)
         return str(self._digest)
 
-    def __repr__(self) -> str:
-        from eqsat_tensor.ir.text import format_terms
-
-        return format_terms([self])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from eqsat_tensor.ir import serial
-
-        return serial.decode_one, serial.encode([self])
-
 
 _TERMS: Table[Term] = Table()
 
@@ -141,6 +155,18 @@ def _collect(value: tuple[Any, ...], symbolic: list[Any], regions: list[Scope]) 
             _collect((item.ranges, item.condition), symbolic, regions)
         elif isinstance(item, tuple):
             _collect(item, symbolic, regions)
+
+
+def map_attrs(value: Any, change: Any) -> Any:
+    """Attributes or a type, with `change` applied to every index expression, condition and scope in them."""
+    kind = type(value)
+    if kind is int or kind is str:
+        return value
+    if kind is Index or kind is Condition or kind is Scope:
+        return change(value)
+    if isinstance(value, tuple):
+        return tuple.__new__(kind, [item if type(item) is int else map_attrs(item, change) for item in value])
+    return value
 
 
 def make(op: Op, args: tuple[Term, ...], attrs: Any = (), notes: Notes = (), scope: Scope | None = None) -> Term:

@@ -6,6 +6,7 @@ import gc
 import math
 import pickle
 import random
+import statistics
 import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,8 +16,8 @@ import numpy as np
 from eqsat_tensor.errors import describe
 from eqsat_tensor.extract import extract
 from eqsat_tensor.extract.serialize import from_bytes
-from eqsat_tensor.ir.program import Program
 from eqsat_tensor.locks import Lock
+from eqsat_tensor.programs.program import Program
 from eqsat_tensor.search.options import Options
 
 Row = dict[str, Any]
@@ -95,7 +96,7 @@ def _run_file(job: Job, file: GraphFile) -> list[Row]:
 
 
 def _run_search(job: Job, program: Program) -> list[Row]:
-    from eqsat_tensor.cost.models import estimate, find_model
+    from eqsat_tensor.search.cost_models import estimate, find_model
     from eqsat_tensor.search.outcome import Outcome
     from eqsat_tensor.search.pipeline import Search
 
@@ -160,3 +161,8 @@ def _note(rows: list[Row], problem: str) -> None:
 def _record(rows: list[Row], judge: str, price: float, unit: str) -> None:
     for row in rows:
         row["prices"][judge], row["units"][judge] = _finite(price), unit
+
+
+def mean_regret(regrets: list[float]) -> float:
+    """The geometric mean of the ratios to the best, less 1."""
+    return math.expm1(statistics.fmean(map(math.log1p, regrets)))

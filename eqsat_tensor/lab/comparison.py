@@ -8,7 +8,6 @@ import io
 import json
 import math
 import os
-import statistics
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +15,7 @@ from typing import Any
 
 from eqsat_tensor.errors import Error, Location, UnsupportedError
 from eqsat_tensor.files import replace_file
+from eqsat_tensor.formatting import percent, printable
 from eqsat_tensor.lab.cells import MEASURED, REFERENCE, Row
 
 FORMAT = 1
@@ -24,21 +24,6 @@ _FACTS = (
     *("graph_cost", "lower_bound", "optimal", "pick", "nodes", "classes", "stop_reason"),
     *("search_seconds", "extract_seconds", "status", "error"),
 )
-
-
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
-def percent(regret: float | None) -> str:
-    if regret is None or regret == math.inf:
-        return "-"
-    return f"{100 * regret:,.0f}%" if regret >= 1 else f"{100 * regret:.1f}%"
-
-
-def mean_regret(regrets: list[float]) -> float:
-    """The geometric mean of the ratios to the best, less 1."""
-    return math.expm1(statistics.fmean(map(math.log1p, regrets)))
 
 
 class Comparison:

@@ -17,10 +17,10 @@ import numpy as np
 from eqsat_tensor import files
 from eqsat_tensor.digests import Structural, digest_of
 from eqsat_tensor.errors import ArgumentError, Location
-from eqsat_tensor.ir.program import Program, as_program
-from eqsat_tensor.ir.rule import Rule
 from eqsat_tensor.lab.cells import GraphFile
 from eqsat_tensor.lab.plugins import load
+from eqsat_tensor.programs.program import Program, as_program
+from eqsat_tensor.programs.rule import Rule
 from eqsat_tensor.targets import Target
 
 

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from eqsat_tensor import __version__, cache
-from eqsat_tensor.cost.models import NAMES, find_model
 from eqsat_tensor.errors import ArgumentError, Error, UnsupportedError
 from eqsat_tensor.extract.interface import find_extractor
 from eqsat_tensor.lab import design
@@ -23,6 +22,7 @@ from eqsat_tensor.lab.cells import FILE_MODELS, MEASURED, REFERENCE, Cell, Graph
 from eqsat_tensor.lab.comparison import Comparison
 from eqsat_tensor.lab.journal import Journal
 from eqsat_tensor.lab.processes import LocalProcesses, pack
+from eqsat_tensor.search.cost_models import NAMES, find_model
 from eqsat_tensor.search.options import Options, check_options, shipped_rules, whole_number
 from eqsat_tensor.targets import target as find_target
 

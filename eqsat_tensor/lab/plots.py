@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from eqsat_tensor.lab.cells import MEASURED, REFERENCE
-from eqsat_tensor.lab.comparison import mean_regret, percent, printable
+from eqsat_tensor.formatting import percent, printable
+from eqsat_tensor.lab.cells import MEASURED, REFERENCE, mean_regret
 
 if TYPE_CHECKING:
     from eqsat_tensor.lab.comparison import Comparison

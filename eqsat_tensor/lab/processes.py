@@ -19,9 +19,9 @@ from typing import Any, TypeVar
 import cloudpickle  # type: ignore[import-untyped]
 
 from eqsat_tensor.errors import Error
-from eqsat_tensor.ir import serial
-from eqsat_tensor.ir.rule import Rule
 from eqsat_tensor.lab.plugins import MODULE_PREFIX
+from eqsat_tensor.programs import serial
+from eqsat_tensor.programs.rule import Rule
 from eqsat_tensor.search.options import shipped_rules
 
 T = TypeVar("T")

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from eqsat_tensor.errors import ArgumentError, Location, ParseError, UnsupportedError
 from eqsat_tensor.files import decode, plain_newlines
-from eqsat_tensor.ir.program import Program
 from eqsat_tensor.mlir import limits
 from eqsat_tensor.mlir.export import to_operation
 from eqsat_tensor.mlir.fallback import find_tools, read_through_tools
@@ -24,6 +23,7 @@ from eqsat_tensor.mlir.scanner import Invalid, Source, Unreadable
 from eqsat_tensor.mlir.spelling import Speller
 from eqsat_tensor.mlir.tree import AffineMap, Attribute, Operation, Raw, Shaped
 from eqsat_tensor.mlir.verify import verify_calls
+from eqsat_tensor.programs.program import Program
 
 if TYPE_CHECKING:
     from eqsat_tensor.ir.term import Term

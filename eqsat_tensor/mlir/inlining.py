@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import bundle, unbundle
-from eqsat_tensor.ir.leaves import as_size
-from eqsat_tensor.ir.memory import INITIAL_STATE, OPAQUE
-from eqsat_tensor.ir.program import Program, size_bindings
-from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ops.control import bundle, unbundle
+from eqsat_tensor.ops.leaves import as_size
+from eqsat_tensor.ops.memory import INITIAL_STATE, OPAQUE
+from eqsat_tensor.programs.program import Program, size_bindings
+from eqsat_tensor.programs.rebuild import Rebuilder
 
 
 def inline_calls(program: Program) -> Program:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from eqsat_tensor.digests import Structural
-from eqsat_tensor.ir.program import Program
 from eqsat_tensor.mlir.printer import Printer
 from eqsat_tensor.mlir.provenance import Reading
 from eqsat_tensor.mlir.tree import FunctionType, Operation, Type, Value
+from eqsat_tensor.programs.program import Program
 
 
 @dataclass(frozen=True)

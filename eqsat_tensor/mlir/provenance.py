@@ -13,18 +13,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from eqsat_tensor.ir.body import body_of
 from eqsat_tensor.ir.index import Cond, Size
-from eqsat_tensor.ir.leaves import CONSTANT, INDEX_VALUE, TRUTH
-from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.scope import Scope
-from eqsat_tensor.ir.shapes import CAST, COLLAPSE, EXPAND
-from eqsat_tensor.ir.slices import EXTRACT_SLICE
-from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Notes, Term, make, walk
-from eqsat_tensor.ir.transfers import Transfer
 from eqsat_tensor.ir.types import INDEX
 from eqsat_tensor.mlir.tree import Type
+from eqsat_tensor.ops.body import body_of
+from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, TRUTH
+from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
+from eqsat_tensor.ops.slices import EXTRACT_SLICE
+from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.transfers import Transfer
+from eqsat_tensor.programs.rebuild import Rebuilder
 
 PROMISES = ("overflowFlags", "isExact", "nonNeg")
 # Starts the name of a note that belongs to a region's terminator; the region's number and the real name follow.

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from eqsat_tensor.ir.scalars import Arith
+from eqsat_tensor.ir.arith import Arith
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.logic.constants import REAL
+from eqsat_tensor.logic.expr import Expr
 from eqsat_tensor.prove import arithmetic, reals
-from eqsat_tensor.prove import expr as ex
-from eqsat_tensor.prove.constants import REAL
-from eqsat_tensor.prove.expr import Expr
 
 _MOST_OPERANDS = 32
 

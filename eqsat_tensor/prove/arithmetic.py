@@ -7,67 +7,22 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from eqsat_tensor.ir.body import COMBINERS
-from eqsat_tensor.ir.scalars import DIVISIONS, Arith, compute
+from eqsat_tensor.ir.arith import DIVISIONS, Arith
 from eqsat_tensor.ir.types import BITS, INTEGER_BITS
 from eqsat_tensor.ir.values import Array
-from eqsat_tensor.prove import expr as ex
-from eqsat_tensor.prove import poison, reals, simple_lemmas
-from eqsat_tensor.prove.constants import REAL, Number, constant
-from eqsat_tensor.prove.expr import BOOL, INT, Expr, Sort
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.logic import poison
+from eqsat_tensor.logic.constants import REAL, Number, constant
+from eqsat_tensor.logic.expr import BOOL, INT, Expr, Sort
+from eqsat_tensor.ops.body import COMBINERS
+from eqsat_tensor.ops.scalar_functions import compute
+from eqsat_tensor.prove import reals, simple_lemmas
 
 _FORMATS = {"f16": (5, 11), "bf16": (8, 8), "f32": (8, 24), "f64": (11, 53)}
 _WIDTHS = INTEGER_BITS | {BOOL: 1, INT: 64}
-
-
-def _on_indexes(attrs: Arith, a: Expr, b: Expr) -> Expr | None:
-    """Index arithmetic is taken not to overflow."""
-    exact = {"addi": Expr.__add__, "subi": Expr.__sub__, "muli": Expr.__mul__, "minsi": ex.minimum, "maxsi": ex.maximum}
-    orders = {"slt": Expr.__lt__, "sle": Expr.__le__, "sgt": Expr.__gt__, "sge": Expr.__ge__, "eq": ex.same}
-    if attrs.option == "ne":
-        return ~ex.same(a, b)
-    if attrs.name in DIVISIONS:
-        down = ex.divide(a, b)
-        towards_zero = ex.choose(a >= 0, down, -ex.divide(-a, b))
-        result = {"flo": down, "cei": ex.divide(a + b - 1, b), "div": towards_zero, "rem": a - towards_zero * b}
-        plain = (b > 0) & (a >= 0) if attrs.name.endswith("ui") else b > 0
-        return ex.choose(plain, result[attrs.name[:3]], ex.apply(attrs, (a, b), INT))
-    meaning: Any = orders.get(attrs.option) if attrs.name == "cmpi" else exact.get(attrs.name)
-    return meaning(a, b) if meaning else None
-
-
-def operation(attrs: Arith, args: Sequence[Expr], sort: Sort) -> Expr:
-    if attrs.name == "select":
-        return poison.guarded(ex.choose(*args), args[:1])
-    if (sort == REAL and attrs.name in ("extf", "truncf")) or attrs == Arith("bitcast", args[0].sort):
-        return args[0]
-    if sort == REAL and attrs.name == "fma":
-        return ex.apply(Arith("addf"), (args[2], ex.apply(Arith("mulf"), args[:2], sort)), sort)
-    if len(args) == 2 and args[0].sort == INT and (exact := _on_indexes(attrs, *args)) is not None:
-        return poison.guarded(exact, args)
-    if sort == BOOL and attrs.name in ("andi", "ori", "xori"):
-        a, b = args
-        return poison.guarded({"andi": a & b, "ori": a | b, "xori": ~ex.same(a, b)}[attrs.name], args)
-    if any(arg.head == ex.POISON for arg in args):
-        return poison.undefined(sort)
-    return poison.unless(poison.out_of_range(attrs, args), ex.apply(attrs, args, sort))
-
-
-def defined(attrs: Arith, args: Sequence[Expr], dtype: str) -> Expr:
-    if attrs.name not in DIVISIONS:
-        return ex.TRUE
-    a, b = args
-    known = int(b.head.value) if isinstance(b.head, Number) else ex.constant_value(b)
-    if known not in (None, 0, -1):
-        return ex.TRUE
-    safe = ~poison.is_poison(b) & ~ex.same(b, constant(0, dtype))
-    if attrs.name.endswith("si") and attrs.name != "remsi":
-        safe &= ~(ex.same(a, constant(-(2 ** (BITS[dtype] - 1)), dtype)) & ex.same(b, constant(-1, dtype)))
-    return ex.apply("division", (safe,), BOOL)
 
 
 def combiner(expr: Expr) -> str | None:

@@ -11,10 +11,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.logic.expr import Expr
+from eqsat_tensor.logic.region import Facts
 from eqsat_tensor.prove import algebra, arithmetic, guess
-from eqsat_tensor.prove import expr as ex
-from eqsat_tensor.prove.expr import Expr
-from eqsat_tensor.prove.solver import Facts, Solver
+from eqsat_tensor.prove.solver import Solver
 
 _MOST_CUTS = 6
 _MOST_PAIRS = 36

@@ -8,18 +8,18 @@ from dataclasses import replace
 from typing import Any
 
 from eqsat_tensor.errors import UnsupportedError
-from eqsat_tensor.ir.body import Body, Element, body_of, position
-from eqsat_tensor.ir.control import tuple_, unbundle
-from eqsat_tensor.ir.holes import HOLE, SPLAT
-from eqsat_tensor.ir.leaves import INPUT, empty, index_value, scalar
-from eqsat_tensor.ir.rebuild import Rebuilder
-from eqsat_tensor.ir.rule import Lemma, Statement
-from eqsat_tensor.ir.scalars import arith, convert
 from eqsat_tensor.ir.scope import Scope, inside
-from eqsat_tensor.ir.slices import extract
-from eqsat_tensor.ir.structured import maps_of, projection, structured
 from eqsat_tensor.ir.term import Term, make, walk
 from eqsat_tensor.ir.types import BITS, Scalar, Shaped, Tuple, is_variable
+from eqsat_tensor.ops.body import Body, Element, body_of, position
+from eqsat_tensor.ops.control import tuple_, unbundle
+from eqsat_tensor.ops.holes import HOLE, SPLAT
+from eqsat_tensor.ops.leaves import INPUT, empty, index_value, scalar
+from eqsat_tensor.ops.scalars import arith, convert
+from eqsat_tensor.ops.slices import extract
+from eqsat_tensor.ops.structured import maps_of, projection, structured
+from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.programs.rule import Lemma, Statement
 
 _ANY_DTYPE = "i32"
 

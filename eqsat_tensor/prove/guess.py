@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.logic.expr import INT, Expr, Monomial, Polynomial
 from eqsat_tensor.prove import algebra, arithmetic
-from eqsat_tensor.prove import expr as ex
-from eqsat_tensor.prove.expr import INT, Expr, Monomial, Polynomial
 
 _MOST_SOLUTIONS = 3
 _MOST_BRANCHES = 24

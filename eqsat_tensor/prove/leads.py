@@ -13,11 +13,11 @@ import z3
 from eqsat_tensor.ir.index import Atom
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, numpy_dtype
-from eqsat_tensor.prove import expr as ex
-from eqsat_tensor.prove.expr import Expr
-from eqsat_tensor.prove.meaning import World
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.logic.expr import Expr
+from eqsat_tensor.logic.values import Tensor
 from eqsat_tensor.prove.solver import Budget, OutOfBudget, Solver
-from eqsat_tensor.prove.values import Tensor
+from eqsat_tensor.prove.world import ProofWorld
 
 _BOUNDS = (1, 2, 4, 8, 40, 2000, 2_000_000)
 _RANDOM_SIZES = 24
@@ -47,7 +47,7 @@ def scalar_value(value: Any, dtype: str) -> Any:
 
 
 class _Finder:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: ProofWorld) -> None:
         self.world, self.solver = world, Solver(_BUDGET, reals=world.reals)
         self.solver.axioms = world.solver.axioms
         self.sources = {
@@ -114,7 +114,7 @@ class _Finder:
                 yield from self.smallest(query, True)
 
 
-def find(world: World) -> Iterator[Lead]:
+def find(world: ProofWorld) -> Iterator[Lead]:
     """From the goals that did not follow, smallest first, and then at random where the left side is defined."""
     finder = _Finder(world)
     with contextlib.suppress(OutOfBudget, RecursionError):

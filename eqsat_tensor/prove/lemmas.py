@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-from eqsat_tensor.ir.rule import Lemma
-from eqsat_tensor.ir.scalars import Arith
+from eqsat_tensor.ir.arith import Arith
 from eqsat_tensor.ir.types import FLOAT_BITS
-from eqsat_tensor.prove import arithmetic
-from eqsat_tensor.prove import expr as ex
-from eqsat_tensor.prove.meaning import Region, World
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.logic.region import Region
+from eqsat_tensor.logic.values import Unmodelled
+from eqsat_tensor.ops.scalars import operation
+from eqsat_tensor.programs.rule import Lemma
 from eqsat_tensor.prove.refinement import lemma_claim
 from eqsat_tensor.prove.solver import Budget, OutOfBudget, Solver
-from eqsat_tensor.prove.values import Unmodelled
+from eqsat_tensor.prove.world import ProofWorld
 
 
 def prove_lemma(lemma: Lemma, signed_zeros: bool) -> bool:
     with ex.workspace():
         try:
             solver = Solver(Budget().times(0.25), thorough=True)
-            world = World(solver)
+            world = ProofWorld(solver)
             _, defined, lhs, rhs = lemma_claim(Region(world), lemma)
             equal = ex.same(lhs, rhs)
             if not signed_zeros and lhs.sort in FLOAT_BITS:
-                equal |= arithmetic.operation(Arith("cmpf", "oeq"), (lhs, rhs), ex.BOOL)
+                equal |= operation(Arith("cmpf", "oeq"), (lhs, rhs), ex.BOOL)
             return solver.proves(tuple(world.facts), defined & equal)
         except (OutOfBudget, Unmodelled, RecursionError):
             return False

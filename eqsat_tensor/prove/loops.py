@@ -1,4 +1,4 @@
-"""The meaning of branches and loops, for every trip count."""
+"""The logical meaning of a loop, for every trip count."""
 
 from __future__ import annotations
 
@@ -8,38 +8,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.prove import expr as ex
-from eqsat_tensor.prove import races, recurrence
-from eqsat_tensor.prove.expr import BOOL, Expr
-from eqsat_tensor.prove.meaning import Region, encodes, is_abstract
-from eqsat_tensor.prove.recurrence import Cell, Run
-from eqsat_tensor.prove.values import Demand, Tensor, Value, each, packed_sort, rewritten, tensors, unpacked
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.logic import recurrence
+from eqsat_tensor.logic.expr import BOOL, Expr
+from eqsat_tensor.logic.recurrence import Cell, Run
+from eqsat_tensor.logic.region import Facts, Oracle, Region, is_abstract
+from eqsat_tensor.logic.values import Demand, Tensor, Value, each, packed_sort, rewritten, tensors, unpacked
+from eqsat_tensor.prove import guess, races
+from eqsat_tensor.prove.equality import Equality
 
 _MOST_CELLS = 12
 _LONGEST_UNROLLING = 4096
-
-
-@encodes("carried")
-def _carried(region: Region, term: Term) -> Value:
-    return region.carried
-
-
-@encodes("if")
-def _if(region: Region, term: Term) -> Value:
-    condition = region.condition(term.attrs.then.condition)
-    results = []
-    for result, scope, guard in zip(term.args, term.regions, (condition, ~condition)):
-        if guard is not ex.FALSE:
-            branch = Region(region.world, scope, region, guard)
-            results.append(branch.run(result))
-            for demand in branch.demands:
-                region.add(demand._replace(guard=guard & demand.guard))
-
-    def merge(a: Tensor, b: Tensor) -> Tensor:
-        shape = tuple(ex.choose(condition, x, y) for x, y in zip(a.shape, b.shape))
-        return Tensor(shape, ex.choose(condition, a.element, b.element))
-
-    return each(merge, results[0], results[-1])
 
 
 class Loop:
@@ -85,7 +64,7 @@ class Loop:
         for number, init in enumerate(() if found else self.inits):
             run = self._by_element(number)
             facts = self.region.facts if run is None else (*self.region.facts, ex.box(init.axes, init.shape))
-            found.append((run or self._whole(number)).simplified(self.solver, facts))
+            found.append(_simplified(run or self._whole(number), self.solver, facts))
         return found
 
     def state(self, runs: Sequence[Run], value: Callable[[Run], Expr]) -> list[Tensor]:
@@ -216,6 +195,19 @@ class Loop:
         yield demand.over(cuts, later, starts, ex.apply("start", cuts, BOOL))
 
 
+def _simplified(run: Run, solver: Oracle, facts: Facts) -> Run:
+    """Without the counters that change something at one value only."""
+    changed = recurrence.changes(run.cell.step, run.cell.variable)
+    values = {}
+    for now, key in zip(run.now, run.counters):
+        for value in guess.owners(key, run.keys, changed):
+            independent = value.free.isdisjoint((*run.keys, run.cell.variable))
+            if independent and solver.proves((*facts, run.live, changed), ex.same(key, value), guess=True):
+                values[now] = value
+                break
+    return run.settled(values)
+
+
 def _conditions(expr: Expr) -> Iterator[Expr]:
     """For each operand, when it matters."""
     if expr.kind == "ite":
@@ -264,7 +256,7 @@ def _partner(loop: Loop) -> _Partner | None:
     return _Partner(found[0], context) if fits and len(found) == 1 and len(found[0].now) == len(loop.now) else None
 
 
-def _in_lockstep(loop: Loop) -> Value | None:
+def _in_lockstep(loop: Loop, equality: Equality) -> Value | None:
     """By induction: after every iteration, this loop holds what the other side would give if its loop stopped there."""
     partner = _partner(loop)
     if partner is None or loop.unordered or partner.loop.unordered:
@@ -277,9 +269,7 @@ def _in_lockstep(loop: Loop) -> Value | None:
 
     def agree(facts: Sequence[Expr], first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
         pairs = zip(loop.inits, first, second)
-        return all(
-            world.equality.equal(tuple(facts), *(Tensor(t.shape, x.element).packed for x in xs)) for t, *xs in pairs
-        )
+        return all(equality.equal(tuple(facts), *(Tensor(t.shape, x.element).packed for x in xs)) for t, *xs in pairs)
 
     granted = [ex.implies(d.guard, d.condition) for d in _merged(loop.inner.demands)[:1] if world.assuming]
     granted = [fact for fact in granted if fact.free.isdisjoint(loop.variables)]
@@ -323,15 +313,14 @@ def _unrolled(region: Region, term: Term, value: Value) -> Value | None:
     return value
 
 
-@encodes("loop")
-def _loop(region: Region, term: Term, initial: Value) -> Value:
+def final_value(region: Region, term: Term, initial: Value, equality: Equality) -> Value:
     world = region.world
     if term in region.stand_ins:
         return region.stand_ins[term](region, term, initial)
     if world.unrolling and (value := _unrolled(region, term, initial)) is not None:
         return value
     loop = Loop(region, term, initial)
-    if term in world.partners and not region.stand_ins and (value := _in_lockstep(loop)) is not None:
+    if term in world.partners and not region.stand_ins and (value := _in_lockstep(loop, equality)) is not None:
         return value
     runs = loop.runs()
     loop.report(lambda: loop.state(runs, lambda run: run.before), runs)

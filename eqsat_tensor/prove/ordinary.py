@@ -13,8 +13,8 @@ from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.rule import Params, Rule
-from eqsat_tensor.ir.structured import Maps, maps_of
+from eqsat_tensor.ops.structured import Maps, maps_of
+from eqsat_tensor.programs.rule import Params, Rule
 
 LIST = Path(__file__).with_name("ordinary.json")
 

@@ -8,15 +8,15 @@ from typing import Any
 
 from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import tuple_
 from eqsat_tensor.ir.index import Atom, Size
-from eqsat_tensor.ir.leaves import as_size
-from eqsat_tensor.ir.memory import INITIAL_STATE
-from eqsat_tensor.ir.program import Program, as_program, input_name, size_bindings, symbol_of
-from eqsat_tensor.ir.rebuild import Rebuilder
-from eqsat_tensor.ir.rule import BITS, REORDERED, Statement
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import compatible
+from eqsat_tensor.ops.control import tuple_
+from eqsat_tensor.ops.leaves import as_size
+from eqsat_tensor.ops.memory import INITIAL_STATE
+from eqsat_tensor.programs.program import Program, as_program, input_name, size_bindings, symbol_of
+from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.programs.rule import BITS, REORDERED, Statement
 from eqsat_tensor.prove import scopes
 from eqsat_tensor.prove.rules import checked_effort, write_scripts
 from eqsat_tensor.prove.verdict import PROVED, REFUTED, UNKNOWN, Verdict

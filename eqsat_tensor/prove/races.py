@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from eqsat_tensor.ir.control import carried_by, unbundle
-from eqsat_tensor.ir.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ir.transfers import READ, WRITE
-from eqsat_tensor.prove import expr as ex
-from eqsat_tensor.prove.accesses import in_transfer
-from eqsat_tensor.prove.expr import BOOL, Expr
-from eqsat_tensor.prove.meaning import Region
-from eqsat_tensor.prove.ops import in_window
-from eqsat_tensor.prove.values import Demand, tensors
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.logic.expr import BOOL, Expr
+from eqsat_tensor.logic.region import Region
+from eqsat_tensor.logic.values import Demand, tensors
+from eqsat_tensor.ops.control import carried_by, unbundle
+from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, in_window
+from eqsat_tensor.ops.transfers import READ, WRITE, in_transfer
 
 _RACE = "two iterations of a forall touch the same element"
 

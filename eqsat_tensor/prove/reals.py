@@ -11,10 +11,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from eqsat_tensor.ir.scalars import Arith
-from eqsat_tensor.prove import expr as ex
-from eqsat_tensor.prove.constants import REAL, Number, Table
-from eqsat_tensor.prove.expr import Expr, Sort
+from eqsat_tensor.ir.arith import Arith
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.logic.constants import REAL, Number, Table
+from eqsat_tensor.logic.expr import Expr, Sort
 
 PRELUDE = """(declare-const nan Real) (declare-const above Real) (declare-const below Real)
 (declare-const zero_is_positive Bool)

@@ -6,10 +6,10 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.leaves import INPUT
-from eqsat_tensor.ir.rule import Rule, Sees, Statement
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ir.text import format_op, format_terms
+from eqsat_tensor.ops.leaves import INPUT
+from eqsat_tensor.programs.rule import Rule, Sees, Statement
+from eqsat_tensor.programs.text import format_op, format_terms
 from eqsat_tensor.prove import scopes
 
 _INTRODUCTION = """# Rule reference

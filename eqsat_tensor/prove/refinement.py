@@ -7,20 +7,22 @@ from itertools import chain
 from typing import NamedTuple
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import ELEMENT, POSITION
-from eqsat_tensor.ir.control import LOOP
-from eqsat_tensor.ir.leaves import INPUT
-from eqsat_tensor.ir.rule import BITS, REALS, Lemma, Statement
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import is_static
-from eqsat_tensor.prove import algebra, guess, loops, ops, widening  # noqa: F401  (loops registers its encoders)
-from eqsat_tensor.prove import expr as ex
-from eqsat_tensor.prove.expr import Expr
-from eqsat_tensor.prove.meaning import Region, World, is_abstract
-from eqsat_tensor.prove.poison import is_poison
-from eqsat_tensor.prove.solver import Axiom, Budget, Facts, OutOfBudget, Solver
-from eqsat_tensor.prove.values import Demand, Tensor, Unmodelled, tensors
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.logic.expr import Expr
+from eqsat_tensor.logic.poison import is_poison
+from eqsat_tensor.logic.region import Axiom, Facts, Region, is_abstract
+from eqsat_tensor.logic.values import Demand, Tensor, Unmodelled, tensors
+from eqsat_tensor.ops.body import ELEMENT, POSITION
+from eqsat_tensor.ops.control import LOOP
+from eqsat_tensor.ops.leaves import INPUT
+from eqsat_tensor.ops.structured import run_scalars
+from eqsat_tensor.programs.rule import BITS, REALS, Lemma, Statement
+from eqsat_tensor.prove import algebra, guess, widening
+from eqsat_tensor.prove.solver import Budget, OutOfBudget, Solver
+from eqsat_tensor.prove.world import ProofWorld
 
 _MOST_GRANTS = 24
 
@@ -58,8 +60,8 @@ def lemma_claim(region: Region, lemma: Lemma) -> tuple[tuple[Expr, ...], Expr, E
     steps = list(walk(side for side in lemma if side is not None))
     free = [step for step in steps if step.op in (ELEMENT, POSITION)]
     leaves = {step: ex.fresh("element", region.world.sort(step.dtype)) for step in free}
-    defined = ex.all_of(demand.condition for demand in ops.run_scalars(region, left, leaves).demands)
-    run = ops.run_scalars(region, steps, leaves)
+    defined = ex.all_of(demand.condition for demand in run_scalars(region, left, leaves).demands)
+    run = run_scalars(region, steps, leaves)
     other = lemma.lhs if lemma.rhs is None else lemma.rhs
     return tuple(leaves.values()), defined, run[lemma.lhs].element, run[other].element
 
@@ -87,7 +89,7 @@ def _instances(grant: Demand, owed: Demand) -> Iterator[tuple[Expr, Expr]]:
         yield grant.instance(values)
 
 
-def _is_met(world: World, owed: Demand, grants: Sequence[Demand]) -> bool:
+def _is_met(world: ProofWorld, owed: Demand, grants: Sequence[Demand]) -> bool:
     solver, goal = world.solver, owed.condition
     facts: Facts = (*world.facts, owed.guard)
     if not is_abstract(goal) and solver.proves(facts, goal, guess=True):
@@ -110,7 +112,7 @@ def _is_met(world: World, owed: Demand, grants: Sequence[Demand]) -> bool:
     return solver.proves(facts, goal)
 
 
-def _same_elements(world: World, left: Tensor, right: Tensor, fills: bool) -> bool:
+def _same_elements(world: ProofWorld, left: Tensor, right: Tensor, fills: bool) -> bool:
     point, solver = [ex.fresh("i") for _ in left.shape], world.solver
     a, b = left.at(point), right.at(point)
     facts = (*world.facts, ex.box(point, left.shape), ~is_poison(a) if fills else ex.TRUE)
@@ -120,7 +122,7 @@ def _same_elements(world: World, left: Tensor, right: Tensor, fills: bool) -> bo
     return any(world.equality.equal(facts, *pair) for pair in pairs)
 
 
-def _obstacle(statement: Statement, world: World, method: Method) -> Outcome:
+def _obstacle(statement: Statement, world: ProofWorld, method: Method) -> Outcome:
     region, solver = Region(world), world.solver
     for term in walk([statement.lhs, statement.rhs]):
         if term.op is INPUT and term not in region.values and not term.hidden:
@@ -165,11 +167,13 @@ def _partners(statement: Statement) -> dict[Term, tuple[Term, Term]]:
     return {}
 
 
-def attempt(statement: Statement, method: Method, inspect: Callable[[World, Outcome], None] | None = None) -> Outcome:
+def attempt(
+    statement: Statement, method: Method, inspect: Callable[[ProofWorld, Outcome], None] | None = None
+) -> Outcome:
     """`inspect` is called at the end, while the proof's formulas still exist."""
     with ex.workspace():
         solver = Solver(method.budget, method.thorough, statement.over == REALS, statement.over != BITS)
-        world = World(solver)
+        world = ProofWorld(solver)
         world.partners, world.unrolling = _partners(statement), method.unrolling
         try:
             outcome = _obstacle(statement, world, method)

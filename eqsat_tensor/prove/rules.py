@@ -9,8 +9,8 @@ from pathlib import Path
 
 from eqsat_tensor.errors import ArgumentError, Error, Location, RuleError
 from eqsat_tensor.files import replace_file
-from eqsat_tensor.ir.rule import Rule
-from eqsat_tensor.prove import scopes
+from eqsat_tensor.programs.rule import Rule, Statement
+from eqsat_tensor.prove import scopes, store
 from eqsat_tensor.prove.verdict import PROVED, REFUTED, UNKNOWN, Verdict
 
 _MOST_FAILURES = 3
@@ -68,3 +68,14 @@ def prove(rule: Rule, *, effort: float = 1.0, smt2: str | os.PathLike[str] | Non
     scope = f"{scopes.directions(found)}, {scopes.coverage(statements)}"
     scope += f" ({len(found)} statements)" * (len(found) > 2)
     return Verdict(rule.name, PROVED, all(map(scopes.is_bounded, statements)), scope)
+
+
+def is_proved(statement: Statement) -> bool:
+    """Looks the statement up, and loads the solver only if no proof is stored."""
+
+    def proves() -> bool:
+        from eqsat_tensor.prove.statements import holds
+
+        return holds(statement)
+
+    return store.known(statement.fingerprint, proves)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from eqsat_tensor.ir.control import LOOP
-from eqsat_tensor.ir.leaves import INPUT
-from eqsat_tensor.ir.rule import BITS, REALS, REORDERED, Params, Rule, Statement
-from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ir.types import flatten, is_static
+from eqsat_tensor.ops.control import LOOP
+from eqsat_tensor.ops.leaves import INPUT
+from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.programs.rule import BITS, REALS, REORDERED, Params, Rule, Statement
 from eqsat_tensor.prove import ordinary
 
 PRECISIONS = {

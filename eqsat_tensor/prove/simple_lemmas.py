@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from eqsat_tensor.errors import UndefinedBehaviorError
-from eqsat_tensor.ir.leaves import CONSTANT
-from eqsat_tensor.ir.rule import Lemma
-from eqsat_tensor.ir.scalars import ARITH, DIVISIONS, compute
+from eqsat_tensor.ir.arith import DIVISIONS
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, numpy_dtype
 from eqsat_tensor.ir.values import Array, NDArray
+from eqsat_tensor.ops.leaves import CONSTANT
+from eqsat_tensor.ops.scalar_functions import compute
+from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.programs.rule import Lemma
 
 _SAMPLES = 64
 

@@ -12,10 +12,10 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.logic.constants import REAL
+from eqsat_tensor.logic.expr import BOOL, INT, Expr, Monomial, Sort
 from eqsat_tensor.prove import arithmetic, reals
-from eqsat_tensor.prove import expr as ex
-from eqsat_tensor.prove.constants import REAL
-from eqsat_tensor.prove.expr import BOOL, INT, Expr, Monomial, Sort
 
 # (scaled f d m) holds whenever m = d * f.
 _PRELUDE = """(declare-fun times (Int Int) Int)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import z3
 
-from eqsat_tensor.ir.scalars import Arith
-from eqsat_tensor.prove import arithmetic, poison
-from eqsat_tensor.prove import expr as ex
-from eqsat_tensor.prove.constants import Number
-from eqsat_tensor.prove.expr import Expr
+from eqsat_tensor.ir.arith import Arith
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.logic import poison
+from eqsat_tensor.logic.constants import Number
+from eqsat_tensor.logic.expr import Expr
+from eqsat_tensor.logic.region import Axiom, Facts
+from eqsat_tensor.prove import arithmetic
 from eqsat_tensor.prove.smtlib import Script
 
-Facts: TypeAlias = tuple[Expr, ...]
 # z3 does not count every step. This much real time ends a query that slips through, and the proof with it.
 _LAST_RESORT_MS = 20_000
 _BIT_BLASTING = ("propagate-values", "fpa2bv", "simplify", "bit-blast", "smt")
@@ -36,14 +37,6 @@ class Budget(NamedTuple):
 
     def times(self, factor: float) -> Budget:
         return Budget(*(max(1, int(min(limit * factor, 2**32 // _CHEAP_STEPS))) for limit in self))
-
-
-class Axiom(NamedTuple):
-    """`fact` holds for all `variables`. It is instantiated wherever a query has a formula like `trigger`."""
-
-    variables: tuple[Expr, ...]
-    trigger: Expr
-    fact: Expr
 
 
 def _was_stopped(reason: str) -> bool:

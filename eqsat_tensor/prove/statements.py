@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from eqsat_tensor.ir.control import LOOP
-from eqsat_tensor.ir.rule import BITS, REORDERED, Statement
-from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import flatten, is_variable
-from eqsat_tensor.prove.meaning import World
+from eqsat_tensor.ops.control import LOOP
+from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.programs.rule import BITS, REORDERED, Statement
 from eqsat_tensor.prove.refinement import Method, Outcome, attempt, common_tensors
 from eqsat_tensor.prove.solver import Budget
+from eqsat_tensor.prove.world import ProofWorld
 
 if TYPE_CHECKING:
     from eqsat_tensor.prove.trials import Counterexample, Trials
@@ -86,11 +86,11 @@ class _Examination:
         telling = next((outcome for outcome in self.failures if outcome.out_of_budget), self.failures[0])
         return Decision(f"no proof: {telling.obstacle}", None, self._trials.tested())
 
-    def _keep(self, world: World, outcome: Outcome) -> None:
+    def _keep(self, world: ProofWorld, outcome: Outcome) -> None:
         if self.keep is not None:
             self.keep(world.solver.open_obligation() if outcome.obstacle else world.solver.obligations())
 
-    def _inspect(self, world: World, outcome: Outcome) -> None:
+    def _inspect(self, world: ProofWorld, outcome: Outcome) -> None:
         self._keep(world, outcome)
         if outcome.obstacle and not outcome.vacuous:
             from eqsat_tensor.prove import leads, trials

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from eqsat_tensor import cache
 from eqsat_tensor.digests import digest_of
-from eqsat_tensor.ir.rule import Lemma, Statement
+from eqsat_tensor.programs.rule import Lemma
 from eqsat_tensor.prove import simple_lemmas
 
 # Raise this when an op's meaning changes or a flaw in the prover is fixed: older proofs then no longer count.
@@ -33,7 +33,7 @@ def shipped() -> frozenset[str]:
     return frozenset(line.partition(" ")[0] for line in lines) if header == HEADER else frozenset()
 
 
-def _known(key: str, prove: Callable[[], bool]) -> bool:
+def known(key: str, prove: Callable[[], bool]) -> bool:
     answer = _ANSWERS.get(key)
     if answer is None:
         answer = _ANSWERS[key] = key in shipped() or _cached(key, prove)
@@ -58,15 +58,6 @@ def _cached(key: str, prove: Callable[[], bool]) -> bool:
     return proved
 
 
-def is_proved(statement: Statement) -> bool:
-    def prove() -> bool:
-        from eqsat_tensor.prove.statements import holds
-
-        return holds(statement)
-
-    return _known(statement.fingerprint, prove)
-
-
 def lemma_holds(lemma: Lemma, signed_zeros: bool) -> bool:
     """For a lemma without holes. Without `signed_zeros`, 0.0 and -0.0 count as equal."""
 
@@ -78,4 +69,4 @@ def lemma_holds(lemma: Lemma, signed_zeros: bool) -> bool:
     key = f"lemma-{digest_of(lemma, signed_zeros)}"
     if key not in _ANSWERS and (plain := simple_lemmas.decide(lemma, signed_zeros)) is not None:
         _ANSWERS[key] = plain
-    return _known(key, prove)
+    return known(key, prove)

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eqsat_tensor.ir.body import ELEMENT
-from eqsat_tensor.ir.control import CARRIED, unbundle
-from eqsat_tensor.ir.holes import HOLE
-from eqsat_tensor.ir.rule import BITS, REALS, Statement
-from eqsat_tensor.ir.scalars import ARITH
-from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import FLOAT_BITS, STATE, flatten
 from eqsat_tensor.ir.values import NDArray
+from eqsat_tensor.ops.body import ELEMENT
+from eqsat_tensor.ops.control import CARRIED, unbundle
+from eqsat_tensor.ops.holes import HOLE
+from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.programs.rule import BITS, REALS, Statement
 
 _BY_WIDTH = {16: 2.0**-4, 32: 2.0**-13, 64: 2.0**-30}  # as a share of the largest element
 _REGROUPED = frozenset({"addf", "mulf"})

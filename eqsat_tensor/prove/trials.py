@@ -14,16 +14,16 @@ from eqsat_tensor.errors import Error, UndefinedBehaviorError, UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom
 from eqsat_tensor.ir.interpreter import Interpreter
-from eqsat_tensor.ir.leaves import INPUT, TRUTH, Expression, constant
 from eqsat_tensor.ir.numeric import number
-from eqsat_tensor.ir.rebuild import Rebuilder
-from eqsat_tensor.ir.rule import REALS, Lemma, Statement
 from eqsat_tensor.ir.scope import ROOT
-from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, make, walk
-from eqsat_tensor.ir.transfers import Transfer
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, STATE, Scalar, numpy_dtype
 from eqsat_tensor.ir.values import Array, NDArray
+from eqsat_tensor.ops.leaves import INPUT, TRUTH, Expression, constant
+from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.ops.transfers import Transfer
+from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.programs.rule import REALS, Lemma, Statement
 from eqsat_tensor.prove import examples, tolerance
 from eqsat_tensor.prove.leads import Lead
 from eqsat_tensor.prove.simple_lemmas import same_bits, special_values
@@ -123,11 +123,11 @@ class _Metered(Interpreter):
     def _step(self, term: Term) -> Any:
         work = _STEP
         if term.op is STRUCTURED:
-            lengths = [max(0, self._number(size)) for size in extents(term)]
+            lengths = [max(0, self.number(size)) for size in extents(term)]
             serial = math.prod(lengths[loop] for loop in term.attrs.maps.reductions)
             work += (math.prod(lengths) // 8 + serial * _STEP // 8) * len(term.attrs.body.steps)
         elif term.kind in ("tensor", "vector") and term.op.name not in ("get", "if"):
-            work += abs(math.prod(map(self._number, term.shape))) // 8
+            work += abs(math.prod(map(self.number, term.shape))) // 8
         self.trials.work += work
         if self.trials.work > self.trials.allowed:
             raise _Exhausted
@@ -139,8 +139,8 @@ class _Metered(Interpreter):
         """In a program, a vector's shape is settled by its type. In a pattern it is symbolic, and may not fit."""
         vectors = [self.values[arg].data.shape for arg in transfer.args if arg.kind == "vector"]
         shapes = [transfer.attrs.shape] * ("write" in transfer.op.name) + [transfer.attrs.mask_shape]
-        fits = all(found == tuple(map(self._number, shape)) for found, shape in zip(vectors, shapes))
-        if not fits or any(self._number(size) < 0 for size in transfer.attrs.shape):
+        fits = all(found == tuple(map(self.number, shape)) for found, shape in zip(vectors, shapes))
+        if not fits or any(self.number(size) < 0 for size in transfer.attrs.shape):
             raise UndefinedBehaviorError(f"the vector or the mask of a {transfer.op} does not have its shape")
 
 

@@ -9,12 +9,12 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from eqsat_tensor.ir.scalars import Arith
+from eqsat_tensor.ir.arith import Arith
 from eqsat_tensor.ir.types import numpy_dtype
-from eqsat_tensor.prove import expr as ex
-from eqsat_tensor.prove import poison
-from eqsat_tensor.prove.constants import Number, constant
-from eqsat_tensor.prove.expr import Expr
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.logic import poison
+from eqsat_tensor.logic.constants import Number, constant
+from eqsat_tensor.logic.expr import Expr
 
 
 class _NotWidened(Exception):

@@ -16,12 +16,12 @@ import numpy as np
 
 from eqsat_tensor.errors import Location, ParseError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.leaves import index_value, input_
-from eqsat_tensor.ir.program import input_name, symbol_of
 from eqsat_tensor.ir.scope import ROOT, inside
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Scalar, Shaped, dtype_name, numpy_dtype
 from eqsat_tensor.ir.values import NDArray
+from eqsat_tensor.ops.leaves import index_value, input_
+from eqsat_tensor.programs.program import input_name, symbol_of
 from eqsat_tensor.runtime.machine import INSTRUCTION_SETS
 
 VERSION = 1

@@ -18,10 +18,10 @@ import numpy as np
 
 from eqsat_tensor.errors import ArgumentError, UndefinedBehaviorError, UnsupportedError
 from eqsat_tensor.files import read_bytes, replace_file
-from eqsat_tensor.ir.arguments import bind
-from eqsat_tensor.ir.program import Program, input_name, symbol_of
 from eqsat_tensor.ir.types import numpy_dtype
 from eqsat_tensor.ir.values import NDArray
+from eqsat_tensor.programs.arguments import bind
+from eqsat_tensor.programs.program import Program, input_name, symbol_of
 from eqsat_tensor.runtime import machine, support
 from eqsat_tensor.runtime.image import Image, decode, encode
 

@@ -14,17 +14,17 @@ from typing import Any
 
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import ELEMENT
-from eqsat_tensor.ir.control import CARRIED
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.rebuild import Rebuilder
-from eqsat_tensor.ir.rule import Direction, Use
-from eqsat_tensor.ir.scalars import ARITH
 from eqsat_tensor.ir.scope import ROOT, Scope, scope_of
-from eqsat_tensor.ir.shapes import CAST, COLLAPSE, EXPAND, product
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, PAD
-from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, remake, walk
+from eqsat_tensor.ops.body import ELEMENT
+from eqsat_tensor.ops.control import CARRIED
+from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND, product
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD
+from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.programs.rule import Direction, Use
 from eqsat_tensor.rules import fusion, reductions, stacking, tiling, untiling
 from eqsat_tensor.rules.patterns import is_contraction, windowed
 from eqsat_tensor.search.overlaps import share_overlaps

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eqsat_tensor import cache as disk
-from eqsat_tensor.cost.models import find_model
 from eqsat_tensor.egraph.stopping import StopReason
 from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.extract.interface import find_extractor
-from eqsat_tensor.ir import serial
-from eqsat_tensor.ir.program import Program, as_program
+from eqsat_tensor.programs import serial
+from eqsat_tensor.programs.program import Program, as_program
+from eqsat_tensor.search.cost_models import find_model
 from eqsat_tensor.search.options import Options, check_options, shipped_rules, whole_number
 from eqsat_tensor.search.result import Result, Summary
 

@@ -12,18 +12,17 @@ from eqsat_tensor.egraph.schedules.members import Bind, Loop, Op, Value
 from eqsat_tensor.egraph.schedules.printing import REDUCED, generic
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import bundle, if_, unbundle
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import EMPTY, empty, input_, scalar
-from eqsat_tensor.ir.rebuild import map_attrs
-from eqsat_tensor.ir.scalars import arith
 from eqsat_tensor.ir.scope import Range
-from eqsat_tensor.ir.slices import extract_slice, pad
-from eqsat_tensor.ir.structured import STRUCTURED, extents, maps_of, projection, structured
-from eqsat_tensor.ir.term import Term, make, remake
-from eqsat_tensor.ir.tiles import Span, one_tile, over_tiles, part_of
-from eqsat_tensor.ir.transfers import READ, WRITE, create_mask
+from eqsat_tensor.ir.term import Term, make, map_attrs, remake
 from eqsat_tensor.ir.types import Shaped, Tuple, is_static
+from eqsat_tensor.ops.control import bundle, if_, unbundle
+from eqsat_tensor.ops.leaves import EMPTY, empty, input_, scalar
+from eqsat_tensor.ops.scalars import arith
+from eqsat_tensor.ops.slices import extract_slice, pad
+from eqsat_tensor.ops.structured import STRUCTURED, extents, maps_of, projection, structured
+from eqsat_tensor.ops.transfers import READ, WRITE, create_mask
+from eqsat_tensor.programs.tiles import Span, one_tile, over_tiles, part_of
 from eqsat_tensor.rules import vectors
 from eqsat_tensor.rules.padding import corner
 

@@ -13,14 +13,14 @@ from eqsat_tensor.egraph.saturation import Saturation
 from eqsat_tensor.egraph.schedules.members import Loop, Member, Op
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.extract import EGraph, Node
-from eqsat_tensor.ir.control import tuple_
-from eqsat_tensor.ir.kernels import CALL
-from eqsat_tensor.ir.memory import effects_in_order
-from eqsat_tensor.ir.program import Program
-from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import is_static
+from eqsat_tensor.ops.control import tuple_
+from eqsat_tensor.ops.kernels import CALL
+from eqsat_tensor.ops.memory import effects_in_order
+from eqsat_tensor.programs.program import Program
+from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.search.scheduling import Pricer, Scheduling
 
 _PRECOMPUTED = 1e-6  # what counts of the cost of work on constants, so that its schedule is still chosen

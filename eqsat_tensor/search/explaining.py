@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from eqsat_tensor.errors import ArgumentError
-from eqsat_tensor.ir.structured import extents
 from eqsat_tensor.ir.term import walk
+from eqsat_tensor.ops.structured import extents
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.search.outcome import Candidate, Outcome
 from eqsat_tensor.search.regions import on_tensors

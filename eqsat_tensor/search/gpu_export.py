@@ -14,6 +14,7 @@ from typing import Any
 from eqsat_tensor import files, targets
 from eqsat_tensor.codegen.triton import runner
 from eqsat_tensor.codegen.triton.module import write_module
+from eqsat_tensor.codegen.triton.pricing import GpuModel
 from eqsat_tensor.codegen.triton.reference import write_reference
 from eqsat_tensor.codegen.triton.scalars import torch_type
 from eqsat_tensor.codegen.triton.text import Names
@@ -21,11 +22,10 @@ from eqsat_tensor.compiling import runnable
 from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.cost.gpu_fit import Measurement, fit, mean_error
 from eqsat_tensor.cost.gpu_kernel import Access, Kernel, Product, Work
-from eqsat_tensor.cost.gpu_model import GpuModel
 from eqsat_tensor.errors import ArgumentError, Error, Location, ParseError, TargetError, UnsupportedError
-from eqsat_tensor.ir.program import Program, size_bindings, symbol_of
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.mlir import to_mlir
+from eqsat_tensor.programs.program import Program, size_bindings, symbol_of
 from eqsat_tensor.targets import GpuTarget
 from eqsat_tensor.targets.toml import parse_target
 

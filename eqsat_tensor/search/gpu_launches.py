@@ -7,23 +7,23 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from eqsat_tensor.codegen.triton.launch import STAGES, WARPS
+from eqsat_tensor.codegen.triton.pricing import Recorder
 from eqsat_tensor.cost.frame import Frame
-from eqsat_tensor.cost.gpu_model import Recorder
 from eqsat_tensor.egraph.rewriter import Normalizer
 from eqsat_tensor.egraph.schedules.members import Loop, Member, Op
 from eqsat_tensor.errors import ShapeError
-from eqsat_tensor.ir import control
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import LOOP, TUPLE, bundle, unbundle
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import empty
-from eqsat_tensor.ir.rebuild import Rebuilder
-from eqsat_tensor.ir.rule import Direction
 from eqsat_tensor.ir.scope import ROOT, Range, Scope, inside
-from eqsat_tensor.ir.slices import extract_slice, insert_slice
 from eqsat_tensor.ir.term import Term, remake, walk, with_notes
-from eqsat_tensor.ir.tiles import Span, one_tile, part_of
-from eqsat_tensor.ir.transfers import READ, WRITE, mask_of
+from eqsat_tensor.ops import control
+from eqsat_tensor.ops.control import LOOP, TUPLE, bundle, unbundle
+from eqsat_tensor.ops.leaves import empty
+from eqsat_tensor.ops.slices import extract_slice, insert_slice
+from eqsat_tensor.ops.transfers import READ, WRITE, mask_of
+from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.programs.rule import Direction
+from eqsat_tensor.programs.tiles import Span, one_tile, part_of
 from eqsat_tensor.rules import pads, slices, vectors
 from eqsat_tensor.search.building import Body, unbound
 from eqsat_tensor.search.gpu_sketch import tuned

@@ -13,17 +13,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from eqsat_tensor.codegen.triton import views
+from eqsat_tensor.codegen.triton.pricing import GpuModel
 from eqsat_tensor.cost.frame import CostModel, Frame
-from eqsat_tensor.cost.gpu_model import GpuModel
 from eqsat_tensor.egraph.schedules.members import Loop, Member, Op, Param
 from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.errors import ShapeError, TargetError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import ROOT, inside
-from eqsat_tensor.ir.shapes import UNPACK
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, PAD
-from eqsat_tensor.ir.structured import STRUCTURED
-from eqsat_tensor.ir.transfers import READ
+from eqsat_tensor.ops.packing import UNPACK
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD
+from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.transfers import READ
 from eqsat_tensor.search.building import grown
 from eqsat_tensor.search.gpu_launches import is_block, is_grid, is_tensor
 from eqsat_tensor.search.gpu_sketch import Place, Sketch, entered, tuned

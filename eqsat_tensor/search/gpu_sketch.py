@@ -17,13 +17,13 @@ from eqsat_tensor.cost.gpu_kernel import Access, Kernel, Product, Work, alignmen
 from eqsat_tensor.egraph.schedules.block_roles import factors_of, keeps_order
 from eqsat_tensor.egraph.schedules.members import Loop, Member, Op, Param
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import Body
-from eqsat_tensor.ir.control import TUPLE
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.slices import EXTRACT_SLICE
-from eqsat_tensor.ir.structured import STRUCTURED
-from eqsat_tensor.ir.transfers import READ, WRITE
 from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.ops.body import Body
+from eqsat_tensor.ops.control import TUPLE
+from eqsat_tensor.ops.slices import EXTRACT_SLICE
+from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.transfers import READ, WRITE
 from eqsat_tensor.search.kernels import Terms
 from eqsat_tensor.targets import GpuTarget
 

@@ -12,16 +12,16 @@ from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.schedules.members import Argument, Loop, Member, Op, Param, Schedules, Value
 from eqsat_tensor.errors import ShapeError
-from eqsat_tensor.ir.control import LOOP
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.kernels import CALL, Kernel, Layout
-from eqsat_tensor.ir.leaves import INPUT, input_
 from eqsat_tensor.ir.scope import ROOT, current_scope, inside
-from eqsat_tensor.ir.shapes import UNPACK
-from eqsat_tensor.ir.slices import INSERT_SLICE
-from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, count_terms, walk
-from eqsat_tensor.ir.transfers import WRITE
+from eqsat_tensor.ops.control import LOOP
+from eqsat_tensor.ops.kernels import CALL, Kernel, Layout
+from eqsat_tensor.ops.leaves import INPUT, input_
+from eqsat_tensor.ops.packing import UNPACK
+from eqsat_tensor.ops.slices import INSERT_SLICE
+from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.transfers import WRITE
 from eqsat_tensor.search.building import Body, Ops, build_loop, in_registers
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from eqsat_tensor.compiling import compile
 from eqsat_tensor.cost.frame import Frame
-from eqsat_tensor.ir.program import Program, symbol_of
 from eqsat_tensor.ir.types import FLOAT_BITS, numpy_dtype
+from eqsat_tensor.programs.program import Program, symbol_of
 from eqsat_tensor.targets import Target
 
 _TURNS = 5

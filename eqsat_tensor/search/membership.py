@@ -13,16 +13,16 @@ from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.egraph.schedules import members
 from eqsat_tensor.egraph.schedules.members import Loop, Member
 from eqsat_tensor.errors import ShapeError
-from eqsat_tensor.ir.body import ELEMENT, POSITION
-from eqsat_tensor.ir.control import LOOP
-from eqsat_tensor.ir.kernels import CALL
-from eqsat_tensor.ir.leaves import CONSTANT
-from eqsat_tensor.ir.program import Program
-from eqsat_tensor.ir.rebuild import Rebuilder
-from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Op, Term, walk
-from eqsat_tensor.ir.transfers import READ
 from eqsat_tensor.ir.types import Shaped, is_static
+from eqsat_tensor.ops.body import ELEMENT, POSITION
+from eqsat_tensor.ops.control import LOOP
+from eqsat_tensor.ops.kernels import CALL
+from eqsat_tensor.ops.leaves import CONSTANT
+from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.transfers import READ
+from eqsat_tensor.programs.program import Program
+from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.search.building import in_registers
 from eqsat_tensor.search.choosing import Priced
 from eqsat_tensor.search.scheduling import Scheduling

@@ -9,7 +9,7 @@ from typing import Any
 
 from eqsat_tensor.errors import ArgumentError, RuleError
 from eqsat_tensor.ir.index import Index, Size
-from eqsat_tensor.ir.rule import Rule
+from eqsat_tensor.programs.rule import Rule
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.rules.native import Unrolling
 from eqsat_tensor.targets import Target
@@ -71,11 +71,12 @@ def _rules(given: Any) -> tuple[tuple[Rule, ...], Unrolling | None]:
 
 
 def _require_proofs(rules: tuple[Rule, ...]) -> None:
-    from eqsat_tensor.prove import scopes, store
+    from eqsat_tensor.prove import scopes
+    from eqsat_tensor.prove.rules import is_proved
 
     shipped = {rule.build for rule in shipped_rules()}
     for rule in (rule for rule in rules if rule.build not in shipped and not rule.assumed):
-        if not all(store.is_proved(instance.statement) for instance in scopes.instances(rule)):
+        if not all(is_proved(instance.statement) for instance in scopes.instances(rule)):
             from eqsat_tensor.prove.rules import prove
 
             raise RuleError(

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 from eqsat_tensor.cost import blocks
 from eqsat_tensor.cost.frame import Estimate
-from eqsat_tensor.cost.models import estimate, find_model
 from eqsat_tensor.egraph.provenance import Step
 from eqsat_tensor.egraph.schedules.members import Param, steps_of
 from eqsat_tensor.errors import TargetError
 from eqsat_tensor.extract import Extraction, ExtractionError, extract, sample, top_k
 from eqsat_tensor.extract.alternatives import completed
 from eqsat_tensor.extract.graph import check
-from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.term import Term, count_terms
+from eqsat_tensor.programs.program import Program
 from eqsat_tensor.search.choosing import Priced, build_program
+from eqsat_tensor.search.cost_models import estimate, find_model
 from eqsat_tensor.search.pipeline import Search
 from eqsat_tensor.search.unroll import finish
 

@@ -11,21 +11,21 @@ from typing import Any
 
 from eqsat_tensor.cost import blocks, dispatch
 from eqsat_tensor.cost.frame import CostModel, Frame
-from eqsat_tensor.cost.models import estimate, find_model
 from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.saturation import GROW, SIMPLIFY, USERS, Limits, Saturation
 from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.egraph.stopping import StopReason
 from eqsat_tensor.extract import extract, top_k
-from eqsat_tensor.ir.control import LOOP, tuple_
-from eqsat_tensor.ir.leaves import EMPTY
-from eqsat_tensor.ir.program import Program
-from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, count_terms, walk
+from eqsat_tensor.ops.control import LOOP, tuple_
+from eqsat_tensor.ops.leaves import EMPTY
+from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.programs.program import Program
 from eqsat_tensor.rules.patterns import is_contraction
 from eqsat_tensor.search.accuracy import make_accurate
 from eqsat_tensor.search.choosing import Priced, Unwrapper, build_program, price_graph, with_schedules
+from eqsat_tensor.search.cost_models import estimate, find_model
 from eqsat_tensor.search.options import Options, shipped_rules
 from eqsat_tensor.search.regions import Region, can_schedule, costliest_first, regions_of
 from eqsat_tensor.search.scheduling import Scheduling, stages_for

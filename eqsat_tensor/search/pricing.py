@@ -16,15 +16,14 @@ from eqsat_tensor.egraph.schedules.members import Loop, Member, Op, Param
 from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.kernels import CALL, Call, Kernel
-from eqsat_tensor.ir.leaves import CONSTANT, EMPTY
-from eqsat_tensor.ir.rebuild import map_attrs
 from eqsat_tensor.ir.scope import ROOT, inside
-from eqsat_tensor.ir.shapes import EXPAND
-from eqsat_tensor.ir.slices import EXTRACT_SLICE
-from eqsat_tensor.ir.structured import STRUCTURED
-from eqsat_tensor.ir.term import Term, make
-from eqsat_tensor.ir.transfers import READ
+from eqsat_tensor.ir.term import Term, make, map_attrs
+from eqsat_tensor.ops.kernels import CALL, Call, Kernel
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY
+from eqsat_tensor.ops.shapes import EXPAND
+from eqsat_tensor.ops.slices import EXTRACT_SLICE
+from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.transfers import READ
 from eqsat_tensor.search.building import Body
 from eqsat_tensor.search.kernels import Terms, is_plain
 

@@ -13,14 +13,13 @@ from eqsat_tensor.cost.frame import CostModel, Frame
 from eqsat_tensor.egraph.schedules import roles
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.kernels import Layout
-from eqsat_tensor.ir.leaves import EMPTY, input_
-from eqsat_tensor.ir.rebuild import map_attrs
 from eqsat_tensor.ir.scope import ROOT
-from eqsat_tensor.ir.shapes import UNPACK
-from eqsat_tensor.ir.structured import STRUCTURED, extents
-from eqsat_tensor.ir.term import Term, make, walk
+from eqsat_tensor.ir.term import Term, make, map_attrs, walk
 from eqsat_tensor.ir.types import BITS
+from eqsat_tensor.ops.kernels import Layout
+from eqsat_tensor.ops.leaves import EMPTY, input_
+from eqsat_tensor.ops.packing import UNPACK
+from eqsat_tensor.ops.structured import STRUCTURED, extents
 from eqsat_tensor.prove.conditions import implies, upper_bound
 
 _LARGEST_REGION = 24  # ops

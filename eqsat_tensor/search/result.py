@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from eqsat_tensor.cost.models import price
 from eqsat_tensor.egraph.stopping import StopReason
-from eqsat_tensor.ir.program import Program, as_program
+from eqsat_tensor.programs.program import Program, as_program
+from eqsat_tensor.search.cost_models import price
 from eqsat_tensor.search.options import whole_number
 
 if TYPE_CHECKING:
@@ -102,6 +102,6 @@ class Result:
         return f"<Result for {self._summary.explanation.partition(chr(10))[0]}, {self.stop_reason}>"
 
     def _repr_html_(self) -> str:
-        from eqsat_tensor.lab.page import notebook_view
+        from eqsat_tensor.search.page.report import notebook_view
 
         return notebook_view(self)

@@ -12,11 +12,11 @@ from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.egraph.schedules import roles
 from eqsat_tensor.egraph.schedules.members import Loop, Member, Op
 from eqsat_tensor.egraph.schedules.printing import REDUCED
-from eqsat_tensor.ir.kernels import CALL
-from eqsat_tensor.ir.shapes import PACK
-from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ir.transfers import WRITE
+from eqsat_tensor.ops.kernels import CALL
+from eqsat_tensor.ops.packing import PACK
+from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.ops.transfers import WRITE
 from eqsat_tensor.search.kernels import Terms, is_plain
 from eqsat_tensor.search.outcome import Candidate, Outcome
 

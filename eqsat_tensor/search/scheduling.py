@@ -13,9 +13,9 @@ from eqsat_tensor.egraph.schedules.members import Argument, Member, steps_of
 from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.egraph.schedules.space import Space
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.kernels import CALL, Call, Kernel
 from eqsat_tensor.ir.scope import Scope, inside
 from eqsat_tensor.ir.term import Term, make, walk
+from eqsat_tensor.ops.kernels import CALL, Call, Kernel
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.search.building import unbound
 from eqsat_tensor.search.cpu_stages import cpu_stages

@@ -10,18 +10,18 @@ from typing import Any
 from eqsat_tensor.egraph.replacing import replaced
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.saturation import Saturation
-from eqsat_tensor.ir import xegpu
-from eqsat_tensor.ir.control import get, tuple_
 from eqsat_tensor.ir.index import divisor
-from eqsat_tensor.ir.memory import MEMORY_READ
-from eqsat_tensor.ir.program import Program
-from eqsat_tensor.ir.rebuild import Rebuilder
-from eqsat_tensor.ir.rule import Direction
 from eqsat_tensor.ir.scope import Scope
-from eqsat_tensor.ir.slices import EXTRACT_SLICE
 from eqsat_tensor.ir.term import Term, walk, with_notes
-from eqsat_tensor.ir.transfers import READ, WRITE
 from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.ops import xegpu
+from eqsat_tensor.ops.control import get, tuple_
+from eqsat_tensor.ops.memory import MEMORY_READ
+from eqsat_tensor.ops.slices import EXTRACT_SLICE
+from eqsat_tensor.ops.transfers import READ, WRITE
+from eqsat_tensor.programs.program import Program
+from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.programs.rule import Direction
 from eqsat_tensor.rules import halves, native, slices, unrolling, vectors
 from eqsat_tensor.rules import xegpu as blocks
 

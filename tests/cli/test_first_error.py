@@ -37,7 +37,7 @@ def test_the_command_and_an_experiment_report_both_errors(monkeypatch, capsys):
 
 
 def test_a_price_is_never_missing_without_a_reason(monkeypatch):
-    from eqsat_tensor.cost import models
+    from eqsat_tensor.search import cost_models as models
 
     with monkeypatch.context() as patch:
         compare()  # so that only the last pricing, which looks `estimate` up when it runs, is broken

@@ -8,16 +8,19 @@ import pytest
 from cpus import ISAS
 from native import CPU, assert_same
 
+from eqsat_tensor.builders import creation, pointwise
 from eqsat_tensor.codegen.llvm import compile_program
 from eqsat_tensor.codegen.llvm.elementary import ULPS
 from eqsat_tensor.errors import ShapeError
-from eqsat_tensor.ir import arrays, leaves, pointwise
-from eqsat_tensor.ir.body import trace
-from eqsat_tensor.ir.interpreter import evaluate_arrays
-from eqsat_tensor.ir.program import function
-from eqsat_tensor.ir.scalars import DIVISIONS, FUNCTIONS, PREDICATES, arith
-from eqsat_tensor.ir.structured import maps_of, projection, structured
+from eqsat_tensor.ir.arith import DIVISIONS
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, Shaped, numpy_dtype
+from eqsat_tensor.ops import leaves
+from eqsat_tensor.ops.body import trace
+from eqsat_tensor.ops.scalar_functions import FUNCTIONS, PREDICATES
+from eqsat_tensor.ops.scalars import arith
+from eqsat_tensor.ops.structured import maps_of, projection, structured
+from eqsat_tensor.programs.evaluation import evaluate_arrays
+from eqsat_tensor.programs.program import function
 from eqsat_tensor.targets import target
 
 INEXACT = {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "tanh", "erf", "atan"}
@@ -104,7 +107,7 @@ def test_the_cheap_extremes_keep_nan_and_the_sign_of_zero(dtype):
 def test_transcendentals_keep_their_stated_error(name, isa):
     """Every 9973rd f32. benchmarks/cpu_accuracy.py tries many more."""
     x = np.arange(0, 2**32, 9973).astype(np.uint32).view(np.float32)
-    got = compile_program(getattr(pointwise, name)(arrays.tensor("x", ("n",))), target(CPU, isa=isa))(x)
+    got = compile_program(getattr(pointwise, name)(creation.tensor("x", ("n",))), target(CPU, isa=isa))(x)
     with np.errstate(all="ignore"):
         exact = FUNCTIONS[name].compute(x)
         rounded = exact.astype(np.float32)

@@ -11,21 +11,23 @@ import pytest
 from cpus import ISAS
 from native import CPU, agree, assert_same, guarded, tiled_matmul
 
+from eqsat_tensor import ops
+from eqsat_tensor.builders import creation, pointwise, reductions, reshaping, sizes
 from eqsat_tensor.codegen.llvm import compile_program, emit_assembly, emit_llvm
 from eqsat_tensor.codegen.llvm.expansion import MEANINGS
 from eqsat_tensor.codegen.llvm.function import HANDLERS
 from eqsat_tensor.errors import UndefinedBehaviorError, UnsupportedError
-from eqsat_tensor.ir import arrays, control, leaves, pointwise, shapes, slices, transfers, xegpu
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import trace
-from eqsat_tensor.ir.interpreter import evaluate
-from eqsat_tensor.ir.memory import INITIAL_STATE
-from eqsat_tensor.ir.program import Program, function
 from eqsat_tensor.ir.scope import Range
-from eqsat_tensor.ir.structured import maps_of, projection, structured
-from eqsat_tensor.ir.term import OPS
 from eqsat_tensor.ir.types import Shaped, numpy_dtype
 from eqsat_tensor.mlir import parse_mlir
+from eqsat_tensor.ops import control, leaves, slices, transfers, xegpu
+from eqsat_tensor.ops.body import trace
+from eqsat_tensor.ops.memory import INITIAL_STATE
+from eqsat_tensor.ops.packing import pack
+from eqsat_tensor.ops.structured import maps_of, projection, structured
+from eqsat_tensor.programs.evaluation import evaluate
+from eqsat_tensor.programs.program import Program, function
 from eqsat_tensor.runtime import machine
 from eqsat_tensor.targets import CpuTarget, target
 
@@ -46,9 +48,7 @@ def slots(program):
 
 def test_every_op_of_a_program_is_lowered_or_spelled_out():
     structural, descriptors = {"tuple", "get"}, {"block", "join_blocks", "descriptor"}
-    own = {
-        op for op in OPS.values() if op.evaluate is not None and op.evaluate.__module__.startswith("eqsat_tensor.ir")
-    }
+    own = {op for op in ops.every_op().values() if op.evaluate is not None}
     assert {op.name for op in own - HANDLERS.keys() - MEANINGS.keys()} <= structural | descriptors
 
 
@@ -117,33 +117,36 @@ def test_reductions_across_lanes(isa):
     for x in sources:
         maps = maps_of([projection(range(x.ndim)), projection(range(x.ndim - 1))])
         total = trace(["f32"] * 2, lambda item, total: total + item * item, relaxed=True)
-        results += [structured(maps, total, [x, arrays.full(x.shape[:-1], 1, "f32", "vector")]), arrays.max(x, -1)]
+        results += [
+            structured(maps, total, [x, creation.full(x.shape[:-1], 1, "f32", "vector")]),
+            reductions.max(x, -1),
+        ]
     agree(function(sources, results), [numbers(x.shape) for x in sources], target(CPU, isa=isa))
 
 
 def test_a_body_that_is_not_relaxed_keeps_its_order_and_rounding():
     tensors, vectors = (
-        [make("a", (5, 33)), make("b", (33, 18))] for make in (arrays.tensor, vector)
+        [make("a", (5, 33)), make("b", (33, 18))] for make in (creation.tensor, vector)
     )  # fmt: skip
     for a, b in (tensors, vectors):
         arguments = [RANDOM.standard_normal(x.shape, np.float32) for x in (a, b)]
-        agree(function([a, b], [a @ b, arrays.sum(a, 1), arrays.sum(b)]), arguments)
+        agree(function([a, b], [a @ b, reductions.sum(a, 1), reductions.sum(b)]), arguments)
 
 
 def test_tiles_and_chains_need_no_temporaries():
-    x = arrays.tensor("x", ("m", 24))
+    x = creation.tensor("x", ("m", 24))
 
     def tile(i, whole):
         where = slices.window([i, 0], [ix.minimum(8, x.shape[0] - i), 24])
         return slices.insert_slice(pointwise.exp(slices.extract_slice(x, where)), whole, where)
 
-    tiled = control.loop([Range(0, x.shape[0], 8)], arrays.empty(x.shape), tile)
+    tiled = control.loop([Range(0, x.shape[0], 8)], creation.empty(x.shape), tile)
     assert slots(tiled) == slots(tiled_matmul(50, 37, 11, (6, 16, 1), "peel")) == 0
-    assert slots(arrays.pad(x + 1, 2)) == slots(arrays.reshape(x + 1, -1)) == 0
+    assert slots(reshaping.pad(x + 1, 2)) == slots(reshaping.reshape(x + 1, -1)) == 0
 
 
 def test_a_long_chain_reuses_its_scratch_memory_and_its_code():
-    x, weights = arrays.tensor("x", (12, 16)), arrays.tensor("w", (16, 16))
+    x, weights = creation.tensor("x", (12, 16)), creation.tensor("w", (16, 16))
     for _ in range(8):
         x = tiled_matmul(12, 16, 16, (6, 16, 1), "peel", x, weights)
     assert slots(x) == 2
@@ -152,21 +155,21 @@ def test_a_long_chain_reuses_its_scratch_memory_and_its_code():
 
 
 def test_loops_that_share_code_keep_their_own_operands():
-    a, b, s = arrays.tensor("a", (8, 8)), arrays.tensor("b", (8, 8)), arrays.scalar("s")
+    a, b, s = creation.tensor("a", (8, 8)), creation.tensor("b", (8, 8)), creation.scalar("s")
 
     def scaled(x, y, factor, steps=3):
-        return control.loop([Range(0, steps)], arrays.full((4, 4), 1.0), lambda _, total: total * factor + x - y)
+        return control.loop([Range(0, steps)], creation.full((4, 4), 1.0), lambda _, total: total * factor + x - y)
 
     pairs = [(a[:4, :4], b[:4, :4]), (b[:4, :4], a[:4, :4]), (a[:4, :4],) * 2, (a[::2, ::2], b[4:, 4:])]
     results = [scaled(*pair, factor) for pair in pairs for factor in (s, s + 1, leaves.scalar(2, "f32"))]
-    results += [scaled(*pairs[0], s, arrays.as_size(item.astype("i32"))) for item in (s, s + 1)]
+    results += [scaled(*pairs[0], s, sizes.as_size(item.astype("i32"))) for item in (s, s + 1)]
     agree(function([a, b, s], results), [numbers((8, 8)), numbers((8, 8)), 3.0])
 
 
 def test_what_depends_on_no_input_is_computed_at_compile_time():
-    x, weights = arrays.tensor("x", (3, 5)), pointwise.constant(numbers((7, 5)))
-    packed = shapes.pack(abs(weights).T, [1], [4], filler=leaves.scalar(0, "f32"))
-    product = x @ arrays.reshape(packed, 5, 8)
+    x, weights = creation.tensor("x", (3, 5)), pointwise.constant(numbers((7, 5)))
+    packed = pack(abs(weights).T, [1], [4], filler=leaves.scalar(0, "f32"))
+    product = x @ reshaping.reshape(packed, 5, 8)
     assert "fabs" not in emit_llvm(product, cpus.CPU)
     agree(product, [numbers((3, 5))])
 
@@ -177,7 +180,7 @@ def test_a_forall_that_reads_other_windows_is_not_threaded():
         first = slices.insert_slice(neighbour, whole, slices.window([i], [1]))
         return first + slices.extract(whole, [0])
 
-    program = control.loop([Range(0, 64)], arrays.tensor("x", (64,), "i32"), shifted, "forall")
+    program = control.loop([Range(0, 64)], creation.tensor("x", (64,), "i32"), shifted, "forall")
     assert "eqsat_parallel" not in emit_llvm(program, target(cpus.CPU, threads=2))
 
 
@@ -211,17 +214,17 @@ def test_wider_registers_than_this_processor_has(family, monkeypatch):
     """LLVM splits them, so the lowering for AVX-512 is run on any machine."""
     monkeypatch.setattr(CpuTarget, "vector_bytes", 64)
     x = vector("x", (16, 37))
-    agree(function([x], [x.T, arrays.max(x, 1), x * x]), [numbers(x.shape)])
+    agree(function([x], [x.T, reductions.max(x, 1), x * x]), [numbers(x.shape)])
     agree(tiled_matmul(13, 70, 5, (6, 64, 2), "mask"), [numbers((13, 5)), numbers((5, 70))])
     for seed in range(3):
         agree(*every_op.case(family, seed))
 
 
 def test_undefined_behaviour_is_reported_instead_of_run():
-    x, n = arrays.tensor("x", (8,), "i32"), arrays.size("n")
+    x, n = creation.tensor("x", (8,), "i32"), sizes.size("n")
     zero = leaves.scalar(0, "i32")
     summed = control.loop([Range(0, n)], zero, lambda i, total: total + slices.extract(x, [i]))
-    picked = slices.extract(x, [arrays.as_size(x[0] * 3)])
+    picked = slices.extract(x, [sizes.as_size(x[0] * 3)])
     lanes = transfers.read(x, transfers.transfer([n], [4]), zero)
     data = np.arange(8, dtype=np.int32)[::-1]
     for result, message in [
@@ -236,7 +239,7 @@ def test_undefined_behaviour_is_reported_instead_of_run():
 
 
 def test_an_irregular_mask_may_hide_lanes_past_the_edge_but_not_reach_them():
-    x, mask, at = arrays.tensor("x", (2, "n")), vector("mask", (2, 12), "i1"), ix.symbol("at", min=None)
+    x, mask, at = creation.tensor("x", (2, "n")), vector("mask", (2, 12), "i1"), ix.symbol("at", min=None)
     where = transfers.transfer([0, at], [2, 12])
     written = transfers.write(transfers.read(x, where, leaves.scalar(0, "f32"), mask) + 1, x, where, mask)
     program, lanes = function([x, mask, at], [written]), np.zeros((2, 12), bool)
@@ -248,8 +251,8 @@ def test_an_irregular_mask_may_hide_lanes_past_the_edge_but_not_reach_them():
 
 
 def test_a_result_whose_shape_depends_on_data():
-    x = arrays.tensor("x", (6, 3), "i32")
-    agree(function([x], [x[: arrays.as_size(x[0, 0]), 1:]]), [np.arange(4, 22, dtype=np.int32).reshape(6, 3)])
+    x = creation.tensor("x", (6, 3), "i32")
+    agree(function([x], [x[: sizes.as_size(x[0, 0]), 1:]]), [np.arange(4, 22, dtype=np.int32).reshape(6, 3)])
 
 
 def test_memref_ops_and_calls():

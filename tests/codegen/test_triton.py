@@ -13,15 +13,16 @@ import tools
 import triton_worker
 
 import eqsat_tensor as et
+from eqsat_tensor.builders.pointwise import elementwise
 from eqsat_tensor.cli import main
 from eqsat_tensor.codegen.triton import to_triton
 from eqsat_tensor.codegen.triton.offline import compile_offline
-from eqsat_tensor.cost.gpu_model import GpuModel
-from eqsat_tensor.ir.pointwise import elementwise
-from eqsat_tensor.ir.program import as_program
-from eqsat_tensor.ir.scalars import FUNCTIONS, PREDICATES, arith
+from eqsat_tensor.codegen.triton.pricing import GpuModel
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ir.types import numpy_dtype
+from eqsat_tensor.ops.scalar_functions import FUNCTIONS, PREDICATES
+from eqsat_tensor.ops.scalars import arith
+from eqsat_tensor.programs.program import as_program
 from eqsat_tensor.search.gpu_export import export_kernels, read_timings
 
 H100 = et.target("h100")

@@ -7,7 +7,7 @@ import pytest
 
 import eqsat_tensor as et
 from eqsat_tensor.egraph import engine
-from eqsat_tensor.ir.rule import Sees
+from eqsat_tensor.programs.rule import Sees
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.search.exporting import to_egglog
 

@@ -10,9 +10,9 @@ from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.schedules.members import Loop
 from eqsat_tensor.egraph.schedules.printing import REDUCED
-from eqsat_tensor.ir.kernels import CALL
-from eqsat_tensor.ir.rule import Use
 from eqsat_tensor.ir.term import walk
+from eqsat_tensor.ops.kernels import CALL
+from eqsat_tensor.programs.rule import Use
 from eqsat_tensor.rules import FAMILIES, peeling, tiling
 from eqsat_tensor.search.building import Body
 from eqsat_tensor.search.exporting import to_egglog

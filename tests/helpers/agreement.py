@@ -6,11 +6,11 @@ from cpus import CPU, runnable
 from random_programs import Maker
 
 import eqsat_tensor as et
-from eqsat_tensor.ir import xegpu
-from eqsat_tensor.ir.interpreter import evaluate_arrays
-from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ir.values import Array
+from eqsat_tensor.ops import xegpu
+from eqsat_tensor.programs.evaluation import evaluate_arrays
+from eqsat_tensor.programs.program import Program
 
 RUNS = 3  # of each program, on other sizes and values
 

@@ -4,11 +4,12 @@ import random
 
 import numpy as np
 
-from eqsat_tensor.ir import arrays, control, leaves, shapes, slices, transfers
+from eqsat_tensor.builders import creation
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.program import function
 from eqsat_tensor.ir.scope import Range
-from eqsat_tensor.ir.structured import maps_of, projection, structured
+from eqsat_tensor.ops import control, leaves, shapes, slices, transfers
+from eqsat_tensor.ops.structured import maps_of, projection, structured
+from eqsat_tensor.programs.program import function
 
 FLAG = ix.symbol("flag", max=1)
 SAME, SWAPPED = projection([0, 1]), projection([1, 0])
@@ -30,7 +31,7 @@ class Tangle(random.Random):
         return [size - part for size, part in zip(whole.shape, shape)]
 
     def start(self, pool, shape):
-        return self.pick(pool, shape) if self.random() < 0.6 else arrays.full(shape, self.randint(1, 9), "i32")
+        return self.pick(pool, shape) if self.random() < 0.6 else creation.full(shape, self.randint(1, 9), "i32")
 
     def value(self, pool, shape, depth):
         kinds = [self.elementwise, self.accumulate, self.vectors, self.element, self.padded]
@@ -75,7 +76,7 @@ class Tangle(random.Random):
 
     def insert(self, pool, shape, depth):
         if shape[0] > 1 and self.random() < 0.25:
-            whole, rest = arrays.empty(shape, "i32"), (shape[0] - 1, shape[1])
+            whole, rest = creation.empty(shape, "i32"), (shape[0] - 1, shape[1])
             for row, part in ((0, rest), (rest[0], (1, shape[1]))):
                 whole = slices.insert_slice(self.value(pool, part, depth), whole, slices.window((row, 0), part))
             return whole
@@ -110,7 +111,7 @@ class Tangle(random.Random):
 
 def case(seed):
     """A program, and its arguments but for the last, a flag that is 0 or 1."""
-    draw, inputs = Tangle(seed), [arrays.tensor(name, (4, 4), "i32") for name in "ab"]
+    draw, inputs = Tangle(seed), [creation.tensor(name, (4, 4), "i32") for name in "ab"]
     draw.counters, pool = [], list(inputs)
     results = [draw.value(pool, (4, 4), 3) for _ in range(draw.randint(1, 3))]
     results = [results[-1], *draw.sample(pool, draw.randint(0, 2))]

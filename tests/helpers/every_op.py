@@ -5,16 +5,18 @@ import random
 
 import numpy as np
 
-from eqsat_tensor.ir import arrays, control, leaves, pointwise, shapes, slices, transfers
+from eqsat_tensor.builders import contractions, creation, pointwise
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import position, trace
-from eqsat_tensor.ir.control import unbundle
 from eqsat_tensor.ir.numeric import number
-from eqsat_tensor.ir.program import function, symbol_of
-from eqsat_tensor.ir.scalars import convert
 from eqsat_tensor.ir.scope import ROOT, Range, inside
-from eqsat_tensor.ir.structured import maps_of, projection, structured
 from eqsat_tensor.ir.types import Shaped, numpy_dtype
+from eqsat_tensor.ops import control, leaves, shapes, slices, transfers
+from eqsat_tensor.ops.body import position, trace
+from eqsat_tensor.ops.control import unbundle
+from eqsat_tensor.ops.packing import pack, unpack
+from eqsat_tensor.ops.scalars import convert, multiply_add
+from eqsat_tensor.ops.structured import maps_of, projection, structured
+from eqsat_tensor.programs.program import function, symbol_of
 
 
 class Draw(random.Random):
@@ -46,7 +48,7 @@ class Draw(random.Random):
     def value(self, kind, shape, dtype=None):
         name = f"x{len(self.inputs)}"
         if kind == "scalar":
-            self.inputs.append(arrays.scalar(name, dtype or self.dtype))
+            self.inputs.append(creation.scalar(name, dtype or self.dtype))
         else:
             self.inputs.append(leaves.input_(name, Shaped(kind, tuple(shape), dtype or self.dtype)))
         return self.inputs[-1]
@@ -131,14 +133,14 @@ def _windows(draw, kind):
     source = draw.value(kind, [size * stride + taps])
     at = draw.choice([ix.dim(0) * stride + ix.dim(1), ix.dim(0) // 2 + 1, (ix.dim(0) + ix.dim(1)) % 2])
     maps = maps_of([[at], projection([1]), projection([0])])
-    return [structured(maps, arrays.multiply_add, [source, draw.value(kind, [taps]), draw.value(kind, [size])])]
+    return [structured(maps, multiply_add, [source, draw.value(kind, [taps]), draw.value(kind, [size])])]
 
 
 def _products(draw, kind):
     m, n, k = (draw.size(kind) for _ in range(3))
     batch, narrow = draw.shape(kind, 0, 1), draw.choice([draw.dtype, "f16" if "f" in draw.dtype else "i8"])
     left, right = draw.choice([([*batch, m, k], [*batch, k, n]), ([m, k], [k]), ([k], [k, n]), ([k], [k])])
-    return [arrays.matmul(draw.value(kind, left, narrow), draw.value(kind, right, narrow), draw.dtype)]
+    return [contractions.matmul(draw.value(kind, left, narrow), draw.value(kind, right, narrow), draw.dtype)]
 
 
 def _pads(draw, kind):
@@ -148,7 +150,7 @@ def _pads(draw, kind):
     by_position = structured(
         maps_of([projection(range(source.ndim))]),
         lambda _: convert(convert(position(0), "i32"), draw.dtype),
-        [arrays.empty(shape, draw.dtype)],
+        [creation.empty(shape, draw.dtype)],
     )
     padded = slices.pad(source, low, high, draw.choice([draw.filler(), by_position]), draw.random() < 0.2)
     return [padded, shapes.concat([source, draw.value("tensor", [draw.size("tensor"), *source.shape[1:]])], 0)]
@@ -158,8 +160,8 @@ def _packs(draw, kind):
     source = draw.value("tensor", [draw.index(draw.randint(1, 7), 0.2) for _ in range(draw.randint(1, 3))])
     axes, order = draw.subset(range(source.ndim), 1), draw.sample(range(source.ndim), source.ndim)
     tiles = [draw.randint(1, 3) for _ in axes]
-    packed = shapes.pack(source, axes, tiles, order, draw.filler())
-    return [packed, shapes.unpack(draw.value("tensor", packed.shape), axes, tiles, source.shape, order)]
+    packed = pack(source, axes, tiles, order, draw.filler())
+    return [packed, unpack(draw.value("tensor", packed.shape), axes, tiles, source.shape, order)]
 
 
 def _transfers(draw, kind):

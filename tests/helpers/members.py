@@ -5,13 +5,13 @@ from collections import defaultdict
 
 import numpy as np
 
-from eqsat_tensor.ir.arguments import bind
-from eqsat_tensor.ir.control import CARRIED, IF, LOOP
 from eqsat_tensor.ir.interpreter import Interpreter
-from eqsat_tensor.ir.leaves import INPUT
 from eqsat_tensor.ir.numeric import number
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.values import Array
+from eqsat_tensor.ops.control import CARRIED, IF, LOOP
+from eqsat_tensor.ops.leaves import INPUT
+from eqsat_tensor.programs.arguments import bind
 
 
 def _agree(value, other, one_way):

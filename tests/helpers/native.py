@@ -6,13 +6,15 @@ import mmap
 import cpus
 import numpy as np
 
+from eqsat_tensor.builders import creation
 from eqsat_tensor.codegen.llvm import compile_program
-from eqsat_tensor.ir import arrays, control, leaves, slices, transfers
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import trace
-from eqsat_tensor.ir.interpreter import evaluate
 from eqsat_tensor.ir.scope import Range
-from eqsat_tensor.ir.structured import maps_of, projection, structured
+from eqsat_tensor.ops import control, leaves, slices, transfers
+from eqsat_tensor.ops.body import trace
+from eqsat_tensor.ops.scalars import multiply_add
+from eqsat_tensor.ops.structured import maps_of, projection, structured
+from eqsat_tensor.programs.evaluation import evaluate
 from eqsat_tensor.targets import target
 
 CPU = target(cpus.CPU, isa=cpus.ISAS[0])
@@ -58,10 +60,10 @@ def agree(program, arguments, cpu=CPU):
 
 def tiled_matmul(m, n, k, tile, edges, a=None, b=None):
     """Rows in a forall, columns in a loop, and a register tile along k. Partial columns are masked or peeled."""
-    a, b = (arrays.tensor("a", (m, k)), arrays.tensor("b", (k, n))) if a is None else (a, b)
+    a, b = (creation.tensor("a", (m, k)), creation.tensor("b", (k, n))) if a is None else (a, b)
     (rows, columns, depth), m, zero = tile, a.shape[0], leaves.scalar(0, "f32")
     maps = maps_of([projection([0, 2]), projection([2, 1]), projection([0, 1])])
-    body = trace(["f32"] * 3, arrays.multiply_add, relaxed=True)
+    body = trace(["f32"] * 3, multiply_add, relaxed=True)
 
     def band(i, whole):
         where = slices.window([i, 0], [ix.minimum(rows, m - i), n])
@@ -72,7 +74,7 @@ def tiled_matmul(m, n, k, tile, edges, a=None, b=None):
                 right = transfers.read(b, transfers.transfer([at, j], [depth, width], in_bounds=False), zero)
                 return structured(maps, body, [left, right, total])
 
-            total = control.loop([Range(0, k, depth)], arrays.full((rows, width), 0, "f32", "vector"), step)
+            total = control.loop([Range(0, k, depth)], creation.full((rows, width), 0, "f32", "vector"), step)
             return transfers.write(total, part, transfers.transfer([0, j], [rows, width], in_bounds=False))
 
         stop = n if edges == "mask" else n - n % columns
@@ -81,4 +83,4 @@ def tiled_matmul(m, n, k, tile, edges, a=None, b=None):
         )
         return slices.insert_slice(block(stop, part, n - stop) if stop < n else part, whole, where)
 
-    return control.loop([Range(0, m, rows)], arrays.empty((m, n)), band, "forall")
+    return control.loop([Range(0, m, rows)], creation.empty((m, n)), band, "forall")

@@ -7,10 +7,10 @@ from cpus import CPU
 
 import eqsat_tensor as et
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.leaves import input_
 from eqsat_tensor.ir.numeric import number
-from eqsat_tensor.ir.program import symbol_of
 from eqsat_tensor.ir.types import Shaped, numpy_dtype
+from eqsat_tensor.ops.leaves import input_
+from eqsat_tensor.programs.program import symbol_of
 
 SMALL, RAGGED = (1, 2, 3, 4, 5), (1, 2, 3, 5, 7, 8, 9, 13, 17, 19, 26, 35)
 

@@ -5,11 +5,11 @@ import numpy as np
 import eqsat_tensor as et
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.interpreter import evaluate_arrays
-from eqsat_tensor.ir.program import as_program, symbol_of
-from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ir.types import numpy_dtype
+from eqsat_tensor.programs.evaluation import evaluate_arrays
+from eqsat_tensor.programs.program import as_program, symbol_of
+from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.rules import FAMILIES
 
 SIMPLIFYING = [each for family in FAMILIES.values() for rule in family for each in rule.directions if not each.grows]

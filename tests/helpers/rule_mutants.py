@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from eqsat_tensor.errors import Error
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import Body, Element, body_of
-from eqsat_tensor.ir.control import CARRIED, LOOP, carried_by
-from eqsat_tensor.ir.holes import HOLE
 from eqsat_tensor.ir.index import Index
-from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INPUT, input_, scalar
-from eqsat_tensor.ir.rebuild import Rebuilder
-from eqsat_tensor.ir.rule import Lemma
 from eqsat_tensor.ir.term import make, walk
 from eqsat_tensor.ir.types import Scalar, Shaped, compatible, is_variable
+from eqsat_tensor.ops.body import Body, Element, body_of
+from eqsat_tensor.ops.control import CARRIED, LOOP, carried_by
+from eqsat_tensor.ops.holes import HOLE
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT, input_, scalar
+from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.programs.rule import Lemma
 from eqsat_tensor.prove import leads, scopes
 from eqsat_tensor.prove.refinement import Method, attempt
 from eqsat_tensor.prove.statements import methods

@@ -4,8 +4,8 @@ import numpy as np
 from random_programs import RAGGED, SMALL, model_cpu
 
 import eqsat_tensor as et
+from eqsat_tensor.builders.creation import full
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.arrays import full
 from eqsat_tensor.ir.types import numpy_dtype
 
 cut, put, read, write = et.extract_slice, et.insert_slice, et.transfer_read, et.transfer_write

@@ -10,9 +10,9 @@ import pytest
 
 import eqsat_tensor as et
 from eqsat_tensor.digests import digest_of
-from eqsat_tensor.ir.body import element
-from eqsat_tensor.ir.rule import Lemma, Statement
 from eqsat_tensor.lab import design
+from eqsat_tensor.ops.body import element
+from eqsat_tensor.programs.rule import Lemma, Statement
 
 n, m = et.size("n"), et.size("m")
 x = et.tensor("x", (n,))

@@ -15,10 +15,10 @@ from cpus import CPU, runnable
 
 import eqsat_tensor as et
 from eqsat_tensor.cli import main
-from eqsat_tensor.cost.models import price
 from eqsat_tensor.extract import EGraph, Node, extract, from_json, to_json
-from eqsat_tensor.lab.page import render
 from eqsat_tensor.search import pipeline
+from eqsat_tensor.search.cost_models import price
+from eqsat_tensor.search.page.report import render
 
 NASTY = '=<script>document.title="run"</script>$\\x$'
 x = et.tensor("x", (64,), "f32")

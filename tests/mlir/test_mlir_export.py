@@ -7,20 +7,22 @@ import numpy as np
 import pytest
 import real_mlir
 
+import eqsat_tensor as et
+from eqsat_tensor.builders import contractions, creation, pointwise, reductions, reshaping
 from eqsat_tensor.errors import UnsupportedError
-from eqsat_tensor.ir import arrays, control, leaves, pointwise, slices, transfers
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import trace
-from eqsat_tensor.ir.interpreter import evaluate
-from eqsat_tensor.ir.program import as_program, function
 from eqsat_tensor.ir.scope import Range
-from eqsat_tensor.ir.structured import maps_of, projection, structured
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.mlir import parse_mlir, to_mlir
+from eqsat_tensor.ops import control, leaves, slices, transfers
+from eqsat_tensor.ops.body import trace
+from eqsat_tensor.ops.structured import maps_of, projection, structured
+from eqsat_tensor.programs.evaluation import evaluate
+from eqsat_tensor.programs.program import as_program, function
 
 SEEDS = range(30)
-A, B = arrays.tensor("a", (4, 6)), arrays.tensor("b", (6, 5))
+A, B = creation.tensor("a", (4, 6)), creation.tensor("b", (6, 5))
 
 
 def assert_same(got, expected, text):
@@ -83,8 +85,8 @@ def test_what_was_read_is_printed_and_read_as_the_same_term(family):
 
 
 def test_declared_size_facts_survive():
-    m = arrays.size("m", max=4096, multiple_of=8)
-    program = as_program(arrays.tensor("x", (m + 1, "k")) @ arrays.tensor("y", ("k", 2 * m)))
+    m = et.size("m", max=4096, multiple_of=8)
+    program = as_program(creation.tensor("x", (m + 1, "k")) @ creation.tensor("y", ("k", 2 * m)))
     assert reread(program) == program
     x, y = np.ones((9, 3), np.float32), np.ones((3, 16), np.float32)
     assert_same(real_mlir.run(to_mlir(program), "main", x, y), x @ y, "")
@@ -94,15 +96,15 @@ def test_declared_size_facts_survive():
     ("term", "ops"),
     [
         (A @ B, ["fill", "matmul"]),
-        (arrays.tensor("a", (2, 4, 6)) @ arrays.tensor("b", (2, 6, 5)), ["fill", "batch_matmul"]),
-        (A @ arrays.tensor("v", (6,)), ["fill", "matvec"]),
+        (creation.tensor("a", (2, 4, 6)) @ creation.tensor("b", (2, 6, 5)), ["fill", "batch_matmul"]),
+        (A @ creation.tensor("v", (6,)), ["fill", "matvec"]),
         (A.T, ["transpose"]),
-        (arrays.broadcast_to(A, (2, 4, 6)), ["broadcast"]),
+        (reshaping.broadcast_to(A, (2, 4, 6)), ["broadcast"]),
         (pointwise.exp(A), ["generic"]),
-        (arrays.sum(A, 1), ["fill", "reduce"]),
+        (reductions.sum(A, 1), ["fill", "reduce"]),
         (A * 2.0, ["generic"]),
         (
-            arrays.conv2d(arrays.tensor("x", (1, 9, 9, 2)), arrays.tensor("w", (3, 3, 2, 4)), (2, 1), 0, 2),
+            contractions.conv2d(creation.tensor("x", (1, 9, 9, 2)), creation.tensor("w", (3, 3, 2, 4)), (2, 1), 0, 2),
             ["fill", "conv_2d_nhwc_hwcf"],
         ),
     ],
@@ -168,7 +170,7 @@ def test_a_forall_keeps_its_mapping_and_other_bodies_run_in_order():
         where = slices.window([i, 0], [1, 6])
         return slices.insert_slice(slices.extract_slice(A, where), result, where)
 
-    parallel = control.loop([Range(0, 4)], arrays.empty((4, 6)), rows, "forall", mapping)
+    parallel = control.loop([Range(0, 4)], creation.empty((4, 6)), rows, "forall", mapping)
     assert "mapping = [#gpu.block<x>]" in real_mlir.verify(to_mlir(parallel))
     assert "parallel_insert_slice" in to_mlir(parallel)
     serial = control.loop([Range(0, 4)], A, lambda i, result: slices.insert(A[0, 0], result, [i, 1]), "forall")
@@ -178,7 +180,7 @@ def test_a_forall_keeps_its_mapping_and_other_bodies_run_in_order():
 
 
 def test_code_that_is_undefined_only_if_it_runs_verifies():
-    n = arrays.size("n")
+    n = et.size("n")
     beyond = slices.window([3, 0], [4, 6])
     overrun = maps_of([[ix.dim(0) + 3, ix.dim(1)], projection([0, 1])])
     guarded = [
@@ -192,7 +194,7 @@ def test_code_that_is_undefined_only_if_it_runs_verifies():
 
 @pytest.mark.parametrize("low", [0, 2])
 def test_a_pad_that_leaves_no_room_for_its_source_is_lowered(low):
-    x = arrays.tensor("x", (4, "n"))
+    x = creation.tensor("x", (4, "n"))
     padded = slices.pad(x, [0, low], [0, -x.shape[1]], leaves.scalar(7, "f32"))
     assert_same(real_mlir.run(to_mlir(padded), "main", np.ones((4, 0))), np.full((4, low), 7, np.float32), "")
 
@@ -205,7 +207,7 @@ def test_a_vector_without_lanes_leaves_no_trace():
 
 def test_relaxed_allows_only_fusing_and_reordering():
     body = trace(["f32"] * 2, lambda x, total: total + pointwise.exp(x) * x, relaxed=True)
-    program = as_program(structured(maps_of([projection([0, 1]), projection([0])]), body, [A, arrays.zeros((4,))]))
+    program = as_program(structured(maps_of([projection([0, 1]), projection([0])]), body, [A, creation.zeros((4,))]))
     flags = re.findall(r"(?:arith|math)\.(\w+) %[^:]*?(?:fastmath<(.*)>)? :", to_mlir(program))
     assert flags == [("exp", ""), ("mulf", "contract"), ("addf", "reassoc,contract")]
     assert reread(program) == program
@@ -239,13 +241,13 @@ def test_effects_keep_their_order_and_the_signature_is_kept():
 
 
 def test_a_vector_of_unknown_size_is_refused():
-    n = arrays.size("n")
+    n = et.size("n")
     with pytest.raises(UnsupportedError, match="must be constants"):
         to_mlir(function([n], [leaves.empty(Shaped("vector", (n,), "f32"))]))
 
 
 def test_transfers_of_booleans_run():
-    x, where = arrays.tensor("x", (9,), "i1"), transfers.transfer([2], [8], in_bounds=False)
+    x, where = creation.tensor("x", (9,), "i1"), transfers.transfer([2], [8], in_bounds=False)
     term = transfers.write(~transfers.read(x, where, leaves.scalar(0, "i1")), x, where)
     data = np.arange(9) % 3 == 0
     assert_same(real_mlir.run(to_mlir(term), "main", data), evaluate(term, data), "")

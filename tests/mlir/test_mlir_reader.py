@@ -16,11 +16,11 @@ from mlir_mutations import mutate
 
 from eqsat_tensor import optimize
 from eqsat_tensor.errors import Error, ParseError
-from eqsat_tensor.ir.interpreter import evaluate
-from eqsat_tensor.ir.memory import OPAQUE
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.mlir import limits, parse_mlir
 from eqsat_tensor.mlir.inlining import inline_calls
+from eqsat_tensor.ops.memory import OPAQUE
+from eqsat_tensor.programs.evaluation import evaluate
 
 SAMPLES = {path.stem: path.read_text(encoding="utf-8") for path in (Path(__file__).parent / "samples").iterdir()}
 UNKNOWN_SYNTAX = """#swap = affine_map<(i) -> (7 - i)>

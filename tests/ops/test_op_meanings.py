@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 import real_mlir
 
+from eqsat_tensor.builders import creation, pointwise
 from eqsat_tensor.errors import UndefinedBehaviorError
-from eqsat_tensor.ir import arrays, pointwise
-from eqsat_tensor.ir.interpreter import evaluate, evaluate_arrays
-from eqsat_tensor.ir.program import function
-from eqsat_tensor.ir.scalars import DIVISIONS, FUNCTIONS, PREDICATES, arith
+from eqsat_tensor.ir.arith import DIVISIONS
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, INTEGER_BITS, numpy_dtype
 from eqsat_tensor.mlir import parse_mlir, to_mlir
+from eqsat_tensor.ops.scalar_functions import FUNCTIONS, PREDICATES
+from eqsat_tensor.ops.scalars import arith
+from eqsat_tensor.programs.evaluation import evaluate, evaluate_arrays
+from eqsat_tensor.programs.program import function
 
 GRID = np.arange(1, 21, dtype=np.float32).reshape(4, 5)
 T = "tensor<4x5xf32>"
@@ -200,7 +202,7 @@ def scalar_ops(dtype):
         options = [""] if described.result == "same" else PREDICATES.get(name, BITS)
         for option in options if name != "select" else ():
             try:
-                arith(name, *[arrays.scalar("x", dtype)] * described.arity, option=option)
+                arith(name, *[creation.scalar("x", dtype)] * described.arity, option=option)
             except ValueError:
                 continue
             yield name, option
@@ -212,7 +214,7 @@ def scalar_case(name, option, dtype, number):
         lowest = columns[0] == (True if dtype == "i1" else np.iinfo(columns[0].dtype).min)
         defined = (columns[1] != 0) & ~(lowest & (columns[1] == np.array(-1).astype(columns[1].dtype)))
         columns = [column[defined] for column in columns]
-    inputs = [arrays.tensor(f"x{n}", column.shape, dtype) for n, column in enumerate(columns)]
+    inputs = [creation.tensor(f"x{n}", column.shape, dtype) for n, column in enumerate(columns)]
     result = pointwise.elementwise(lambda *elements: arith(name, *elements, option=option), *inputs)
     return function(inputs, [result], f"{name}_{option}_{number}"), columns
 

@@ -8,24 +8,32 @@ import numpy as np
 import pytest
 
 import eqsat_tensor as et
+from eqsat_tensor import ops
 from eqsat_tensor.errors import UndefinedBehaviorError
-from eqsat_tensor.ir import control, memory, transfers, xegpu
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.arguments import bind
-from eqsat_tensor.ir.interpreter import evaluate_arrays
-from eqsat_tensor.ir.leaves import INPUT, index_value, input_
-from eqsat_tensor.ir.program import Program, symbol_of
-from eqsat_tensor.ir.scalars import FUNCTIONS, PREDICATES, Arith, arith, compute
-from eqsat_tensor.ir.term import OPS, walk
+from eqsat_tensor.ir.arith import Arith
+from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, Scalar, Shaped, numpy_dtype
 from eqsat_tensor.ir.values import Array
-from eqsat_tensor.prove import arithmetic, constants, poison, refinement  # noqa: F401  (refinement loads every encoder)
-from eqsat_tensor.prove import expr as ex
+from eqsat_tensor.logic import constants, poison
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.logic.region import Region
+from eqsat_tensor.logic.values import tensors
+from eqsat_tensor.ops import control, memory, scalars, transfers, xegpu
+from eqsat_tensor.ops.leaves import INPUT, index_value, input_
+from eqsat_tensor.ops.scalar_functions import FUNCTIONS, PREDICATES, compute
+from eqsat_tensor.ops.scalars import arith, operation
+from eqsat_tensor.programs.arguments import bind
+from eqsat_tensor.programs.evaluation import evaluate_arrays
+from eqsat_tensor.programs.program import Program, symbol_of
+from eqsat_tensor.prove import (
+    arithmetic,
+    refinement,  # noqa: F401  (refinement loads every encoder)
+)
 from eqsat_tensor.prove.leads import scalar_value
-from eqsat_tensor.prove.meaning import ENCODERS, Region, World
 from eqsat_tensor.prove.simple_lemmas import same_bits, special_values
 from eqsat_tensor.prove.solver import Budget, Solver
-from eqsat_tensor.prove.values import tensors
+from eqsat_tensor.prove.world import ProofWorld
 
 LONGEST = 14  # no loop below runs more often
 POISON = object()
@@ -112,7 +120,7 @@ def denoted(program, arguments):
     """The results and then the memrefs' contents, as arrays of values; None if some demand is not met."""
     arrays, sizes = bind(program, arguments)
     with ex.workspace(), np.errstate(all="ignore"):
-        world = World(Solver(Budget()))
+        world = ProofWorld(Solver(Budget()))
         world.assuming = False
         region = Region(world)
         for argument in program.inputs:
@@ -275,8 +283,9 @@ def test_every_op_has_a_meaning_that_is_tested():
         {"kernel", "plan", "call", "within"},
         {"hole", "splat", "opaque"},
     )
-    assert set(OPS) - in_bodies - in_searches <= set(ENCODERS)
-    assert set(ENCODERS) - seen - unknown - in_searches <= {
+    encoded = {name for name, op in ops.every_op().items() if op.encode or op.expansion}
+    assert set(ops.every_op()) - in_bodies - in_searches <= encoded
+    assert encoded - seen - unknown - in_searches <= {
         "block",
         "join_blocks",
         "descriptor",
@@ -322,9 +331,7 @@ def test_scalar_op_means_what_numpy_computes(name):
                     expected = compute(attrs, *map(Array, arrays))
                 except UndefinedBehaviorError:
                     expected = None
-                cases.append(
-                    (arrays, expected, arithmetic.defined(attrs, args, dtype), arithmetic.operation(attrs, args, sort))
-                )
+                cases.append((arrays, expected, scalars.defined(attrs, args, dtype), operation(attrs, args, sort)))
             wanted = [part for case in cases for part in case[2:]]
             answer, values = solver.solve(ex.TRUE, [*wanted, poison.undefined(sort)], True, True)
             assert answer == "sat"

@@ -12,12 +12,13 @@ import z3
 import eqsat_tensor as et
 from eqsat_tensor.cli import main
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import element
-from eqsat_tensor.ir.leaves import scalar
-from eqsat_tensor.ir.rule import Lemma, Statement
-from eqsat_tensor.ir.scalars import arith
 from eqsat_tensor.ir.term import walk
+from eqsat_tensor.ops.body import element
+from eqsat_tensor.ops.leaves import scalar
+from eqsat_tensor.ops.scalars import arith
+from eqsat_tensor.programs.rule import Lemma, Statement
 from eqsat_tensor.prove import lemmas, simple_lemmas, statements, store
+from eqsat_tensor.prove.rules import is_proved
 
 n, m, k, low, high = map(et.size, ("n", "m", "k", "low", "high"))
 x, y, z = (et.tensor(name, (n,)) for name in "xyz")
@@ -241,13 +242,13 @@ def test_only_proofs_are_cached(proofs):
     true, false = Statement(x * 1.0, x), Statement(x + 0.0, x)
     for _ in range(2):
         store._ANSWERS.clear()
-        assert store.is_proved(true) and not store.is_proved(false)
+        assert is_proved(true) and not is_proved(false)
     assert proofs == [true, false, false]
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(proofs, tmp_path):
     (tmp_path / "cache").write_text("not a folder")
-    assert store.is_proved(Statement(x * 1.0, x))
+    assert is_proved(Statement(x * 1.0, x))
 
 
 def test_prove_ignores_stored_results(proofs):
@@ -264,9 +265,9 @@ def test_a_fingerprint_covers_the_guard_the_facts_and_the_precision():
 def test_a_shipped_proof_loads_no_solver():
     code = """import sys
 from eqsat_tensor.ir.term import walk
-from eqsat_tensor.prove import scopes, store
+from eqsat_tensor.prove import rules, scopes
 from eqsat_tensor.rules import FAMILIES
-assert store.is_proved(next(scopes.instances(FAMILIES["slices"][0])).statement) and "z3" not in sys.modules"""
+assert rules.is_proved(next(scopes.instances(FAMILIES["slices"][0])).statement) and "z3" not in sys.modules"""
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

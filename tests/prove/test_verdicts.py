@@ -7,9 +7,9 @@ import pytest
 import z3
 
 import eqsat_tensor as et
-from eqsat_tensor.ir.pointwise import elementwise
-from eqsat_tensor.ir.scalars import arith
-from eqsat_tensor.prove import expr as ex
+from eqsat_tensor.builders.pointwise import elementwise
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.ops.scalars import arith
 from eqsat_tensor.prove import solver
 from eqsat_tensor.prove.simple_lemmas import same_bits
 

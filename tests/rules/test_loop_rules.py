@@ -9,12 +9,12 @@ from rewriting import assert_equivalent, fires, misses, ops, rewrites, simplifie
 import eqsat_tensor as et
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir import memory
-from eqsat_tensor.ir.control import CARRIED, carried_by, get
-from eqsat_tensor.ir.leaves import input_
-from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ir.types import Shaped
+from eqsat_tensor.ops import memory
+from eqsat_tensor.ops.control import CARRIED, carried_by, get
+from eqsat_tensor.ops.leaves import input_
+from eqsat_tensor.programs.program import Program
 from eqsat_tensor.rules import hoisting, interchange, joining, peeling, stacking, tiling, untiling
 
 start, stop, step = et.index("start"), et.index("stop"), et.size("step", min=1)

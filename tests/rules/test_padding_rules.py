@@ -8,9 +8,9 @@ from rewriting import assert_equivalent, fires, misses, ops, rewrites, simplifie
 
 import eqsat_tensor as et
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir import slices
-from eqsat_tensor.ir.structured import extents
 from eqsat_tensor.ir.types import is_static
+from eqsat_tensor.ops import slices
+from eqsat_tensor.ops.structured import extents
 from eqsat_tensor.rules import branches, packing, padding, pads
 
 n, low, high, free = et.size("n", max=6), et.size("low"), et.size("high"), et.size("free")

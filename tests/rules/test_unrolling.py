@@ -9,16 +9,17 @@ import pytest
 import real_mlir
 from cpus import CPU, CPUS
 
+from eqsat_tensor.builders import contractions, creation, pointwise, sizes
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.errors import ArgumentError
-from eqsat_tensor.ir import arrays, control, leaves, pointwise, slices
-from eqsat_tensor.ir.interpreter import evaluate
-from eqsat_tensor.ir.program import as_program, function
 from eqsat_tensor.ir.scope import Range
-from eqsat_tensor.ir.structured import STRUCTURED, extents, maps_of, projection, structured
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.mlir import parse_mlir, to_mlir
+from eqsat_tensor.ops import control, leaves, slices
+from eqsat_tensor.ops.structured import STRUCTURED, extents, maps_of, projection, structured
+from eqsat_tensor.programs.evaluation import evaluate
+from eqsat_tensor.programs.program import as_program, function
 from eqsat_tensor.rules import loop_unrolling, native
 from eqsat_tensor.rules.native import Unrolling
 from eqsat_tensor.search.api import optimize
@@ -179,7 +180,7 @@ def test_the_target_gives_the_native_shape_unless_the_user_does():
         (1, 16): 4,
     }
     product = run(
-        unroll, arrays.matmul(vector("a", 16, 32, dtype="f16"), vector("b", 32, 16, dtype="f16")), device="pvc"
+        unroll, contractions.matmul(vector("a", 16, 32, dtype="f16"), vector("b", 32, 16, dtype="f16")), device="pvc"
     )
     assert Counter(extents(op) for op in walk(product.roots) if op.op is STRUCTURED)[8, 16, 16] == 4
 
@@ -195,7 +196,7 @@ def counting_loop(stop, step=2):
         values, total = control.unbundle(carried)
         return control.tuple_([slices.insert(values[i] + total, values, [i]), total + values[i]])
 
-    start = control.tuple_([arrays.tensor("x", (20,)), leaves.scalar(1, "f32")])
+    start = control.tuple_([creation.tensor("x", (20,)), leaves.scalar(1, "f32")])
     return control.loop([Range(2, stop, step)], start, body)
 
 
@@ -209,13 +210,13 @@ def test_a_loop_unrolls_by_a_factor_and_rolls_up():
 
 
 def test_the_steps_that_a_factor_leaves_over_still_run():
-    n, steps = arrays.size("n", max=20, min=None), rewriter(device=CPU)
+    n, steps = sizes.size("n", max=20, min=None), rewriter(device=CPU)
     loop = counting_loop(n)
     assert steps.first(loop_unrolling.unroll_evenly, loop) is None
     unrolled = list(steps.results(loop_unrolling.unroll_unevenly, loop))
     assert len(unrolled) == 2
     for each in unrolled:
-        before, after = (function([n, arrays.tensor("x", (20,))], term) for term in (loop, each))
+        before, after = (function([n, creation.tensor("x", (20,))], term) for term in (loop, each))
         for stop in (-3, 2, 3, 11, 20):
             assert_agree(before, after, stop, np.arange(20, dtype=np.float32))
 
@@ -224,7 +225,7 @@ def test_a_body_whose_turns_differ_does_not_roll_up():
     def body(i, values):
         return slices.insert(values[i], slices.insert(values[i], values, [i]), [i + 1])
 
-    loop = control.loop([Range(0, 8, 2)], arrays.tensor("x", (8,)), body)
+    loop = control.loop([Range(0, 8, 2)], creation.tensor("x", (8,)), body)
     assert rewriter(device=CPU).first(loop_unrolling.roll_up, loop) is None
 
 

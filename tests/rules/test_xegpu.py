@@ -8,16 +8,17 @@ import pytest
 import real_mlir
 from cpus import CPU
 
+from eqsat_tensor.builders import contractions, creation, sizes
 from eqsat_tensor.cost.blocks import BlockModel
-from eqsat_tensor.cost.models import estimate
 from eqsat_tensor.egraph.rewriter import Rewriter
-from eqsat_tensor.ir import arrays, leaves, transfers, xegpu
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.interpreter import evaluate
-from eqsat_tensor.ir.program import as_program
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.mlir import parse_mlir, to_mlir
+from eqsat_tensor.ops import leaves, transfers, xegpu
+from eqsat_tensor.programs.evaluation import evaluate
+from eqsat_tensor.programs.program import as_program
 from eqsat_tensor.search.api import optimize
+from eqsat_tensor.search.cost_models import estimate
 from eqsat_tensor.search.unroll import finish, gather
 from eqsat_tensor.targets import target
 
@@ -197,16 +198,16 @@ def test_llvms_own_cases_unroll_and_verify(shared):
 
 @pytest.mark.parametrize(("columns", "as_blocks"), [(40, True), (37, False)])
 def test_masked_transfers_become_block_ops_where_the_pitch_allows(columns, as_blocks):
-    rows, zero = arrays.size("m", max=16), leaves.scalar(0, "f16")
-    a, b = arrays.tensor("a", (rows, 32), "f16"), arrays.tensor("b", (32, columns), "f16")
-    c = arrays.tensor("c", (rows, columns))
+    rows, zero = sizes.size("m", max=16), leaves.scalar(0, "f16")
+    a, b = creation.tensor("a", (rows, 32), "f16"), creation.tensor("b", (32, columns), "f16")
+    c = creation.tensor("c", (rows, columns))
 
     def tile(whole, at, shape):
         limits = [ix.minimum(lanes, size - start) for lanes, size, start in zip(shape, whole.shape, at)]
         return transfers.transfer(at, shape), transfers.create_mask(limits, shape)
 
     left, right, out = tile(a, [0, 0], [16, 32]), tile(b, [0, 16], [32, 32]), tile(c, [0, 16], [16, 32])
-    product = arrays.matmul(
+    product = contractions.matmul(
         transfers.read(a, left[0], zero, left[1]), transfers.read(b, right[0], zero, right[1]), "f32"
     )
     program = as_program(transfers.write(product, c, *out))
@@ -234,7 +235,7 @@ def test_optimize_chooses_native_shapes_on_intel_alone():
 
 
 def test_a_tensor_program_lowers_to_block_ops():
-    term = arrays.matmul(arrays.tensor("a", (37, 40), "f16"), arrays.tensor("b", (40, 72), "f16"), "f32")
+    term = contractions.matmul(creation.tensor("a", (37, 40), "f16"), creation.tensor("b", (40, 72), "f16"), "f32")
     lowered = optimize(term, target="pvc", cache=False).program
     text = real_mlir.verify(to_mlir(lowered))
     assert {"dpas 8x16", "store_nd 8x16"} <= block_ops(text).keys()

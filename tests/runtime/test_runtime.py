@@ -14,19 +14,20 @@ import numpy as np
 import pytest
 from native import CPU, assert_same, tiled_matmul
 
+from eqsat_tensor.builders import creation, pointwise, reductions, sizes
 from eqsat_tensor.cli import run as command
 from eqsat_tensor.codegen.llvm import compile_program
 from eqsat_tensor.errors import ArgumentError, Error, ParseError, TargetError, UnsupportedError
-from eqsat_tensor.ir import arrays, control, leaves, pointwise
-from eqsat_tensor.ir.program import function
 from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.mlir import parse_mlir, to_mlir
+from eqsat_tensor.ops import control, leaves
+from eqsat_tensor.programs.program import function
 from eqsat_tensor.runtime import load
 from eqsat_tensor.targets import CpuTarget, target
 
 RANDOM = np.random.default_rng(1)
-M = arrays.size("m", max=64, multiple_of=2)
-X, Y = arrays.tensor("x", (M, 3)), arrays.tensor("y", (M + 1,))
+M = sizes.size("m", max=64, multiple_of=2)
+X, Y = creation.tensor("x", (M, 3)), creation.tensor("y", (M + 1,))
 WEIGHTS = np.arange(12, dtype=np.float32).reshape(4, 3)
 
 
@@ -36,8 +37,8 @@ def numbers(*shape):
 
 @pytest.fixture(scope="module")
 def kernel():
-    product = X @ pointwise.constant(WEIGHTS).T * arrays.scalar("scale")
-    return compile_program(function([X, Y, arrays.scalar("scale")], [product, Y, M * 3], "f"), CPU)
+    product = X @ pointwise.constant(WEIGHTS).T * creation.scalar("scale")
+    return compile_program(function([X, Y, creation.scalar("scale")], [product, Y, M * 3], "f"), CPU)
 
 
 @pytest.fixture(scope="module")
@@ -100,9 +101,9 @@ def test_calls_leak_no_references(threaded):
 
 
 def test_an_impossible_size_is_a_memory_error():
-    n = arrays.size("n")
-    ones = arrays.full((n, n, n), 1.0)
-    for result in (ones, arrays.sum(ones)):
+    n = sizes.size("n")
+    ones = creation.full((n, n, n), 1.0)
+    for result in (ones, reductions.sum(ones)):
         kernel = compile_program(function([n], [result]), CPU)
         with pytest.raises(MemoryError):
             kernel(2**40)
@@ -132,7 +133,7 @@ def test_threads_share_a_kernel_and_the_pool(threaded):
 
 
 def test_a_call_releases_the_gil():
-    start, ran, go = arrays.scalar("x"), [], threading.Event()
+    start, ran, go = creation.scalar("x"), [], threading.Event()
     kernel = compile_program(control.loop([Range(0, 5_000_000)], start, lambda _, x: pointwise.sqrt(x + 1)), CPU)
     other, interval = threading.Thread(target=lambda: ran.append(go.wait())), sys.getswitchinterval()
     sys.setswitchinterval(100)

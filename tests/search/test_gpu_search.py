@@ -3,9 +3,9 @@
 import pytest
 
 import eqsat_tensor as et
+from eqsat_tensor.codegen.triton.pricing import GpuModel
 from eqsat_tensor.cost.gpu import price
 from eqsat_tensor.cost.gpu_kernel import matmul_kernel
-from eqsat_tensor.cost.gpu_model import GpuModel
 
 
 def matmul(m, n, k, dtype="f16"):

@@ -11,8 +11,8 @@ from cpus import CPU, on_each_cpu, runnable, target_file
 
 import eqsat_tensor as et
 from eqsat_tensor import cache
-from eqsat_tensor.cost.models import price
 from eqsat_tensor.ir.term import walk
+from eqsat_tensor.search.cost_models import price
 from eqsat_tensor.search.measuring import example_arguments
 
 

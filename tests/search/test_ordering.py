@@ -10,13 +10,13 @@ from cpus import CPU
 from rewriting import assert_equivalent, ops
 
 import eqsat_tensor as et
-from eqsat_tensor.cost.models import price
 from eqsat_tensor.egraph.rewriter import Rewriter
-from eqsat_tensor.ir.program import as_program
-from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import walk
+from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.programs.program import as_program
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.rules.patterns import is_contraction
+from eqsat_tensor.search.cost_models import price
 
 FIVE = ("padding", "branches", "tiling", "peeling", "slices")
 x, out = et.tensor("x", (8, 10)), et.tensor("out", (8, 10))

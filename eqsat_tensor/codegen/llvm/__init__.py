@@ -10,8 +10,8 @@ from eqsat_tensor.codegen.llvm.expansion import expanded
 from eqsat_tensor.codegen.llvm.folding import fold_constants
 from eqsat_tensor.codegen.llvm.function import lower
 from eqsat_tensor.errors import TargetError, UnsupportedError
-from eqsat_tensor.ir.program import Program, as_program, size_bindings
 from eqsat_tensor.ir.types import BITS, INDEX
+from eqsat_tensor.programs.program import Program, as_program, size_bindings
 from eqsat_tensor.runtime import Kernel, machine
 from eqsat_tensor.runtime.image import Header, Image
 from eqsat_tensor.targets import CpuTarget, Target

@@ -15,12 +15,12 @@ import numpy as np
 from eqsat_tensor.codegen.llvm import elementary
 from eqsat_tensor.codegen.llvm.builder import FLOATS, Builder, Lines, Value, bits_of, constant, type_text
 from eqsat_tensor.errors import UnsupportedError
-from eqsat_tensor.ir.body import ELEMENT, POSITION, Body
-from eqsat_tensor.ir.leaves import CONSTANT
-from eqsat_tensor.ir.scalars import DIVISIONS
+from eqsat_tensor.ir.arith import DIVISIONS
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS
 from eqsat_tensor.ir.values import NDArray
+from eqsat_tensor.ops.body import ELEMENT, POSITION, Body
+from eqsat_tensor.ops.leaves import CONSTANT
 
 _INSTRUCTIONS = {
     **{"addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv", "remf": "frem"},

@@ -25,12 +25,12 @@ from eqsat_tensor.codegen.llvm.vectors import (
 from eqsat_tensor.codegen.llvm.views import Buffer, Memory, Sizes, View
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import get
 from eqsat_tensor.ir.index import Atom, Cond, Condition
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import Shaped, is_static
 from eqsat_tensor.ir.values import NDArray
+from eqsat_tensor.ops.control import get
 from eqsat_tensor.targets.kinds import CpuTarget
 
 # A scalar, a vector in registers, anything in memory, or the memory state.

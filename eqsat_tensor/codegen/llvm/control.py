@@ -15,14 +15,14 @@ from eqsat_tensor.codegen.llvm.tasks import BEGIN, END, task_for
 from eqsat_tensor.codegen.llvm.transfers import TRANSFERS, fullness
 from eqsat_tensor.codegen.llvm.views import Buffer, View, dense
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import CARRIED, IF, LOOP, carried_by
 from eqsat_tensor.ir.index import Cond, Condition, Size
-from eqsat_tensor.ir.memory import is_state
 from eqsat_tensor.ir.scope import ROOT, Scope
-from eqsat_tensor.ir.shapes import product
-from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import DYNAMIC, flatten
+from eqsat_tensor.ops.control import CARRIED, IF, LOOP, carried_by
+from eqsat_tensor.ops.memory import is_state
+from eqsat_tensor.ops.shapes import product
+from eqsat_tensor.ops.structured import STRUCTURED
 
 
 def _to_registers(context: Context, value: Any, type_: Any) -> list[Value]:

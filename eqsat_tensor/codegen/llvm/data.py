@@ -15,13 +15,13 @@ from eqsat_tensor.codegen.llvm.transfers import as_view, load_vector, store_valu
 from eqsat_tensor.codegen.llvm.vectors import Gatherer, Piece, Vector, from_segments, uniform
 from eqsat_tensor.codegen.llvm.views import Buffer, View, collapsed, dense, expanded
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INDEX_VALUE, TRUTH
-from eqsat_tensor.ir.memory import LOAD, STORE
-from eqsat_tensor.ir.scalars import ARITH
-from eqsat_tensor.ir.shapes import CAST, COLLAPSE, CONCAT, EXPAND
-from eqsat_tensor.ir.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD, Window, window
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.values import NDArray
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INDEX_VALUE, TRUTH
+from eqsat_tensor.ops.memory import LOAD, STORE
+from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.shapes import CAST, COLLAPSE, CONCAT, EXPAND
+from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD, Window, window
 
 
 def _settled(context: Context, term: Term, view: View) -> Lowered:

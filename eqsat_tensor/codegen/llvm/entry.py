@@ -12,8 +12,8 @@ from eqsat_tensor.codegen.llvm.function import is_late
 from eqsat_tensor.codegen.llvm.indexes import Indexes
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.program import Program, size_bindings, symbol_of
 from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.programs.program import Program, size_bindings, symbol_of
 from eqsat_tensor.runtime import support
 from eqsat_tensor.runtime.kernel import ENTRY
 

@@ -6,24 +6,25 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from eqsat_tensor.builders.pointwise import bitwise_and, with_unit_axes
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir import xegpu
-from eqsat_tensor.ir.body import position, trace
-from eqsat_tensor.ir.control import bundle, unbundle
 from eqsat_tensor.ir.index import Atom, Size
-from eqsat_tensor.ir.leaves import INPUT, as_size, empty
-from eqsat_tensor.ir.memory import INITIAL_STATE, OPAQUE, memory_read, memory_write
-from eqsat_tensor.ir.pointwise import bitwise_and, with_unit_axes
-from eqsat_tensor.ir.program import Program, size_bindings
-from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.scope import ROOT, Scope, inside
-from eqsat_tensor.ir.shapes import PACK, UNPACK, cast, collapse, decompose, expand, permute
-from eqsat_tensor.ir.slices import extract_slice, window
-from eqsat_tensor.ir.structured import maps_of, projection, structured
 from eqsat_tensor.ir.term import Op, Term, walk
-from eqsat_tensor.ir.transfers import Transfer, transfer
 from eqsat_tensor.ir.types import Scalar, Shaped
+from eqsat_tensor.ops import xegpu
+from eqsat_tensor.ops.body import position, trace
+from eqsat_tensor.ops.control import bundle, unbundle
+from eqsat_tensor.ops.leaves import INPUT, as_size, empty
+from eqsat_tensor.ops.memory import INITIAL_STATE, OPAQUE, memory_read, memory_write
+from eqsat_tensor.ops.packing import PACK, UNPACK, decompose
+from eqsat_tensor.ops.shapes import cast, collapse, expand, permute
+from eqsat_tensor.ops.slices import extract_slice, window
+from eqsat_tensor.ops.structured import maps_of, projection, structured
+from eqsat_tensor.ops.transfers import Transfer, transfer
+from eqsat_tensor.programs.program import Program, size_bindings
+from eqsat_tensor.programs.rebuild import Rebuilder
 
 
 def _unpack(term: Term) -> Term:

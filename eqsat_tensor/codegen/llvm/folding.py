@@ -6,16 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 from eqsat_tensor.codegen.llvm.schedule import destinations, operand_refs
-from eqsat_tensor.ir.control import TUPLE
-from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INPUT, constant
-from eqsat_tensor.ir.program import Program
-from eqsat_tensor.ir.rebuild import Rebuilder
 from eqsat_tensor.ir.scope import ROOT
-from eqsat_tensor.ir.shapes import CAST, EXPAND
-from eqsat_tensor.ir.slices import EXTRACT_SLICE
-from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import is_static
+from eqsat_tensor.ops.control import TUPLE
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT, constant
+from eqsat_tensor.ops.shapes import CAST, EXPAND
+from eqsat_tensor.ops.slices import EXTRACT_SLICE
+from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.programs.program import Program
+from eqsat_tensor.programs.rebuild import Rebuilder
 
 
 def _is_free(term: Term) -> bool:

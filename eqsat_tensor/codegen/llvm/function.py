@@ -15,11 +15,11 @@ from eqsat_tensor.codegen.llvm.builder import Value, pointer
 from eqsat_tensor.codegen.llvm.context import Context, Handler, Lowered
 from eqsat_tensor.codegen.llvm.views import Buffer, View, dense
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.leaves import INPUT
-from eqsat_tensor.ir.memory import INITIAL_STATE
-from eqsat_tensor.ir.program import Program, size_bindings
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Op, Term
+from eqsat_tensor.ops.leaves import INPUT
+from eqsat_tensor.ops.memory import INITIAL_STATE
+from eqsat_tensor.programs.program import Program, size_bindings
 from eqsat_tensor.targets.kinds import CpuTarget
 
 PARAMETERS = "ptr %inputs, ptr %sizes, ptr %results, ptr %constants, ptr %scratch"

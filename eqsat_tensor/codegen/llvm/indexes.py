@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from eqsat_tensor.codegen.llvm.builder import Builder, Value, constant, i64
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Index, Size
-from eqsat_tensor.ir.shapes import product
+from eqsat_tensor.ops.shapes import product
 
 # More memory than any machine has. A larger request is cut down to it, so that it fails instead of wrapping round.
 _TOO_MANY_BYTES = 2**60

@@ -14,11 +14,11 @@ from eqsat_tensor.codegen.llvm.views import Buffer, View, dense
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import as_size
-from eqsat_tensor.ir.memory import OPAQUE
-from eqsat_tensor.ir.slices import window
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import DYNAMIC
+from eqsat_tensor.ops.leaves import as_size
+from eqsat_tensor.ops.memory import OPAQUE
+from eqsat_tensor.ops.slices import window
 
 # Any two memrefs may alias, so all are views of one buffer.
 MEMREFS = Buffer("memref")

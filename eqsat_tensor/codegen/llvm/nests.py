@@ -12,10 +12,10 @@ from eqsat_tensor.codegen.llvm.unrolling import Unrolled, can_unroll
 from eqsat_tensor.codegen.llvm.vectors import uniform
 from eqsat_tensor.codegen.llvm.views import View, dot
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import ELEMENT
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.structured import STRUCTURED, Maps, extents
 from eqsat_tensor.ir.term import Op, Term
+from eqsat_tensor.ops.body import ELEMENT
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents
 
 
 def _structured(context: Context, term: Term) -> Sequence[Lowered]:

@@ -16,12 +16,12 @@ from eqsat_tensor.codegen.llvm.context import Context
 from eqsat_tensor.codegen.llvm.schedule import Schedule
 from eqsat_tensor.codegen.llvm.views import View, merged
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import CARRIED, LOOP
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import Scope
-from eqsat_tensor.ir.slices import EXTRACT_SLICE
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import element_bytes, flatten
+from eqsat_tensor.ops.control import CARRIED, LOOP
+from eqsat_tensor.ops.slices import EXTRACT_SLICE
 
 _LINE = 64
 _MOST_IN_A_STEP = 2

@@ -25,11 +25,11 @@ from eqsat_tensor.codegen.llvm.views import (
     expanded,
     sliced_path,
 )
-from eqsat_tensor.ir.shapes import CAST, EXPAND
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT_SLICE, PAD, Window, window
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.transfers import READ, Transfer
 from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.ops.shapes import CAST, EXPAND
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, PAD, Window, window
+from eqsat_tensor.ops.transfers import READ, Transfer
 from eqsat_tensor.runtime.support import OUT_OF_MEMORY
 
 # The leaf and operand number of an op's result that is set up early, so that a part can be computed into it.

@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
-from eqsat_tensor.ir.control import GET, IF, LOOP, TUPLE
 from eqsat_tensor.ir.scope import Scope
-from eqsat_tensor.ir.shapes import CAST, COLLAPSE, EXPAND
-from eqsat_tensor.ir.slices import EXTRACT, INSERT, INSERT_SLICE
-from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, captures
-from eqsat_tensor.ir.transfers import READ, WRITE
 from eqsat_tensor.ir.types import flatten
+from eqsat_tensor.ops.control import GET, IF, LOOP, TUPLE
+from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
+from eqsat_tensor.ops.slices import EXTRACT, INSERT, INSERT_SLICE
+from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.transfers import READ, WRITE
 
 # One value: the term that computes it, and which of the leaves of that term's type it is. Tuples are looked through.
 Ref: TypeAlias = tuple[Term, int]

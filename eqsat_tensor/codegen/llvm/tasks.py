@@ -16,7 +16,7 @@ from eqsat_tensor.codegen.llvm.vectors import UNCHANGING
 from eqsat_tensor.codegen.llvm.views import View
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ir.transfers import CREATE_MASK
+from eqsat_tensor.ops.transfers import CREATE_MASK
 
 BEGIN, END = Value("i64", 1, "%begin"), Value("i64", 1, "%end")
 

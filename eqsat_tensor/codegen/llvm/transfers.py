@@ -24,9 +24,9 @@ from eqsat_tensor.codegen.llvm.vectors import (
 from eqsat_tensor.codegen.llvm.views import View, dot, from_stored, stored_as, to_stored
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Condition, Size
-from eqsat_tensor.ir.memory import MEMORY_READ, MEMORY_WRITE
 from eqsat_tensor.ir.term import Op, Term
-from eqsat_tensor.ir.transfers import CREATE_MASK, READ, WRITE, Transfer, live_counts, transfer
+from eqsat_tensor.ops.memory import MEMORY_READ, MEMORY_WRITE
+from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, Transfer, live_counts, transfer
 
 TRANSFERS = (READ, WRITE, MEMORY_READ, MEMORY_WRITE)
 

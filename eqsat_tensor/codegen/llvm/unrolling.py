@@ -22,11 +22,11 @@ from eqsat_tensor.codegen.llvm.vectors import (
     segments,
 )
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import ELEMENT
 from eqsat_tensor.ir.numeric import number
-from eqsat_tensor.ir.structured import extents
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.values import NDArray
+from eqsat_tensor.ops.body import ELEMENT
+from eqsat_tensor.ops.structured import extents
 
 # Beyond this many instructions an op is a loop nest over memory, which keeps compilation quick.
 _MOST_INSTRUCTIONS = 6000

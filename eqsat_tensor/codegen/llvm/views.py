@@ -12,9 +12,9 @@ from eqsat_tensor.codegen.llvm.builder import Builder, Value
 from eqsat_tensor.codegen.llvm.indexes import Indexes
 from eqsat_tensor.codegen.llvm.schedule import Ref
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.shapes import Groups
-from eqsat_tensor.ir.slices import Window
 from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.ops.shapes import Groups
+from eqsat_tensor.ops.slices import Window
 
 Sizes: TypeAlias = tuple[Size, ...]
 

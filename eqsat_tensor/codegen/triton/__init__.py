@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from eqsat_tensor.codegen.triton.loading import GpuFunction, require_gpu
 from eqsat_tensor.codegen.triton.module import write_module
 from eqsat_tensor.errors import TargetError
-from eqsat_tensor.ir.program import Program
+from eqsat_tensor.programs.program import Program
 from eqsat_tensor.targets import GpuTarget, Target
 
 __all__ = ["GpuFunction", "compile_program", "to_triton"]

@@ -12,13 +12,13 @@ from eqsat_tensor.codegen.triton.kernel import Computation, KernelWriter, NotAKe
 from eqsat_tensor.codegen.triton.scalars import Value
 from eqsat_tensor.codegen.triton.text import listed, wrapped
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import ELEMENT, POSITION, Body
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.scalars import ARITH
 from eqsat_tensor.ir.scope import Range
-from eqsat_tensor.ir.structured import extents
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import BITS, HALF_FLOATS, element_bytes
+from eqsat_tensor.ops.body import ELEMENT, POSITION, Body
+from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.structured import extents
 
 _MAX_LANES = 2**20  # Triton's limit
 _REDUCERS = {"addf": "tl.sum", "addi": "tl.sum", "maximumf": "maximum_along", "maxnumf": "tl.max", "minnumf": "tl.min"}

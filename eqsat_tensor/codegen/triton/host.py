@@ -17,17 +17,18 @@ from eqsat_tensor.codegen.triton.text import IndexText, Names, indented, listed
 from eqsat_tensor.codegen.triton.views import VIEW_OPS, Buffer, View
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import GET, IF, LOOP, TUPLE, carried_by, unbundle
 from eqsat_tensor.ir.index import Atom, Size
-from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INPUT
-from eqsat_tensor.ir.scalars import ARITH
 from eqsat_tensor.ir.scope import ROOT, Scope
-from eqsat_tensor.ir.shapes import CONCAT, PACK, product
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD, window
-from eqsat_tensor.ir.structured import STRUCTURED, extents, projection
 from eqsat_tensor.ir.term import Term, region_terms, walk
-from eqsat_tensor.ir.transfers import CREATE_MASK, READ, WRITE, mask_of
 from eqsat_tensor.ir.types import DYNAMIC, Tuple
+from eqsat_tensor.ops.control import GET, IF, LOOP, TUPLE, carried_by, unbundle
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT
+from eqsat_tensor.ops.packing import PACK
+from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.shapes import CONCAT, product
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD, window
+from eqsat_tensor.ops.structured import STRUCTURED, extents, projection
+from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, mask_of
 
 Held = Any  # a View, or a list of what is held for a tuple
 

@@ -17,13 +17,13 @@ from eqsat_tensor.codegen.triton.scalars import Value
 from eqsat_tensor.codegen.triton.text import IndexText, Names, indented, listed, split, wrapped
 from eqsat_tensor.codegen.triton.views import Buffer, View, at
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import ELEMENT, POSITION, Body
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
-from eqsat_tensor.ir.leaves import CONSTANT, INDEX_VALUE, TRUTH
-from eqsat_tensor.ir.scalars import ARITH
 from eqsat_tensor.ir.scope import Range, Scope
-from eqsat_tensor.ir.shapes import product
 from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ops.body import ELEMENT, POSITION, Body
+from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, TRUTH
+from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.shapes import product
 
 _INLINE_COLUMNS = 60
 _INT32_ROOM = 2**30

@@ -13,16 +13,16 @@ from eqsat_tensor.codegen.triton.kernel import NotAKernel, Region, lane_count
 from eqsat_tensor.codegen.triton.vectors import VectorWriter, last_in_memory
 from eqsat_tensor.codegen.triton.views import VIEW_OPS, View
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import CARRIED, GET, IF, LOOP, carried_by, unbundle
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import EMPTY
 from eqsat_tensor.ir.scope import scope_of
-from eqsat_tensor.ir.shapes import CAST, COLLAPSE, EXPAND
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD
-from eqsat_tensor.ir.structured import projection
 from eqsat_tensor.ir.term import Term, region_terms
-from eqsat_tensor.ir.transfers import CREATE_MASK, WRITE, mask_of
 from eqsat_tensor.ir.types import flatten
+from eqsat_tensor.ops.control import CARRIED, GET, IF, LOOP, carried_by, unbundle
+from eqsat_tensor.ops.leaves import EMPTY
+from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD
+from eqsat_tensor.ops.structured import projection
+from eqsat_tensor.ops.transfers import CREATE_MASK, WRITE, mask_of
 
 WARPS, STAGES = "eqsat.warps", "eqsat.stages"
 _BARRIER = "tl.debug_barrier()"

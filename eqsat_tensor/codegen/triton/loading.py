@@ -16,8 +16,8 @@ import numpy as np
 
 from eqsat_tensor.errors import ArgumentError, UnsupportedError
 from eqsat_tensor.files import replace_file
-from eqsat_tensor.ir.program import Program, input_name
 from eqsat_tensor.ir.types import numpy_dtype
+from eqsat_tensor.programs.program import Program, input_name
 
 _MODULES: weakref.WeakValueDictionary[str, ModuleType] = weakref.WeakValueDictionary()
 
@@ -94,7 +94,7 @@ class GpuFunction:
         in_numpy = not any(isinstance(argument, torch.Tensor) for argument in arguments)
         try:
             if in_numpy:
-                from eqsat_tensor.ir.arguments import bind
+                from eqsat_tensor.programs.arguments import bind
 
                 device = self._module.find_device()
                 arguments = tuple(_to_torch(array).to(device) for array in bind(program, arguments)[0])

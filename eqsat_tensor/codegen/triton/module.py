@@ -13,9 +13,9 @@ from eqsat_tensor.codegen.triton.text import Names, indented, listed, wrapped
 from eqsat_tensor.codegen.triton.views import Buffer
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.leaves import INDEX_VALUE
-from eqsat_tensor.ir.program import Program, input_name, size_bindings, symbol_of
-from eqsat_tensor.ir.xegpu import without_dpas
+from eqsat_tensor.ops.leaves import INDEX_VALUE
+from eqsat_tensor.programs.dpas import without_dpas
+from eqsat_tensor.programs.program import Program, input_name, size_bindings, symbol_of
 from eqsat_tensor.targets import GpuTarget
 
 _HEADER = '''"""Triton kernels for {target}, written by eqsat-tensor. Call {functions} with torch tensors on the GPU."""

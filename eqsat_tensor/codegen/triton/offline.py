@@ -13,7 +13,7 @@ from eqsat_tensor.codegen.triton.module import write_module
 from eqsat_tensor.codegen.triton.scalars import torch_type
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir.numeric import number
-from eqsat_tensor.ir.program import Program, size_bindings, symbol_of
+from eqsat_tensor.programs.program import Program, size_bindings, symbol_of
 from eqsat_tensor.targets import GpuTarget
 
 

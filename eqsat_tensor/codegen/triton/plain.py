@@ -12,10 +12,10 @@ from eqsat_tensor.codegen.triton.views import View, at, unflat
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import Range
-from eqsat_tensor.ir.shapes import product
-from eqsat_tensor.ir.structured import Structured
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import HALF_FLOATS
+from eqsat_tensor.ops.shapes import product
+from eqsat_tensor.ops.structured import Structured
 
 _LANES = 1024
 

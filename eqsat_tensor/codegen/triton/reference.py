@@ -9,18 +9,18 @@ from eqsat_tensor.codegen.triton.scalars import torch_type
 from eqsat_tensor.codegen.triton.text import indented, listed
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.arrays import multiply_add
-from eqsat_tensor.ir.body import ELEMENT, POSITION, trace
 from eqsat_tensor.ir.index import Atom, Size
-from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INDEX_VALUE
 from eqsat_tensor.ir.numeric import number
-from eqsat_tensor.ir.program import Program
-from eqsat_tensor.ir.scalars import ARITH
-from eqsat_tensor.ir.shapes import CAST, COLLAPSE, CONCAT, EXPAND, PACK, UNPACK, decompose
-from eqsat_tensor.ir.slices import EXTRACT_SLICE, PAD
-from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import FLOAT_BITS
+from eqsat_tensor.ops.body import ELEMENT, POSITION, trace
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INDEX_VALUE
+from eqsat_tensor.ops.packing import PACK, UNPACK, decompose
+from eqsat_tensor.ops.scalars import ARITH, multiply_add
+from eqsat_tensor.ops.shapes import CAST, COLLAPSE, CONCAT, EXPAND
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD
+from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.programs.program import Program
 
 _CALLS = {"addf": "add", "subf": "sub", "mulf": "mul", "divf": "div", "negf": "neg", "absf": "abs", "powf": "pow"}
 _CALLS |= {"addi": "add", "subi": "sub", "muli": "mul", "maxsi": "maximum", "minsi": "minimum", "select": "where"}

@@ -13,10 +13,10 @@ import numpy as np
 
 from eqsat_tensor.codegen.triton.text import wrapped
 from eqsat_tensor.errors import UnsupportedError
-from eqsat_tensor.ir import leaves
-from eqsat_tensor.ir.scalars import FUNCTIONS
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, HALF_FLOATS, Scalar, numpy_dtype
+from eqsat_tensor.ops import leaves
+from eqsat_tensor.ops.scalar_functions import FUNCTIONS
 
 _NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64", "index": "int64"}
 _NAMES |= {f"i{bits}": f"int{bits}" for bits in (1, 8, 16, 32, 64)}

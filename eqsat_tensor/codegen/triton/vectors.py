@@ -15,16 +15,16 @@ from eqsat_tensor.codegen.triton.scalars import Value
 from eqsat_tensor.codegen.triton.text import indented, listed, split
 from eqsat_tensor.codegen.triton.views import VIEW_OPS, View
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.control import CARRIED, GET, IF, LOOP, carried_by, unbundle
 from eqsat_tensor.ir.index import Cond, Index, Size
-from eqsat_tensor.ir.leaves import CONSTANT, INDEX_VALUE, TRUTH, scalar
-from eqsat_tensor.ir.scalars import ARITH
-from eqsat_tensor.ir.shapes import COLLAPSE, EXPAND
-from eqsat_tensor.ir.slices import EXTRACT, EXTRACT_SLICE, INSERT_SLICE, PAD
-from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term, remake
-from eqsat_tensor.ir.transfers import CREATE_MASK, READ, mask_of
 from eqsat_tensor.ir.types import FLOAT_BITS, flatten
+from eqsat_tensor.ops.control import CARRIED, GET, IF, LOOP, carried_by, unbundle
+from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, TRUTH, scalar
+from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.shapes import COLLAPSE, EXPAND
+from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, INSERT_SLICE, PAD
+from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.transfers import CREATE_MASK, READ, mask_of
 
 
 class VectorWriter(KernelWriter):

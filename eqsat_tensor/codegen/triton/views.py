@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import ELEMENT
 from eqsat_tensor.ir.index import Cond, Size
-from eqsat_tensor.ir.leaves import CONSTANT, EMPTY, INDEX_VALUE, TRUTH, constant, scalar
-from eqsat_tensor.ir.scalars import ARITH
-from eqsat_tensor.ir.shapes import CAST, COLLAPSE, EXPAND, UNPACK, Groups, product
-from eqsat_tensor.ir.slices import EXTRACT, EXTRACT_SLICE, Window
-from eqsat_tensor.ir.structured import STRUCTURED, projection
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.transfers import CREATE_MASK, Transfer
 from eqsat_tensor.ir.types import Scalar, numpy_dtype
+from eqsat_tensor.ops.body import ELEMENT
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INDEX_VALUE, TRUTH, constant, scalar
+from eqsat_tensor.ops.packing import UNPACK
+from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND, Groups, product
+from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, Window
+from eqsat_tensor.ops.structured import STRUCTURED, projection
+from eqsat_tensor.ops.transfers import CREATE_MASK, Transfer
 
 VIEW_OPS = (EXTRACT_SLICE, EXTRACT, CAST, EXPAND, COLLAPSE, UNPACK)
 

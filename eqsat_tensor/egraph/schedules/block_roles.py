@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from eqsat_tensor.egraph.schedules.roles import INITIALIZER, REDUCTION, Role, kind_of, result_loops, summed_operands
-from eqsat_tensor.ir.structured import Maps, Structured
+from eqsat_tensor.ops.structured import Maps, Structured
 from eqsat_tensor.rules.patterns import windowed
 from eqsat_tensor.rules.reductions import parts_loop
 

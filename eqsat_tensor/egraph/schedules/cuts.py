@@ -11,13 +11,13 @@ from eqsat_tensor.egraph.schedules import roles
 from eqsat_tensor.egraph.schedules.printing import Printer, axis_of, ranges, variable
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import EMPTY, input_
 from eqsat_tensor.ir.scope import ROOT
-from eqsat_tensor.ir.shapes import unpack
-from eqsat_tensor.ir.structured import extents
 from eqsat_tensor.ir.term import Term, make
-from eqsat_tensor.ir.transfers import read, transfer
 from eqsat_tensor.ir.types import Shaped
+from eqsat_tensor.ops.leaves import EMPTY, input_
+from eqsat_tensor.ops.packing import unpack
+from eqsat_tensor.ops.structured import extents
+from eqsat_tensor.ops.transfers import read, transfer
 from eqsat_tensor.rules import panels, tiling, vectors
 from eqsat_tensor.rules.patterns import can_cut, overwritten, windowed
 

@@ -6,14 +6,14 @@ from eqsat_tensor.egraph.database import form
 from eqsat_tensor.egraph.schedules import roles
 from eqsat_tensor.egraph.schedules.printing import REDUCED, Printer, axis_of, generic, ranges, variable
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.leaves import input_, scalar
-from eqsat_tensor.ir.rebuild import Rebuilder
-from eqsat_tensor.ir.rule import Use
-from eqsat_tensor.ir.shapes import unpack
-from eqsat_tensor.ir.structured import extents
 from eqsat_tensor.ir.term import Term, remake
-from eqsat_tensor.ir.transfers import read, transfer, write
 from eqsat_tensor.ir.types import Scalar, Shaped
+from eqsat_tensor.ops.leaves import input_, scalar
+from eqsat_tensor.ops.packing import unpack
+from eqsat_tensor.ops.structured import extents
+from eqsat_tensor.ops.transfers import read, transfer, write
+from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.programs.rule import Use
 from eqsat_tensor.rules import fillers, fusion, padding, panels, reduction_forms, reductions, tiling, transfers, vectors
 from eqsat_tensor.rules.patterns import is_contraction, overwritten, windowed
 from eqsat_tensor.rules.windows import plain_form

@@ -13,11 +13,11 @@ from eqsat_tensor.egraph.provenance import Step
 from eqsat_tensor.egraph.snapshot import Snapshot
 from eqsat_tensor.ir import term as ir
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.kernels import Layout
-from eqsat_tensor.ir.leaves import EMPTY
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.transfers import WRITE
 from eqsat_tensor.ir.types import Type, is_static
+from eqsat_tensor.ops.kernels import Layout
+from eqsat_tensor.ops.leaves import EMPTY
+from eqsat_tensor.ops.transfers import WRITE
 
 # Each loop's constructor, and the rules that its one egglog rule stands for.
 LOOPS = {

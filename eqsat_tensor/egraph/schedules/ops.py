@@ -16,13 +16,13 @@ from eqsat_tensor.egraph.schedules import block_roles, cuts, forms, roles
 from eqsat_tensor.egraph.schedules.offers import UNBOUNDED, Stages
 from eqsat_tensor.egraph.schedules.printing import REDUCED, Printer, axis_of, generic, ranges
 from eqsat_tensor.egraph.schedules.roles import Role
-from eqsat_tensor.ir.leaves import EMPTY, INPUT
-from eqsat_tensor.ir.shapes import UNPACK
-from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Op, Term, walk
-from eqsat_tensor.ir.transfers import READ, WRITE
 from eqsat_tensor.ir.types import BITS as WIDTHS
 from eqsat_tensor.ir.types import Tuple
+from eqsat_tensor.ops.leaves import EMPTY, INPUT
+from eqsat_tensor.ops.packing import UNPACK
+from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.transfers import READ, WRITE
 from eqsat_tensor.rules.patterns import overwritten
 
 _OTHER_OPS: dict[Op, list[Callable[[Printer, Term], None]]] = {

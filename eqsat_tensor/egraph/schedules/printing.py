@@ -19,11 +19,11 @@ from eqsat_tensor.egraph.schedules import roles
 from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import INPUT, input_
-from eqsat_tensor.ir.rule import BITS, Direction, Rule, Use
-from eqsat_tensor.ir.structured import structured
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.prove import store
+from eqsat_tensor.ops.leaves import INPUT, input_
+from eqsat_tensor.ops.structured import structured
+from eqsat_tensor.programs.rule import BITS, Direction, Rule, Use
+from eqsat_tensor.prove.rules import is_proved
 from eqsat_tensor.rules import tiling
 
 REDUCED = 100  # as an axis, a reduction is this much more than its loop's number
@@ -88,7 +88,7 @@ class Printer:
         statement = rule.statement(params)
         if rule not in (tiling.tile, tiling.slice_of_op) and not self.rewriter.allowed(rule.directions[0]):
             return False
-        return (statement.over == BITS or not self.rewriter.exact) and store.is_proved(statement)
+        return (statement.over == BITS or not self.rewriter.exact) and is_proved(statement)
 
     def found(self, op: Term, given: Mapping[Size, str] | None = None) -> list[str]:
         return [f"(= e {self.text(op, given)})", "(= i (stage e))"]

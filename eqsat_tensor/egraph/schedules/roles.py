@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from eqsat_tensor.ir.structured import Maps, Structured
+from eqsat_tensor.ops.structured import Maps, Structured
 
 # The kinds of op, by what it costs to compute one again in a consumer's tile.
 INITIALIZER, ELEMENTWISE, REDUCTION, CONTRACTION, OPAQUE, UNSLICED = range(6)

@@ -21,12 +21,12 @@ from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir import term as ir
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.kernels import CALL
-from eqsat_tensor.ir.leaves import INPUT, input_
-from eqsat_tensor.ir.rule import Direction, Shape
 from eqsat_tensor.ir.scope import ROOT
-from eqsat_tensor.ir.slices import EXTRACT_SLICE
 from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ops.kernels import CALL
+from eqsat_tensor.ops.leaves import INPUT, input_
+from eqsat_tensor.ops.slices import EXTRACT_SLICE
+from eqsat_tensor.programs.rule import Direction, Shape
 
 _ROUND = "(saturate analysis) (run offers) (saturate analysis) (run loops)"
 

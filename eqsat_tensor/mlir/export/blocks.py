@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from eqsat_tensor.ir import xegpu
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.transfers import READ, WRITE
 from eqsat_tensor.mlir import tree
 from eqsat_tensor.mlir.export import indexes, vectors
 from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, element, emits, shaped_type, spelled, static
 from eqsat_tensor.mlir.tree import DYNAMIC, UNIT, Attribute, Ints, Operation, Raw, Shaped, Value
+from eqsat_tensor.ops import xegpu
+from eqsat_tensor.ops.transfers import READ, WRITE
 
 _KIND, _CAST = "!xegpu.tensor_desc", "builtin.unrealized_conversion_cast"
 _LAYOUT = re.compile(r"(,\s*)?#xegpu\.layout<([^<>]*)>")

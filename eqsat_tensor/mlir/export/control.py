@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from eqsat_tensor.ir.control import GET, IF, LOOP, TUPLE, carried_by, unbundle
-from eqsat_tensor.ir.shapes import CAST
-from eqsat_tensor.ir.slices import INSERT_SLICE
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import STATE, flatten
 from eqsat_tensor.mlir.control_forms import FORALL_BOUNDS
@@ -14,6 +11,9 @@ from eqsat_tensor.mlir.export import indexes
 from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, attributes_of, emits, is_absent, nested, spelled_leaves
 from eqsat_tensor.mlir.export.tensors import slice_operation
 from eqsat_tensor.mlir.tree import DYNAMIC, Block, Operation, Value
+from eqsat_tensor.ops.control import GET, IF, LOOP, TUPLE, carried_by, unbundle
+from eqsat_tensor.ops.shapes import CAST
+from eqsat_tensor.ops.slices import INSERT_SLICE
 
 
 @emits(TUPLE)

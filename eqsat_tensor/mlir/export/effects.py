@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from eqsat_tensor.ir.memory import LOAD, MEMORY_READ, MEMORY_WRITE, OPAQUE, STORE, mask_of
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.mlir.export import indexes, vectors
 from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, element, emits, is_absent, nested
+from eqsat_tensor.ops.memory import LOAD, MEMORY_READ, MEMORY_WRITE, OPAQUE, STORE, mask_of
 
 
 @emits(LOAD)

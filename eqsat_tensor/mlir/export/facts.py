@@ -12,10 +12,10 @@ from typing import Any
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Size
-from eqsat_tensor.ir.program import size_bindings, symbol_of
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.mlir.export.indexes import affine
 from eqsat_tensor.mlir.tree import AffineExpr, AffineMap, Attribute, FunctionType, Operation, Shaped, Type
+from eqsat_tensor.programs.program import size_bindings, symbol_of
 
 SIZES, SHAPE = "eqsat.sizes", "eqsat.shape"
 

@@ -9,14 +9,14 @@ from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom
-from eqsat_tensor.ir.memory import INITIAL_STATE
-from eqsat_tensor.ir.program import Program, as_program, input_name, size_bindings
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.mlir.export import facts, indexes
 from eqsat_tensor.mlir.export.emitter import Emitter, spelled
 from eqsat_tensor.mlir.printer import print_operation
 from eqsat_tensor.mlir.tree import Attribute, Block, FunctionType, Operation, Raw, Value, make
+from eqsat_tensor.ops.memory import INITIAL_STATE
+from eqsat_tensor.programs.program import Program, as_program, input_name, size_bindings
 
 
 def _solve(out: Emitter, atom: Atom, written: Any, argument: Value, axis: int | None) -> Value:

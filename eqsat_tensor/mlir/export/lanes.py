@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from eqsat_tensor.ir.body import ELEMENT, POSITION
-from eqsat_tensor.ir.leaves import CONSTANT
-from eqsat_tensor.ir.scalars import ARITH
-from eqsat_tensor.ir.structured import STRUCTURED, extents
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import BITS
 from eqsat_tensor.mlir.export import indexes, linalg, vectors
 from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, attributes_of, element, emits, shaped, spelled
 from eqsat_tensor.mlir.export.scalars import arithmetic, constant, fast_math, relaxed, unknown_step
 from eqsat_tensor.mlir.tree import Ints, Raw, Shaped, Value
+from eqsat_tensor.ops.body import ELEMENT, POSITION
+from eqsat_tensor.ops.leaves import CONSTANT
+from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.structured import STRUCTURED, extents
 
 _KINDS = {"addf": "add", "addi": "add", "mulf": "mul", "muli": "mul", "andi": "and", "ori": "or", "xori": "xor"}
 _PRODUCTS = (("addf", "mulf"), ("addi", "muli"))

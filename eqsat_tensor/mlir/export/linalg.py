@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import ELEMENT
-from eqsat_tensor.ir.leaves import CONSTANT
-from eqsat_tensor.ir.structured import Maps, Structured, projection
 from eqsat_tensor.mlir.export import indexes
 from eqsat_tensor.mlir.export.emitter import Emitter, element, shaped_type
 from eqsat_tensor.mlir.export.names import recognise
 from eqsat_tensor.mlir.export.scalars import constant, relaxed, scalar_body
 from eqsat_tensor.mlir.tree import Attribute, Block, Ints, Shaped, Value
+from eqsat_tensor.ops.body import ELEMENT
+from eqsat_tensor.ops.leaves import CONSTANT
+from eqsat_tensor.ops.structured import Maps, Structured, projection
 
 
 def traits(maps: Maps) -> dict[str, Any]:

@@ -7,14 +7,15 @@ from functools import lru_cache
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import ELEMENT, Body
-from eqsat_tensor.ir.scalars import ARITH, FUNCTIONS
-from eqsat_tensor.ir.structured import Maps, projection
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS
 from eqsat_tensor.mlir import named, tree
 from eqsat_tensor.mlir.export.indexes import indexing_map
 from eqsat_tensor.mlir.tree import Attribute, Dense, Ints, Shaped, Value
+from eqsat_tensor.ops.body import ELEMENT, Body
+from eqsat_tensor.ops.scalar_functions import FUNCTIONS
+from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.structured import Maps, projection
 
 Guess = tuple[str, dict[str, Attribute]]
 _LONGEST_BODY = 6

@@ -6,10 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from eqsat_tensor.errors import UnsupportedError
-from eqsat_tensor.ir.body import ELEMENT, POSITION, Body
-from eqsat_tensor.ir.leaves import CONSTANT, INDEX_VALUE, INPUT, TRUTH
-from eqsat_tensor.ir.scalars import ARITH, FUNCTIONS
-from eqsat_tensor.ir.structured import Structured
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import FLOAT_BITS
 from eqsat_tensor.mlir import tree
@@ -17,6 +13,11 @@ from eqsat_tensor.mlir.codecs import FLOAT_PREDICATES, INTEGER_PREDICATES
 from eqsat_tensor.mlir.export import indexes
 from eqsat_tensor.mlir.export.emitter import Emitter, attributes_of, emits, spelled
 from eqsat_tensor.mlir.tree import UNIT, AffineMap, Attribute, Raw, Shaped, Value
+from eqsat_tensor.ops.body import ELEMENT, POSITION, Body
+from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, INPUT, TRUTH
+from eqsat_tensor.ops.scalar_functions import FUNCTIONS
+from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.structured import Structured
 
 RELAXED = "eqsat.relaxed"
 _SUM = AffineMap(1, 1, (("+", "d0", "s0"),))

@@ -6,18 +6,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from eqsat_tensor.ir.control import loop
-from eqsat_tensor.ir.leaves import EMPTY, empty
 from eqsat_tensor.ir.scope import Range, inside
-from eqsat_tensor.ir.shapes import CAST, CONCAT, EXPAND, PACK, UNPACK, product
-from eqsat_tensor.ir.slices import INSERT, PAD, Window, extract, insert
-from eqsat_tensor.ir.structured import STRUCTURED
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import is_static
 from eqsat_tensor.mlir.export import indexes
 from eqsat_tensor.mlir.export.emitter import Emitter, element, emits, shaped, shaped_type, spelled, static
 from eqsat_tensor.mlir.export.scalars import scalar_body
 from eqsat_tensor.mlir.tree import UNIT, Attribute, Ints, Operation, Shaped, Value, make
+from eqsat_tensor.ops.control import loop
+from eqsat_tensor.ops.leaves import EMPTY, empty
+from eqsat_tensor.ops.packing import PACK, UNPACK
+from eqsat_tensor.ops.shapes import CAST, CONCAT, EXPAND, product
+from eqsat_tensor.ops.slices import INSERT, PAD, Window, extract, insert
+from eqsat_tensor.ops.structured import STRUCTURED
 
 
 def empty_tensor(out: Emitter, term: Term) -> Value:

@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from eqsat_tensor.ir.leaves import CONSTANT
-from eqsat_tensor.ir.pointwise import astype, elementwise
-from eqsat_tensor.ir.scalars import convert
+from eqsat_tensor.builders.pointwise import astype, elementwise
 from eqsat_tensor.ir.scope import inside
-from eqsat_tensor.ir.shapes import COLLAPSE, EXPAND
-from eqsat_tensor.ir.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, Window
 from eqsat_tensor.ir.term import Term, remake
-from eqsat_tensor.ir.transfers import CREATE_MASK, Transfer, mask_of, transfer
 from eqsat_tensor.ir.types import is_static
 from eqsat_tensor.mlir import tree
 from eqsat_tensor.mlir.export import indexes, tensors
 from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, element, emits, shaped_type, spelled, static
 from eqsat_tensor.mlir.export.scalars import constant
 from eqsat_tensor.mlir.tree import AffineMap, Ints, Operation, Shaped, Value
+from eqsat_tensor.ops.leaves import CONSTANT
+from eqsat_tensor.ops.scalars import convert
+from eqsat_tensor.ops.shapes import COLLAPSE, EXPAND
+from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, Window
+from eqsat_tensor.ops.transfers import CREATE_MASK, Transfer, mask_of, transfer
 
 
 def _operand_of(out: Emitter, value: Value, name: str, *attributes: str) -> Value | None:

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from eqsat_tensor.ir import leaves, xegpu
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.ir.term import Notes, Term
 from eqsat_tensor.ir.types import BITS, element_bytes, numpy_dtype
 from eqsat_tensor.mlir.lift.context import Context, Handler, lifts, notes_of, require, shape_of, term_type
 from eqsat_tensor.mlir.tree import DYNAMIC, AffineMap, Block, Ints, Operation, Shaped, Value, make
+from eqsat_tensor.ops import leaves, xegpu
 
 _HINTS = ("l1_hint", "l2_hint", "l3_hint", "layout", "layout_a", "layout_b", "layout_cd")
 _MOVE = "xegpu.update_nd_offset"

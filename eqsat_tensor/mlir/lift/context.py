@@ -8,15 +8,15 @@ from typing import Any, TypeAlias
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir import types as ir_types
-from eqsat_tensor.ir.control import unbundle
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import as_size
 from eqsat_tensor.ir.term import Notes, Term
 from eqsat_tensor.mlir.dialects import SYNTAX
 from eqsat_tensor.mlir.provenance import ON_TERMINATOR, Tags
 from eqsat_tensor.mlir.spelling import Speller
 from eqsat_tensor.mlir.tree import DYNAMIC, Attribute, Operation, Resource, Shaped, Type, Value
 from eqsat_tensor.mlir.verify import static
+from eqsat_tensor.ops.control import unbundle
+from eqsat_tensor.ops.leaves import as_size
 
 Handler: TypeAlias = Callable[["Context", Operation], Term | list[Term]]
 HANDLERS: dict[str, Handler] = {}

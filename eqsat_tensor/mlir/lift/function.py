@@ -8,10 +8,7 @@ from functools import partial
 from typing import Any
 
 from eqsat_tensor.errors import ShapeError, UnsupportedError
-from eqsat_tensor.ir import control, leaves, memory, shapes, slices
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.program import Program, size_bindings
-from eqsat_tensor.ir.scalars import convert
 from eqsat_tensor.ir.scope import ROOT, Range, current_scope, inside
 from eqsat_tensor.ir.term import Term, make, with_notes
 from eqsat_tensor.mlir import literals, named
@@ -36,6 +33,9 @@ from eqsat_tensor.mlir.payload import Signature, Unmodelled
 from eqsat_tensor.mlir.provenance import Reading
 from eqsat_tensor.mlir.scanner import Invalid, Unreadable, watch
 from eqsat_tensor.mlir.tree import Attribute, Block, Operation, Resource, Shaped, Value
+from eqsat_tensor.ops import control, leaves, memory, shapes, slices
+from eqsat_tensor.ops.scalars import convert
+from eqsat_tensor.programs.program import Program, size_bindings
 
 HANDLER_MODULES = (structured, tensors, vectors)
 _TAKES_NOTES = (

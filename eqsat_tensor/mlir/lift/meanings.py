@@ -10,11 +10,8 @@ from typing import Any
 import numpy as np
 
 from eqsat_tensor.errors import UndefinedBehaviorError, UnsupportedError
-from eqsat_tensor.ir.arguments import bind
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.interpreter import Interpreter
-from eqsat_tensor.ir.memory import INITIAL_STATE, overwrite
-from eqsat_tensor.ir.program import Program
 from eqsat_tensor.ir.types import numpy_dtype
 from eqsat_tensor.ir.values import Array, moved
 from eqsat_tensor.mlir import named
@@ -24,6 +21,9 @@ from eqsat_tensor.mlir.payload import Meaning
 from eqsat_tensor.mlir.spelling import symbol_text
 from eqsat_tensor.mlir.tree import DYNAMIC, Ints, Operation, Raw, Shaped, Value
 from eqsat_tensor.mlir.verify import dropped_axes
+from eqsat_tensor.ops.memory import INITIAL_STATE, overwrite
+from eqsat_tensor.programs.arguments import bind
+from eqsat_tensor.programs.program import Program
 
 _SHAPED_LIKE_OPERAND = {
     **dict.fromkeys(("tensor.insert", "tensor.insert_slice", "vector.transfer_write", "linalg.pack"), 1),

@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir import leaves
+from eqsat_tensor.ir.arith import Arith
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.leaves import CONSTANT, TRUTH, as_condition, as_size, index_value, truth
-from eqsat_tensor.ir.scalars import ARITH, FUNCTIONS, Arith, arith
 from eqsat_tensor.ir.term import Notes, Term, make
 from eqsat_tensor.ir.types import BITS, INDEX
 from eqsat_tensor.mlir import literals
@@ -21,6 +19,10 @@ from eqsat_tensor.mlir.codecs import FLOAT_PREDICATES, INTEGER_PREDICATES
 from eqsat_tensor.mlir.lift.context import Context, is_positive, lifts, notes_of, require, term_type
 from eqsat_tensor.mlir.provenance import PROMISES
 from eqsat_tensor.mlir.tree import AffineExpr, AffineMap, Operation, Resource, Shaped, element_type
+from eqsat_tensor.ops import leaves
+from eqsat_tensor.ops.leaves import CONSTANT, TRUTH, as_condition, as_size, index_value, truth
+from eqsat_tensor.ops.scalar_functions import FUNCTIONS
+from eqsat_tensor.ops.scalars import ARITH, arith
 
 _INDEX_DIALECT = {
     **dict(add="addi", sub="subi", mul="muli", shl="shli", casts="index_cast", castu="index_castui"),

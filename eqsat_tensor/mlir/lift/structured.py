@@ -5,21 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from eqsat_tensor.ir import arrays, leaves, slices
+from eqsat_tensor.builders import reductions
+from eqsat_tensor.builders.pointwise import with_unit_axes
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.body import Body, body_of, element, position, trace
-from eqsat_tensor.ir.control import unbundle
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.pointwise import with_unit_axes
-from eqsat_tensor.ir.scalars import ARITH
 from eqsat_tensor.ir.scope import ROOT, inside
-from eqsat_tensor.ir.structured import Maps, maps_of, projection, structured
 from eqsat_tensor.ir.term import Notes, Term, make
 from eqsat_tensor.ir.types import FLOAT_BITS, Shaped
 from eqsat_tensor.mlir import named
 from eqsat_tensor.mlir.lift import scalars
 from eqsat_tensor.mlir.lift.context import RELAXED, Context, NotModelled, is_defined, lifts, notes_of, require
 from eqsat_tensor.mlir.tree import AffineMap, Block, Operation, Value
+from eqsat_tensor.ops import leaves, slices
+from eqsat_tensor.ops.body import Body, body_of, element, position, trace
+from eqsat_tensor.ops.control import unbundle
+from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.structured import Maps, maps_of, projection, structured
 
 _SUMS = [("+", a, b) for a, b in (("d0", "d1"), ("d0", "s0"), ("s0", "s1"), ("d1", "d0"), ("s0", "d0"), ("s1", "s0"))]
 
@@ -142,7 +143,7 @@ def _softmax(context: Context, op: Operation) -> list[Term]:
     source, axis = context.terms[op.operands[0]], op.attributes["dimension"]
     require(source.kind == "tensor" and source.dtype in FLOAT_BITS and isinstance(axis, int) and axis >= 0)
     assert isinstance(axis, int)
-    return [arrays.softmax(source, axis)]
+    return [reductions.softmax(source, axis)]
 
 
 def by_position(context: Context, op: Operation, result: Shaped) -> tuple[Body, list[Term]]:

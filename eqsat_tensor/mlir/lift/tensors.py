@@ -5,15 +5,17 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from eqsat_tensor.ir import arrays, leaves, memory, shapes, slices
+from eqsat_tensor.builders import creation, reshaping
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.slices import Window
 from eqsat_tensor.ir.term import Term, make
 from eqsat_tensor.ir.types import is_static
 from eqsat_tensor.mlir.lift.context import Context, is_defined, lifts, require, shape_of, term_type
 from eqsat_tensor.mlir.lift.structured import by_position, generate
 from eqsat_tensor.mlir.tree import DYNAMIC, Operation, Value
 from eqsat_tensor.mlir.verify import dropped_axes, static
+from eqsat_tensor.ops import leaves, memory, shapes, slices
+from eqsat_tensor.ops.packing import PACK, UNPACK, Packing
+from eqsat_tensor.ops.slices import Window
 
 _MOST_LISTED_ELEMENTS = 256
 
@@ -31,7 +33,7 @@ def _empty(context: Context, op: Operation) -> Term:
 
 @lifts("tensor.splat")
 def _splat(context: Context, op: Operation) -> Term:
-    return arrays.fill(context.terms[op.operands[0]], leaves.empty(_result_type(context, op)))
+    return creation.fill(context.terms[op.operands[0]], leaves.empty(_result_type(context, op)))
 
 
 @lifts("tensor.generate")
@@ -141,7 +143,7 @@ def _collapse(context: Context, op: Operation) -> Term:
 def _reshape(context: Context, op: Operation) -> list[Term]:
     source, shape = context.terms[op.operands[0]], shape_of(op.results[0])
     require(is_static(source.shape) and is_static(shape) and source.kind in ("tensor", "vector"))
-    return [source if source.shape == shape else arrays.reshape(source, shape)]
+    return [source if source.shape == shape else reshaping.reshape(source, shape)]
 
 
 @lifts("tensor.concat")
@@ -157,8 +159,8 @@ def _packing(context: Context, op: Operation) -> Term:
     order = static(op, "outer_dims_perm") or tuple(range((source if packs else dest).ndim))
     tiles = context.mixed(op, "static_inner_tiles", groups[-1])
     require(all(ix.bounds(tile)[1] >= 1 for tile in tiles))
-    attrs = shapes.Packing(static(op, "inner_dims_pos"), tuple(tiles), order, dest.shape)
+    attrs = Packing(static(op, "inner_dims_pos"), tuple(tiles), order, dest.shape)
     fillers = [context.terms[value] for value in groups[2]] if packs else []
-    term = make(shapes.PACK if packs else shapes.UNPACK, (source, *fillers), attrs)
+    term = make(PACK if packs else UNPACK, (source, *fillers), attrs)
     require(is_defined(term))
     return term

@@ -6,11 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eqsat_tensor.ir import arrays, leaves, memory, shapes, slices, transfers
-from eqsat_tensor.ir.body import body_of, position, trace
-from eqsat_tensor.ir.pointwise import elementwise
-from eqsat_tensor.ir.scalars import arith, convert
-from eqsat_tensor.ir.structured import maps_of, projection, structured
+from eqsat_tensor.builders import creation, reshaping
+from eqsat_tensor.builders.pointwise import elementwise
 from eqsat_tensor.ir.term import Notes, Term, with_notes
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, Shaped
 from eqsat_tensor.mlir import named
@@ -29,6 +26,10 @@ from eqsat_tensor.mlir.lift.structured import generate, lift_maps, step_notes
 from eqsat_tensor.mlir.provenance import without_promises
 from eqsat_tensor.mlir.tree import Operation, element_type
 from eqsat_tensor.mlir.verify import static
+from eqsat_tensor.ops import leaves, memory, shapes, slices, transfers
+from eqsat_tensor.ops.body import body_of, position, trace
+from eqsat_tensor.ops.scalars import arith, convert
+from eqsat_tensor.ops.structured import maps_of, projection, structured
 
 _FLOAT_IDENTITIES = {"addf": 0.0, "mulf": 1.0, "maximumf": -math.inf, "minimumf": math.inf}
 _INTEGER_IDENTITIES = {"addi": 0, "muli": 1, "andi": -1, "ori": 0, "xori": 0, "maxui": 0, "minui": -1}
@@ -46,7 +47,7 @@ def _transfer(context: Context, op: Operation, mask: Term | None = None, notes: 
     where = transfers.transfer(context.sizes(groups[1 if reads else 2]), shape_of(vector), axes, flags)
     mask, whole = context.terms[groups[3][0]] if groups[3] else mask, context.terms[base]
     if mask is not None and not where.spanned:  # MLIR's mask has one axis even where the transfer runs along none
-        mask = arrays.reshape(mask, ())
+        mask = reshaping.reshape(mask, ())
     other, noted = context.terms[groups[2][0] if reads else vector], dict(notes + notes_of(op))
     if whole.kind != "memref":
         term = transfers.read(whole, where, other, mask) if reads else transfers.write(other, whole, where, mask)
@@ -96,8 +97,8 @@ def _broadcast(context: Context, op: Operation) -> Term:
     source, shape = context.terms[op.operands[0]], shape_of(op.results[0])
     require(source.kind in ("scalar", "vector") and op.results[0].type.kind == "vector")  # type: ignore[union-attr]
     if source.kind == "scalar":
-        return arrays.fill(source, leaves.empty(term_type(op.results[0].type)))
-    return source if source.shape == shape else arrays.broadcast_to(source, shape)
+        return creation.fill(source, leaves.empty(term_type(op.results[0].type)))
+    return source if source.shape == shape else reshaping.broadcast_to(source, shape)
 
 
 @lifts("vector.transpose")
@@ -153,7 +154,7 @@ def _accumulate(
     op: Operation, maps: Sequence[Any], step: Callable[..., Term], operands: Sequence[Term]
 ) -> Term | list[Term]:
     *inputs, total = operands
-    start = total if total.kind != "scalar" else arrays.fill(total, leaves.empty(Shaped("vector", (), total.dtype)))
+    start = total if total.kind != "scalar" else creation.fill(total, leaves.empty(Shaped("vector", (), total.dtype)))
     body = trace([operand.dtype for operand in operands], step, RELAXED in op.attributes)
     result = structured(maps_of(maps), body, [*inputs, start], notes=notes_of(op))
     require(result.kind == "vector")

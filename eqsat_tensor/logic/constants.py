@@ -1,0 +1,47 @@
+"""The sorts of scalars in proofs, and their constants."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eqsat_tensor.ir.types import BITS, FLOAT_BITS, numpy_dtype
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.logic.expr import BOOL, INT, Expr, Sort
+
+REAL = "Real"
+
+
+class Number(NamedTuple):
+    """The head of a constant: its bits."""
+
+    dtype: str
+    bits: int
+
+    @property
+    def value(self) -> Any:
+        return np.asarray(self.bits, f"u{BITS[self.dtype] // 8}").view(numpy_dtype(self.dtype))[()]
+
+
+class Table(NamedTuple):
+    """The head of a constant tensor that is too large to spell out."""
+
+    key: str
+    finite: bool
+
+
+def sort_of(dtype: str, reals: bool) -> Sort:
+    return REAL if reals and dtype in FLOAT_BITS else {"index": INT, "i1": BOOL}.get(dtype, dtype)
+
+
+def constant(value: Any, dtype: str, reals: bool = False) -> Expr:
+    if dtype in ("index", "i1"):
+        return ex.number(int(value)) if dtype == "index" else ex.TRUE if value else ex.FALSE
+    if reals and dtype in FLOAT_BITS:
+        return ex.apply(_number(float(value) + 0.0, "f64"), (), REAL)
+    return ex.apply(_number(value, dtype), (), dtype)
+
+
+def _number(value: Any, dtype: str) -> Number:
+    return Number(dtype, int(np.asarray(value, numpy_dtype(dtype)).view(f"u{BITS[dtype] // 8}")))

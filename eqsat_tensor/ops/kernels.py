@@ -1,0 +1,49 @@
+"""Kernels: closed terms that are scheduled and priced once, however many loops and layers call them.
+
+A call exists only while a search prices its choices. Every program that comes out has its calls inlined.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from eqsat_tensor.digests import Structural
+from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.term import Op, Term
+
+
+class Layout(NamedTuple):
+    """What a cost model knows of an argument: its strides, in elements at typical sizes, and if it is a constant."""
+
+    strides: tuple[int, ...]
+    constant: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel(Structural):
+    """`layouts` has each of the body's inputs, in the order of a call's operands. The result is built in `home`."""
+
+    body: Term
+    layouts: Mapping[Term, Layout]
+    home: Term | None = None
+    name: str = "kernel"
+
+    @property
+    def structure(self) -> tuple[Any, ...]:
+        return self.body, tuple(self.layouts.items())
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Call(NamedTuple):
+    """`sizes` are the values of the kernel's symbols."""
+
+    kernel: Kernel
+    sizes: tuple[Size, ...]
+    type: Any
+
+
+CALL = Op("call", infer=lambda attrs, *_: attrs.type)

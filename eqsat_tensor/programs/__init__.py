@@ -1,0 +1,1 @@
+"""Whole programs and statements, and the passes over them: running, printing, storing and rebuilding."""

@@ -1,0 +1,59 @@
+"""Checking a call's arguments against a program's signature."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from eqsat_tensor.errors import ArgumentError
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.index import Atom
+from eqsat_tensor.ir.numeric import number
+from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.types import FLOAT_BITS, numpy_dtype
+from eqsat_tensor.ir.values import NDArray
+from eqsat_tensor.programs.program import Program, input_name, size_bindings
+
+
+def _array(argument: Term, given: Any, place: str) -> NDArray:
+    dtype = numpy_dtype(argument.dtype)
+    kinds = numbers.Real if argument.dtype in FLOAT_BITS else numbers.Integral
+    if argument.kind == "scalar" and isinstance(given, kinds):
+        try:
+            return np.asarray(given if argument.dtype in FLOAT_BITS else int(given), dtype)  # type: ignore[call-overload]
+        except OverflowError:
+            raise ArgumentError(f"{place} must be {argument.type}, which cannot hold {given}") from None
+    if not isinstance(given, np.ndarray | np.generic):
+        raise ArgumentError(f"{place} must be {argument.type}, but got {type(given).__name__}")
+    if given.dtype != dtype or given.ndim != argument.ndim:
+        raise ArgumentError(f"{place} must be {argument.type}, but got {given.dtype} of shape {given.shape}")
+    return np.asarray(given)
+
+
+def bind(program: Program, given: Sequence[Any]) -> tuple[list[NDArray], dict[Atom, int]]:
+    """The arguments as arrays, and the value of every symbol."""
+    names = [input_name(argument) for argument in program.inputs]
+    if len(given) != len(names):
+        raise ArgumentError(f"{program.name} takes {len(names)} arguments ({', '.join(names)}), but got {len(given)}")
+    places = [f"argument {name!r} of {program.name}" for name in names]
+    arrays = [_array(*each) for each in zip(program.inputs, given, places)]
+    sizes: dict[Atom, int] = {}
+    for atom, (which, axis) in size_bindings(program.inputs).items():
+        if axis is None:
+            value = int(arrays[which])
+        else:
+            written = program.inputs[which].shape[axis]
+            value = (arrays[which].shape[axis] - number(written, sizes | {atom: 0})) // dict(ix.parts_of(written))[atom]
+        if not atom.low <= value <= atom.high or value % atom.divisor:
+            facts = [f"at least {atom.low}"] * (value < atom.low) + [f"at most {atom.high}"] * (value > atom.high)
+            fact = facts[0] if facts else f"a multiple of {atom.divisor}"
+            raise ArgumentError(f"{places[which]} makes {atom} = {value}, but {atom} is declared {fact}")
+        sizes[atom] = value
+    for argument, array, place in zip(program.inputs, arrays, places):
+        expected = tuple(number(size, sizes) for size in argument.shape)
+        if array.shape != expected:
+            raise ArgumentError(f"{place} must be {argument.type}, here of shape {expected}, but got {array.shape}")
+    return arrays, sizes

@@ -1,0 +1,291 @@
+"""The rule language. One `Statement` is what the search rewrites with, what z3 proves and what the docs show."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from eqsat_tensor.digests import digest_of
+from eqsat_tensor.errors import RuleError
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.index import Cond, Condition, Index, Size
+from eqsat_tensor.ir.scope import ROOT, inside
+from eqsat_tensor.ir.term import Op, Term, count_terms, walk
+from eqsat_tensor.ir.types import compatible
+from eqsat_tensor.ops.control import IF, LOOP
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT, TRUTH
+from eqsat_tensor.ops.structured import STRUCTURED
+
+# What a statement preserves, as docs/proofs.md defines it. `exact=True` admits only the first.
+BITS = "bits"  # every bit, a NaN's payload aside
+REORDERED = "reordered"  # floats, once sums and products may be regrouped and widened, and a zero sum lose its sign
+REALS = "reals"  # the results for finite inputs, were nothing rounded and zero unsigned
+
+Params: TypeAlias = tuple[Hashable, ...]
+
+
+class Lemma(NamedTuple):
+    """A guard on scalar bodies: for all values of the `element` and `position` leaves in them, `lhs` has no undefined
+    behaviour and, unless `rhs` is None, equals `rhs`. A proof assumes it; each use checks it in IEEE arithmetic.
+    """
+
+    lhs: Term
+    rhs: Term | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """Wherever `lhs` is defined and the guards hold, `rhs` is defined and equal to it.
+
+    Inputs, symbols, `?` dtypes and holes are the variables. A symbol's declared facts are part of the guard.
+    With `fills`, `rhs` may hold anything where an element of `lhs` is undefined; without, it is undefined there too.
+    """
+
+    lhs: Term
+    rhs: Term
+    when: Cond = True
+    lemmas: tuple[Lemma, ...] = ()
+    over: str = BITS
+    fills: bool = False
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The key of the statement's proof: a hash of all its fields, down to each symbol's declared facts."""
+        return digest_of(self)
+
+    @cached_property
+    def symbols(self) -> list[Any]:
+        """The atoms of the size variables."""
+        found = _variables([self.lhs, self.rhs], self.when)
+        return sorted((item for item in found if not isinstance(item, Term) and item.key != "?"), key=repr)
+
+    @cached_property
+    def reversed(self) -> Statement:
+        return replace(self, lhs=self.rhs, rhs=self.lhs)
+
+
+class Shape(NamedTuple):
+    """The ops that egglog looks for. `operands` maps a position, or ANY, to the shape of that operand."""
+
+    op: Op
+    operands: tuple[tuple[int, Shape], ...] = ()
+
+
+ANY = -1
+
+
+def shape(op: Op, operands: Mapping[int, Shape | Op] | None = None) -> Shape:
+    return Shape(op, tuple((at, s if isinstance(s, Shape) else Shape(s)) for at, s in (operands or {}).items()))
+
+
+def _has_region(shape: Shape) -> bool:
+    return shape.op in (LOOP, IF) or any(_has_region(below) for _, below in shape.operands)
+
+
+def shape_of(pattern: Term) -> Shape:
+    below = [(at, arg) for at, arg in enumerate(pattern.args) if arg.op is not INPUT and arg.op.name != "hole"]
+    return Shape(pattern.op, tuple((at, shape_of(arg)) for at, arg in below))
+
+
+def number_variable(number: int) -> Index:
+    """In a generic term, a size that is a number wherever the rule is meant to fire."""
+    return ix.symbol(f"n{number}'", None)
+
+
+def is_known(*sizes: Size | Cond) -> bool:
+    """Whether sizes are numbers, or in a generic term stand for numbers."""
+    return all(atom.key[0] + atom.key[-1] == "n'" for size in sizes for atom in ix.leaves(size))
+
+
+# A property of a term and of the search around it, such as having several users. A class has it if a loaded term does.
+# The docstring says why a rewrite does not pay there.
+Mark: TypeAlias = Callable[[Term, Any], bool]
+
+
+class Use(NamedTuple):
+    """A suggestion: try the statement `build(*params)`, with some variables, by name, set beforehand.
+
+    A hole `f` does not show its operands, so `f#1` may name the term that its operand 1 is to match; and `f` may be
+    given a loop, whose body every occurrence of the hole must then be a special case of. `notes of` may name
+    the term whose notes the new ops of its kind inherit, in place of the matched root's.
+
+    The rewrite pays only `when` a condition on the term's sizes holds, and `unless` a part of the term has a mark.
+
+    Nothing trusts it. The statement is still matched against the term, proved, and its guards settled.
+    """
+
+    params: Params = ()
+    given: Mapping[str, Any] = {}
+    when: Cond = True
+    unless: tuple[tuple[Mark, Term], ...] = ()
+
+
+# (matched term, egraph.rewriter.Rewriter) -> uses
+Suggest: TypeAlias = Callable[[Term, Any], Iterable[Use]]
+
+
+class Sees(enum.Enum):
+    """What a direction's `suggest` is shown, which decides how often Python is asked and who builds the right side."""
+
+    HEADS = "a generic term, once for each combination of constructors; egglog does the rest"
+    SIZES = "the matched ops with their sizes, once for each choice of those; egglog matches and builds"
+    TERMS = "a whole term for each match; Python builds the right side"
+
+
+@dataclass(frozen=True, eq=False)
+class Direction:
+    """One way of running a rule. `grows` marks one that can always fire again, which the search rations.
+
+    Beyond its shape, `suggest` is shown a transfer's `create_mask`, and any operand whose op is in `shows`. One
+    that `chains` would find every run of a chain of ops, so it is not shown the ops that have been simplified away.
+    """
+
+    rule: Rule
+    backward: bool
+    shapes: tuple[Shape, ...]
+    suggest: Suggest
+    grows: bool = False
+    sees: Sees = Sees.HEADS
+    shows: tuple[Op, ...] = ()
+    chains: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.rule.name + " (back)" * self.backward
+
+    def statement(self, params: Params) -> Statement:
+        forward = self.rule.statement(params)
+        return forward.reversed if self.backward else forward
+
+
+# For each rule. Parameters such as a convolution's strides come from users' programs, so they have no end.
+_MOST_STATEMENTS_KEPT = 512
+
+
+@dataclass(eq=False)
+class Rule:
+    """A family of statements, one for each choice of parameters such as a rank or an op's maps.
+
+    `instances` lists the parameters whose proofs are shipped, the most telling first; others are proved on first use.
+    With `vectors`, tensor variables match vectors too. An `assumed` rule runs without a proof.
+    """
+
+    name: str
+    build: Callable[..., Statement]
+    instances: Callable[[], Iterable[Params]]
+    summary: str = ""
+    vectors: bool = False
+    assumed: bool = False
+    directions: list[Direction] = field(default_factory=list)
+    _statements: dict[Params, Statement] = field(default_factory=dict)
+
+    def statement(self, params: Params) -> Statement:
+        found = self._statements.get(params)
+        if found is None:
+            if len(self._statements) >= _MOST_STATEMENTS_KEPT:
+                self._statements.clear()
+            found = self._statements[params] = _build_at_root(self.build, params)
+        return found
+
+    def forward(self, *shapes: Shape | Op, **options: Any) -> Callable[[Suggest], Direction]:
+        """Decorates the function that suggests uses on a term of one of these shapes. The options are `Direction`'s."""
+        return self._direction(False, shapes, **options)
+
+    def backward(self, *shapes: Shape | Op, **options: Any) -> Callable[[Suggest], Direction]:
+        return self._direction(True, shapes, **options)
+
+    def matching(self, *shapes: Shape | Op, params: Callable[[Term], Params], **options: Any) -> Direction:
+        """Forward, wherever the statement for the parameters that are read off the ops matches."""
+        return self.forward(*shapes, **options)(lambda term, _: [Use(params(term))])
+
+    def step(self) -> Direction:
+        """Forward, for a rule that must be given a size or an order: it runs where a target's schedule asks for it."""
+        return self._direction(False, (), grows=True)(lambda *_: ())
+
+    def _direction(
+        self, backward: bool, shapes: Sequence[Shape | Op], **options: Any
+    ) -> Callable[[Suggest], Direction]:
+        listed = tuple(each if isinstance(each, Shape) else Shape(each) for each in shapes)
+        if any(map(_has_region, listed)):
+            options["sees"] = Sees.TERMS
+
+        def register(suggest: Suggest) -> Direction:
+            self.directions.append(Direction(self, backward, listed, suggest, **options))
+            return self.directions[-1]
+
+        return register
+
+    def __repr__(self) -> str:
+        return f"<rule {self.name}>"
+
+
+def _build_at_root(build: Callable[..., Statement], params: Params) -> Statement:
+    with inside(ROOT):
+        return build(*params)
+
+
+def schema(
+    name: str, instances: Callable[[], Iterable[Params]] = lambda: [()], vectors: bool = False
+) -> Callable[[Callable[..., Statement]], Rule]:
+    """Makes a rule of a function from parameters to a statement. Its docstring is the rule's summary."""
+    return lambda build: Rule(name, build, instances, " ".join((build.__doc__ or "").split()), vectors)
+
+
+def _variables(terms: Iterable[Term], when: Cond = True) -> set[Any]:
+    found: set[Any] = {atom for atom in ix.leaves(when) if atom.kind == "symbol"}
+    for term in walk(terms):
+        found.update(atom for value in term.symbolic for atom in value.leaves if atom.kind == "symbol")
+        if term.op is INPUT:
+            found.add(term)
+    return found
+
+
+def _check_direction(name: str, statement: Statement, side: str) -> None:
+    unbound = _variables([statement.rhs], statement.when) - _variables([statement.lhs])
+    if unbound:
+        names = sorted(item.attrs.name if isinstance(item, Term) else item.key for item in unbound)
+        raise RuleError(
+            f"rule {name!r} has an unbound variable: {', '.join(names)} does not occur on its {side} side",
+            hint="every tensor and size of the result and the guard must be matched",
+        )
+
+
+def rule(
+    name: str,
+    lhs: Term,
+    rhs: Term,
+    when: Cond = True,
+    *,
+    both_ways: bool = False,
+    over: str = BITS,
+    assumed: bool = False,
+) -> Rule:
+    """A rewrite of `lhs` into `rhs` where `when` holds. Their tensors, scalars and sizes are pattern variables.
+
+    `over="reals"` or `"reordered"` lets rounding change. `assumed=True` lets `optimize` run it without a proof.
+    """
+    if not isinstance(lhs, Term) or not isinstance(rhs, Term):
+        raise RuleError(f"both sides of rule {name!r} must be terms, but got {type(lhs)} and {type(rhs)}")
+    if not compatible(lhs.type, rhs.type):
+        raise RuleError(f"the sides of rule {name!r} have different types: {lhs.type} and {rhs.type}")
+    if not isinstance(when, bool | Condition):
+        raise RuleError(f"the guard of rule {name!r} must compare sizes, but got {type(when).__name__}")
+    if when is False:
+        raise RuleError(f"rule {name!r} has an impossible guard", hint="join conditions with & and |")
+    if over not in (BITS, REORDERED, REALS):
+        raise RuleError(f"`over` of rule {name!r} must be {BITS!r}, {REORDERED!r} or {REALS!r}, but got {over!r}")
+    statement = Statement(lhs, rhs, when, over=over, fills=True)
+    terms = list(walk([lhs, rhs]))
+    on_values = all(term.op in (INPUT, CONSTANT, EMPTY, STRUCTURED) and term.kind != "vector" for term in terms)
+    made = Rule(name, lambda: statement, lambda: [()], vectors=on_values, assumed=assumed)
+    binds = any(term.op in (LOOP, TRUTH) or term.hidden for term in terms)
+    for side, one_way in (("left", statement), ("right", statement.reversed))[: 1 + both_ways]:
+        _check_direction(name, one_way, side)
+        grows = count_terms([one_way.rhs]) > count_terms([one_way.lhs])
+        sees = Sees.TERMS if binds or one_way.lhs.op is INPUT else Sees.HEADS
+        register = made.forward if one_way is statement else made.backward
+        register(shape_of(one_way.lhs), grows=grows, sees=sees)(lambda *_: [Use()])
+    return made
