@@ -197,11 +197,10 @@ def test_a_pickled_program_opens_as_the_same_terms():
 
 
 def test_a_moved_module_is_found_at_its_old_path():
-    from eqsat_tensor.builders import creation
-    from eqsat_tensor.ops.packing import pack
-    from eqsat_tensor.ops.structured import STRUCTURED
-    from eqsat_tensor.search.cost_models import price
+    from eqsat_tensor.cost.models import price
+    from eqsat_tensor.ir import arrays, shapes
+    from eqsat_tensor.ir.structured import STRUCTURED
 
-    x = creation.tensor("x", (2, 4))
-    assert (x + x).op is STRUCTURED and pack(x, [1], [2]) is et.pack(x, [1], [2])
+    x = arrays.tensor("x", (2, 4))
+    assert (x + x).op is STRUCTURED and shapes.pack(x, [1], [2]) is et.pack(x, [1], [2])
     assert price(x + x, et.target("generic")) > 0
