@@ -83,13 +83,23 @@ def _pass(
     binds: list[str],
     names: list[str],
 ) -> None:
-    """One rule hands a cut on to the operands, and another puts their answers together."""
+    """One rule hands a cut on to the operands, and another puts their answers together.
+
+    The first leaves all that the second needs in one row. Matching the op and the cut again beside each answer would
+    be a join of a dozen tables, which took most of egglog's time.
+    """
+    matched = printer.spelled(op)
     if cuts:
-        printer.declare(f"{name}/want", query, [f"(want x{n}_ {cut})" for n, cut in enumerate(cuts)])
-    answers = [f"(= b{n}_ (cut x{n}_ {cut} via{n}_ binds{n}_ names{n}_))" for n, cut in enumerate(cuts)]
+        columns = {"e": "Term", "c": "Cut", "s": "Size"}
+        columns |= {cell: sort for cell, sort in zip(matched.cells, matched.head.sorts) if cell[0] not in '("'}
+        waiting = printer.relation("waiting", [*columns.values(), *["Cut"] * len(cuts)])
+        wants = [f"(want x{n}_ {cut})" for n, cut in enumerate(cuts)]
+        printer.declare(f"{name}/want", query, [*wants, form(waiting, *columns, *cuts)])
+        query = [form(waiting, *columns, *(f"cut{n}_" for n in range(len(cuts))))]
+    answers = [f"(= b{n}_ (cut x{n}_ cut{n}_ via{n}_ binds{n}_ names{n}_))" for n in range(len(cuts))]
     joined = (functools.reduce(lambda a, b: f"(set-union {a} {b})", sets) for sets in (binds, names))
     answer = form("set", form("cut e c", quoted(body.head.name), *joined), body)
-    record = printer.provenance.action([Step(name)], [printer.spelled(op)._replace(variable="e")], [body])
+    record = printer.provenance.action([Step(name)], [matched._replace(variable="e")], [body])
     printer.declare(name, [*query, *answers], [answer], record)
 
 

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from eqsat_tensor.egraph.database import form
 from eqsat_tensor.egraph.encoding import Spelled
 from eqsat_tensor.egraph.provenance import Provenance, Step
 from eqsat_tensor.egraph.rewriter import Rewriter, Tally
@@ -63,9 +65,16 @@ class Printer:
         self.rewriter = copy.copy(rewriter)  # a statement applied to a generic op is not yet a firing
         self.rewriter.tallies = defaultdict(Tally)
         self.steps: list[Step] = []
+        self._numbers = itertools.count(1)
 
     def declare(self, name: str, query: Iterable[str], actions: Iterable[str], *record: str) -> None:
         self.encoding.database.rule(name, "analysis", query, actions, record)
+
+    def relation(self, stem: str, sorts: Sequence[str]) -> str:
+        """Declares a relation for one rule's own use, and gives its name."""
+        name = f"{stem}<{next(self._numbers)}>"
+        self.encoding.database.run(form("relation", name, form(*sorts)))
+        return name
 
     def size(self, size: Size, given: Mapping[Size, str] | None = None) -> str:
         if given and size in given:
