@@ -3,7 +3,8 @@
     python benchmarks/against_release.py [--commit 50fde05] [--threads 1] [--held-out] [WORD ...]
 
 The earlier commit optimizes and compiles each case in a process of its own, and saves the kernel. Both kernels then run
-here, in turns. `--held-out` takes problems that no constant or offer was ever fitted to.
+here, in turns. A speed-up is the median over pairs of neighbouring turns, which see the same load from outside.
+`--held-out` takes problems that no constant or offer was ever fitted to.
 """
 
 import argparse
@@ -19,12 +20,12 @@ from pathlib import Path
 
 import numpy as np
 import programs
-from cpu_suite import race
+from cpu_suite import turn
 
 import eqsat_tensor as et
 
 ROOT = Path(__file__).resolve().parents[1]
-ROUNDS = 15
+ROUNDS = 41
 
 
 def cases(held_out):
@@ -73,8 +74,9 @@ def main():
         inputs = case.arguments()
         np.testing.assert_allclose(*(kernel(*inputs) for kernel in kernels), rtol=1e-3, atol=1e-3)
         clock = time.thread_time if arguments.threads == 1 else time.perf_counter
-        before, now = race({kernel: partial(kernel, *inputs) for kernel in kernels}, ROUNDS, clock).values()
-        ratios.append(before / now)
+        pairs = [[turn(partial(kernel, *inputs), clock) for kernel in kernels] for _ in range(ROUNDS)]
+        before, now = map(statistics.median, zip(*pairs))
+        ratios.append(statistics.median(old / new for old, new in pairs))
         print(f"| {name} | {before * 1e6:,.0f} | {now * 1e6:,.0f} | {ratios[-1]:.2f}× |", flush=True)
     print(f"\nGeometric mean {statistics.geometric_mean(ratios):.3f}×, worst {min(ratios):.2f}×")
 

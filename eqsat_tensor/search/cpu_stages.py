@@ -136,7 +136,7 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
         *versions * (not options.tile),
         [Offer("batch-of-rows", "peel", enters=REDUCTION, summed=REDUCTION, repeats=True)],
         [Offer("rows", "peel", [4, 8], enters=REDUCTION, summed=REDUCTION)],
-        [Offer("batch", "peel", enters=CONTRACTION, repeats=True)],
+        [Offer("batch", "peel", enters=reach, repeats=True) for reach in (CONTRACTION, ELEMENTWISE)],
         *_elementwise_stages(edges),
         *_block_stages(cpu),
     ]
