@@ -13,7 +13,7 @@ from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ops.packing import UNPACK
 from eqsat_tensor.ops.structured import STRUCTURED, extents
 from eqsat_tensor.programs.rebuild import Rebuilder
-from eqsat_tensor.programs.rule import Use
+from eqsat_tensor.programs.rule import Suggestion
 from eqsat_tensor.rules import (
     FAMILIES,
     branches,
@@ -100,7 +100,7 @@ class Pipelines:
     def _into_empty(self, term):
         """A user writes `x + y`, which overwrites an empty tensor, but a tile overwrites a part of the result."""
         for operand in overwritten(term) if on_tensors(term) else ():
-            term = self._attempt(fusion.drop_overwritten, term, Use((term.attrs.maps, operand)))
+            term = self._attempt(fusion.drop_overwritten, term, Suggestion((term.attrs.maps, operand)))
         return term
 
     def _attempt(self, direction, term, use):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from eqsat_tensor.cost.gpu_fit import Measurement
-from eqsat_tensor.cost.gpu_kernel import Access, Kernel, Product, Work, matmul_kernel
+from eqsat_tensor.cost.gpu_kernel import ElementWork, GpuKernel, Product, TileAccess, matmul_kernel
 from eqsat_tensor.targets import GpuTarget, target
 
 CARDS = Path(__file__).with_name("gpu_cards.json")  # fitted constants of the cards that are not shipped targets
@@ -82,9 +82,12 @@ def library_kernels(row, gpu):
 
 def summation(elements, parts):
     """The kernel that adds the partial sums of a split product."""
-    load = Access("load", 256 * parts, 4, 256, 4 * elements * parts, cached=True)
-    return Kernel(
-        -(-elements // 256), 4, (load, Access("store", 256, 2, 256, 2 * elements)), block_work=Work(256 * parts)
+    load = TileAccess("load", 256 * parts, 4, 256, 4 * elements * parts, cached=True)
+    return GpuKernel(
+        -(-elements // 256),
+        4,
+        (load, TileAccess("store", 256, 2, 256, 2 * elements)),
+        block_work=ElementWork(256 * parts),
     )
 
 
@@ -111,7 +114,7 @@ def clblast_kernel(row, gpu):
     size, depth, threads = row["m"], 32, row["MDIMC"] * row["NDIMC"]
 
     def operand(role, extent, other, copiers, width, staged):
-        return Access(
+        return TileAccess(
             role,
             elements=extent * depth,
             itemsize=4,
@@ -128,10 +131,10 @@ def clblast_kernel(row, gpu):
     accesses = (
         operand("left", m, n, row["MDIMA"], row["VWM"], row["SA"]),
         operand("right", n, m, row["NDIMB"], row["VWN"], row["SB"]),
-        Access("store", m * n, 4, m, 4 * size * size, vector_bytes=min(16, 4 * row["VWM"])),
+        TileAccess("store", m * n, 4, m, 4 * size * size, vector_bytes=min(16, 4 * row["VWM"])),
     )
     product = Product(m, n, depth, "f32", threads=(row["MDIMC"], row["NDIMC"]), swizzled=False)
-    return ((Kernel(size * size // (m * n), threads // 32, accesses, size // depth, product=product),),)
+    return ((GpuKernel(size * size // (m * n), threads // 32, accesses, size // depth, product=product),),)
 
 
 DESCRIBE = {"bf16-shapes": library_kernels, "f32-shapes": recorded_kernel, "f32-tile-sweep": clblast_kernel}

@@ -14,7 +14,7 @@ from eqsat_tensor.extract.bottom_up import greedy, greedy_choices
 from eqsat_tensor.extract.graph import EGraph, Extraction, check, plain_bound
 from eqsat_tensor.extract.landmarks import find_landmarks
 from eqsat_tensor.extract.reduce import reduce
-from eqsat_tensor.extract.worker import Job, Worker
+from eqsat_tensor.extract.worker import SolverJob, Worker
 
 # A part with at most this many combinations of choices is enumerated.
 MOST_COMBINATIONS = 2_000
@@ -92,7 +92,7 @@ def search(graph: EGraph, time_limit: float | None) -> Extraction:
 def _race(searches: list[_Search], deadline: float, counted: bool) -> None:
     """Anneal while the prover works; if the effort is `counted`, only wait for it."""
     graphs = {number: (EGraph(each.graph.nodes, each.graph.roots), each.best) for number, each in enumerate(searches)}
-    worker = Worker(Job(graphs, deadline, _BRANCHES_WITHOUT_LIMIT if counted else None))
+    worker = Worker(SolverJob(graphs, deadline, _BRANCHES_WITHOUT_LIMIT if counted else None))
     try:
         while time.monotonic() < deadline and not all(each.solved for each in searches):
             try:

@@ -29,7 +29,7 @@ class Relaxation:
     binding: list[list[int]]
 
 
-class Program:
+class IntegerProgram:
     """Nodes that are not among the graph's options are left out. `size` is the magnitude of a good term's cost."""
 
     def __init__(self, graph: EGraph, cuts: Sequence[list[int]], size: float) -> None:

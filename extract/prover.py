@@ -9,7 +9,7 @@ from heapq import heappop, heappush
 
 from eqsat_tensor.extract.bottom_up import settle
 from eqsat_tensor.extract.graph import EGraph, Extraction, ExtractionError, check
-from eqsat_tensor.extract.integer_program import Program, Relaxation
+from eqsat_tensor.extract.integer_program import IntegerProgram, Relaxation
 from eqsat_tensor.extract.landmarks import find_landmarks
 
 # Bounds from floating-point solvers are trusted to this share of the cost.
@@ -44,7 +44,7 @@ class Prover:
         if self.best.optimal:
             return
         self.prune(landmarks.bound, landmarks.slack)
-        relaxation = Program(self.graph, self.cuts, self.size).relax(deadline)
+        relaxation = IntegerProgram(self.graph, self.cuts, self.size).relax(deadline)
         if relaxation:
             self.bounded(relaxation.bound)
             self.cuts = relaxation.binding
@@ -82,7 +82,8 @@ class Prover:
                 self.bounded(self.best.lower_bound, fresh=False)
 
         return (
-            Program(graph, self.cuts, self.size).solve(self.best.choices, deadline, branches, found, bounded) and valid
+            IntegerProgram(graph, self.cuts, self.size).solve(self.best.choices, deadline, branches, found, bounded)
+            and valid
         )
 
     def bounded(self, bound: float, solved: bool = False, fresh: bool = True) -> None:

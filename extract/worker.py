@@ -19,7 +19,7 @@ from eqsat_tensor.extract.graph import EGraph, Extraction
 
 
 @dataclass
-class Job:
+class SolverJob:
     """Graphs by number, each with a term to start from. The deadline is on the monotonic clock, which is shared."""
 
     graphs: dict[int, tuple[EGraph, Extraction]]
@@ -30,7 +30,7 @@ class Job:
 class Worker:
     """`reports` receives `(number, extraction)` pairs, the text of a failure if there is one, and at last None."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: SolverJob) -> None:
         self.reports: queue.Queue[tuple[int, Extraction] | str | None] = queue.Queue()
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
@@ -64,7 +64,7 @@ def serve() -> None:
     """Prove the graphs of the job on standard input, in order, each in its share of the time left."""
     output = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    job: Job = pickle.load(sys.stdin.buffer)
+    job: SolverJob = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_leave_with_parent, daemon=True).start()
     try:
         from eqsat_tensor.extract.prover import Prover

@@ -4,7 +4,6 @@ from eqsat_tensor.programs.rule import Rule
 from eqsat_tensor.rules import (
     branches,
     fusion,
-    halves,
     hoisting,
     interchange,
     joining,
@@ -24,6 +23,7 @@ from eqsat_tensor.rules import (
     transfers,
     unrolling,
     untiling,
+    vector_splits,
     vectors,
     xegpu,
 )
@@ -45,6 +45,6 @@ FAMILIES: dict[str, list[Rule]] = {
     "peeling": [*peeling.RULES, *joining.RULES],
     "hoisting": hoisting.RULES,
     "vectors": vectors.RULES,
-    "unrolling": [*unrolling.RULES, *halves.RULES, *loop_unrolling.RULES, *xegpu.RULES],
+    "unrolling": [*unrolling.RULES, *vector_splits.RULES, *loop_unrolling.RULES, *xegpu.RULES],
     "fusion": fusion.RULES,
 }

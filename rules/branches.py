@@ -15,7 +15,7 @@ from eqsat_tensor.ops.shapes import CAST, cast
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, extract_slice
 from eqsat_tensor.ops.structured import STRUCTURED, Maps
 from eqsat_tensor.ops.transfers import READ, read
-from eqsat_tensor.programs.rule import ANY, Sees, Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import ANY, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.pads import any_pad, is_foldable, is_idle
 from eqsat_tensor.rules.patterns import (
     ANYTHING,
@@ -46,10 +46,10 @@ def decided_branch(taken: bool) -> Statement:
 
 
 @decided_branch.forward(IF)
-def decide_branch(term: Term, context: Any) -> Iterator[Use]:
+def decide_branch(term: Term, context: Any) -> Iterator[Suggestion]:
     for taken, region in zip((True, False), term.regions):
         if context.holds(region.condition, term.scope):
-            yield Use((taken,))
+            yield Suggestion((taken,))
 
 
 @schema("equal-branches")
@@ -59,9 +59,9 @@ def equal_branches() -> Statement:
 
 
 @equal_branches.forward(IF)
-def merge_equal_branches(term: Term, _: Any) -> Iterator[Use]:
+def merge_equal_branches(term: Term, _: Any) -> Iterator[Suggestion]:
     if term.args[0].op is term.args[1].op:
-        yield Use()
+        yield Suggestion()
 
 
 def _is_open(condition: Cond, term: Term, context: Any) -> bool:
@@ -85,15 +85,15 @@ def split_pad(rank: int, positional: bool, casts: bool) -> Statement:
 
 
 @split_pad.forward(PAD, grows=True, sees=Sees.SIZES)
-def skip_pad(term: Term, context: Any) -> Iterator[Use]:
+def skip_pad(term: Term, context: Any) -> Iterator[Suggestion]:
     if is_foldable(term) and _is_open(is_idle(term), term, context):
-        yield Use((term.ndim, term.args[1].kind == "tensor", True))
+        yield Suggestion((term.ndim, term.args[1].kind == "tensor", True))
 
 
-@split_pad.backward(shape(IF, {1: PAD}), grows=True)
-def merge_pad_branches(term: Term, _: Any) -> Iterator[Use]:
+@split_pad.backward(pattern(IF, {1: PAD}), grows=True)
+def merge_pad_branches(term: Term, _: Any) -> Iterator[Suggestion]:
     fast, padded = term.args
-    yield Use((padded.ndim, padded.args[1].kind == "tensor", fast is not padded.args[0]))
+    yield Suggestion((padded.ndim, padded.args[1].kind == "tensor", fast is not padded.args[0]))
 
 
 def _consumers() -> Iterator[tuple[Maps, tuple[int, ...]]]:
@@ -120,20 +120,20 @@ def _padded(op: Term) -> tuple[int, ...]:
     return tuple(n for n, arg in enumerate(op.args) if arg.op is PAD and is_foldable(arg) and not arg.args[1].ndim)
 
 
-@fast_path.forward(shape(STRUCTURED, {ANY: PAD}), grows=True, sees=Sees.SIZES, shows=(PAD,))
-def add_fast_path(term: Term, context: Any) -> Iterator[Use]:
+@fast_path.forward(pattern(STRUCTURED, {ANY: PAD}), grows=True, sees=Sees.SIZES, shows=(PAD,))
+def add_fast_path(term: Term, context: Any) -> Iterator[Suggestion]:
     padded = tuple(n for n in _padded(term) if is_idle(term.args[n]) is not False)
     if padded and _is_open(ix.all_of(is_idle(term.args[n]) for n in padded), term, context):
-        yield Use((term.attrs.maps, padded, padded))
+        yield Suggestion((term.attrs.maps, padded, padded))
 
 
-@fast_path.backward(shape(IF, {0: STRUCTURED, 1: shape(STRUCTURED, {ANY: PAD})}), grows=True)
-def drop_fast_path(term: Term, _: Any) -> Iterator[Use]:
+@fast_path.backward(pattern(IF, {0: STRUCTURED, 1: pattern(STRUCTURED, {ANY: PAD})}), grows=True)
+def drop_fast_path(term: Term, _: Any) -> Iterator[Suggestion]:
     fast, slow = term.args
     if fast.attrs.maps is slow.attrs.maps:
         padded = tuple(n for n in _padded(slow) if fast.args[n] is not slow.args[n])
         casts = tuple(n for n in padded if fast.args[n].op is CAST and fast.args[n] is not slow.args[n].args[0])
-        yield Use((slow.attrs.maps, padded, casts))
+        yield Suggestion((slow.attrs.maps, padded, casts))
 
 
 def _either(name: str, rank: int, dtype: str = "?T") -> tuple[Any, Any]:
@@ -155,23 +155,23 @@ def op_into_branches(maps: Maps, chosen: tuple[int, ...]) -> Statement:
     return Statement(outside, if_(CHOICE, inside(0), inside(1)))
 
 
-@op_into_branches.forward(shape(STRUCTURED, {ANY: IF}), grows=True)
-def sink_op(term: Term, _: Any) -> Iterator[Use]:
+@op_into_branches.forward(pattern(STRUCTURED, {ANY: IF}), grows=True)
+def sink_op(term: Term, _: Any) -> Iterator[Suggestion]:
     choices = {n: arg.attrs for n, arg in enumerate(term.args) if _is_local_choice(arg, term)}
     for branches in dict.fromkeys(choices.values()):
-        yield Use((term.attrs.maps, tuple(n for n in choices if choices[n] == branches)))
+        yield Suggestion((term.attrs.maps, tuple(n for n in choices if choices[n] == branches)))
 
 
 def _is_local_choice(value: Term, user: Term) -> bool:
     return value.op is IF and value.kind == "tensor" and value.scope is user.scope
 
 
-@op_into_branches.backward(shape(IF, {0: STRUCTURED, 1: STRUCTURED}), grows=True)
-def lift_op(term: Term, _: Any) -> Iterator[Use]:
+@op_into_branches.backward(pattern(IF, {0: STRUCTURED, 1: STRUCTURED}), grows=True)
+def lift_op(term: Term, _: Any) -> Iterator[Suggestion]:
     first, second = term.args
     if first.attrs[:2] == second.attrs[:2]:
         differ = (a is not b or not term.scope.within(a.scope) for a, b in zip(first.args, second.args))
-        yield Use((first.attrs.maps, tuple(n for n, own in enumerate(differ) if own)))
+        yield Suggestion((first.attrs.maps, tuple(n for n, own in enumerate(differ) if own)))
 
 
 def _moved(sides: tuple[Any, Any], consumer: Any) -> Statement:
@@ -185,15 +185,15 @@ def slice_into_branches(rank: int, dropped: tuple[int, ...]) -> Statement:
     return _moved(_either("side", rank), lambda x: extract_slice(x, any_window("a", rank, dropped)))
 
 
-@slice_into_branches.forward(shape(EXTRACT_SLICE, {0: IF}), grows=True)
-def sink_slice(term: Term, _: Any) -> Iterator[Use]:
+@slice_into_branches.forward(pattern(EXTRACT_SLICE, {0: IF}), grows=True)
+def sink_slice(term: Term, _: Any) -> Iterator[Suggestion]:
     if _is_local_choice(term.args[0], term):
-        yield Use((term.args[0].ndim, term.attrs.dropped))
+        yield Suggestion((term.args[0].ndim, term.attrs.dropped))
 
 
-@slice_into_branches.backward(shape(IF, {0: EXTRACT_SLICE, 1: EXTRACT_SLICE}), grows=True)
-def lift_slice(term: Term, _: Any) -> Iterator[Use]:
-    yield Use((len(term.args[0].attrs.sizes), term.args[0].attrs.dropped))
+@slice_into_branches.backward(pattern(IF, {0: EXTRACT_SLICE, 1: EXTRACT_SLICE}), grows=True)
+def lift_slice(term: Term, _: Any) -> Iterator[Suggestion]:
+    yield Suggestion((len(term.args[0].attrs.sizes), term.args[0].attrs.dropped))
 
 
 @schema("read-into-branches", lambda: [(plain_form(rank),) for rank in RANKS])
@@ -203,15 +203,15 @@ def read_into_branches(form: Form) -> Statement:
     return _moved(_either("side", form.rank), lambda x: read(x, where, scalar("filler"), mask))
 
 
-@read_into_branches.forward(shape(READ, {0: IF}), grows=True)
-def sink_read(term: Term, _: Any) -> Iterator[Use]:
+@read_into_branches.forward(pattern(READ, {0: IF}), grows=True)
+def sink_read(term: Term, _: Any) -> Iterator[Suggestion]:
     if _is_local_choice(term.args[0], term):
-        yield Use((form_of(term),))
+        yield Suggestion((form_of(term),))
 
 
-@read_into_branches.backward(shape(IF, {0: READ, 1: READ}), grows=True)
-def lift_read(term: Term, _: Any) -> Iterator[Use]:
-    yield Use((form_of(term.args[0]),))
+@read_into_branches.backward(pattern(IF, {0: READ, 1: READ}), grows=True)
+def lift_read(term: Term, _: Any) -> Iterator[Suggestion]:
+    yield Suggestion((form_of(term.args[0]),))
 
 
 RULES = [

@@ -15,7 +15,7 @@ from eqsat_tensor.ops.holes import hole
 from eqsat_tensor.ops.leaves import EMPTY, empty
 from eqsat_tensor.ops.shapes import permute
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, structured
-from eqsat_tensor.programs.rule import ANY, Lemma, Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import ANY, Lemma, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import (
     ANYTHING,
     CONTRACTIONS,
@@ -88,7 +88,7 @@ def is_copy(term: Term) -> bool:
     return bool(len(maps.maps) == 2 and maps.inputs == 1 and not maps.reductions and moves)
 
 
-def _fusions(term: Term) -> Iterator[tuple[Term, bool, Use]]:
+def _fusions(term: Term) -> Iterator[tuple[Term, bool, Suggestion]]:
     """Each producer that can be fused, and whether the consumer asks for each of its elements just once."""
     maps = term.attrs.maps
     for operand, producer in enumerate(term.args[: maps.inputs]):
@@ -99,7 +99,7 @@ def _fusions(term: Term) -> Iterator[tuple[Term, bool, Use]]:
         small &= len(term.args) + len(producer.args) <= _MOST_OPERANDS
         if small and not source.reductions and not body.positions and not producer.notes:
             once = maps.is_projection(operand) and len(maps.dims[operand]) == maps.rank
-            yield producer, once, Use((maps, operand, source, not overwritten(producer)))
+            yield producer, once, Suggestion((maps, operand, source, not overwritten(producer)))
 
 
 def _is_laid_out(term: Term, context: Any) -> bool:
@@ -117,15 +117,15 @@ def _spreads(producer: Term) -> bool:
     return _only_moves(producer) and (not maps.inputs or len(maps.maps[0]) < producer.ndim)
 
 
-@fuse_producer.forward(shape(STRUCTURED, {ANY: STRUCTURED}), chains=True)
-def fuse_sole_producer(term: Term, context: Any) -> Iterator[Use]:
+@fuse_producer.forward(pattern(STRUCTURED, {ANY: STRUCTURED}), chains=True)
+def fuse_sole_producer(term: Term, context: Any) -> Iterator[Suggestion]:
     for producer, once, use in () if _is_laid_out(term, context) else _fusions(term):
         if once or _only_moves(producer):
             yield use if _spreads(producer) else use._replace(unless=((is_shared, producer),))
 
 
-@fuse_producer.forward(shape(STRUCTURED, {ANY: STRUCTURED}), chains=True, grows=True)
-def fuse_any_producer(term: Term, context: Any) -> Iterator[Use]:
+@fuse_producer.forward(pattern(STRUCTURED, {ANY: STRUCTURED}), chains=True, grows=True)
+def fuse_any_producer(term: Term, context: Any) -> Iterator[Suggestion]:
     for producer, once, use in _fusions(term):
         if (once or not producer.attrs.body.operations) and (_is_laid_out(term, context) or not _spreads(producer)):
             yield use
@@ -164,11 +164,11 @@ def fuse_transposed_result(maps: Maps, order: tuple[int, ...]) -> Statement:
     return Statement(permute(op.term, order), fused)
 
 
-@fuse_transposed_result.forward(shape(STRUCTURED, {0: STRUCTURED, 1: EMPTY}), grows=True)
-def fuse_result_transpose(term: Term, _: Any) -> Iterator[Use]:
+@fuse_transposed_result.forward(pattern(STRUCTURED, {0: STRUCTURED, 1: EMPTY}), grows=True)
+def fuse_result_transpose(term: Term, _: Any) -> Iterator[Suggestion]:
     maps, producer = term.attrs.maps, term.args[0]
     if is_copy(term) and maps.projections and producer.ndim == term.ndim and producer.attrs.maps.reductions:
-        yield Use((producer.attrs.maps, tuple(maps.dims[0].index(loop) for loop in maps.dims[1])))
+        yield Suggestion((producer.attrs.maps, tuple(maps.dims[0].index(loop) for loop in maps.dims[1])))
 
 
 @schema("merge-operands", lambda: [(pointwise(rank, count), 0, count - 1) for rank in RANKS for count in (2, 3)])
@@ -181,12 +181,12 @@ def merge_operands(maps: Maps, first: int, second: int) -> Statement:
 
 
 @merge_operands.forward(STRUCTURED)
-def merge_repeated(term: Term, _: Any) -> Iterator[Use]:
+def merge_repeated(term: Term, _: Any) -> Iterator[Suggestion]:
     maps, seen = term.attrs.maps, {}  # type: ignore[var-annotated]
     for number, operand in enumerate(term.args[: maps.inputs]):
         first = seen.setdefault((operand, maps.maps[number]), number)
         if first != number and term.kind != "vector":
-            yield Use((maps, first, number))
+            yield Suggestion((maps, first, number))
             return
 
 
@@ -199,12 +199,12 @@ def unused_input(maps: Maps, operand: int) -> Statement:
 
 
 @unused_input.forward(STRUCTURED)
-def drop_unused_input(term: Term, _: Any) -> Iterator[Use]:
+def drop_unused_input(term: Term, _: Any) -> Iterator[Suggestion]:
     maps = term.attrs.maps
     for operand in sorted(set(range(maps.inputs)) - term.attrs.body.used):
         try:
             if maps_of(_replaced(maps.maps, operand, []), maps.outputs).rank == maps.rank:
-                yield Use((maps, operand))
+                yield Suggestion((maps, operand))
         except ShapeError:
             continue
 
@@ -216,9 +216,11 @@ def unused_output(maps: Maps, operand: int) -> Statement:
     return Statement(op.term, op.on(_replaced(op.operands, operand, [empty(op.operands[operand].type)])))
 
 
-@unused_output.forward(shape(STRUCTURED, {ANY: STRUCTURED}))
-def drop_overwritten(term: Term, _: Any) -> Iterator[Use]:
-    yield from (Use((term.attrs.maps, operand)) for operand in overwritten(term) if term.args[operand].op is STRUCTURED)
+@unused_output.forward(pattern(STRUCTURED, {ANY: STRUCTURED}))
+def drop_overwritten(term: Term, _: Any) -> Iterator[Suggestion]:
+    yield from (
+        Suggestion((term.attrs.maps, operand)) for operand in overwritten(term) if term.args[operand].op is STRUCTURED
+    )
 
 
 @schema("plain-copy", lambda: [(pointwise(rank, 1),) for rank in RANKS] + [(spelled("ba->ba"),)], vectors=True)
@@ -229,10 +231,10 @@ def plain_copy(maps: Maps) -> Statement:
 
 
 @plain_copy.forward(STRUCTURED)
-def drop_copy(term: Term, _: Any) -> Iterator[Use]:
+def drop_copy(term: Term, _: Any) -> Iterator[Suggestion]:
     maps = term.attrs.maps
     if is_copy(term) and maps.maps[0] == maps.maps[1] and term.args[0].kind == term.kind and not term.notes:
-        yield Use((maps,))
+        yield Suggestion((maps,))
 
 
 @schema("copy-result", lambda: [(rank,) for rank in RANKS])

@@ -23,7 +23,7 @@ from eqsat_tensor.ops.shapes import CONCAT
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, PAD, Window, extract_slice, insert_slice
 from eqsat_tensor.ops.structured import STRUCTURED, maps_of, projection, structured
 from eqsat_tensor.ops.transfers import READ, WRITE, create_mask, live_counts, read, write
-from eqsat_tensor.programs.rule import Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.branches import CHOICE
 from eqsat_tensor.rules.patterns import ANYTHING, any_window, scalar, sizes
 from eqsat_tensor.rules.peeling import INITIAL, any_ranges, loop_kinds, runs
@@ -136,8 +136,8 @@ def _options(term: Term, context: Any) -> tuple[bool, ...]:
     return (False,) if context.holds(runs(term.attrs.scope.ranges), term.scope) else (False, True)
 
 
-@hoist_accumulator.forward(*(shape(LOOP, {1: op}) for op in (WRITE, INSERT_SLICE, TUPLE)))
-def carry_accumulator(term: Term, context: Any) -> Iterator[Use]:
+@hoist_accumulator.forward(*(pattern(LOOP, {1: op}) for op in (WRITE, INSERT_SLICE, TUPLE)))
+def carry_accumulator(term: Term, context: Any) -> Iterator[Suggestion]:
     scope, body, wholes = term.attrs.scope, term.args[1], unbundle(carried_by(term))
     for which, (result, whole) in enumerate(zip(unbundle(body), wholes) if scope.kind == "for" else ()):
         stores = _stores(result, whole, scope)
@@ -153,7 +153,9 @@ def carry_accumulator(term: Term, context: Any) -> Iterator[Use]:
             else:
                 accesses.append(Access(whole.ndim, None, store.attrs.dropped))
         if not any(access.form and access.form.mask == "any" for access in accesses):
-            yield from (Use((tuple(accesses), len(wholes), which, each), given) for each in _options(term, context))
+            yield from (
+                Suggestion((tuple(accesses), len(wholes), which, each), given) for each in _options(term, context)
+            )
 
 
 @schema("hoist-invariant", lambda: [(*each, n, g) for each in loop_kinds() for n in (1, 2) for g in (False, True)])
@@ -194,11 +196,11 @@ def _invariants(body: Term, scope: Scope) -> list[Term]:
 
 
 @hoist_invariant.forward(LOOP)
-def hoist_values(term: Term, context: Any) -> Iterator[Use]:
+def hoist_values(term: Term, context: Any) -> Iterator[Suggestion]:
     scope = term.attrs.scope
     if values := _invariants(term.args[1], scope)[:_MOST_AT_ONCE]:
         given = {f"body#{number}": value for number, value in enumerate(values, 1)}
-        yield Use((scope.kind, len(scope.ranges), len(values), _options(term, context)[-1]), given)
+        yield Suggestion((scope.kind, len(scope.ranges), len(values), _options(term, context)[-1]), given)
 
 
 @schema("unswitch")
@@ -218,10 +220,10 @@ def unswitch() -> Statement:
     return Statement(loop(ranges, INITIAL, body), if_(CHOICE, alone("then"), alone("otherwise")))
 
 
-@unswitch.forward(shape(LOOP, {1: IF}), grows=True)
-def hoist_condition(term: Term, _: Any) -> Iterator[Use]:
+@unswitch.forward(pattern(LOOP, {1: IF}), grows=True)
+def hoist_condition(term: Term, _: Any) -> Iterator[Suggestion]:
     if term.scope.within(scope_of(term.args[1].attrs.then.condition)):
-        yield Use()
+        yield Suggestion()
 
 
 @schema("idle-loop", loop_kinds)
@@ -230,9 +232,9 @@ def idle_loop(kind: str, rank: int) -> Statement:
     return Statement(loop(any_ranges(rank), INITIAL, lambda *given: given[-1], kind), INITIAL)
 
 
-@idle_loop.forward(shape(LOOP, {1: CARRIED}))
-def drop_idle_loop(term: Term, _: Any) -> Iterator[Use]:
-    yield Use((term.attrs.scope.kind, len(term.attrs.scope.ranges)))
+@idle_loop.forward(pattern(LOOP, {1: CARRIED}))
+def drop_idle_loop(term: Term, _: Any) -> Iterator[Suggestion]:
+    yield Suggestion((term.attrs.scope.kind, len(term.attrs.scope.ranges)))
 
 
 RULES = [hoist_accumulator, hoist_invariant, unswitch, idle_loop]

@@ -13,13 +13,13 @@ from eqsat_tensor.ops.control import LOOP, loop
 from eqsat_tensor.ops.holes import hole
 from eqsat_tensor.ops.slices import INSERT_SLICE, extract_slice, insert_slice, window
 from eqsat_tensor.ops.structured import STRUCTURED, Maps
-from eqsat_tensor.programs.rule import Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import CONTRACTIONS, REDUCTIONS, any_op, sizes, spelled, tensor
 from eqsat_tensor.rules.peeling import any_ranges
 from eqsat_tensor.rules.untiling import moving_axes
 
 Axes = tuple[int | None, int | None]
-_NEST = shape(LOOP, {1: shape(LOOP, {1: INSERT_SLICE})})
+_NEST = pattern(LOOP, {1: pattern(LOOP, {1: INSERT_SLICE})})
 
 
 def _lengths(variables: Sequence[Index]) -> list[Size]:
@@ -59,9 +59,9 @@ def interchange(rank: int, axes: Axes) -> Statement:
 
 
 @interchange.forward(_NEST, grows=True)
-def swap_loops(term: Term, _: Any) -> Iterator[Use]:
+def swap_loops(term: Term, _: Any) -> Iterator[Suggestion]:
     if (axes := _axes(term)) is not None and None not in axes:
-        yield Use((term.ndim, axes))
+        yield Suggestion((term.ndim, axes))
 
 
 def _reducing_nests() -> list[tuple[Maps, Axes]]:
@@ -87,7 +87,7 @@ def interchange_reduction(maps: Maps, axes: Axes) -> Statement:
 
 
 @interchange_reduction.forward(_NEST, grows=True)
-def swap_with_reduction(term: Term, _: Any) -> Iterator[Use]:
+def swap_with_reduction(term: Term, _: Any) -> Iterator[Suggestion]:
     op, axes = term.args[1].args[1].args[0], _axes(term)
     if (
         axes is not None
@@ -96,7 +96,7 @@ def swap_with_reduction(term: Term, _: Any) -> Iterator[Use]:
         and op.attrs.maps.reductions
         and op.attrs.maps.projections
     ):
-        yield Use((op.attrs.maps, axes))
+        yield Suggestion((op.attrs.maps, axes))
 
 
 RULES = [interchange, interchange_reduction]

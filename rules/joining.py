@@ -17,7 +17,7 @@ from eqsat_tensor.ir.types import INDEX
 from eqsat_tensor.ops.control import GET, LOOP
 from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, as_size, index_value
 from eqsat_tensor.programs.rebuild import Rebuilder
-from eqsat_tensor.programs.rule import Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.peeling import INITIAL, any_loop, any_ranges, peel
 
 
@@ -82,16 +82,16 @@ def join_loops(remainder: bool) -> Statement:
     return Statement(any_loop([Range(start, stop, step)], INITIAL, "for"), both, split <= stop)
 
 
-@join_loops.backward(shape(LOOP, {0: LOOP}), grows=True)
-def join(term: Term, context: Any) -> Iterator[Use]:
+@join_loops.backward(pattern(LOOP, {0: LOOP}), grows=True)
+def join(term: Term, context: Any) -> Iterator[Suggestion]:
     first = term.args[0]
     a, b = first.attrs.scope, term.attrs.scope
     if a.kind == b.kind == "for" and a.parent is b.parent and first.notes == term.notes and not context.shared(first):
         (start, split, step), late = a.ranges[0], b.ranges[0]
         meets = context.holds((split == late.start) & (step == late.step), term.scope)
         if meets and (model := _common_loop(first, term, context)) is not None:
-            yield Use((True,), {"body": model})
-            yield Use((False,), {"body": model, "trips": (split - start) // step})
+            yield Suggestion((True,), {"body": model})
+            yield Suggestion((False,), {"body": model, "trips": (split - start) // step})
 
 
 RULES = [join_loops]

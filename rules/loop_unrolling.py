@@ -12,7 +12,7 @@ from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.ir.term import Term, region_terms, remake
 from eqsat_tensor.ops.control import GET, LOOP, bundle, carried_by, loop, unbundle
 from eqsat_tensor.ops.holes import hole
-from eqsat_tensor.programs.rule import Statement, Use, schema
+from eqsat_tensor.programs.rule import Statement, Suggestion, schema
 from eqsat_tensor.rules.patterns import ANYTHING
 from eqsat_tensor.rules.peeling import INITIAL, any_loop, any_ranges
 
@@ -55,12 +55,12 @@ def _is_short_and_scalar(term: Term) -> bool:
     return 0 < len(body) <= _LONGEST_BODY and plain and ix.bounds(scope.ranges[0].trips)[1] >= 2
 
 
-def _factors(term: Term, context: Any, divide: bool) -> Iterator[Use]:
+def _factors(term: Term, context: Any, divide: bool) -> Iterator[Suggestion]:
     if context.target.kind != "generic" and _is_short_and_scalar(term):
         ((start, stop, step),) = term.attrs.scope.ranges
         for factor in FACTORS:
             if context.holds((stop - start) % (step * factor) == 0, term.scope) == divide:
-                yield Use((factor,))
+                yield Suggestion((factor,))
 
 
 unroll_evenly = unroll_loop.forward(LOOP, grows=True)(lambda term, context: _factors(term, context, True))
@@ -91,12 +91,12 @@ def _first_turns(results: Sequence[Term], carried: Term, factor: int) -> Iterato
 
 
 @unroll_loop.backward(LOOP, grows=True)
-def roll_up(term: Term, _: Any) -> Iterator[Use]:
+def roll_up(term: Term, _: Any) -> Iterator[Suggestion]:
     scope = term.attrs.scope
     for factor in FACTORS if scope.kind == "for" else ():
         if ix.divisor(scope.ranges[0].step) % factor == 0:
             for turn in _first_turns(unbundle(term.args[1]), carried_by(term), factor):
-                yield Use((factor,), {"body": remake(term, [term.args[0], bundle(turn)])})
+                yield Suggestion((factor,), {"body": remake(term, [term.args[0], bundle(turn)])})
 
 
 RULES = [unroll_loop, unroll_with_rest]

@@ -6,7 +6,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.leaves import scalar as number
 from eqsat_tensor.ops.slices import Window, extract_slice, pad
-from eqsat_tensor.programs.rule import Statement, Use, schema
+from eqsat_tensor.programs.rule import Statement, Suggestion, schema
 from eqsat_tensor.rules.patterns import RANKS, any_window, scalar, sizes, tensor
 
 
@@ -24,10 +24,10 @@ def slice_of_copy(rank: int, dropped: tuple[int, ...]) -> Statement:
     return Statement(extract_slice(x, part), extract_slice(copy, moved), ix.all_of(nested))
 
 
-def copy_use(term: Term, box: Window) -> Use:
+def copy_use(term: Term, box: Window) -> Suggestion:
     given = {f"box_at{axis}": at for axis, at in enumerate(box.offsets)}
     given |= {f"box_size{axis}": size for axis, size in enumerate(box.sizes)}
-    return Use((len(box.sizes), term.attrs.dropped), {**given, "filler": number(0, term.dtype)})
+    return Suggestion((len(box.sizes), term.attrs.dropped), {**given, "filler": number(0, term.dtype)})
 
 
 through_copy = slice_of_copy.step()

@@ -12,13 +12,13 @@ from eqsat_tensor.ir.types import BITS, is_static
 from eqsat_tensor.ops.leaves import scalar as number
 from eqsat_tensor.ops.packing import PACK, UNPACK, pack, unpack
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, pad
-from eqsat_tensor.programs.rule import Sees, Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.padding import bound_of, corner
 from eqsat_tensor.rules.patterns import scalar, sizes, tensor
 from eqsat_tensor.rules.windows import equal
 
 
-class Layout(NamedTuple):
+class PackedLayout(NamedTuple):
     axes: tuple[int, ...]
     order: tuple[int, ...]
 
@@ -36,11 +36,11 @@ class Layout(NamedTuple):
         return tensor("x", (*sizes("outer", len(self.order)), *self.tiles))
 
 
-def _layout(term: Term) -> Layout:
-    return Layout(term.attrs.axes, term.attrs.order)
+def _layout(term: Term) -> PackedLayout:
+    return PackedLayout(term.attrs.axes, term.attrs.order)
 
 
-def _pack_params(term: Term) -> tuple[Layout, bool]:
+def _pack_params(term: Term) -> tuple[PackedLayout, bool]:
     return _layout(term), len(term.args) == 2
 
 
@@ -50,47 +50,52 @@ def _capacity(attrs: Any, tiles: tuple[Size, ...], packed: tuple[Size, ...]) -> 
     return tuple(packed[attrs.order.index(axis)] * lengths.get(axis, 1) for axis in range(len(attrs.order)))
 
 
-_LAYOUTS = [Layout((0,), (0,)), Layout((0, 1), (0, 1)), Layout((0, 1), (1, 0)), Layout((1, 0), (1, 0))]
+_LAYOUTS = [
+    PackedLayout((0,), (0,)),
+    PackedLayout((0, 1), (0, 1)),
+    PackedLayout((0, 1), (1, 0)),
+    PackedLayout((1, 0), (1, 0)),
+]
 
 
-def _layouts() -> list[tuple[Layout, bool]]:
-    layouts = (*_LAYOUTS, Layout((2,), (0, 1, 2)), Layout((3,), (0, 1, 2, 3)))
+def _layouts() -> list[tuple[PackedLayout, bool]]:
+    layouts = (*_LAYOUTS, PackedLayout((2,), (0, 1, 2)), PackedLayout((3,), (0, 1, 2, 3)))
     return [(layout, flag) for layout in layouts for flag in (False, True)]
 
 
 @schema("unpack-of-pack", _layouts)
-def unpack_of_pack(layout: Layout, filled: bool) -> Statement:
+def unpack_of_pack(layout: PackedLayout, filled: bool) -> Statement:
     """Unpacking what was packed, to its own shape, gives it back."""
     x = tensor("x", sizes("n", len(layout.order)))
     return Statement(layout.unpack(layout.pack(x, filled), x.shape), x)
 
 
-cancel_pack = unpack_of_pack.matching(shape(UNPACK, {0: PACK}), params=lambda term: _pack_params(term.args[0]))
+cancel_pack = unpack_of_pack.matching(pattern(UNPACK, {0: PACK}), params=lambda term: _pack_params(term.args[0]))
 
 
 @schema("pack-of-unpack", _layouts)
-def pack_of_unpack(layout: Layout, filled: bool) -> Statement:
+def pack_of_unpack(layout: PackedLayout, filled: bool) -> Statement:
     """Packing what was unpacked gives it back, if the unpack cut no tile short."""
     x = layout.packed()
     return Statement(layout.pack(layout.unpack(x, _capacity(layout, layout.tiles, x.shape)), filled), x)
 
 
-cancel_unpack = pack_of_unpack.matching(shape(PACK, {0: UNPACK}), params=_pack_params)
+cancel_unpack = pack_of_unpack.matching(pattern(PACK, {0: UNPACK}), params=_pack_params)
 
 
 @schema("pack-of-pad", _layouts)
-def pack_of_pad(layout: Layout, filled: bool) -> Statement:
+def pack_of_pad(layout: PackedLayout, filled: bool) -> Statement:
     """A pad that only completes the last tiles is the pack's own padding."""
     x, high = tensor("x", sizes("n", len(layout.order))), sizes("high", len(layout.order), None)
     padded, direct = layout.pack(pad(x, [0] * x.ndim, high, scalar("filler")), filled), layout.pack(x, True)
     return Statement(padded, direct, equal(padded.shape, direct.shape))
 
 
-fold_pad_into_pack = pack_of_pad.matching(shape(PACK, {0: PAD}), params=_pack_params)
+fold_pad_into_pack = pack_of_pad.matching(pattern(PACK, {0: PAD}), params=_pack_params)
 
 
 @schema("pad-unpack", _layouts)
-def pad_unpack(layout: Layout, grows: bool) -> Statement:
+def pad_unpack(layout: PackedLayout, grows: bool) -> Statement:
     """An unpack writes whole tiles, and its result is sliced. With `grows`, a constant number of them."""
     x, rank = layout.packed(), len(layout.order)
     plain, source = sizes("n", rank), x
@@ -104,23 +109,23 @@ def pad_unpack(layout: Layout, grows: bool) -> Statement:
 
 
 @pad_unpack.forward(UNPACK, grows=True, sees=Sees.SIZES)
-def unpack_whole_tiles(term: Term, context: Any) -> Iterator[Use]:
+def unpack_whole_tiles(term: Term, context: Any) -> Iterator[Suggestion]:
     packed = term.args[0].shape
     if context.edges not in (None, "pad"):
         return
     if not context.holds(equal(_capacity(term.attrs, term.attrs.tiles, packed), term.shape), term.scope):
-        yield Use((_layout(term), False))
+        yield Suggestion((_layout(term), False))
     if not is_static(packed[: term.ndim]) and term.dtype in BITS:
         bounds = {f"bound{axis}": bound_of(size, term, context) for axis, size in enumerate(packed[: term.ndim])}
         if None not in bounds.values():
-            yield Use((_layout(term), True), bounds | {"filler": number(0, term.dtype)})
+            yield Suggestion((_layout(term), True), bounds | {"filler": number(0, term.dtype)})
 
 
-@pad_unpack.backward(shape(EXTRACT_SLICE, {0: UNPACK}), grows=True, shows=(PAD,))
-def unpack_less(term: Term, _: Any) -> Iterator[Use]:
-    yield Use((_layout(term.args[0]), False))
+@pad_unpack.backward(pattern(EXTRACT_SLICE, {0: UNPACK}), grows=True, shows=(PAD,))
+def unpack_less(term: Term, _: Any) -> Iterator[Suggestion]:
+    yield Suggestion((_layout(term.args[0]), False))
     if term.args[0].args[0].op is PAD:
-        yield Use((_layout(term.args[0]), True))
+        yield Suggestion((_layout(term.args[0]), True))
 
 
 RULES = [unpack_of_pack, pack_of_unpack, pack_of_pad, pad_unpack]

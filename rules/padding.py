@@ -13,7 +13,7 @@ from eqsat_tensor.ops.control import bundle, unbundle
 from eqsat_tensor.ops.leaves import CONSTANT, empty
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, extract_slice, pad, window
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents
-from eqsat_tensor.programs.rule import ANY, Sees, Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import ANY, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules import fillers
 from eqsat_tensor.rules.patterns import (
     CONTRACTIONS,
@@ -92,7 +92,7 @@ def pad_op(maps: Maps, loops: tuple[int, ...], reused: tuple[int, ...], fresh: t
     return Statement(op.on(before), bundle(results), guard, fillers.lemmas(maps, op.body, loops, values))
 
 
-def pad_use(term: Term, grown: dict[int, Size], exact: bool) -> Use | None:
+def pad_use(term: Term, grown: dict[int, Size], exact: bool) -> Suggestion | None:
     """Pads some loops to the sizes given, reusing operands that are corners of values padded before."""
     maps, loops, fresh = term.attrs.maps, tuple(sorted(grown)), overwritten(term)
     reused = []
@@ -106,7 +106,9 @@ def pad_use(term: Term, grown: dict[int, Size], exact: bool) -> Use | None:
     given = fillers.suggest(term, loops, exact, (*reused, *fresh))
     if given is None or not can_cut(maps, loops):
         return None
-    return Use((maps, loops, tuple(reused), fresh), given | {f"padded{loop}": size for loop, size in grown.items()})
+    return Suggestion(
+        (maps, loops, tuple(reused), fresh), given | {f"padded{loop}": size for loop, size in grown.items()}
+    )
 
 
 pad_operands = pad_op.step()
@@ -123,7 +125,7 @@ def _may_pad(term: Term, context: Any) -> bool:
 
 
 @pad_op.forward(STRUCTURED, grows=True, sees=Sees.SIZES, shows=(EXTRACT_SLICE,))
-def pad_to_bound(term: Term, context: Any) -> Iterator[Use]:
+def pad_to_bound(term: Term, context: Any) -> Iterator[Suggestion]:
     """Makes every loop of a tile static."""
     loose = {loop: size for loop, size in enumerate(extents(term)) if not isinstance(size, int)}
     if loose and _may_pad(term, context):
@@ -134,7 +136,7 @@ def pad_to_bound(term: Term, context: Any) -> Iterator[Use]:
 
 
 @pad_op.forward(STRUCTURED, grows=True, sees=Sees.SIZES, shows=(EXTRACT_SLICE,))
-def pad_to_align(term: Term, context: Any) -> Iterator[Use]:
+def pad_to_align(term: Term, context: Any) -> Iterator[Suggestion]:
     """Makes each row of a contraction's operands a whole number of a GPU's widest loads."""
     maps, lengths = term.attrs.maps, extents(term)
     if context.target.kind == "gpu" and maps.reductions and maps.inputs > 1 and _may_pad(term, context):
@@ -146,7 +148,7 @@ def pad_to_align(term: Term, context: Any) -> Iterator[Use]:
             yield use
 
 
-def _unpadding(op: Term, wanted: tuple[Size, ...]) -> Iterator[Use]:
+def _unpadding(op: Term, wanted: tuple[Size, ...]) -> Iterator[Suggestion]:
     maps = op.attrs.maps
     pads = {n: arg.attrs for n, arg in enumerate(op.args) if arg.op is PAD and not arg.args[1].ndim}
     pads = {n: attrs for n, attrs in pads.items() if not attrs.nofold and all(low == 0 for low in attrs.low)}
@@ -155,18 +157,18 @@ def _unpadding(op: Term, wanted: tuple[Size, ...]) -> Iterator[Use]:
     cut = [n for n in range(len(op.args)) if not loops.isdisjoint(maps.loops_of(n))]
     reused = tuple(n for n in cut if n not in pads)
     if not pads.keys().isdisjoint(cut) and can_cut(maps, loops):
-        yield Use((maps, tuple(sorted(loops)), reused, ()))
+        yield Suggestion((maps, tuple(sorted(loops)), reused, ()))
 
 
-@pad_op.backward(shape(EXTRACT_SLICE, {0: shape(STRUCTURED, {ANY: PAD})}), sees=Sees.SIZES, shows=(PAD, CONSTANT))
-def unpad(term: Term, _: Any) -> Iterator[Use]:
+@pad_op.backward(pattern(EXTRACT_SLICE, {0: pattern(STRUCTURED, {ANY: PAD})}), sees=Sees.SIZES, shows=(PAD, CONSTANT))
+def unpad(term: Term, _: Any) -> Iterator[Suggestion]:
     op, where = term.args[0], term.attrs
     if where == window([0] * op.ndim, where.sizes):
         yield from (use._replace(unless=((is_shared, op),)) for use in _unpadding(op, where.sizes))
 
 
-@pad_op.backward(shape(STRUCTURED, {ANY: PAD}), sees=Sees.SIZES, shows=(PAD, CONSTANT))
-def unpad_reduction(term: Term, _: Any) -> Iterator[Use]:
+@pad_op.backward(pattern(STRUCTURED, {ANY: PAD}), sees=Sees.SIZES, shows=(PAD, CONSTANT))
+def unpad_reduction(term: Term, _: Any) -> Iterator[Suggestion]:
     if term.kind == "tensor":
         uses = _unpadding(term, term.shape)
         yield from (use for use in uses if set(use.params[1]) <= set(term.attrs.maps.reductions))  # type: ignore[call-overload]

@@ -13,7 +13,7 @@ from eqsat_tensor.ops.shapes import CAST, cast
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, Window, extract_slice, pad, window
 from eqsat_tensor.ops.structured import structured
 from eqsat_tensor.ops.transfers import READ, read
-from eqsat_tensor.programs.rule import Sees, Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import RANKS, any_window, scalar, sizes, tensor
 from eqsat_tensor.rules.slices import Axes, fill_maps
 from eqsat_tensor.rules.windows import Form, apart, contains, form_of, is_dense, plain_form, shown
@@ -59,10 +59,10 @@ def idle_pad(rank: int, positional: bool, casts: bool) -> Statement:
 
 
 @idle_pad.forward(PAD, sees=Sees.SIZES)
-def drop_pad(term: Term, context: Any) -> Iterator[Use]:
+def drop_pad(term: Term, context: Any) -> Iterator[Suggestion]:
     if is_foldable(term) and shown(is_idle(term), term, context):
         casts = any(isinstance(new, int) and new != old for new, old in zip(term.shape, term.args[0].shape))
-        yield Use((term.ndim, _is_positional(term), casts))
+        yield Suggestion((term.ndim, _is_positional(term), casts))
 
 
 @schema("pad-of-pad", lambda: [(rank,) for rank in RANKS])
@@ -74,7 +74,7 @@ def pad_of_pad(rank: int) -> Statement:
     return Statement(pad(inner, low, high, filler), pad(x, next(sums), next(sums), filler))
 
 
-merge_pads = pad_of_pad.matching(shape(PAD, {0: PAD}), params=lambda term: (term.ndim,))
+merge_pads = pad_of_pad.matching(pattern(PAD, {0: PAD}), params=lambda term: (term.ndim,))
 
 
 @schema("slice-of-source", _sliced_pads)
@@ -90,7 +90,7 @@ def _params(term: Term) -> tuple[int, bool, Axes]:
     return term.args[0].ndim, _is_positional(term.args[0]), term.attrs.dropped
 
 
-slice_source = slice_of_source.matching(shape(EXTRACT_SLICE, {0: PAD}), params=_params)
+slice_source = slice_of_source.matching(pattern(EXTRACT_SLICE, {0: PAD}), params=_params)
 
 
 @schema("slice-of-filler", _sliced_pads)
@@ -105,7 +105,7 @@ def slice_of_filler(rank: int, positional: bool, dropped: Axes) -> Statement:
     return Statement(taken, filled, apart(_interior(padded), where))
 
 
-slice_filler = slice_of_filler.matching(shape(EXTRACT_SLICE, {0: PAD}), params=_params)
+slice_filler = slice_of_filler.matching(pattern(EXTRACT_SLICE, {0: PAD}), params=_params)
 
 
 def _clamp(value: Size, limit: Size) -> Size:
@@ -126,12 +126,12 @@ def slice_of_pad(rank: int, positional: bool) -> Statement:
     return Statement(extract_slice(padded, where), pad(extract_slice(x, window(firsts, counts)), lows, highs, around))
 
 
-@slice_of_pad.forward(shape(EXTRACT_SLICE, {0: PAD}), grows=True, sees=Sees.SIZES)
-def swap_slice_and_pad(term: Term, _: Any) -> Iterator[Use]:
+@slice_of_pad.forward(pattern(EXTRACT_SLICE, {0: PAD}), grows=True, sees=Sees.SIZES)
+def swap_slice_and_pad(term: Term, _: Any) -> Iterator[Suggestion]:
     inside, where = _interior(term.args[0]), term.attrs
     mixed = apart(inside, where) is not True and contains(inside, where) is not True
     if mixed and is_dense(where) and not where.dropped:
-        yield Use(_params(term)[:2])
+        yield Suggestion(_params(term)[:2])
 
 
 @schema("cast-of-pad", _pads)
@@ -144,7 +144,7 @@ def cast_of_pad(rank: int, positional: bool) -> Statement:
 
 
 absorb_pad_cast = cast_of_pad.matching(
-    shape(CAST, {0: PAD}), params=lambda term: (term.ndim, _is_positional(term.args[0]))
+    pattern(CAST, {0: PAD}), params=lambda term: (term.ndim, _is_positional(term.args[0]))
 )
 
 
@@ -169,8 +169,8 @@ def read_of_pad(form: Form, lanes: Axes) -> Statement:
     return Statement(before, read(x, where._replace(indices=indices, in_bounds=flags), filler, mask), fits)
 
 
-@read_of_pad.forward(shape(READ, {0: PAD}), grows=True, sees=Sees.SIZES)
-def fold_pad_into_read(term: Term, context: Any) -> Iterator[Use]:
+@read_of_pad.forward(pattern(READ, {0: PAD}), grows=True, sees=Sees.SIZES)
+def fold_pad_into_read(term: Term, context: Any) -> Iterator[Suggestion]:
     padded, where = term.args[0], term.attrs
     if is_foldable(padded) and not _is_positional(padded):
         ends = [low + size for low, size in zip(padded.attrs.low, padded.args[0].shape)]
@@ -178,7 +178,7 @@ def fold_pad_into_read(term: Term, context: Any) -> Iterator[Use]:
             axis is not None and not shown(where.indices[axis] + count <= ends[axis], term, context)
             for axis, count in zip(where.axes, where.shape)
         )
-        yield Use((form_of(term), tuple(lane for lane, leaves in enumerate(past) if leaves)))
+        yield Suggestion((form_of(term), tuple(lane for lane, leaves in enumerate(past) if leaves)))
 
 
 RULES = [idle_pad, pad_of_pad, slice_of_source, slice_of_filler, slice_of_pad, cast_of_pad, read_of_pad]

@@ -11,7 +11,7 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.packing import UNPACK, Packing, pack, unpack
 from eqsat_tensor.ops.shapes import permute
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, Window, extract_slice, window
-from eqsat_tensor.programs.rule import Sees, Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import scalar, sizes, tensor
 
 _LAYOUTS = (*itertools.product([(0, 1), (1, 0)], repeat=2), ((0,), (0,)))
@@ -33,11 +33,11 @@ def tile_of_unpack(axes: tuple[int, ...], order: tuple[int, ...]) -> Statement:
     )
 
 
-@tile_of_unpack.forward(shape(EXTRACT_SLICE, {0: UNPACK}), grows=True)
-def narrow_unpack(term: Term, _: Any) -> Iterator[Use]:
+@tile_of_unpack.forward(pattern(EXTRACT_SLICE, {0: UNPACK}), grows=True)
+def narrow_unpack(term: Term, _: Any) -> Iterator[Suggestion]:
     packing = term.args[0].attrs
     step = dict(zip(packing.axes, packing.tiles))
-    yield Use(
+    yield Suggestion(
         (packing.axes, packing.order), {f"first{n}": at // step.get(n, 1) for n, at in enumerate(term.attrs.offsets)}
     )
 
@@ -56,10 +56,10 @@ def one_tile(axes: tuple[int, ...], order: tuple[int, ...]) -> Statement:
 
 
 @one_tile.forward(UNPACK, grows=True, sees=Sees.SIZES)
-def unpack_one_tile(term: Term, _: Any) -> Iterator[Use]:
+def unpack_one_tile(term: Term, _: Any) -> Iterator[Suggestion]:
     packing, packed = term.attrs, term.args[0].shape
     if all(ix.bounds(packed[packing.order.index(axis)])[0] <= 1 for axis in packing.axes):
-        yield Use((packing.axes, packing.order))
+        yield Suggestion((packing.axes, packing.order))
 
 
 @schema("lay-out-panels", lambda: [(2, 1), (4, 3)])
@@ -89,10 +89,10 @@ def part_of_tile(axes: tuple[int, ...], order: tuple[int, ...], axis: int) -> St
     return Statement(extract_slice(unpack(x, axes, tiles, whole, order), part), rhs)
 
 
-@part_of_tile.forward(shape(EXTRACT_SLICE, {0: UNPACK}), grows=True)
-def thin_tiles(term: Term, _: Any) -> Iterator[Use]:
+@part_of_tile.forward(pattern(EXTRACT_SLICE, {0: UNPACK}), grows=True)
+def thin_tiles(term: Term, _: Any) -> Iterator[Suggestion]:
     packing = term.args[0].attrs
-    yield from (Use((packing.axes, packing.order, axis)) for axis in packing.axes)
+    yield from (Suggestion((packing.axes, packing.order, axis)) for axis in packing.axes)
 
 
 RULES = [tile_of_unpack, part_of_tile, one_tile, lay_out_panels]

@@ -13,7 +13,7 @@ from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.control import LOOP, loop
 from eqsat_tensor.ops.holes import hole
 from eqsat_tensor.ops.leaves import input_
-from eqsat_tensor.programs.rule import Statement, Use, schema
+from eqsat_tensor.programs.rule import Statement, Suggestion, schema
 from eqsat_tensor.rules.patterns import ANYTHING, RANKS, sizes
 
 _MOST_TESTS = 8
@@ -53,12 +53,12 @@ def peel(kind: str, rank: int, axis: int) -> Statement:
 
 
 @peel.forward(LOOP, grows=True)
-def peel_remainder(term: Term, context: Any) -> Iterator[Use]:
+def peel_remainder(term: Term, context: Any) -> Iterator[Suggestion]:
     scope = term.attrs.scope
     for axis, (start, stop, step) in enumerate(scope.ranges):
         divides, short = (stop - start) % step == 0, stop - start < step
         if step != 1 and not context.holds(divides | short, term.scope):
-            yield Use((scope.kind, len(scope.ranges), axis))
+            yield Suggestion((scope.kind, len(scope.ranges), axis))
 
 
 @schema("split-loop", _each_axis)
@@ -98,7 +98,7 @@ def _decides(term: Term, region: Cond, context: Any) -> bool:
 
 
 @split_loop.forward(LOOP, grows=True)
-def peel_first_or_last(term: Term, context: Any) -> Iterator[Use]:
+def peel_first_or_last(term: Term, context: Any) -> Iterator[Suggestion]:
     """The last iteration is peeled only from a loop that counts tiles, whose step always divides."""
     scope = term.attrs.scope
     for axis, ((start, stop, step), index) in enumerate(zip(scope.ranges, scope.variables)):
@@ -106,9 +106,9 @@ def peel_first_or_last(term: Term, context: Any) -> Iterator[Use]:
         if context.holds(stop <= start + step, term.scope):
             continue
         if _decides(term, index > start, context):
-            yield Use(params, {"split": ix.minimum(start + step, stop)})
+            yield Suggestion(params, {"split": ix.minimum(start + step, stop)})
         if step == 1 and _decides(term, index < stop - 1, context):
-            yield Use(params, {"split": ix.minimum(ix.maximum(start, stop - 1), stop)})
+            yield Suggestion(params, {"split": ix.minimum(ix.maximum(start, stop - 1), stop)})
 
 
 @schema("one-trip", loop_kinds)
@@ -121,10 +121,10 @@ def one_trip(kind: str, rank: int) -> Statement:
 
 
 @one_trip.forward(LOOP)
-def inline_one_trip(term: Term, _: Any) -> Iterator[Use]:
+def inline_one_trip(term: Term, _: Any) -> Iterator[Suggestion]:
     scope = term.attrs.scope
     if all(ix.bounds(each.trips)[0] <= 1 for each in scope.ranges):
-        yield Use((scope.kind, len(scope.ranges)))
+        yield Suggestion((scope.kind, len(scope.ranges)))
 
 
 @schema("no-trip", _each_axis)
@@ -135,11 +135,11 @@ def no_trip(kind: str, rank: int, axis: int) -> Statement:
 
 
 @no_trip.forward(LOOP)
-def drop_empty_loop(term: Term, _: Any) -> Iterator[Use]:
+def drop_empty_loop(term: Term, _: Any) -> Iterator[Suggestion]:
     scope = term.attrs.scope
     for axis, each in enumerate(scope.ranges):
         if ix.bounds(each.trips)[0] <= 0:
-            yield Use((scope.kind, len(scope.ranges), axis))
+            yield Suggestion((scope.kind, len(scope.ranges), axis))
 
 
 RULES = [peel, split_loop, one_trip, no_trip]

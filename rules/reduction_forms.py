@@ -15,7 +15,7 @@ from eqsat_tensor.ops.scalars import arith
 from eqsat_tensor.ops.shapes import cast, collapse, expand
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, projection, structured
 from eqsat_tensor.ops.transfers import transfer, write
-from eqsat_tensor.programs.rule import Lemma, Statement, Use, schema
+from eqsat_tensor.programs.rule import Lemma, Statement, Suggestion, schema
 from eqsat_tensor.rules.patterns import (
     CONTRACTIONS,
     NAMED,
@@ -70,12 +70,12 @@ def map_then_reduce(maps: Maps, combiner: str, dtype: str, accumulator_first: bo
     return Statement(op.term, structured(maps_of([everywhere, maps.maps[-1]]), combine, [values, *op.outputs]))
 
 
-def unfuse_use(term: Term) -> Use | None:
+def unfuse_use(term: Term) -> Suggestion | None:
     maps, body = term.attrs.maps, term.attrs.body
     if maps.outputs > 1 or not maps.reductions or not body.combiners or body.positions:
         return None
     combiner, value = body.combiners[0]
-    return Use((maps, combiner, term.dtype, body.results[0].args[1] is value))
+    return Suggestion((maps, combiner, term.dtype, body.results[0].args[1] is value))
 
 
 unfuse = map_then_reduce.step()
@@ -97,7 +97,7 @@ def agree_sizes(maps: Maps, others: tuple[int, ...]) -> Statement:
     return Statement(op.on(before), op.on(after), ix.all_of(known))
 
 
-def agree_use(term: Term) -> Use | None:
+def agree_use(term: Term) -> Suggestion | None:
     """Each loop's size is spelled as a constant, or else as a producer or the output spells it."""
     maps, spelling = term.attrs.maps, {}
     for loop, users in enumerate(maps.users):
@@ -111,7 +111,7 @@ def agree_use(term: Term) -> Use | None:
         for number, (arg, dims) in enumerate(zip(term.args, maps.dims))
         if arg.op is not STRUCTURED and maps.is_projection(number) and arg.shape != tuple(spelling[d] for d in dims)
     )
-    return Use((maps, others), {f"n{loop}": size for loop, size in spelling.items()}) if others else None
+    return Suggestion((maps, others), {f"n{loop}": size for loop, size in spelling.items()}) if others else None
 
 
 agree = agree_sizes.step()

@@ -19,7 +19,7 @@ from eqsat_tensor.ops.leaves import empty, scalar
 from eqsat_tensor.ops.scalars import arith, convert
 from eqsat_tensor.ops.shapes import expand
 from eqsat_tensor.ops.structured import Maps, maps_of, projection, structured
-from eqsat_tensor.programs.rule import BITS, REALS, REORDERED, Statement, Use, schema
+from eqsat_tensor.programs.rule import BITS, REALS, REORDERED, Statement, Suggestion, schema
 from eqsat_tensor.rules.patterns import (
     CONTRACTIONS,
     NAMED,
@@ -44,11 +44,11 @@ def relax(maps: Maps) -> Statement:
     return Statement(op.term, op._replace(body=body_of(op.body.dtypes, op.body.results, True)).term, over=REALS)
 
 
-def relax_use(term: Term) -> Use | None:
+def relax_use(term: Term) -> Suggestion | None:
     """None where relaxing would allow nothing new."""
     maps, body = term.attrs.maps, term.attrs.body
     reorderable = maps.reductions and body.combiners and any(result.dtype in FLOAT_BITS for result in body.results)
-    return Use((maps,)) if reorderable and not body.relaxed else None
+    return Suggestion((maps,)) if reorderable and not body.relaxed else None
 
 
 relax_op = relax.step()
@@ -127,14 +127,14 @@ def split_reduction(maps: Maps, combiner: str, dtype: str, accumulator_first: bo
     return Statement(op.term, total, op.extents[split] == parts * steps, over=_regrouped(dtype))
 
 
-def split_use(term: Term, parts: Size, steps: Size, lanes: bool) -> Use | None:
+def split_use(term: Term, parts: Size, steps: Size, lanes: bool) -> Suggestion | None:
     form = reduction_form(term)
     if form is None:
         return None
     split = form[0].reductions[-1]
     if windowed(form[0], [split]) or any(dims.count(split) > 1 for dims in form[0].dims):
         return None
-    return Use((*form, lanes), {"parts": parts, "steps": steps})
+    return Suggestion((*form, lanes), {"parts": parts, "steps": steps})
 
 
 split = split_reduction.step()
@@ -161,9 +161,9 @@ def cut_reduction(maps: Maps, combiner: str, dtype: str, accumulator_first: bool
     return Statement(op.term, op.cut([*op.inputs, rest], {loop: (0, head)}), head <= length, over=_regrouped(dtype))
 
 
-def cut_use(term: Term, head: Size) -> Use | None:
+def cut_use(term: Term, head: Size) -> Suggestion | None:
     form = reduction_form(term)
-    return None if form is None or windowed(form[0], form[0].reductions) else Use(form, {"head": head})
+    return None if form is None or windowed(form[0], form[0].reductions) else Suggestion(form, {"head": head})
 
 
 cut = cut_reduction.step()
@@ -185,9 +185,9 @@ def reduce_in_stages(maps: Maps, combiner: str, dtype: str, accumulator_first: b
     return Statement(op.term, _gathered(partial, output, range(len(later)), combiner), over=_regrouped(dtype))
 
 
-def stage_use(term: Term, first: int) -> Use | None:
+def stage_use(term: Term, first: int) -> Suggestion | None:
     form = reduction_form(term)
-    return None if form is None else Use((*form, first))
+    return None if form is None else Suggestion((*form, first))
 
 
 stage = reduce_in_stages.step()
@@ -234,11 +234,11 @@ def widen_accumulator(maps: Maps, combiner: str, dtype: str, accumulator_first: 
     return Statement(op.term, converted(total, dtype), over=REALS)
 
 
-def widen_use(term: Term) -> Use | None:
+def widen_use(term: Term) -> Suggestion | None:
     form = reduction_form(term)
     if form is None or form[1] not in ("addf", "mulf") or form[2] not in HALF_FLOATS:
         return None
-    return Use((*form, 2 if term.attrs.body.summed_products else 1))
+    return Suggestion((*form, 2 if term.attrs.body.summed_products else 1))
 
 
 widen = widen_accumulator.step()

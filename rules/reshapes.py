@@ -10,7 +10,7 @@ from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.ops.leaves import EMPTY, empty
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND, Groups, Regroup, cast, product
 from eqsat_tensor.ops.structured import STRUCTURED, structured
-from eqsat_tensor.programs.rule import Lemma, Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import Lemma, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import RANKS, any_op, sizes, tensor
 from eqsat_tensor.rules.slices import fill_maps, is_fill
 
@@ -46,7 +46,7 @@ def cast_of_cast(rank: int) -> Statement:
     return Statement(cast(cast(x, sizes("m", rank)), final), cast(x, final))
 
 
-fold_casts = cast_of_cast.matching(shape(CAST, {0: CAST}), params=_rank)
+fold_casts = cast_of_cast.matching(pattern(CAST, {0: CAST}), params=_rank)
 
 
 @schema("cast-of-empty", lambda: [(rank,) for rank in RANKS])
@@ -56,7 +56,7 @@ def cast_of_empty(rank: int) -> Statement:
     return Statement(known, empty(known.type))
 
 
-make_in_shape = cast_of_empty.matching(shape(CAST, {0: EMPTY}), params=_rank)
+make_in_shape = cast_of_empty.matching(pattern(CAST, {0: EMPTY}), params=_rank)
 
 
 @schema("reshape-back", _each_way, vectors=True)
@@ -67,10 +67,10 @@ def reshape_back(groups: Groups, expands: bool) -> Statement:
     return Statement(make(COLLAPSE if expands else EXPAND, (there,), Regroup(groups, x.shape)), x)
 
 
-@reshape_back.forward(shape(COLLAPSE, {0: EXPAND}), shape(EXPAND, {0: COLLAPSE}))
-def cancel_reshapes(term: Term, _: Any) -> Iterator[Use]:
+@reshape_back.forward(pattern(COLLAPSE, {0: EXPAND}), pattern(EXPAND, {0: COLLAPSE}))
+def cancel_reshapes(term: Term, _: Any) -> Iterator[Suggestion]:
     if term.attrs.groups:
-        yield Use((term.attrs.groups, term.op is COLLAPSE))
+        yield Suggestion((term.attrs.groups, term.op is COLLAPSE))
 
 
 def _nested_groups() -> list[tuple[Groups, Groups, bool]]:
@@ -89,11 +89,11 @@ def reshape_of_reshape(coarse: Groups, fine: Groups, expands: bool) -> Statement
     return Statement(twice, _reshaped(x, merged, expands, "k"))
 
 
-@reshape_of_reshape.forward(shape(EXPAND, {0: EXPAND}), shape(COLLAPSE, {0: COLLAPSE}))
-def merge_reshapes(term: Term, _: Any) -> Iterator[Use]:
+@reshape_of_reshape.forward(pattern(EXPAND, {0: EXPAND}), pattern(COLLAPSE, {0: COLLAPSE}))
+def merge_reshapes(term: Term, _: Any) -> Iterator[Suggestion]:
     first, second, expands = term.args[0].attrs.groups, term.attrs.groups, term.op is EXPAND
     if first and second and term.kind == "tensor":
-        yield Use((first, second, True) if expands else (second, first, False))
+        yield Suggestion((first, second, True) if expands else (second, first, False))
 
 
 @schema("reshape-of-empty", _each_way, vectors=True)
@@ -103,10 +103,10 @@ def reshape_of_empty(groups: Groups, expands: bool) -> Statement:
     return Statement(reshaped, empty(reshaped.type))
 
 
-@reshape_of_empty.forward(shape(EXPAND, {0: EMPTY}), shape(COLLAPSE, {0: EMPTY}))
-def make_reshaped(term: Term, _: Any) -> Iterator[Use]:
+@reshape_of_empty.forward(pattern(EXPAND, {0: EMPTY}), pattern(COLLAPSE, {0: EMPTY}))
+def make_reshaped(term: Term, _: Any) -> Iterator[Suggestion]:
     if term.attrs.groups:
-        yield Use((term.attrs.groups, term.op is EXPAND))
+        yield Suggestion((term.attrs.groups, term.op is EXPAND))
 
 
 @schema("reshape-of-fill", lambda: [(*each, 0) for each in _each_way()])
@@ -118,10 +118,10 @@ def reshape_of_fill(groups: Groups, expands: bool, scalars: int) -> Statement:
     return Statement(reshaped, direct, lemmas=(Lemma(op.body.results[0]),))
 
 
-@reshape_of_fill.forward(shape(EXPAND, {0: STRUCTURED}), shape(COLLAPSE, {0: STRUCTURED}))
-def fill_reshaped(term: Term, _: Any) -> Iterator[Use]:
+@reshape_of_fill.forward(pattern(EXPAND, {0: STRUCTURED}), pattern(COLLAPSE, {0: STRUCTURED}))
+def fill_reshaped(term: Term, _: Any) -> Iterator[Suggestion]:
     if term.attrs.groups and term.kind == "tensor" and is_fill(term.args[0]):
-        yield Use((term.attrs.groups, term.op is EXPAND, len(term.args[0].args) - 1))
+        yield Suggestion((term.attrs.groups, term.op is EXPAND, len(term.args[0].args) - 1))
 
 
 RULES = [cast_of_cast, cast_of_empty, reshape_back, reshape_of_reshape, reshape_of_empty, reshape_of_fill]

@@ -24,7 +24,7 @@ from eqsat_tensor.ops.slices import (
     window,
 )
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, projection, structured
-from eqsat_tensor.programs.rule import Lemma, Sees, Statement, Use, is_known, schema, shape
+from eqsat_tensor.programs.rule import Lemma, Sees, Statement, Suggestion, is_known, pattern, schema
 from eqsat_tensor.rules.patterns import RANKS, any_op, any_window, overwritten, scalar, sizes, subsets, tensor
 from eqsat_tensor.rules.windows import (
     apart,
@@ -66,13 +66,13 @@ def slice_of_slice(rank: int, first: tuple[int, ...], second: tuple[int, ...]) -
     return Statement(extract_slice(extract_slice(x, outer), inner), extract_slice(x, compose(outer, inner)))
 
 
-@slice_of_slice.forward(shape(EXTRACT_SLICE, {0: EXTRACT_SLICE}))
-def fold_slices(term: Term, _: Any) -> Iterator[Use]:
+@slice_of_slice.forward(pattern(EXTRACT_SLICE, {0: EXTRACT_SLICE}))
+def fold_slices(term: Term, _: Any) -> Iterator[Suggestion]:
     """A strided slice of a single element equals its source, so folding it would multiply the stride for ever."""
     first = term.args[0].attrs
     kept = (each for each in (term, term.args[0]) if each.kind == "tensor" and not each.attrs.dropped)
     ends = (may_differ(each.shape, each.args[0].shape) | equal(each.attrs.strides, [1] * each.ndim) for each in kept)
-    yield Use((len(first.sizes), first.dropped, term.attrs.dropped), when=ix.all_of(ends))
+    yield Suggestion((len(first.sizes), first.dropped, term.attrs.dropped), when=ix.all_of(ends))
 
 
 def _ranks() -> list[tuple[int]]:
@@ -99,10 +99,10 @@ def whole_slice(rank: int) -> Statement:
 
 
 @whole_slice.forward(EXTRACT_SLICE)
-def drop_whole_slice(term: Term, _: Any) -> Iterator[Use]:
+def drop_whole_slice(term: Term, _: Any) -> Iterator[Suggestion]:
     """A slice that is static where its source is not says more than the source."""
     if not any(is_known(size) and not is_known(old) for size, old in zip(term.shape, term.args[0].shape)):
-        yield Use((term.ndim,))
+        yield Suggestion((term.ndim,))
 
 
 @schema("whole-insert", lambda: [*_ranks(), (0,)], vectors=True)
@@ -114,8 +114,8 @@ def whole_insert(rank: int) -> Statement:
 
 
 @whole_insert.forward(INSERT_SLICE)
-def drop_whole_insert(term: Term, _: Any) -> Iterator[Use]:
-    yield Use((term.ndim,), unless=((is_parallel_insert, term),))
+def drop_whole_insert(term: Term, _: Any) -> Iterator[Suggestion]:
+    yield Suggestion((term.ndim,), unless=((is_parallel_insert, term),))
 
 
 @schema("insert-of-slice", _windows, vectors=True)
@@ -125,7 +125,7 @@ def insert_of_slice(rank: int, dropped: Axes) -> Statement:
     return Statement(insert_slice(extract_slice(x, where), x, where), x)
 
 
-drop_round_trip = insert_of_slice.matching(shape(INSERT_SLICE, {0: EXTRACT_SLICE}), params=_slice_params)
+drop_round_trip = insert_of_slice.matching(pattern(INSERT_SLICE, {0: EXTRACT_SLICE}), params=_slice_params)
 
 
 @schema("insert-of-insert", _plain_pairs, vectors=True)
@@ -138,10 +138,10 @@ def insert_of_insert(rank: int, first: Axes, second: Axes) -> Statement:
     return Statement(twice, insert_slice(part, x, compose(outer, corner)), equal(inner.sizes, middle.shape))
 
 
-@insert_of_insert.forward(shape(INSERT_SLICE, {0: INSERT_SLICE}))
-def fold_inserts(term: Term, _: Any) -> Iterator[Use]:
+@insert_of_insert.forward(pattern(INSERT_SLICE, {0: INSERT_SLICE}))
+def fold_inserts(term: Term, _: Any) -> Iterator[Suggestion]:
     """Inserts that can never both be in bounds would prove any guard, and are passed on as they are."""
-    yield Use((*_slice_params(term), term.args[0].attrs.dropped), when=defined(term.args[0], term))
+    yield Suggestion((*_slice_params(term), term.args[0].attrs.dropped), when=defined(term.args[0], term))
 
 
 @schema("insert-through-slice", lambda: [((1,) * rank, *axes) for rank, *axes in _plain_pairs()], vectors=True)
@@ -154,10 +154,10 @@ def insert_through_slice(strides: tuple[int, ...], first: Axes, second: Axes) ->
     return Statement(through, insert_slice(part, x, compose(outer, inner)))
 
 
-@insert_through_slice.forward(shape(INSERT_SLICE, {0: shape(INSERT_SLICE, {1: EXTRACT_SLICE})}), sees=Sees.SIZES)
-def fold_insert_through(term: Term, _: Any) -> Iterator[Use]:
+@insert_through_slice.forward(pattern(INSERT_SLICE, {0: pattern(INSERT_SLICE, {1: EXTRACT_SLICE})}), sees=Sees.SIZES)
+def fold_insert_through(term: Term, _: Any) -> Iterator[Suggestion]:
     if is_static(term.attrs.strides):
-        yield Use((term.attrs.strides, term.attrs.dropped, term.args[0].attrs.dropped))
+        yield Suggestion((term.attrs.strides, term.attrs.dropped, term.args[0].attrs.dropped))
 
 
 @schema("overwritten-insert", lambda: [(rank, (), ()) for rank in RANKS], vectors=True)
@@ -170,7 +170,7 @@ def overwritten_insert(rank: int, first: Axes, second: Axes) -> Statement:
 
 
 drop_overwritten_insert = overwritten_insert.matching(
-    shape(INSERT_SLICE, {1: INSERT_SLICE}),
+    pattern(INSERT_SLICE, {1: INSERT_SLICE}),
     params=lambda term: (term.ndim, term.args[1].attrs.dropped, term.attrs.dropped),
 )
 
@@ -183,7 +183,7 @@ def slice_of_inserted(rank: int, dropped: Axes) -> Statement:
     return Statement(extract_slice(insert_slice(part, tensor("x", sizes("n", rank)), where), where), part)
 
 
-forward_insert = slice_of_inserted.matching(shape(EXTRACT_SLICE, {0: INSERT_SLICE}), params=_slice_params)
+forward_insert = slice_of_inserted.matching(pattern(EXTRACT_SLICE, {0: INSERT_SLICE}), params=_slice_params)
 
 
 @schema("slice-within-insert", lambda: [(rank, (), ()) for rank in RANKS] + [(2, (0,), (0,))], vectors=True)
@@ -201,11 +201,11 @@ def slice_within_insert(rank: int, first: Axes, second: Axes) -> Statement:
     return Statement(extract_slice(whole, taken), extract_slice(part, inner), contains(written, taken))
 
 
-@slice_within_insert.forward(shape(EXTRACT_SLICE, {0: INSERT_SLICE}))
-def slice_the_part(term: Term, context: Any) -> Iterator[Use]:
+@slice_within_insert.forward(pattern(EXTRACT_SLICE, {0: INSERT_SLICE}))
+def slice_the_part(term: Term, context: Any) -> Iterator[Suggestion]:
     written, taken = term.args[0].attrs, term.attrs
     if set(written.dropped) <= set(taken.dropped):
-        yield Use((len(taken.sizes), written.dropped, taken.dropped), unless=still_viewed(term.args[0], context))
+        yield Suggestion((len(taken.sizes), written.dropped, taken.dropped), unless=still_viewed(term.args[0], context))
 
 
 @schema("slice-beside-insert", lambda: [(rank, (), ()) for rank in RANKS] + [(2, (0,), (0,))], vectors=True)
@@ -216,11 +216,11 @@ def slice_beside_insert(rank: int, first: Axes, second: Axes) -> Statement:
     return Statement(extract_slice(whole, taken), extract_slice(x, taken), apart(written, taken))
 
 
-@slice_beside_insert.forward(shape(EXTRACT_SLICE, {0: INSERT_SLICE}))
-def slice_the_destination(term: Term, context: Any) -> Iterator[Use]:
+@slice_beside_insert.forward(pattern(EXTRACT_SLICE, {0: INSERT_SLICE}))
+def slice_the_destination(term: Term, context: Any) -> Iterator[Suggestion]:
     store = term.args[0]
     unless = () if term.kind == "vector" else (*still_viewed(store, context), (ends_long_chain, store))
-    yield Use((store.ndim, store.attrs.dropped, term.attrs.dropped), unless=unless)
+    yield Suggestion((store.ndim, store.attrs.dropped, term.attrs.dropped), unless=unless)
 
 
 @schema("slice-of-empty", _windows, vectors=True)
@@ -230,11 +230,11 @@ def slice_of_empty(rank: int, dropped: Axes) -> Statement:
     return Statement(taken, empty(taken.type))
 
 
-def _bypass(term: Term, context: Any) -> Iterator[Use]:
-    yield Use(_slice_params(term), unless=still_viewed(term.args[0], context))
+def _bypass(term: Term, context: Any) -> Iterator[Suggestion]:
+    yield Suggestion(_slice_params(term), unless=still_viewed(term.args[0], context))
 
 
-shrink_empty = slice_of_empty.forward(shape(EXTRACT_SLICE, {0: EMPTY}))(_bypass)
+shrink_empty = slice_of_empty.forward(pattern(EXTRACT_SLICE, {0: EMPTY}))(_bypass)
 
 
 @schema("slice-of-splat", _windows, vectors=True)
@@ -245,7 +245,7 @@ def slice_of_splat(rank: int, dropped: Axes) -> Statement:
     return Statement(taken, splat(value, taken.type))
 
 
-shrink_splat = slice_of_splat.forward(shape(EXTRACT_SLICE, {0: CONSTANT}))(_bypass)
+shrink_splat = slice_of_splat.forward(pattern(EXTRACT_SLICE, {0: CONSTANT}))(_bypass)
 
 
 def fill_maps(rank: int, scalars: int) -> Maps:
@@ -268,10 +268,10 @@ def slice_of_fill(rank: int, dropped: Axes, scalars: int) -> Statement:
     return Statement(taken, smaller, lemmas=(Lemma(op.body.results[0]),))
 
 
-@slice_of_fill.forward(shape(EXTRACT_SLICE, {0: STRUCTURED}))
-def shrink_fill(term: Term, context: Any) -> Iterator[Use]:
+@slice_of_fill.forward(pattern(EXTRACT_SLICE, {0: STRUCTURED}))
+def shrink_fill(term: Term, context: Any) -> Iterator[Suggestion]:
     if is_fill(fill := term.args[0]):
-        yield Use((*_slice_params(term), len(fill.args) - 1), unless=still_viewed(fill, context))
+        yield Suggestion((*_slice_params(term), len(fill.args) - 1), unless=still_viewed(fill, context))
 
 
 @schema("slice-of-cast", _windows)
@@ -281,7 +281,7 @@ def slice_of_cast(rank: int, dropped: Axes) -> Statement:
     return Statement(extract_slice(cast(x, sizes("m", rank)), where), extract_slice(x, where))
 
 
-skip_cast = slice_of_cast.matching(shape(EXTRACT_SLICE, {0: CAST}), params=_slice_params)
+skip_cast = slice_of_cast.matching(pattern(EXTRACT_SLICE, {0: CAST}), params=_slice_params)
 
 
 @schema("cast-of-slice", _windows)
@@ -292,7 +292,7 @@ def cast_of_slice(rank: int, dropped: Axes) -> Statement:
     return Statement(cast(extract_slice(x, where), known.shape), extract_slice(x, known))
 
 
-absorb_cast = cast_of_slice.matching(shape(CAST, {0: EXTRACT_SLICE}), params=lambda term: _slice_params(term.args[0]))
+absorb_cast = cast_of_slice.matching(pattern(CAST, {0: EXTRACT_SLICE}), params=lambda term: _slice_params(term.args[0]))
 
 
 @schema("slice-of-concat", lambda: [(rank, (), rank - 1, 2, which) for rank in RANKS for which in (0, 1)])
@@ -307,14 +307,14 @@ def slice_of_concat(rank: int, dropped: Axes, axis: int, count: int, which: int)
     return Statement(extract_slice(concat(parts, axis), where), own, within)
 
 
-@slice_of_concat.forward(shape(EXTRACT_SLICE, {0: CONCAT}), sees=Sees.SIZES)
-def slice_one_part(term: Term, context: Any) -> Iterator[Use]:
+@slice_of_concat.forward(pattern(EXTRACT_SLICE, {0: CONCAT}), sees=Sees.SIZES)
+def slice_one_part(term: Term, context: Any) -> Iterator[Suggestion]:
     parts, axis, where = term.args[0].args, term.args[0].attrs.axis, term.attrs
     first = where.offsets[axis]
     for which, part in enumerate(parts):
         within = (first >= 0) & (first + (where.sizes[axis] - 1) * where.strides[axis] < part.shape[axis])
         if context.holds(within, term.scope):
-            yield Use((*_slice_params(term), axis, len(parts), which))
+            yield Suggestion((*_slice_params(term), axis, len(parts), which))
             return
         first -= part.shape[axis]
 
@@ -328,10 +328,10 @@ def element_of_slice(rank: int, dropped: Axes) -> Statement:
     return Statement(extract(extract_slice(x, where), point), extract(x, moved))
 
 
-@element_of_slice.forward(shape(EXTRACT, {0: EXTRACT_SLICE}))
-def fold_element(term: Term, _: Any) -> Iterator[Use]:
+@element_of_slice.forward(pattern(EXTRACT, {0: EXTRACT_SLICE}))
+def fold_element(term: Term, _: Any) -> Iterator[Suggestion]:
     if term.args[0].kind == "tensor" or is_known(*term.attrs.indices):
-        yield Use(_slice_params(term.args[0]))
+        yield Suggestion(_slice_params(term.args[0]))
 
 
 @schema("element-of-insert", lambda: [(rank, same) for rank in RANKS for same in (True, False)], vectors=True)
@@ -343,10 +343,10 @@ def element_of_insert(rank: int, same: bool) -> Statement:
     return Statement(again, value, hit) if same else Statement(again, extract(x, taken), ix.negate(hit))
 
 
-@element_of_insert.forward(shape(EXTRACT, {0: INSERT}))
-def forward_element(term: Term, context: Any) -> Iterator[Use]:
+@element_of_insert.forward(pattern(EXTRACT, {0: INSERT}))
+def forward_element(term: Term, context: Any) -> Iterator[Suggestion]:
     store = term.args[0]
-    yield from (Use((store.ndim, True)), Use((store.ndim, False), unless=still_viewed(store, context)))
+    yield from (Suggestion((store.ndim, True)), Suggestion((store.ndim, False), unless=still_viewed(store, context)))
 
 
 RULES = [

@@ -17,7 +17,7 @@ from eqsat_tensor.ops.holes import any_body
 from eqsat_tensor.ops.leaves import EMPTY, empty
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, projection, structured
-from eqsat_tensor.programs.rule import Lemma, Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import Lemma, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import any_window, scalar, sizes, spelled, tensor
 from eqsat_tensor.rules.tiles import NotATile
 from eqsat_tensor.rules.windows import defined, is_dense
@@ -25,7 +25,7 @@ from eqsat_tensor.rules.windows import defined, is_dense
 _MOST_PARTS = 24
 
 
-class Part(NamedTuple):
+class StackedPart(NamedTuple):
     """`kind` is op, empty, whole, scalar or slice; or `target`, a slice of what is carried, or `carried`, all of it.
 
     A slice drops the axes `dropped`, of which `row` moves with the loop. `place` is where the stacked value has its
@@ -42,7 +42,7 @@ class Part(NamedTuple):
     maps: Any = None
 
 
-def _window(name: str, part: Part, offset: Size, count: Size | None) -> Window:
+def _window(name: str, part: StackedPart, offset: Size, count: Size | None) -> Window:
     """One row or, given their `count`, all."""
     where = any_window(name, part.rank + len(part.dropped), part.dropped, strided=False)
     if part.row is None:
@@ -64,11 +64,11 @@ def _stacked_maps(maps: Maps, places: Sequence[int | None]) -> Maps:
     return maps_of([_with_axis(results, place, first) for results, place in zip(moved, places)])
 
 
-def _body(number: int, parts: Sequence[Part]) -> Body:
+def _body(number: int, parts: Sequence[StackedPart]) -> Body:
     return any_body(f"f{number}", [parts[n].dtype for n in parts[number].operands], 1, 0)
 
 
-def _update(parts: Sequence[Part], out: Part, state: Term, offset: Size, count: Size | None) -> Term:
+def _update(parts: Sequence[StackedPart], out: StackedPart, state: Term, offset: Size, count: Size | None) -> Term:
     terms: list[Term] = []
     for number, part in enumerate(parts):
         name, places = f"p{number}", [parts[n].place for n in part.operands]
@@ -93,13 +93,13 @@ def _update(parts: Sequence[Part], out: Part, state: Term, offset: Size, count: 
 
 
 def _rows_times_a_matrix() -> list[tuple[Any, ...]]:
-    row, out = (Part(kind, "?T0", 1, 0, (0,), 0) for kind in ("slice", "target"))
-    op = Part("op", "?T0", 1, 0, operands=(0, 1, 2), maps=spelled("b,ba->a"))
-    return [((row, Part("whole", "?T0", 2), out, op), out, kind) for kind in ("for", "forall")]
+    row, out = (StackedPart(kind, "?T0", 1, 0, (0,), 0) for kind in ("slice", "target"))
+    op = StackedPart("op", "?T0", 1, 0, operands=(0, 1, 2), maps=spelled("b,ba->a"))
+    return [((row, StackedPart("whole", "?T0", 2), out, op), out, kind) for kind in ("for", "forall")]
 
 
 @schema("stack-rows", _rows_times_a_matrix)
-def stack_rows(parts: tuple[Part, ...], out: Part, kind: str) -> Statement:
+def stack_rows(parts: tuple[StackedPart, ...], out: StackedPart, kind: str) -> Statement:
     """A loop over rows is a new outermost loop of its ops: a reduction if the result stays put, and else parallel."""
     start, stop = ix.symbol("start", None), ix.symbol("stop", None)
     initial = tensor("initial", sizes("n", out.rank + len(out.dropped)), out.dtype)
@@ -112,14 +112,14 @@ def stack_rows(parts: tuple[Part, ...], out: Part, kind: str) -> Statement:
 class _Reading:
     def __init__(self, term: Term) -> None:
         self.scope, self.state, body = term.attrs.scope, carried_by(term), term.args[1]
-        self.parts: list[Part] = []
+        self.parts: list[StackedPart] = []
         self._numbers: dict[tuple[Term, int | None], int] = {}
         self._dtypes: dict[str, str] = {}
         self._visits = 0
         if body.op is INSERT_SLICE and body.args[1] is self.state:
             self.out, root = self._sliced("target", body), body.args[0]
         else:
-            self.out, root = Part("carried", self._dtype(body), body.ndim), body
+            self.out, root = StackedPart("carried", self._dtype(body), body.ndim), body
         self._number(root, self.out.place)
         uses = [n for part in self.parts for n in part.operands if self.parts[n].kind == self.out.kind]
         accumulates = uses == list(self.parts[-1].operands[-1:])
@@ -131,13 +131,13 @@ class _Reading:
     def _dtype(self, term: Term) -> str:
         return self._dtypes.setdefault(term.dtype, f"?T{len(self._dtypes)}")
 
-    def _sliced(self, kind: str, term: Term) -> Part:
+    def _sliced(self, kind: str, term: Term) -> StackedPart:
         where, variable = term.attrs, self.scope.variables[0].atom
         rows = [axis for axis, at in enumerate(where.offsets) if variable in ix.leaves(at)]
         if len(rows) > 1 or not set(rows) <= set(where.dropped) or not is_dense(where):
             raise NotATile
         place = sum(axis < rows[0] for axis in where.kept) if rows else None
-        return Part(kind, self._dtype(term), len(where.kept), place, where.dropped, rows[0] if rows else None)
+        return StackedPart(kind, self._dtype(term), len(where.kept), place, where.dropped, rows[0] if rows else None)
 
     def _number(self, term: Term, place: int | None) -> int:
         """`place` is where a value that is made anew, such as a fill, is to get its new axis."""
@@ -150,16 +150,16 @@ class _Reading:
             self.parts.append(part)
         return self._numbers[term, place]
 
-    def _part(self, term: Term, place: int | None) -> Part:
+    def _part(self, term: Term, place: int | None) -> StackedPart:
         dtype, fixed = self._dtype(term), not term.scope.within(self.scope)
         if term is self.state and self.out.kind == "carried":
             return self.out
         if term.op is EXTRACT_SLICE and term.args[0] is self.state and self.out.kind == "target":
             return self.out
         if term.op is EMPTY and term.kind == "tensor":
-            return Part("empty", dtype, term.ndim, place)
+            return StackedPart("empty", dtype, term.ndim, place)
         if fixed:
-            return Part("scalar" if term.kind == "scalar" else "whole", dtype, term.ndim)
+            return StackedPart("scalar" if term.kind == "scalar" else "whole", dtype, term.ndim)
         if term.op is EXTRACT_SLICE and not term.args[0].scope.within(self.scope):
             return self._sliced("slice", term)
         if term.op is not STRUCTURED or term.attrs.body.positions or term.attrs.body.can_fault:
@@ -169,16 +169,16 @@ class _Reading:
         if place is not None and self.parts[output].place is None:
             raise NotATile
         operands = (*inputs, output)
-        return Part("op", dtype, term.ndim, self.parts[output].place, operands=operands, maps=term.attrs.maps)
+        return StackedPart("op", dtype, term.ndim, self.parts[output].place, operands=operands, maps=term.attrs.maps)
 
 
-@stack_rows.forward(shape(LOOP, {1: STRUCTURED}), shape(LOOP, {1: shape(INSERT_SLICE, {0: STRUCTURED})}))
-def stack_loop(term: Term, _: Any) -> Iterator[Use]:
+@stack_rows.forward(pattern(LOOP, {1: STRUCTURED}), pattern(LOOP, {1: pattern(INSERT_SLICE, {0: STRUCTURED})}))
+def stack_loop(term: Term, _: Any) -> Iterator[Suggestion]:
     scope = term.attrs.scope
     if len(scope.ranges) == 1 and scope.ranges[0].step == 1 and term.kind == "tensor" and not term.notes:
         with contextlib.suppress(NotATile):
             reading = _Reading(term)
-            yield Use((tuple(reading.parts), reading.out, scope.kind))
+            yield Suggestion((tuple(reading.parts), reading.out, scope.kind))
 
 
 RULES = [stack_rows]

@@ -24,7 +24,7 @@ from eqsat_tensor.rules.windows import is_dense
 
 _MOST_NODES = 24
 Loops: TypeAlias = tuple[int | None, ...]
-Span: TypeAlias = tuple[Size, Size]
+Extent: TypeAlias = tuple[Size, Size]
 
 
 class Cut(NamedTuple):
@@ -34,7 +34,7 @@ class Cut(NamedTuple):
     window: bool = False
 
 
-class Node(NamedTuple):
+class TileNode(NamedTuple):
     """`kind` is op, slice, empty, splat, whole or scalar; or `target`, the tile of result `operands[0]` so far.
 
     An op runs its loop `loops[n]` in direction `n`. `combiner` is set for one whose reduction is reordered: the scalar
@@ -79,7 +79,7 @@ class Description:
     """Reads a tile. `targets` are the results' tiles so far, and `fixed` tells the values that all tiles share."""
 
     def __init__(self, root: Term, loops: Loops, targets: Sequence[Term | None], fixed: Callable[[Term], bool]) -> None:
-        self.nodes: list[Node] = []
+        self.nodes: list[TileNode] = []
         self.given: dict[str, Size] = {}
         self._targets, self._fixed = targets, fixed
         self._numbers: dict[tuple[Term, tuple[Cut, ...]], int] = {}
@@ -98,13 +98,13 @@ class Description:
     def _dtype(self, term: Term) -> str:
         return self._dtypes.setdefault(term.dtype, f"?T{len(self._dtypes)}")
 
-    def _op(self, term: Term, loops: Loops) -> Node:
+    def _op(self, term: Term, loops: Loops) -> TileNode:
         maps, self._depth = term.attrs.maps, self._depth + 1
         if self._depth > _MOST_NODES or not can_cut(maps, [loop for loop in loops if loop is not None]):
             raise NotATile
         operands = tuple(self._operand(arg, cuts_of(maps, n, loops)) for n, arg in enumerate(term.args))
         asked, faults = tuple(sorted(term.attrs.body.positions)), term.attrs.body.can_fault
-        return Node("op", self._dtype(term.args[-1]), (), (), operands, maps, loops, asked, can_fault=faults)
+        return TileNode("op", self._dtype(term.args[-1]), (), (), operands, maps, loops, asked, can_fault=faults)
 
     def _operand(self, term: Term, cuts: tuple[Cut, ...]) -> int:
         if (term, cuts) not in self._numbers:
@@ -117,18 +117,18 @@ class Description:
                     self.given[f"t{number}_extra{axis}"] = term.shape[axis] - reach
         return self._numbers[term, cuts]
 
-    def _node(self, term: Term, cuts: tuple[Cut, ...]) -> Node:
+    def _node(self, term: Term, cuts: tuple[Cut, ...]) -> TileNode:
         dtype = self._dtype(term)
         if term in self._targets:
-            return Node("target", dtype, cuts, operands=(self._targets.index(term),))
+            return TileNode("target", dtype, cuts, operands=(self._targets.index(term),))
         if not moves(cuts) and self._fixed(term):
-            return Node("scalar" if term.kind == "scalar" else "whole", dtype, cuts)
+            return TileNode("scalar" if term.kind == "scalar" else "whole", dtype, cuts)
         if term.op is EXTRACT_SLICE and self._fixed(term.args[0]) and is_dense(term.attrs):
-            return Node("slice", dtype, cuts, term.attrs.dropped)
+            return TileNode("slice", dtype, cuts, term.attrs.dropped)
         if term.op is EMPTY and term.kind == "tensor":
-            return Node("empty", dtype, cuts)
+            return TileNode("empty", dtype, cuts)
         if term.op is CONSTANT and not term.attrs.value.array.ndim:
-            return Node("splat", dtype, cuts)
+            return TileNode("splat", dtype, cuts)
         if term.op is not STRUCTURED or any(cut.window for cut in cuts):
             raise NotATile
         along = [[axis for axis, cut in enumerate(cuts) if cut.factors[n]] for n in range(len(self._lengths))]
@@ -137,7 +137,7 @@ class Description:
         return self._op(term, tuple(term.attrs.maps.dims[-1][axes[0]] if axes else None for axes in along))
 
 
-def placed(name: str, cuts: Sequence[Cut], dropped: Sequence[int], spans: Sequence[Span]) -> Window:
+def placed(name: str, cuts: Sequence[Cut], dropped: Sequence[int], spans: Sequence[Extent]) -> Window:
     """The window of a tile that has come `offset` far, and is `size` long, in each direction."""
     rank, remaining = len(cuts) + len(dropped), iter(enumerate(cuts))
     offsets: list[Size] = list(sizes(f"{name}_at", rank, None))
@@ -152,7 +152,7 @@ def placed(name: str, cuts: Sequence[Cut], dropped: Sequence[int], spans: Sequen
     return window(offsets, lengths, None, dropped)
 
 
-def windows_are_filled(nodes: Sequence[Node]) -> Cond:
+def windows_are_filled(nodes: Sequence[TileNode]) -> Cond:
     """An empty window may lie anywhere, so it would say nothing of where the whole one lies."""
     return ix.all_of(
         sum(cut.factors) + ix.symbol(f"t{number}_extra{axis}", None) >= 1
@@ -162,7 +162,7 @@ def windows_are_filled(nodes: Sequence[Node]) -> Cond:
     )
 
 
-def _body(name: str, node: Node, dtypes: list[str]) -> Body:
+def _body(name: str, node: TileNode, dtypes: list[str]) -> Body:
     def results(*items: Term) -> list[Term]:
         if node.combiner is None:
             return call_body(name, dtypes[node.maps.inputs :], items, [position(loop) for loop in node.positions])
@@ -172,14 +172,14 @@ def _body(name: str, node: Node, dtypes: list[str]) -> Body:
     return trace(dtypes, results)
 
 
-def lemmas(nodes: Sequence[Node]) -> tuple[Lemma, ...]:
+def lemmas(nodes: Sequence[TileNode]) -> tuple[Lemma, ...]:
     """That the bodies which cannot fault do not, which spares the proof from finding the tile of each element."""
     safe = ((number, node) for number, node in enumerate(nodes) if node.kind == "op" and not node.can_fault)
     bodies = (_body(f"t{number}", node, [nodes[n].dtype for n in node.operands]) for number, node in safe)
     return tuple(Lemma(result) for body in bodies for result in body.results)
 
 
-def build(nodes: Sequence[Node], spans: Sequence[Span], targets: Sequence[Term], found: bool = True) -> Term:
+def build(nodes: Sequence[TileNode], spans: Sequence[Extent], targets: Sequence[Term], found: bool = True) -> Term:
     """The tile's last op. Unless it is to be `found`, a splat is a fill, whose sizes need not be static."""
     terms: list[Term] = []
     for number, node in enumerate(nodes):
@@ -211,13 +211,13 @@ def _filled(value: Term, type_: Shaped) -> Term:
     return structured(maps_of([(), projection(range(len(type_.shape)))]), lambda item, _: item, [value, empty(type_)])
 
 
-def single_op(maps: Maps, loops: Loops) -> tuple[Node, ...]:
+def single_op(maps: Maps, loops: Loops) -> tuple[TileNode, ...]:
     """The description of one op on slices of its operands, all of one element type."""
     nodes = []
     for operand in range(len(maps.maps)):
         cuts = cuts_of(maps, operand, loops)
         if operand >= maps.inputs:
-            nodes.append(Node("target", "?T0", cuts, operands=(operand - maps.inputs,)))
+            nodes.append(TileNode("target", "?T0", cuts, operands=(operand - maps.inputs,)))
         else:
-            nodes.append(Node("slice" if moves(cuts) else "whole", "?T0", cuts))
-    return (*nodes, Node("op", "?T0", operands=tuple(range(len(nodes))), maps=maps, loops=loops))
+            nodes.append(TileNode("slice" if moves(cuts) else "whole", "?T0", cuts))
+    return (*nodes, TileNode("op", "?T0", operands=tuple(range(len(nodes))), maps=maps, loops=loops))

@@ -17,7 +17,7 @@ from eqsat_tensor.ops.control import LOOP, bundle
 from eqsat_tensor.ops.leaves import EMPTY, empty
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, extract_slice, window
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents, maps_of, structured
-from eqsat_tensor.programs.rule import BITS, REORDERED, Sees, Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import BITS, REORDERED, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.programs.tiles import Span, over_tiles
 from eqsat_tensor.rules.patterns import (
     NAMED,
@@ -60,19 +60,19 @@ def tile(maps: Maps, number: int, in_order: bool) -> Statement:
     return Statement(op.term, _tiled(op, [number], "for"), op.guard([number]), over=BITS if in_order else REORDERED)
 
 
-def tile_use(term: Term, number: int, size: Size) -> Use:
+def tile_use(term: Term, number: int, size: Size) -> Suggestion:
     maps, lengths = term.attrs.maps, extents(term)
     in_order = number in maps.parallel or all(lengths[other] == 1 for other in maps.reductions if other < number)
-    return Use((maps, number, in_order), {f"tile{number}": size})
+    return Suggestion((maps, number, in_order), {f"tile{number}": size})
 
 
 tile_loop = tile.step()
 
 
-@tile.backward(shape(LOOP, {1: STRUCTURED}))
-def untile_reduction(term: Term, _: Any) -> Iterator[Use]:
+@tile.backward(pattern(LOOP, {1: STRUCTURED}))
+def untile_reduction(term: Term, _: Any) -> Iterator[Suggestion]:
     maps = term.args[1].attrs.maps
-    yield from (Use((maps, number, True)) for number in maps.reductions if can_cut(maps, [number]))
+    yield from (Suggestion((maps, number, True)) for number in maps.reductions if can_cut(maps, [number]))
 
 
 def _parallel_cuts() -> Iterator[tuple[Maps, tuple[int, ...]]]:
@@ -88,8 +88,10 @@ def tile_parallel(maps: Maps, loops: tuple[int, ...]) -> Statement:
     return Statement(op.term, _tiled(op, loops, "forall"), op.guard(loops))
 
 
-def tile_parallel_use(term: Term, steps: dict[int, Size]) -> Use:
-    return Use((term.attrs.maps, tuple(sorted(steps))), {f"tile{number}": size for number, size in steps.items()})
+def tile_parallel_use(term: Term, steps: dict[int, Size]) -> Suggestion:
+    return Suggestion(
+        (term.attrs.maps, tuple(sorted(steps))), {f"tile{number}": size for number, size in steps.items()}
+    )
 
 
 tile_forall = tile_parallel.step()
@@ -111,14 +113,14 @@ def slice_of_op(maps: Maps, loops: tuple[int, ...]) -> Statement:
     return Statement(taken, op.cut(op.operands, parts), op.guard(loops) & filled)
 
 
-@slice_of_op.forward(shape(EXTRACT_SLICE, {0: STRUCTURED}), grows=True, sees=Sees.SIZES)
-def push_slice(term: Term, _: Any) -> Iterator[Use]:
+@slice_of_op.forward(pattern(EXTRACT_SLICE, {0: STRUCTURED}), grows=True, sees=Sees.SIZES)
+def push_slice(term: Term, _: Any) -> Iterator[Suggestion]:
     producer, where = term.args[0], term.attrs
     maps = producer.attrs.maps
     spans = zip(maps.dims[-1], where.offsets, where.sizes, producer.shape)
     cut = tuple(sorted(number for number, at, size, whole in spans if at != 0 or size != whole))
     if not where.dropped and can_cut(maps, cut):
-        yield Use((maps, maps.parallel if maps.projections else cut))
+        yield Suggestion((maps, maps.parallel if maps.projections else cut))
 
 
 def _plain_loops(maps: Maps) -> tuple[int, ...]:
@@ -150,7 +152,7 @@ def window_as_slice(maps: Maps, units: tuple[int, ...]) -> Statement:
 
 
 @window_as_slice.forward(STRUCTURED, grows=True, sees=Sees.SIZES)
-def unwindow(term: Term, _: Any) -> Iterator[Use]:
+def unwindow(term: Term, _: Any) -> Iterator[Suggestion]:
     maps, lengths = term.attrs.maps, extents(term)
     mixed = [result for results in maps.maps for result in results if ix.dim_of(result) is None]
     if not mixed or not all(map(is_rising, mixed)):
@@ -162,7 +164,7 @@ def unwindow(term: Term, _: Any) -> Iterator[Use]:
         )
         units.update(loops[1:])
     if all(lengths[number] == 1 for number in units):
-        yield Use((maps, tuple(sorted(units))))
+        yield Suggestion((maps, tuple(sorted(units))))
 
 
 @schema("tile-of-empty", lambda: [(rank,) for rank in RANKS], vectors=True)
@@ -175,7 +177,7 @@ def tile_of_empty(rank: int) -> Statement:
 
 
 narrow_empty = tile_of_empty.matching(
-    shape(EXTRACT_SLICE, {0: EMPTY}), params=lambda term: (term.args[0].ndim,), grows=True
+    pattern(EXTRACT_SLICE, {0: EMPTY}), params=lambda term: (term.args[0].ndim,), grows=True
 )
 
 

@@ -11,7 +11,7 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.shapes import CAST, cast
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice, window
 from eqsat_tensor.ops.transfers import READ, WRITE, Transfer, read, write
-from eqsat_tensor.programs.rule import Sees, Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import RANKS, any_window, scalar, sizes, tensor
 from eqsat_tensor.rules.slices import Axes, compose
 from eqsat_tensor.rules.windows import (
@@ -76,7 +76,7 @@ def read_of_slice(form: Form, dropped: Axes) -> Statement:
 
 
 fold_read = read_of_slice.matching(
-    shape(READ, {0: EXTRACT_SLICE}), params=lambda term: (form_of(term), term.args[0].attrs.dropped)
+    pattern(READ, {0: EXTRACT_SLICE}), params=lambda term: (form_of(term), term.args[0].attrs.dropped)
 )
 
 
@@ -89,9 +89,9 @@ def write_through_slice(form: Form, dropped: Axes) -> Statement:
     return Statement(through, write(_vector(where), x, lifted, mask), alike)
 
 
-@write_through_slice.forward(shape(INSERT_SLICE, {0: shape(WRITE, {1: EXTRACT_SLICE})}))
-def fold_write_through(term: Term, _: Any) -> Iterator[Use]:
-    yield Use((form_of(term.args[0]), term.attrs.dropped), unless=((is_parallel_insert, term),))
+@write_through_slice.forward(pattern(INSERT_SLICE, {0: pattern(WRITE, {1: EXTRACT_SLICE})}))
+def fold_write_through(term: Term, _: Any) -> Iterator[Suggestion]:
+    yield Suggestion((form_of(term.args[0]), term.attrs.dropped), unless=((is_parallel_insert, term),))
 
 
 def _covers(where: Transfer, whole: tuple[Size, ...], mask: Term | None) -> Cond:
@@ -108,10 +108,10 @@ def insert_of_write(form: Form, dropped: Axes) -> Statement:
     return Statement(through, write(_vector(where), x, lifted, mask), alike & _covers(where, small.shape, mask))
 
 
-@insert_of_write.forward(shape(INSERT_SLICE, {0: WRITE}))
-def fold_covering_write(term: Term, _: Any) -> Iterator[Use]:
+@insert_of_write.forward(pattern(INSERT_SLICE, {0: WRITE}))
+def fold_covering_write(term: Term, _: Any) -> Iterator[Suggestion]:
     if (form := form_of(term.args[0])).mask != "any":
-        yield Use((form, term.attrs.dropped), unless=((is_parallel_insert, term),))
+        yield Suggestion((form, term.attrs.dropped), unless=((is_parallel_insert, term),))
 
 
 def _own_slice(form: Form) -> tuple[Term, Transfer, Window, Transfer, Cond]:
@@ -120,10 +120,10 @@ def _own_slice(form: Form) -> tuple[Term, Transfer, Window, Transfer, Cond]:
     return x, where, touched(where, x.shape, None), where._replace(indices=(0,) * form.rank), filled
 
 
-def _split(term: Term, _: Any) -> Iterator[Use]:
+def _split(term: Term, _: Any) -> Iterator[Suggestion]:
     whole = term.args[term.op is WRITE].shape
     if form_of(term).is_whole:
-        yield Use(_form(term), when=may_differ(touched(term.attrs, whole, None).sizes, whole))
+        yield Suggestion(_form(term), when=may_differ(touched(term.attrs, whole, None).sizes, whole))
 
 
 @schema("read-of-window", lambda: _WHOLE_FORMS)
@@ -167,11 +167,11 @@ def in_bounds(form: Form, lanes: Axes, writes: bool) -> Statement:
 
 
 @in_bounds.forward(READ, WRITE, sees=Sees.SIZES)
-def mark_in_bounds(term: Term, context: Any) -> Iterator[Use]:
+def mark_in_bounds(term: Term, context: Any) -> Iterator[Suggestion]:
     where, whole = term.attrs, term.args[term.op is WRITE].shape
     loose = (lane for lane, flag in enumerate(where.in_bounds) if not flag)
     if lanes := tuple(lane for lane in loose if context.holds(_fitting(where, whole, (lane,)), term.scope)):
-        yield Use((form_of(term), lanes, term.op is WRITE))
+        yield Suggestion((form_of(term), lanes, term.op is WRITE))
 
 
 @schema("full-mask", lambda: [(plain_form(rank, mask="limits"), writes) for rank in RANKS for writes in (False, True)])
@@ -187,9 +187,9 @@ def _is_full(mask: Any) -> Cond:
 
 
 @full_mask.forward(READ, WRITE)
-def drop_full_mask(term: Term, _: Any) -> Iterator[Use]:
+def drop_full_mask(term: Term, _: Any) -> Iterator[Suggestion]:
     if (form := form_of(term)).mask == "limits":
-        yield Use((form, term.op is WRITE))
+        yield Suggestion((form, term.op is WRITE))
 
 
 @schema("read-of-cast", _forms)
@@ -199,7 +199,7 @@ def read_of_cast(form: Form) -> Statement:
     return Statement(read(cast(x, sizes("m", form.rank)), where, FILLER, mask), read(x, where, FILLER, mask))
 
 
-read_past_cast = read_of_cast.matching(shape(READ, {0: CAST}), params=_form)
+read_past_cast = read_of_cast.matching(pattern(READ, {0: CAST}), params=_form)
 
 
 @schema("read-back", lambda: _WHOLE_FORMS)
@@ -209,10 +209,10 @@ def read_back(form: Form) -> Statement:
     return Statement(read(write(_vector(where), x, where), where, FILLER), _vector(where))
 
 
-@read_back.forward(shape(READ, {0: WRITE}))
-def forward_vector(term: Term, _: Any) -> Iterator[Use]:
+@read_back.forward(pattern(READ, {0: WRITE}))
+def forward_vector(term: Term, _: Any) -> Iterator[Suggestion]:
     if form_of(term).is_whole:
-        yield Use(_form(term))
+        yield Suggestion(_form(term))
 
 
 def _footprint(where: Transfer) -> Window:
@@ -229,10 +229,10 @@ def read_beside_write(first: Form, second: Form) -> Statement:
     return Statement(later, read(x, taken, FILLER, mask), apart(_footprint(written), _footprint(taken)))
 
 
-@read_beside_write.forward(shape(READ, {0: WRITE}))
-def read_old_tensor(term: Term, _: Any) -> Iterator[Use]:
+@read_beside_write.forward(pattern(READ, {0: WRITE}))
+def read_old_tensor(term: Term, _: Any) -> Iterator[Suggestion]:
     if (written := term.args[0]).scope is term.scope:
-        yield Use((form_of(written), form_of(term)), unless=((ends_long_chain, written),))
+        yield Suggestion((form_of(written), form_of(term)), unless=((ends_long_chain, written),))
 
 
 @schema("write-back", _forms)
@@ -250,13 +250,13 @@ def copy_by_transfers(form: Form) -> Statement:
     return Statement(copied, x, _covers(where, x.shape, mask))
 
 
-drop_write_back = write_back.matching(shape(WRITE, {0: READ}), params=_form)
+drop_write_back = write_back.matching(pattern(WRITE, {0: READ}), params=_form)
 
 
-@copy_by_transfers.forward(shape(WRITE, {0: READ}))
-def drop_transfer_copy(term: Term, _: Any) -> Iterator[Use]:
+@copy_by_transfers.forward(pattern(WRITE, {0: READ}))
+def drop_transfer_copy(term: Term, _: Any) -> Iterator[Suggestion]:
     if form_of(term).mask != "any":
-        yield Use(_form(term))
+        yield Suggestion(_form(term))
 
 
 @schema("overwritten-write", _forms)
@@ -267,7 +267,7 @@ def overwritten_write(form: Form) -> Statement:
     return Statement(twice, write(_vector(where), x, where, mask))
 
 
-drop_overwritten_write = overwritten_write.matching(shape(WRITE, {1: WRITE}), params=_form)
+drop_overwritten_write = overwritten_write.matching(pattern(WRITE, {1: WRITE}), params=_form)
 
 
 RULES = [

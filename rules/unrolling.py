@@ -1,7 +1,7 @@
 """Unrolling vector ops and transfers to the native shape, and gathering tiles into one op again.
 
 Each rule cuts an op in two along one axis, at any place, so a shape that the native one does not divide needs nothing
-more. An unrolling slices its operands; a gathering joins them, whatever they are, and leaves `halves` to cancel.
+more. An unrolling slices its operands; a gathering joins them, whatever they are, and the slices cancel later.
 """
 
 from __future__ import annotations
@@ -20,23 +20,23 @@ from eqsat_tensor.ops.scalars import arith
 from eqsat_tensor.ops.slices import INSERT_SLICE, extract_slice
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents, structured
 from eqsat_tensor.ops.transfers import READ, WRITE, Transfer, read, transfer, write
-from eqsat_tensor.programs.rule import ANY, BITS, REORDERED, Direction, Sees, Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import ANY, BITS, REORDERED, Direction, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules import native
-from eqsat_tensor.rules.halves import (
+from eqsat_tensor.rules.patterns import NAMED, scalar, sizes, tensor
+from eqsat_tensor.rules.vector_splits import (
     FIRST,
     SECOND,
-    Halves,
+    SplitOperand,
     adjacent,
     as_joined,
     directed,
     each_axis,
     half_windows,
-    halves,
     joined,
     put,
+    split_operand,
     whole_shape,
 )
-from eqsat_tensor.rules.patterns import NAMED, scalar, sizes, tensor
 
 MEMORY = input_("memory", STATE)
 # A reduction's combiner and element type, for a cut that changes its order; None for one that keeps it.
@@ -61,7 +61,9 @@ def _cut_op(
         own, axis = [lengths[d or 0] for d in dims], dims.index(loop) if loop in dims else None
         is_scalar = not dims and number < maps.inputs and number not in vectors
         name = f"x{number}"
-        operands.append(Halves(*[scalar(name, dtype)] * 3) if is_scalar else halves(name, own, axis, gathered, dtype))
+        operands.append(
+            SplitOperand(*[scalar(name, dtype)] * 3) if is_scalar else split_operand(name, own, axis, gathered, dtype)
+        )
     whole, first, second = map(list, zip(*operands))
     origin = sizes("origin", maps.rank, None)
     low, later = structured(maps, body, first, origin), put(list[Any](origin), loop, origin[loop] + FIRST)
@@ -102,10 +104,10 @@ def _op_params(term: Term, loop: int) -> tuple[Any, ...] | None:
 
 
 @unroll_op.forward(STRUCTURED, grows=True, sees=Sees.SIZES)
-def halve_op(term: Term, context: Any) -> Iterator[Use]:
+def halve_op(term: Term, context: Any) -> Iterator[Suggestion]:
     for loop, length in sorted(native.cuts(term, context), key=lambda cut: cut[0] in term.attrs.maps.reductions):
         if params := _op_params(term, loop):
-            yield Use(params, {"first": length})
+            yield Suggestion(params, {"first": length})
             return
 
 
@@ -114,11 +116,11 @@ def _alike(first: Term, second: Term) -> bool:
 
 
 def side_by_side(op: Any) -> Any:
-    return shape(INSERT_SLICE, {0: op, 1: shape(INSERT_SLICE, {0: op, 1: EMPTY})})
+    return pattern(INSERT_SLICE, {0: op, 1: pattern(INSERT_SLICE, {0: op, 1: EMPTY})})
 
 
-@gather_op.forward(side_by_side(STRUCTURED), shape(STRUCTURED, {ANY: STRUCTURED}), grows=True, sees=Sees.SIZES)
-def gather_ops(term: Term, _: Any) -> Iterator[Use]:
+@gather_op.forward(side_by_side(STRUCTURED), pattern(STRUCTURED, {ANY: STRUCTURED}), grows=True, sees=Sees.SIZES)
+def gather_ops(term: Term, _: Any) -> Iterator[Suggestion]:
     if (found := as_joined(term)) and _alike(*found[:2]):
         op, loops = found[0], [found[0].attrs.maps.dims[-1][found[2]]]
     elif term.kind == "vector" and term.op is STRUCTURED and _alike(term, term.args[-1]):
@@ -127,7 +129,7 @@ def gather_ops(term: Term, _: Any) -> Iterator[Use]:
         return
     for loop in loops:
         if params := _op_params(op, loop):
-            yield Use((*params, loop in op.attrs.body.positions), {"notes of": op})
+            yield Suggestion((*params, loop in op.attrs.body.positions), {"notes of": op})
 
 
 class _Cut:
@@ -140,7 +142,9 @@ class _Cut:
         spans = (at, FIRST + SECOND), (at, FIRST), (later, SECOND)
         self.places = [transfer(start, put(self.lengths, lane, size), axes, in_bounds) for start, size in spans]
         order = None if axis is None else self.places[0].spanned.index(lane)
-        self.masks: Any = halves("mask", self.places[0].mask_shape, order, gathered, "i1") if masked else [None] * 3
+        self.masks: Any = (
+            split_operand("mask", self.places[0].mask_shape, order, gathered, "i1") if masked else [None] * 3
+        )
 
 
 def _cut_read(memory: bool, rank: int, axes: Any, in_bounds: Any, masked: bool, lane: int, gathered: bool) -> Statement:
@@ -169,7 +173,7 @@ def _cut_write(
     cut = _Cut(rank, axes, in_bounds, masked, lane, gathered)
     target, values = (
         tensor("x", cut.whole_sizes, kind="memref" if memory else "tensor"),
-        halves("v", cut.lengths, lane, gathered),
+        split_operand("v", cut.lengths, lane, gathered),
     )
 
     def store(before: Term, n: int) -> Term:
@@ -217,27 +221,27 @@ def _transfer_params(term: Term, lane: int) -> tuple[Any, ...]:
     return memory, len(where.indices), where.axes, where.in_bounds, len(term.args) == 3 + memory, lane
 
 
-def _halve_transfer(term: Term, context: Any) -> Iterator[Use]:
+def _halve_transfer(term: Term, context: Any) -> Iterator[Suggestion]:
     for lane, length in native.cuts(term, context)[:1]:
-        yield Use(_transfer_params(term, lane), {"first": length})
+        yield Suggestion(_transfer_params(term, lane), {"first": length})
 
 
 halve_read = unroll_read.forward(READ, MEMORY_READ, grows=True, sees=Sees.SIZES)(_halve_transfer)
 halve_write = unroll_write.forward(WRITE, MEMORY_WRITE, grows=True, sees=Sees.SIZES)(_halve_transfer)
 
 
-def _next_lanes(first: Term, second: Term) -> Iterator[Use]:
+def _next_lanes(first: Term, second: Term) -> Iterator[Suggestion]:
     if first.op is second.op and first.op in native.TRANSFERS and first.notes == second.notes:
         where: Transfer = first.attrs
         spans = dict(zip(where.axes, where.shape))
         axis = adjacent(where.indices, [spans.get(n, 0) for n in range(len(where.indices))], second.attrs.indices)
         lanes = [lane for lane, along in enumerate(where.axes) if along == axis]
         if axis is not None or where.indices == second.attrs.indices:
-            yield from (Use(_transfer_params(first, lane), {"notes of": first}) for lane in lanes)
+            yield from (Suggestion(_transfer_params(first, lane), {"notes of": first}) for lane in lanes)
 
 
 @gather_read.forward(side_by_side(READ), grows=True, sees=Sees.SIZES)
-def gather_reads(term: Term, _: Any) -> Iterator[Use]:
+def gather_reads(term: Term, _: Any) -> Iterator[Suggestion]:
     if found := as_joined(term):
         yield from _next_lanes(*found[:2])
 
@@ -249,17 +253,17 @@ def loads_in_a_row(term: Term) -> tuple[Term, Term] | None:
     return None
 
 
-def _gather_memory_reads(term: Term, _: Any) -> Iterator[Use]:
+def _gather_memory_reads(term: Term, _: Any) -> Iterator[Suggestion]:
     if loads := loads_in_a_row(term):
         yield from _next_lanes(*loads)
 
 
 # Two loads have three results between them, so no one term stands for both: `search.unroll` makes the tuple.
-gather_memory_reads = Direction(gather_read, False, (shape(TUPLE),), _gather_memory_reads, True)
+gather_memory_reads = Direction(gather_read, False, (pattern(TUPLE),), _gather_memory_reads, True)
 
 
-@gather_write.forward(shape(WRITE, {1: WRITE}), shape(MEMORY_WRITE, {0: MEMORY_WRITE}), grows=True, sees=Sees.SIZES)
-def gather_writes(term: Term, _: Any) -> Iterator[Use]:
+@gather_write.forward(pattern(WRITE, {1: WRITE}), pattern(MEMORY_WRITE, {0: MEMORY_WRITE}), grows=True, sees=Sees.SIZES)
+def gather_writes(term: Term, _: Any) -> Iterator[Suggestion]:
     yield from _next_lanes(term.args[term.op is WRITE], term)
 
 

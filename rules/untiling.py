@@ -18,12 +18,12 @@ from eqsat_tensor.ops.control import IF, LOOP, bundle, carried_by, if_, loop, un
 from eqsat_tensor.ops.leaves import input_
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice
 from eqsat_tensor.ops.structured import STRUCTURED, extents
-from eqsat_tensor.programs.rule import BITS, REORDERED, Sees, Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import BITS, REORDERED, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules import tiles
 from eqsat_tensor.rules.branches import CHOICE
 from eqsat_tensor.rules.patterns import CONTRACTIONS, REDUCTIONS, pointwise, sizes
 from eqsat_tensor.rules.peeling import any_ranges, runs
-from eqsat_tensor.rules.tiles import Description, Loops, Node, NotATile, Span
+from eqsat_tensor.rules.tiles import Description, Extent, Loops, NotATile, TileNode
 from eqsat_tensor.rules.windows import defined, is_dense
 
 # For each result, the axes that its insert drops; None where the op works on all that is carried.
@@ -44,7 +44,7 @@ class Nest(NamedTuple):
     guarded: bool = False
 
 
-def _destination(nodes: Sequence[Node], inserts: Inserts) -> Term:
+def _destination(nodes: Sequence[TileNode], inserts: Inserts) -> Term:
     root = nodes[-1]
     types = []
     for number, operand in enumerate(root.operands[root.maps.inputs :]):
@@ -53,13 +53,18 @@ def _destination(nodes: Sequence[Node], inserts: Inserts) -> Term:
     return input_("initial", types[0] if len(types) == 1 else Tuple(tuple(types)))
 
 
-def _places(root: Node, inserts: Inserts, spans: Sequence[Span]) -> list[Window]:
+def _places(root: TileNode, inserts: Inserts, spans: Sequence[Extent]) -> list[Window]:
     cuts = [tiles.cuts_of(root.maps, root.maps.inputs + n, root.loops) for n in range(root.maps.outputs)]
     return [tiles.placed(f"out{n}", cuts[n], dropped, spans) for n, dropped in enumerate(inserts or ())]
 
 
 def _update(
-    nodes: Sequence[Node], inserts: Inserts, spans: Sequence[Span], state: Term, found: bool = True, **options: Any
+    nodes: Sequence[TileNode],
+    inserts: Inserts,
+    spans: Sequence[Extent],
+    state: Term,
+    found: bool = True,
+    **options: Any,
 ) -> Term:
     """One tile's work on the results so far. `source` is read in their place; a `condition` may skip the ops."""
     places, wholes = _places(nodes[-1], inserts, spans), unbundle(state)
@@ -71,7 +76,7 @@ def _update(
     return bundle([insert_slice(*each) for each in zip(unbundle(tile), wholes, places)]) if inserts else tile
 
 
-def _order(nodes: Sequence[Node], whole: Term) -> tuple[Cond, str]:
+def _order(nodes: Sequence[TileNode], whole: Term) -> tuple[Cond, str]:
     """The guard under which the tiles reduce in the op's own order, and what the statement preserves."""
     root = nodes[-1]
     if root.combiner is not None:
@@ -90,7 +95,7 @@ def _tiled_ops() -> Iterator[tuple[Any, ...]]:
 
 
 @schema("untile", _tiled_ops)
-def untile(nodes: tuple[Node, ...], nest: Nest) -> Statement:
+def untile(nodes: tuple[TileNode, ...], nest: Nest) -> Statement:
     """A loop that runs a structured op, and any ops that feed it, tile by tile is those ops on the whole."""
     rank, initial = len(nest.counted), _destination(nodes, nest.inserts)
     steps, totals = sizes("step", rank, 1), list[Size](sizes("total", rank, None))
@@ -186,14 +191,14 @@ def _targets(op: Term, inserts: list[Term], wholes: list[Term]) -> list[Term | N
     return [taken.get(whole) for whole in wholes]
 
 
-def _accumulates(nodes: Sequence[Node]) -> bool:
+def _accumulates(nodes: Sequence[TileNode]) -> bool:
     """A reduction's tiles must hand the accumulator on, and use it for nothing else."""
     root = nodes[-1]
     reads = [n for node in nodes if node.kind == "op" for n in node.operands if nodes[n].kind == "target"]
     return root.loops[0] not in root.maps.reductions or reads == list(root.operands[root.maps.inputs :])
 
 
-def _untilings(term: Term, context: Any) -> Iterator[Use]:
+def _untilings(term: Term, context: Any) -> Iterator[Suggestion]:
     scope, body, state, branch = term.attrs.scope, term.args[1], carried_by(term), ""
     if body.op is IF and body.args[1] is state:
         body, branch = body.args[0], "around"
@@ -209,20 +214,20 @@ def _untilings(term: Term, context: Any) -> Iterator[Use]:
     if _accumulates(nodes) and not (inserts[1:] and loops[0] in op.attrs.maps.reductions):
         nest = Nest(scope.kind, counted, tuple(insert.attrs.dropped for insert in inserts) or None, branch)
         if not branch:
-            yield Use((nodes, nest), given)
+            yield Suggestion((nodes, nest), given)
         if branch or not context.holds(runs(scope.ranges), term.scope):
-            yield Use((nodes, nest._replace(guarded=True)), given)
+            yield Suggestion((nodes, nest._replace(guarded=True)), given)
 
 
 @untile.forward(LOOP)
-def untile_loop(term: Term, context: Any) -> Iterator[Use]:
+def untile_loop(term: Term, context: Any) -> Iterator[Suggestion]:
     """A loop that is mapped to a GPU is kept, unless the target will tile the op anew."""
     if not term.notes or context.target.kind != "generic":
         with contextlib.suppress(NotATile):
             yield from _untilings(term, context)
 
 
-_ON_SLICE = shape(STRUCTURED, {0: EXTRACT_SLICE})
+_ON_SLICE = pattern(STRUCTURED, {0: EXTRACT_SLICE})
 
 
 def _adjacent_tiles() -> Iterator[tuple[Any, ...]]:
@@ -232,7 +237,7 @@ def _adjacent_tiles() -> Iterator[tuple[Any, ...]]:
 
 
 @schema("join-tiles", _adjacent_tiles)
-def join_tiles(nodes: tuple[Node, ...], inserts: Inserts, from_start: bool) -> Statement:
+def join_tiles(nodes: tuple[TileNode, ...], inserts: Inserts, from_start: bool) -> Statement:
     """Two adjacent tiles are one. With `from_start`, the second reads the results as they were before the first."""
     initial, (first, second) = _destination(nodes, inserts), sizes("length", 2, 1)
     middle = _update(nodes, inserts, [(0, first)], initial)
@@ -243,12 +248,12 @@ def join_tiles(nodes: tuple[Node, ...], inserts: Inserts, from_start: bool) -> S
 
 
 @schema("join-guarded-tiles", lambda: [each[:2] for each in _adjacent_tiles() if each[1] is not None])
-def join_guarded_tiles(nodes: tuple[Node, ...], inserts: Inserts) -> Statement:
+def join_guarded_tiles(nodes: tuple[TileNode, ...], inserts: Inserts) -> Statement:
     """Two adjacent tiles are one, if each is skipped only where it is empty or the other is skipped too."""
     initial, (first, second) = _destination(nodes, inserts), sizes("length", 2)
     early, late = (choice != 0 for choice in sizes("choice", 2))
 
-    def tile(condition: Cond, span: Span, state: Term, found: bool = True) -> Term:
+    def tile(condition: Cond, span: Extent, state: Term, found: bool = True) -> Term:
         return if_(condition, lambda: _update(nodes, inserts, [span], state, found), lambda: state)
 
     both = tile(late, (first, second), tile(early, (0, first), initial))
@@ -274,8 +279,8 @@ def _follows(first: Term, second: Term) -> list[int]:
     return [n for n, axis in enumerate(a.kept) if a.offsets[axis] + a.sizes[axis] == b.offsets[axis]]
 
 
-@join_tiles.forward(shape(INSERT_SLICE, {0: STRUCTURED, 1: shape(INSERT_SLICE, {0: STRUCTURED})}), sees=Sees.TERMS)
-def join_inserted(term: Term, _: Any) -> Iterator[Use]:
+@join_tiles.forward(pattern(INSERT_SLICE, {0: STRUCTURED, 1: pattern(INSERT_SLICE, {0: STRUCTURED})}), sees=Sees.TERMS)
+def join_inserted(term: Term, _: Any) -> Iterator[Suggestion]:
     op, middle = term.args
     for axis in _follows(middle, term) if _alike(op, middle.args[0]) else ():
         for source in (middle, middle.args[1]):
@@ -284,21 +289,21 @@ def join_inserted(term: Term, _: Any) -> Iterator[Use]:
                 with contextlib.suppress(NotATile):
                     tile = Description(op, (op.attrs.maps.dims[-1][axis],), [target], lambda _: True)
                     from_start = target is not None and source is not middle
-                    yield Use((tuple(tile.nodes), (term.attrs.dropped,), from_start), tile.given)
+                    yield Suggestion((tuple(tile.nodes), (term.attrs.dropped,), from_start), tile.given)
 
 
-@join_tiles.forward(*(shape(STRUCTURED, {0: EXTRACT_SLICE, at: _ON_SLICE}) for at in (1, 2)), sees=Sees.TERMS)
-def join_accumulated(term: Term, _: Any) -> Iterator[Use]:
+@join_tiles.forward(*(pattern(STRUCTURED, {0: EXTRACT_SLICE, at: _ON_SLICE}) for at in (1, 2)), sees=Sees.TERMS)
+def join_accumulated(term: Term, _: Any) -> Iterator[Suggestion]:
     maps, first = term.attrs.maps, term.args[-1]
     for axis in _follows(first.args[0], term.args[0]) if maps.reductions and _alike(term, first) else ():
         if maps.dims[0][axis] in maps.reductions:
             with contextlib.suppress(NotATile):
                 tile = Description(term, (maps.dims[0][axis],), [first], lambda _: True)
-                yield Use((tuple(tile.nodes), None, False), tile.given)
+                yield Suggestion((tuple(tile.nodes), None, False), tile.given)
 
 
-@join_guarded_tiles.forward(shape(IF, {1: IF}))
-def join_guarded(term: Term, _: Any) -> Iterator[Use]:
+@join_guarded_tiles.forward(pattern(IF, {1: IF}))
+def join_guarded(term: Term, _: Any) -> Iterator[Suggestion]:
     middle = term.args[1]
     first, (op, inserts) = _split(middle.args[0])[0], _split(term.args[0])
     pairs = zip(first.args, op.args, op.attrs.maps.dims) if _alike(op, first) else ()
@@ -308,7 +313,9 @@ def join_guarded(term: Term, _: Any) -> Iterator[Use]:
                 op, (number,), _targets(op, inserts, [middle]), lambda value: not value.scope.within(op.scope)
             )
             if number is not None and _accumulates(tile.nodes):
-                yield Use((tuple(tile.nodes), tuple(insert.attrs.dropped for insert in inserts) or None), tile.given)
+                yield Suggestion(
+                    (tuple(tile.nodes), tuple(insert.attrs.dropped for insert in inserts) or None), tile.given
+                )
 
 
 RULES = [untile, join_tiles, join_guarded_tiles]

@@ -19,7 +19,7 @@ from eqsat_tensor.ops.scalars import arith
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, extract_slice, window
 from eqsat_tensor.ops.structured import Maps, maps_of, projection, structured
 from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, create_mask, mask_of, read, transfer, write
-from eqsat_tensor.programs.rule import Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules import fillers
 from eqsat_tensor.rules.padding import grown_shape
 from eqsat_tensor.rules.patterns import (
@@ -88,7 +88,7 @@ def mask(maps: Maps, masked: tuple[int, ...], fresh: tuple[int, ...], tensors: t
     return _vectorized(maps, masked, fresh, tensors)
 
 
-def vectorize_use(term: Term, lanes: dict[int, Size], exact: bool) -> Use | None:
+def vectorize_use(term: Term, lanes: dict[int, Size], exact: bool) -> Suggestion | None:
     """For `mask` with `lanes` along some loops, or for `vectorize` if there are none."""
     maps, masked, fresh = term.attrs.maps, tuple(sorted(lanes)), overwritten(term)
     tensors = tuple(n for n, arg in enumerate(term.args[: maps.inputs]) if arg.kind == "tensor" and not arg.ndim)
@@ -96,7 +96,7 @@ def vectorize_use(term: Term, lanes: dict[int, Size], exact: bool) -> Use | None
     if given is None or not can_cut(maps, masked):
         return None
     params = (maps, masked, fresh, tensors) if masked else (maps, fresh, tensors)
-    return Use(params, given | {f"lanes{loop}": size for loop, size in lanes.items()})
+    return Suggestion(params, given | {f"lanes{loop}": size for loop, size in lanes.items()})
 
 
 vectorize_op = vectorize.step()
@@ -128,12 +128,12 @@ def slice_of_read(rank: int, masked: bool, strided: bool) -> Statement:
     return Statement(taken, narrow, inside)
 
 
-@slice_of_read.forward(shape(EXTRACT_SLICE, {0: READ}))
-def narrow_read(term: Term, _: Any) -> Iterator[Use]:
+@slice_of_read.forward(pattern(EXTRACT_SLICE, {0: READ}))
+def narrow_read(term: Term, _: Any) -> Iterator[Suggestion]:
     source, mask = term.args[0], mask_of(term.args[0])
     if _is_plain(source) and not term.attrs.dropped and (mask is None or mask.op is CREATE_MASK):
-        yield Use((source.ndim, mask is not None, False))
-        yield Use((source.ndim, mask is not None, True), when=may_differ(term.attrs.strides, [1] * source.ndim))
+        yield Suggestion((source.ndim, mask is not None, False))
+        yield Suggestion((source.ndim, mask is not None, True), when=may_differ(term.attrs.strides, [1] * source.ndim))
 
 
 @schema("slice-of-mask", lambda: [(rank,) for rank in RANKS])
@@ -144,7 +144,7 @@ def slice_of_mask(rank: int) -> Statement:
     return Statement(extract_slice(create_mask(limits, sizes("lanes", rank)), part), create_mask(left, part.sizes))
 
 
-narrow_mask = slice_of_mask.matching(shape(EXTRACT_SLICE, {0: CREATE_MASK}), params=lambda term: (term.args[0].ndim,))
+narrow_mask = slice_of_mask.matching(pattern(EXTRACT_SLICE, {0: CREATE_MASK}), params=lambda term: (term.args[0].ndim,))
 
 
 @schema("read-of-write", lambda: [(rank, masked) for rank in (*RANKS, 0) for masked in (False, True)[: 1 + bool(rank)]])
@@ -161,10 +161,10 @@ def read_of_write(rank: int, masked: bool) -> Statement:
     return Statement(again, structured(maps_of([same, same, (), same]), lambda *e: arith("select", *e[:3]), operands))
 
 
-@read_of_write.forward(shape(READ, {0: WRITE}))
-def forward_write(term: Term, _: Any) -> Iterator[Use]:
+@read_of_write.forward(pattern(READ, {0: WRITE}))
+def forward_write(term: Term, _: Any) -> Iterator[Suggestion]:
     if _is_plain(term):
-        yield Use((term.ndim, mask_of(term) is not None))
+        yield Suggestion((term.ndim, mask_of(term) is not None))
 
 
 RULES = [vectorize, mask, slice_of_read, slice_of_mask, read_of_write]

@@ -13,20 +13,20 @@ from eqsat_tensor.ops.scalars import multiply_add
 from eqsat_tensor.ops.structured import STRUCTURED, structured
 from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, create_mask, mask_of, read, transfer, write
 from eqsat_tensor.ops.xegpu import BLOCK, DPAS, JOIN_BLOCKS, LOAD_BLOCK, MATMUL, PREFETCH_BLOCK, STORE_BLOCK, Block
-from eqsat_tensor.programs.rule import Direction, Sees, Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import Direction, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules import native
-from eqsat_tensor.rules.halves import (
+from eqsat_tensor.rules.patterns import scalar, sizes, tensor
+from eqsat_tensor.rules.unrolling import MEMORY, cut_load, loads_in_a_row, side_by_side
+from eqsat_tensor.rules.vector_splits import (
     adjacent,
     as_joined,
     directed,
     half_windows,
-    halves,
     joined,
+    split_operand,
     vector,
     whole_shape,
 )
-from eqsat_tensor.rules.patterns import scalar, sizes, tensor
-from eqsat_tensor.rules.unrolling import MEMORY, cut_load, loads_in_a_row, side_by_side
 
 _AXES = [(1, 0), (2, 0), (2, 1)]
 _DPAS_TYPES = [("f16", "f16", "f32"), ("bf16", "bf16", "f32"), ("i8", "i8", "i32"), ("f32",) * 3, ("f16",) * 3]
@@ -50,7 +50,7 @@ def _cut_load(rank: int, axis: int, transposed: bool, gathered: bool) -> Stateme
 
 def _cut_store(rank: int, axis: int, gathered: bool) -> Statement:
     memref, blocks = _blocks(rank, axis)
-    values = halves("v", blocks[0].shape, axis, gathered)
+    values = split_operand("v", blocks[0].shape, axis, gathered)
     parts = xegpu.store_block(
         xegpu.store_block(MEMORY, values.first, memref, blocks[1]), values.second, memref, blocks[2]
     )
@@ -105,9 +105,11 @@ def _params(term: Term, axis: int) -> tuple[Any, ...]:
     return (len(term.attrs.shape), axis, *([term.attrs.transposed] if term.op is LOAD_BLOCK else []))
 
 
-def _halve(term: Term, context: Any) -> Iterator[Use]:
+def _halve(term: Term, context: Any) -> Iterator[Suggestion]:
     if term.op is not BLOCK or xegpu.ANCHORED in dict(term.notes):  # without offsets, a descriptor names no place yet
-        yield from (Use(_params(term, axis), {"first": length}) for axis, length in native.cuts(term, context)[:1])
+        yield from (
+            Suggestion(_params(term, axis), {"first": length}) for axis, length in native.cuts(term, context)[:1]
+        )
 
 
 halve_load = unroll_load.forward(LOAD_BLOCK, grows=True, sees=Sees.SIZES)(_halve)
@@ -124,38 +126,38 @@ def _may_gather(first: Term, second: Term, context: Any) -> bool:
     return is_cut or context.target.kind == "generic"
 
 
-def _next_block(first: Term, second: Term, context: Any) -> Iterator[Use]:
+def _next_block(first: Term, second: Term, context: Any) -> Iterator[Suggestion]:
     if first.op in native.BLOCKS and _may_gather(first, second, context):
         axis = adjacent(first.attrs.offsets, first.attrs.shape, second.attrs.offsets)
-        yield from [] if axis is None else [Use(_params(first, axis), {"notes of": first})]
+        yield from [] if axis is None else [Suggestion(_params(first, axis), {"notes of": first})]
 
 
-def _in_a_row(term: Term, context: Any) -> Iterator[Use]:
+def _in_a_row(term: Term, context: Any) -> Iterator[Suggestion]:
     return _next_block(term.args[0], term, context)
 
 
-def _loaded_in_a_row(term: Term, context: Any) -> Iterator[Use]:
+def _loaded_in_a_row(term: Term, context: Any) -> Iterator[Suggestion]:
     if (loads := loads_in_a_row(term)) and loads[0].op is LOAD_BLOCK:
         yield from _next_block(loads[0], loads[1], context)
 
 
 gather_load.step()
-gather_loads = Direction(gather_load, False, (shape(TUPLE),), _loaded_in_a_row, True)
-gather_stores = gather_store.forward(shape(STORE_BLOCK, {0: STORE_BLOCK}), grows=True, sees=Sees.SIZES)(_in_a_row)
-gather_prefetches = unroll_prefetch.backward(shape(PREFETCH_BLOCK, {0: PREFETCH_BLOCK}), grows=True, sees=Sees.SIZES)(
+gather_loads = Direction(gather_load, False, (pattern(TUPLE),), _loaded_in_a_row, True)
+gather_stores = gather_store.forward(pattern(STORE_BLOCK, {0: STORE_BLOCK}), grows=True, sees=Sees.SIZES)(_in_a_row)
+gather_prefetches = unroll_prefetch.backward(pattern(PREFETCH_BLOCK, {0: PREFETCH_BLOCK}), grows=True, sees=Sees.SIZES)(
     _in_a_row
 )
 
 
-@unroll_descriptor.backward(shape(JOIN_BLOCKS, {0: BLOCK, 1: BLOCK}), grows=True, sees=Sees.SIZES)
-def gather_descriptors(term: Term, context: Any) -> Iterator[Use]:
+@unroll_descriptor.backward(pattern(JOIN_BLOCKS, {0: BLOCK, 1: BLOCK}), grows=True, sees=Sees.SIZES)
+def gather_descriptors(term: Term, context: Any) -> Iterator[Suggestion]:
     return _next_block(term.args[0], term.args[1], context)
 
 
 def _cut_dpas(dtypes: tuple[str, ...], loop: int, gathered: bool) -> Statement:
     lengths = whole_shape(3, loop)
     a, b, c = (
-        halves(name, [lengths[d] for d in dims], dims.index(loop) if loop in dims else None, gathered, dtype)
+        split_operand(name, [lengths[d] for d in dims], dims.index(loop) if loop in dims else None, gathered, dtype)
         for name, dims, dtype in zip("abc", ((0, 2), (2, 1), (0, 1)), dtypes)
     )
     first = xegpu.dpas(a.first, b.first, c.first)
@@ -186,15 +188,15 @@ def _dtypes(term: Term) -> tuple[str, ...]:
 
 
 @unroll_dpas.forward(DPAS, grows=True, sees=Sees.SIZES)
-def halve_dpas(term: Term, context: Any) -> Iterator[Use]:
-    yield from (Use((_dtypes(term), loop), {"first": length}) for loop, length in native.cuts(term, context)[:1])
+def halve_dpas(term: Term, context: Any) -> Iterator[Suggestion]:
+    yield from (Suggestion((_dtypes(term), loop), {"first": length}) for loop, length in native.cuts(term, context)[:1])
 
 
-@gather_dpas.forward(side_by_side(DPAS), shape(DPAS, {2: DPAS}), grows=True, sees=Sees.SIZES)
-def gather_products(term: Term, context: Any) -> Iterator[Use]:
+@gather_dpas.forward(side_by_side(DPAS), pattern(DPAS, {2: DPAS}), grows=True, sees=Sees.SIZES)
+def gather_products(term: Term, context: Any) -> Iterator[Suggestion]:
     found = (term.args[2], term, 2) if term.op is DPAS else as_joined(term)
     if found and _may_gather(found[0], found[1], context):
-        yield Use((_dtypes(found[0]), found[2]), {"notes of": found[0]})
+        yield Suggestion((_dtypes(found[0]), found[2]), {"notes of": found[0]})
 
 
 @schema("contract-as-dpas", lambda: [(dtypes,) for dtypes in _DPAS_TYPES])
@@ -205,13 +207,13 @@ def contract_as_dpas(dtypes: tuple[str, ...]) -> Statement:
     return Statement(structured(MATMUL, multiply_add, [a, b, c]), xegpu.dpas(a, b, c))
 
 
-def _as_dpas(term: Term, context: Any) -> Iterator[Use]:
+def _as_dpas(term: Term, context: Any) -> Iterator[Suggestion]:
     if term.attrs.maps is MATMUL and term.kind == "vector" and context.target.native_shape(term.args[0].dtype):
-        yield Use((_dtypes(term),))
+        yield Suggestion((_dtypes(term),))
 
 
 contract_as_dpas.step()
-use_dpas = Direction(contract_as_dpas, False, (shape(STRUCTURED),), _as_dpas, True)
+use_dpas = Direction(contract_as_dpas, False, (pattern(STRUCTURED),), _as_dpas, True)
 
 
 @schema("mask-as-edge", lambda: [(writes,) for writes in (False, True)])
@@ -229,13 +231,13 @@ def mask_as_edge(writes: bool) -> Statement:
     return Statement(masked, plain, same)
 
 
-def _as_edge(term: Term, _: Any) -> Iterator[Use]:
+def _as_edge(term: Term, _: Any) -> Iterator[Suggestion]:
     if (mask := mask_of(term)) is not None and mask.op is CREATE_MASK:
-        yield Use((term.op is WRITE,))
+        yield Suggestion((term.op is WRITE,))
 
 
 mask_as_edge.step()
-use_edges = Direction(mask_as_edge, False, (shape(READ), shape(WRITE)), _as_edge, True)
+use_edges = Direction(mask_as_edge, False, (pattern(READ), pattern(WRITE)), _as_edge, True)
 
 RULES = [
     *(unroll_load, gather_load, unroll_store, gather_store, unroll_prefetch, unroll_descriptor),

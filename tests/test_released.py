@@ -204,3 +204,12 @@ def test_a_moved_module_is_found_at_its_old_path():
     x = arrays.tensor("x", (2, 4))
     assert (x + x).op is STRUCTURED and shapes.pack(x, [1], [2]) is et.pack(x, [1], [2])
     assert price(x + x, et.target("generic")) > 0
+
+
+def test_a_renamed_class_is_found_by_its_old_name():
+    from eqsat_tensor.cost.gpu_kernel import GpuKernel
+    from eqsat_tensor.mlir import tree
+
+    assert GpuKernel is GpuKernel
+    assert pickle.loads(b"ceqsat_tensor.mlir.tree\nShaped\n.") is tree.ShapedType
+    assert pickle.loads(b"ceqsat_tensor.mlir.tree\nBlock\n.") is tree.BasicBlock

@@ -13,7 +13,7 @@ from typing import Any
 
 from eqsat_tensor.cost.cpu_ops import Slots, issue, vector_registers
 from eqsat_tensor.cost.footprint import Box, box
-from eqsat_tensor.cost.frame import Estimate, Frame, View, contiguous
+from eqsat_tensor.cost.frame import Estimate, Frame, Placement, contiguous
 from eqsat_tensor.cost.work import bytes_moved
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import ROOT, Scope, inside
@@ -39,7 +39,7 @@ _RELOAD_CYCLES = 7.0  # that a spilled accumulator adds to each step, between it
 
 
 @dataclass
-class Summary:
+class CodeCost:
     """One run of some code. `traffic[level]` is the cycles spent on fetches from that level, if none hit before."""
 
     cycles: float = 0.0
@@ -68,8 +68,8 @@ class CpuModel:
         if term.op is not CALL and frame.is_precomputed(term):
             return 0.0
         slots = Slots()
-        own = self._op(term, frame, slots, ideal) or Summary()
-        own = Summary(own.cycles + slots.cycles(self.target), own.boxes, own.traffic, own.share)
+        own = self._op(term, frame, slots, ideal) or CodeCost()
+        own = CodeCost(own.cycles + slots.cycles(self.target), own.boxes, own.traffic, own.share)
         threads = self.target.threads if any(scope.kind == "forall" for scope in term.scope.chain[1:2]) else 1
         scale = 1e-6 if frame.is_precomputed(term) else frame.runs(term.scope) / threads
         return scale * self._finish(own, warm=True).cost + 1e-12 * (not term.op.floats)
@@ -86,7 +86,7 @@ class CpuModel:
                 and result.kind == "tensor"
                 and (not frame.kernel or result.args[0].op is CALL)
             ):
-                target = View(None, 0, contiguous(frame.shape(result)))
+                target = Placement(None, 0, contiguous(frame.shape(result)))
                 summary = self._sequence([summary, self._copy(result, [result], frame, target)], 0.0)
         estimate = self._finish(summary, warm=frame.kernel is None)
         if frame.kernel is None:
@@ -95,7 +95,7 @@ class CpuModel:
             estimate.notes.append(f"bottleneck: {max(estimate.parts, key=estimate.parts.__getitem__)}")
         return estimate
 
-    def _finish(self, summary: Summary, warm: bool) -> Estimate:
+    def _finish(self, summary: CodeCost, warm: bool) -> Estimate:
         seconds = summary.share / self.target.clock_ghz / 1e9
         held = sum(each.bytes for each in summary.boxes)
         parts, saved = {"compute": summary.cycles * seconds}, 0.0
@@ -113,8 +113,8 @@ class CpuModel:
             moved * shown / rate + visits * jump for shown, rate, jump in zip(EXPOSED, self.rates, JUMP_CYCLES)
         )
 
-    def _touching(self, cycles: float, boxes: list[Box]) -> Summary:
-        return Summary(cycles, boxes, self._fetch(boxes))
+    def _touching(self, cycles: float, boxes: list[Box]) -> CodeCost:
+        return CodeCost(cycles, boxes, self._fetch(boxes))
 
     def _blend(self, held: list[Box], once: list[Box], again: tuple[float, ...]) -> tuple[float, ...]:
         """Between fetching each line once, where `held` fits in the cache above a level, and fetching it `again`."""
@@ -122,9 +122,9 @@ class CpuModel:
         losses = (_spilling(plain if level == 2 else room, size) for level, size in enumerate(self.capacities))
         return tuple(min(a, b) + lost * max(0.0, b - a) for a, b, lost in zip(self._fetch(once), again, losses))
 
-    def _sequence(self, parts: list[Summary], cycles: float) -> Summary:
+    def _sequence(self, parts: list[CodeCost], cycles: float) -> CodeCost:
         if len(parts) == 1:
-            return Summary(parts[0].cycles + cycles, parts[0].boxes, parts[0].traffic, parts[0].share)
+            return CodeCost(parts[0].cycles + cycles, parts[0].boxes, parts[0].traffic, parts[0].share)
         distinct: dict[object, Box] = {}
         for each in (each for part in parts for each in part.boxes):
             distinct.setdefault((each.base, each.offset, each.dims), each)
@@ -134,9 +134,9 @@ class CpuModel:
             (cycles + sum(w * part.share for w, part in zip(work, parts))) / (cycles + sum(work)) if any(work) else 1
         )
         again = tuple(sum(part.traffic[level] for part in parts) for level in range(3))
-        return Summary(cycles + sum(part.cycles for part in parts), boxes, self._blend(boxes, boxes, again), share)
+        return CodeCost(cycles + sum(part.cycles for part in parts), boxes, self._blend(boxes, boxes, again), share)
 
-    def _region(self, root: Term, scope: Scope, frame: Frame) -> Summary:
+    def _region(self, root: Term, scope: Scope, frame: Frame) -> CodeCost:
         slots, parts = Slots(), []
         terms = region_terms([root], scope)
         for term in terms:
@@ -149,7 +149,7 @@ class CpuModel:
         slots.chain += _RELOAD_CYCLES * bool(spilled and slots.chain)
         return self._sequence(parts, slots.cycles(self.target, looping=bool(scope.ranges)))
 
-    def _op(self, term: Term, frame: Frame, slots: Slots, ideal: bool = False) -> Summary | None:
+    def _op(self, term: Term, frame: Frame, slots: Slots, ideal: bool = False) -> CodeCost | None:
         """Adds a straight-line op to `slots`; gives a summary of one that loops or touches memory."""
         issue(term, frame, self.target, slots)
         if term.op is LOOP:
@@ -157,7 +157,7 @@ class CpuModel:
         if term.op is IF:
             both = [self._region(body, scope, frame) for body, scope in zip(term.args, term.regions)]
             taken = both[0 if frame.typical(term.attrs.then.condition) else 1]
-            return Summary(taken.cycles + 2, taken.boxes, taken.traffic, taken.share)
+            return CodeCost(taken.cycles + 2, taken.boxes, taken.traffic, taken.share)
         if term.op is CALL:
             return self._call(term, frame)
         if term.op in (READ, WRITE):
@@ -185,14 +185,14 @@ class CpuModel:
             return self._copy(term, [arg for arg in term.args if arg.kind == "tensor"], frame, frame.view(term))
         return None
 
-    def _copy(self, result: Term, sources: list[Term], frame: Frame, target: View) -> Summary:
+    def _copy(self, result: Term, sources: list[Term], frame: Frame, target: Placement) -> CodeCost:
         itemsize, shape = element_bytes(result.dtype), frame.shape(result) or (1,)
         places = [(target, shape), *((frame.view(source), frame.shape(source)) for source in sources)]
         boxes = [box(view.base, view.offset, zip(view.strides, sizes), itemsize) for view, sizes in places]
         row = shape[-1] if result.op.name in ("pack", "unpack") else shape[-1] * itemsize / _COPIED_BYTES_PER_CYCLE
         return self._touching(math.prod(shape[:-1]) * (4 + row) + 20, boxes)
 
-    def _plain_loops(self, term: Term, frame: Frame, ideal: bool) -> Summary:
+    def _plain_loops(self, term: Term, frame: Frame, ideal: bool) -> CodeCost:
         """A structured op on tensors runs as scalar loops, in its own order."""
         places = [*term.args[:-1], term if term.kind == "tensor" else term.args[-1]]
         views = [frame.view(place) if place.kind == "tensor" else None for place in places]
@@ -200,11 +200,11 @@ class CpuModel:
         layouts = tuple(view and view.strides for view in views)
         nest = self._nest(*term.attrs[:2], tuple(map(frame.count, extents(term))), layouts, ideal, threaded)
         boxes = [each._replace(base=view.base, offset=view.offset) for each in nest.boxes if (view := views[each.base])]
-        return Summary(nest.cycles, boxes, nest.traffic, nest.share)
+        return CodeCost(nest.cycles, boxes, nest.traffic, nest.share)
 
     def _loop_nest(
         self, maps: Maps, body: Body, sizes: tuple[int, ...], layouts: tuple[Any, ...], ideal: bool, threaded: bool
-    ) -> Summary:
+    ) -> CodeCost:
         """Its boxes' bases are operand numbers, so that equal ops share one answer."""
         points, strides = [], []
         for number, layout in enumerate(layouts):
@@ -231,16 +231,16 @@ class CpuModel:
             nest = self._repeat(nest, boxes, sizes[loop])
         return nest
 
-    def _repeat(self, body: Summary, boxes: list[Box], trips: int) -> Summary:
+    def _repeat(self, body: CodeCost, boxes: list[Box], trips: int) -> CodeCost:
         traffic = self._blend(body.boxes, boxes, tuple(trips * cycles for cycles in body.traffic))
         pages = sum(each.pages for each in body.boxes)
         walks = pages * sum(_spilling(pages, held) * cycles for held, cycles in TLBS)
-        return Summary((body.cycles + walks) * trips + LOOP_CYCLES * (trips > 4), boxes, traffic)
+        return CodeCost((body.cycles + walks) * trips + LOOP_CYCLES * (trips > 4), boxes, traffic)
 
-    def _call(self, term: Term, frame: Frame) -> Summary:
+    def _call(self, term: Term, frame: Frame) -> CodeCost:
         kernel = term.attrs.kernel
         assert frame.callee is not None
-        inner: Summary = frame.callee(kernel).detail
+        inner: CodeCost = frame.callee(kernel).detail
         arguments = dict(zip(kernel.layouts, term.args))
         result = frame.view(term) if term.kind == "tensor" else None
         boxes = []
@@ -250,9 +250,9 @@ class CpuModel:
                 view = result if result is not None and each.base is kernel.home else frame.view(argument)
                 each = each._replace(base=view.base, offset=view.offset + each.offset)
             boxes.append(each)
-        return Summary(inner.cycles, boxes, inner.traffic, inner.share)
+        return CodeCost(inner.cycles, boxes, inner.traffic, inner.share)
 
-    def _loop(self, term: Term, frame: Frame) -> Summary:
+    def _loop(self, term: Term, frame: Frame) -> CodeCost:
         scope = term.attrs.scope
         body = self._region(term.args[1], scope, frame)
         if term.kind == "vector":  # a loop that accumulates in registers

@@ -14,7 +14,7 @@ from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import element_bytes
 from eqsat_tensor.ops.control import CARRIED, GET, LOOP, TUPLE, carried_by
-from eqsat_tensor.ops.kernels import CALL, Kernel, Layout
+from eqsat_tensor.ops.kernels import CALL, Layout, OutlinedKernel
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT, INSERT_SLICE
@@ -56,7 +56,7 @@ class CostModel(Protocol):
         """As `node`, for a structured op on tensors that will be scheduled as well as can be hoped."""
 
 
-class View(NamedTuple):
+class Placement(NamedTuple):
     """A tensor as part of a buffer, in elements. A buffer is named by the term that starts it."""
 
     base: Any
@@ -101,12 +101,14 @@ def contiguous(shape: Iterable[int]) -> tuple[int, ...]:
 class Frame:
     """Loop variables are taken at their first iteration. `callee` prices a kernel that is called."""
 
-    def __init__(self, kernel: Kernel | None = None, callee: Callable[[Kernel], Estimate] | None = None) -> None:
+    def __init__(
+        self, kernel: OutlinedKernel | None = None, callee: Callable[[OutlinedKernel], Estimate] | None = None
+    ) -> None:
         self.kernel, self.callee = kernel, callee
         self.sizes = _Typical()
         self._layouts = kernel.layouts if kernel else {}
         self._initial: dict[Term, Term] = {}
-        self._views: dict[Term, View] = {}
+        self._views: dict[Term, Placement] = {}
         self._constant: dict[Term, bool] = {}
         self._from_data: set[Term] = set()
 
@@ -192,7 +194,7 @@ class Frame:
             target = whole.args[term.attrs.item] if whole is not None and whole.op is TUPLE else None
         return target if target is not None and target.kind == "tensor" else None
 
-    def view(self, term: Term) -> View:
+    def view(self, term: Term) -> Placement:
         chain, seen = [], set()
         source: Term | None = term
         while source is not None and source not in self._views and source not in seen:
@@ -204,14 +206,14 @@ class Frame:
             view = self._views[link] = self._derive(link, view)
         return self._views[term]
 
-    def _derive(self, term: Term, source: View | None) -> View:
+    def _derive(self, term: Term, source: Placement | None) -> Placement:
         if source is None or (isinstance(source.base, Term) and source.base.op is EMPTY):  # each use is a new buffer
             known = self._layouts.get(term)
-            return View(term, 0, known.strides if known else contiguous(self.shape(term)))
+            return Placement(term, 0, known.strides if known else contiguous(self.shape(term)))
         attrs = term.attrs
         if term.op is EXTRACT_SLICE:
             offset = source.offset + sum(at * stride for at, stride in zip(attrs.offsets, source.strides))
-            return View(
+            return Placement(
                 source.base, offset, tuple(source.strides[a] * self.typical(attrs.strides[a]) for a in attrs.kept)
             )
         if term.op is EXPAND:

@@ -10,8 +10,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from eqsat_tensor.cost.gpu_block import SCHEDULERS, Block, Demand, analyze, register_limit
-from eqsat_tensor.cost.gpu_kernel import Kernel
+from eqsat_tensor.cost.gpu_block import SCHEDULERS, BlockUsage, PipeUsage, analyze, register_limit
+from eqsat_tensor.cost.gpu_kernel import GpuKernel
 from eqsat_tensor.targets import GpuTarget
 
 _PIPES = ("matrix units", "scalar lanes", "shared memory", "instruction issue", "L2", "DRAM")
@@ -53,7 +53,7 @@ class Price:
         return "\n".join(lines)
 
 
-def price(kernel: Kernel, target: GpuTarget) -> Price:
+def price(kernel: GpuKernel, target: GpuTarget) -> Price:
     """The time from launching this kernel, with cold caches, to its end."""
     constants, block = target.calibration, analyze(kernel, target)
     if misfit := _misfit(kernel, block, target):
@@ -111,7 +111,7 @@ def price(kernel: Kernel, target: GpuTarget) -> Price:
     )
 
 
-def _misfit(kernel: Kernel, block: Block, target: GpuTarget) -> str | None:
+def _misfit(kernel: GpuKernel, block: BlockUsage, target: GpuTarget) -> str | None:
     threads = kernel.warps * target.warp_size
     most = min(target.threads_per_block, target.warps_per_unit * target.warp_size)
     if threads > most:
@@ -129,7 +129,7 @@ def _misfit(kernel: Kernel, block: Block, target: GpuTarget) -> str | None:
     return None
 
 
-def _occupancy(kernel: Kernel, block: Block, target: GpuTarget) -> tuple[int, str]:
+def _occupancy(kernel: GpuKernel, block: BlockUsage, target: GpuTarget) -> tuple[int, str]:
     reserved = target.shared_bytes_per_unit - target.shared_bytes_per_block
     count, limit = min(
         (target.registers_per_unit // int(block.registers * kernel.warps * target.warp_size), "registers"),
@@ -140,7 +140,7 @@ def _occupancy(kernel: Kernel, block: Block, target: GpuTarget) -> tuple[int, st
     return max(1, count), limit
 
 
-def _pipes(demand: Demand, kernel: Kernel, target: GpuTarget) -> list[float]:
+def _pipes(demand: PipeUsage, kernel: GpuKernel, target: GpuTarget) -> list[float]:
     constants = target.calibration
     issue = demand.instructions * kernel.warps / SCHEDULERS
     if demand.scalar and not demand.matrix:  # arithmetic and everything else are issued through one port
@@ -151,13 +151,13 @@ def _pipes(demand: Demand, kernel: Kernel, target: GpuTarget) -> list[float]:
 
 
 def _alone(
-    kernel: Kernel, block: Block, step: list[float], epilogue: list[float], target: GpuTarget
+    kernel: GpuKernel, block: BlockUsage, step: list[float], epilogue: list[float], target: GpuTarget
 ) -> Callable[[float], float]:
     """Cycles that the busiest block takes on a unit of its own, as a function of the latency of a load."""
     constants = target.calibration
     power, narrow = constants.overlap, max(1.0, SCHEDULERS / kernel.warps)
 
-    def computing(demand: Demand, pipes: list[float]) -> float:
+    def computing(demand: PipeUsage, pipes: list[float]) -> float:
         serial = demand.instructions * _WARP_ISSUE_CYCLES + demand.chain
         return _norm([pipes[0] * narrow, pipes[1] * narrow, pipes[2], pipes[3], serial], power)
 
@@ -175,7 +175,7 @@ def _alone(
     return cycles
 
 
-def _dram_bytes(kernel: Kernel, together: int, target: GpuTarget) -> float:
+def _dram_bytes(kernel: GpuKernel, together: int, target: GpuTarget) -> float:
     """Blocks that run together share their loads through L2; later ones find only tensors small enough to stay."""
     kept, total = target.l2_bytes * target.calibration.l2_kept, 0.0
     for access in kernel.accesses:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from eqsat_tensor.cost.gpu_kernel import ITEMSIZE, LINE_BYTES, Access, Kernel, Product, Work
+from eqsat_tensor.cost.gpu_kernel import ITEMSIZE, LINE_BYTES, ElementWork, GpuKernel, Product, TileAccess
 from eqsat_tensor.targets import GpuTarget
 
 SCHEDULERS = 4  # a unit has four quarters, each with a scheduler, scalar lanes and a matrix pipe
@@ -25,7 +25,7 @@ _LOADS_AHEAD = 4
 
 
 @dataclass(slots=True)
-class Demand:
+class PipeUsage:
     """One step of a block, or its epilogue. Pipes are in cycles of a whole unit, at their peak rate."""
 
     matrix: float = 0.0
@@ -39,9 +39,9 @@ class Demand:
 
 
 @dataclass(slots=True)
-class Block:
-    step: Demand = field(default_factory=Demand)
-    epilogue: Demand = field(default_factory=Demand)
+class BlockUsage:
+    step: PipeUsage = field(default_factory=PipeUsage)
+    epilogue: PipeUsage = field(default_factory=PipeUsage)
     registers: float = _BASE_REGISTERS  # of each thread, if the compiler has room
     needed: float = _BASE_REGISTERS  # and the least that it can do with
     spilled: float = 0.0
@@ -55,8 +55,8 @@ def register_limit(warps: int, target: GpuTarget) -> int:
     return min(target.registers_per_thread, target.registers_per_unit // (warps * target.warp_size))
 
 
-def analyze(kernel: Kernel, target: GpuTarget) -> Block:
-    block, threads = Block(), kernel.warps * target.warp_size
+def analyze(kernel: GpuKernel, target: GpuTarget) -> BlockUsage:
+    block, threads = BlockUsage(), kernel.warps * target.warp_size
     held = kernel.live_bytes / 4 / threads
     block.registers += held
     block.needed += held
@@ -79,7 +79,7 @@ def analyze(kernel: Kernel, target: GpuTarget) -> Block:
     return block
 
 
-def _matrix_product(block: Block, product: Product, warps: int, target: GpuTarget) -> bool:
+def _matrix_product(block: BlockUsage, product: Product, warps: int, target: GpuTarget) -> bool:
     """Whether warp groups multiply straight from shared memory; otherwise each warp loads its own fragments."""
     unit = target.matrix_unit(product.dtype)
     assert unit is not None
@@ -128,7 +128,7 @@ def _matrix_product(block: Block, product: Product, warps: int, target: GpuTarge
     return False
 
 
-def _scalar_product(block: Block, kernel: Kernel, product: Product, target: GpuTarget) -> None:
+def _scalar_product(block: BlockUsage, kernel: GpuKernel, product: Product, target: GpuTarget) -> None:
     """Each thread keeps a small tile of the result, and reads a column and a row of operands for each k."""
     lanes, size = target.warp_size, ITEMSIZE[product.dtype]
     threads = kernel.warps * lanes
@@ -165,7 +165,7 @@ def _scalar_product(block: Block, kernel: Kernel, product: Product, target: GpuT
                 step.chain += product.k / _LOADS_AHEAD * _L2_LATENCY
 
 
-def _access(block: Block, access: Access, kernel: Kernel, buffers: int, target: GpuTarget) -> int:
+def _access(block: BlockUsage, access: TileAccess, kernel: GpuKernel, buffers: int, target: GpuTarget) -> int:
     """Adds one tile's traffic to the block. Gives the scratch bytes that a change of its layout needs."""
     demand = block.step if access.each_step else block.epilogue
     lanes, size = target.warp_size, access.itemsize
@@ -229,7 +229,7 @@ def _access(block: Block, access: Access, kernel: Kernel, buffers: int, target: 
     return 0
 
 
-def _reduction_scratch(kernel: Kernel, target: GpuTarget) -> int:
+def _reduction_scratch(kernel: GpuKernel, target: GpuTarget) -> int:
     """Warps that share a reduction exchange their partial results. Threads are laid along adjacent addresses first."""
     loads = [access for access in kernel.accesses if access.role != "store"]
     if kernel.reduction is None or not loads:
@@ -242,7 +242,7 @@ def _reduction_scratch(kernel: Kernel, target: GpuTarget) -> int:
     return 4 * results * sharing if sharing > 1 or results > 1 else 0
 
 
-def _work(demand: Demand, work: Work, warps: int, target: GpuTarget) -> None:
+def _work(demand: PipeUsage, work: ElementWork, warps: int, target: GpuTarget) -> None:
     threads = warps * target.warp_size
     rounds = math.log2(min(target.warp_size, max(1.0, threads / work.reductions))) if work.reductions else 0.0
     shuffles = rounds * max(1.0, work.reductions / threads)
@@ -251,7 +251,7 @@ def _work(demand: Demand, work: Work, warps: int, target: GpuTarget) -> None:
     demand.chain += _SHUFFLE_LATENCY * (rounds + 3 * (0 < work.reductions < warps)) + _BRANCH_CYCLES * work.branches
 
 
-def _spill(block: Block, kernel: Kernel, target: GpuTarget) -> None:
+def _spill(block: BlockUsage, kernel: GpuKernel, target: GpuTarget) -> None:
     """What does not fit in registers is stored and loaded again in every step, and stores write through to L2."""
     limit = register_limit(kernel.warps, target)
     block.spilled = max(0.0, block.needed - limit)

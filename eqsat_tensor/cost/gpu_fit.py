@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eqsat_tensor.cost.gpu import price
-from eqsat_tensor.cost.gpu_kernel import Kernel
+from eqsat_tensor.cost.gpu_kernel import GpuKernel
 from eqsat_tensor.targets import Calibration, GpuTarget
 
 # What each constant can physically be.
@@ -34,14 +34,14 @@ BOUNDS = {
 class Measurement:
     """The time of a sequence of launches. If it is not known what ran, the fastest of several is assumed."""
 
-    candidates: tuple[tuple[Kernel, ...], ...]
+    candidates: tuple[tuple[GpuKernel, ...], ...]
     seconds: float
 
     def predict(self, target: GpuTarget) -> float:
         return min(_total(launches, target) for launches in self.candidates)
 
 
-def _total(launches: Sequence[Kernel], target: GpuTarget) -> float:
+def _total(launches: Sequence[GpuKernel], target: GpuTarget) -> float:
     return sum(price(kernel, target).seconds for kernel in launches)
 
 
@@ -70,7 +70,7 @@ def fit(
         values = {name: float(f"{math.exp(value):.4g}") for name, value in zip(names, point)}
         return replace(target, calibration=Calibration(**asdict(target.calibration) | values))
 
-    def errors(point: NDArray[np.float64], chosen: list[tuple[Kernel, ...]]) -> NDArray[np.float64]:
+    def errors(point: NDArray[np.float64], chosen: list[tuple[GpuKernel, ...]]) -> NDArray[np.float64]:
         trial = at(point)
         return np.asarray(np.log([_total(launches, trial) for launches in chosen]) - logs)
 

@@ -10,7 +10,7 @@ LINE_BYTES = 128
 
 
 @dataclass(frozen=True, slots=True)
-class Access:
+class TileAccess:
     """The tile of one tensor that a block loads or stores. "left" and "right" are the operands of the product."""
 
     role: Literal["left", "right", "load", "store"]
@@ -49,7 +49,7 @@ class Product:
 
 
 @dataclass(frozen=True, slots=True)
-class Work:
+class ElementWork:
     """Element operations of one block, apart from the product."""
 
     simple: float = 0.0  # in units of one f32 operation
@@ -59,18 +59,18 @@ class Work:
 
 
 @dataclass(frozen=True, slots=True)
-class Kernel:
+class GpuKernel:
     """A grid of equal blocks, each of which runs `steps` serial steps and then an epilogue."""
 
     blocks: int
     warps: int
-    accesses: tuple[Access, ...]
+    accesses: tuple[TileAccess, ...]
     steps: int = 1
     stages: int = 1
     restarts: int = 1  # how often the pipeline of loads starts empty: once for each run of an innermost loop
     product: Product | None = None
-    step_work: Work = Work()
-    block_work: Work = Work()
+    step_work: ElementWork = ElementWork()
+    block_work: ElementWork = ElementWork()
     live_bytes: int = 0  # of the values that a block holds at once, apart from the product's
     reduction: tuple[int, int, bool] | None = None  # the widest: results, lanes for each, and if those are adjacent
     hand_scheduled: bool = False  # as in vendors' libraries, where a step's barrier and copies hide behind its product
@@ -94,7 +94,7 @@ def matmul_kernel(
     batch: int = 1,
     split: int = 1,
     right_transposed: bool = False,
-) -> Kernel:
+) -> GpuKernel:
     """A masked product of row-major matrices. With a `split`, each part of k stores a partial sum in f32."""
     (m, n, k), (tile_m, tile_n, tile_k), size = shape, tile, ITEMSIZE[dtype]
     rows, columns, steps = -(-m // tile_m), -(-n // tile_n), -(-k // (tile_k * split))
@@ -102,9 +102,9 @@ def matmul_kernel(
     fullest = {"m": min(1.0, m / tile_m), "n": min(1.0, n / tile_n), "k": filled["k"]}
     extent, lanes = dict(zip("mnk", shape)), dict(zip("mnk", tile))
 
-    def access(role: Literal["left", "right", "store"], outer: str, inner: str, size: int, sharers: int) -> Access:
+    def access(role: Literal["left", "right", "store"], outer: str, inner: str, size: int, sharers: int) -> TileAccess:
         share, copies = filled[outer] * filled[inner], split if role == "store" else 1
-        return Access(
+        return TileAccess(
             role,
             elements=lanes[outer] * lanes[inner],
             itemsize=size,
@@ -124,12 +124,16 @@ def matmul_kernel(
         access("store", "m", "n", size if split == 1 else max(size, 4), 1),
     )
     product = Product(tile_m, tile_n, tile_k, dtype)
-    return Kernel(
+    return GpuKernel(
         batch * rows * columns * split,
         warps,
         accesses,
         steps,
         stages,
         product=product,
-        block_work=Work(tile_m * tile_n),
+        block_work=ElementWork(tile_m * tile_n),
     )
+
+
+# The names that release 0.1.0 had at this documented path.
+globals().update(Kernel=GpuKernel, Access=TileAccess, Work=ElementWork)

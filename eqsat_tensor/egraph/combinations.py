@@ -1,4 +1,4 @@
-"""Finds the combinations of e-nodes that fit a direction's shape, and turns one into a generic term."""
+"""Finds the combinations of e-nodes that fit a direction's pattern, and turns one into a generic term."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from eqsat_tensor.egraph.encoding import ENode, Node, is_number
+from eqsat_tensor.egraph.encoding import ENode, NodeLabel, is_number
 from eqsat_tensor.egraph.snapshot import Members
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Size
@@ -19,7 +19,7 @@ from eqsat_tensor.ops.holes import HOLE, Hole
 from eqsat_tensor.ops.leaves import input_
 from eqsat_tensor.ops.slices import Window
 from eqsat_tensor.ops.transfers import CREATE_MASK
-from eqsat_tensor.programs.rule import ANY, Direction, Sees, Shape, number_variable
+from eqsat_tensor.programs.rule import ANY, Direction, Pattern, Sees, number_variable
 
 # The scope of a generic term's root. What may run further out is in the outermost scope.
 SOME_SCOPE = ROOT.branch(ix.symbol("runs'") != 0)
@@ -50,8 +50,8 @@ class Combinations:
 
     def __call__(self, direction: Direction, sees: Sees | None = None) -> Iterator[Tree]:
         shows = () if direction.sees is Sees.TERMS else (CREATE_MASK, *direction.shows)
-        for shape in direction.shapes:
-            trees = itertools.chain(*self._table(shape, sees or direction.sees, shows).values())
+        for pattern in direction.patterns:
+            trees = itertools.chain(*self._table(pattern, sees or direction.sees, shows).values())
             yield from {id(tree): tree for tree in trees}.values()
 
     def _see(self, op: Op, sees: Sees) -> list[Any]:
@@ -59,24 +59,24 @@ class Combinations:
         if sees is Sees.TERMS:
             return self._by_op[op]
         tops = dict.fromkeys(node.node for node in self._by_op[op])
-        distinct: dict[Node, Node] = {}
+        distinct: dict[NodeLabel, NodeLabel] = {}
         for top in tops:
             seen = top._replace(sizes=tuple(0 if is_number(size) else size for size in top.sizes))
             tops[top] = top if sees is Sees.SIZES else distinct.setdefault(seen, seen)
         return [tops[node.node] for node in self._by_op[op]]
 
-    def _table(self, shape: Shape, sees: Sees, shows: tuple[Op, ...]) -> dict[int, list[Tree]]:
-        """For each class, the trees that fit a shape. Equal ones are one object, so that they are cheap to compare."""
-        if (shape, sees, shows) in self._tables or not self._by_op[shape.op]:
-            return self._tables.get((shape, sees, shows), {})
-        wanted = [(at, self._table(below, sees, shows)) for at, below in shape.operands]
+    def _table(self, pattern: Pattern, sees: Sees, shows: tuple[Op, ...]) -> dict[int, list[Tree]]:
+        """For each class, the trees that fit a pattern. Equal ones are one object, and so cheap to compare."""
+        if (pattern, sees, shows) in self._tables or not self._by_op[pattern.op]:
+            return self._tables.get((pattern, sees, shows), {})
+        wanted = [(at, self._table(below, sees, shows)) for at, below in pattern.operands]
         if not all(trees for _, trees in wanted):
-            return self._tables.setdefault((shape, sees, shows), {})
+            return self._tables.setdefault((pattern, sees, shows), {})
         shown: dict[int, list[Tree]] = {}
         for op in shows:
-            shown |= self._table(Shape(op), sees, tuple(other for other in shows if other is not op))
+            shown |= self._table(Pattern(op), sees, tuple(other for other in shows if other is not op))
         table, distinct = defaultdict[int, dict[int, Tree]](dict), dict[Hashable, Tree]()
-        fitting = list(zip(self._by_op[shape.op], self._seen(shape.op, sees)))
+        fitting = list(zip(self._by_op[pattern.op], self._seen(pattern.op, sees)))
         for at, trees in wanted:
             places = slice(None) if at == ANY else slice(at, at + 1)
             fitting = [each for each in fitting if not trees.keys().isdisjoint(each[0].operands[places])]
@@ -93,12 +93,12 @@ class Combinations:
                     (id(top), *[each if type(each) is int else id(each) for each in below]), Tree(top, tuple(below))
                 )
                 table[eclass][id(tree)] = tree
-        self._tables[shape, sees, shows] = {eclass: list(trees.values()) for eclass, trees in table.items()}
-        return self._tables[shape, sees, shows]
+        self._tables[pattern, sees, shows] = {eclass: list(trees.values()) for eclass, trees in table.items()}
+        return self._tables[pattern, sees, shows]
 
 
 def outline(tree: Tree) -> Tree:
-    """All that a generic term keeps of a tree of `Node`s: the heads, which sizes are numbers, which of the others are
+    """All that a generic term keeps of a tree of labels: the heads, which sizes are numbers, which of the others are
     the same, and which nodes share the root's scope."""
     numbers, symbols = itertools.count(1), dict[Size, Size]()
 
@@ -110,7 +110,7 @@ def outline(tree: Tree) -> Tree:
     def visit(part: Tree) -> Tree:
         head, scope, labels, sizes = part.top
         place = scope and (SOME_SCOPE if scope is tree.top.scope else ROOT)
-        top = Node(head, place, labels, tuple(map(variable, sizes)))
+        top = NodeLabel(head, place, labels, tuple(map(variable, sizes)))
         return Tree(top, tuple(visit(each) if isinstance(each, Tree) else each for each in part.below))
 
     return visit(tree)
@@ -128,7 +128,7 @@ def placeholder(name: str, type_: Type, scope: Scope) -> Term:
 
 
 def parts_of(tree: Tree, generic: bool) -> list[Term]:
-    """The terms of a tree of `Node`s, the root last. Operands that the tree does not show are variables."""
+    """The terms of a tree of `NodeLabel`s, the root last. Operands that the tree does not show are variables."""
     parts: list[Term] = []
 
     def visit(part: Tree) -> Term:

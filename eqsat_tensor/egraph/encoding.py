@@ -99,7 +99,7 @@ class Head:
     labels: int
     sizes: int
     operands: int
-    attributes: dict[Node, Any] = field(default_factory=dict)  # of the nodes that terms were built for
+    attributes: dict[NodeLabel, Any] = field(default_factory=dict)  # of the nodes that terms were built for
 
     @cached_property
     def scoped(self) -> bool:
@@ -119,7 +119,7 @@ class Head:
         return self.name
 
 
-class Node(NamedTuple):
+class NodeLabel(NamedTuple):
     """A row of a head's table, without its operands."""
 
     head: Head
@@ -139,7 +139,7 @@ class ENode(NamedTuple):
     """A row of a head's table. Classes are numbered anew each time that the tables are read."""
 
     eclass: int
-    node: Node
+    node: NodeLabel
     operands: tuple[int, ...]
 
 
@@ -189,7 +189,7 @@ class Encoding:
         self.shape_sorts: list[str] = []  # the sorts of vectors of sizes
         self._labels: dict[Hashable, str] = {}
         self._values: dict[str, Any] = {}
-        self._nodes: dict[Hashable, Node] = {}
+        self._nodes: dict[Hashable, NodeLabel] = {}
         self._names: set[str] = set()
         for command in ("(sort Term)", "(datatype Size (Num i64) (Sym String))", "(relation scope (String))"):
             database.run(command)
@@ -225,15 +225,15 @@ class Encoding:
     def size(self, size: Size) -> str:
         return f"(Num {size})" if is_number(size) else f"(Sym {self.label(size)})"
 
-    def node(self, term: Term) -> Node:
+    def node(self, term: Term) -> NodeLabel:
         if term.op is WITHIN:
-            return Node(self.within, term.scope, (), ())
+            return NodeLabel(self.within, term.scope, (), ())
         key = (term.op, term.attrs, term.notes, term.scope, *[arg.type for arg in term.args])
         if key not in self._nodes:
             self._nodes[key] = self._encode(term)
         return self._nodes[key]
 
-    def _encode(self, term: Term) -> Node:
+    def _encode(self, term: Term) -> NodeLabel:
         sizes: list[Size] = []
         labels: list[Hashable] = [term.attrs.name] if term.op is INPUT else []
         attrs = term.attrs._replace(name="") if term.op is INPUT else term.attrs
@@ -243,9 +243,9 @@ class Encoding:
             name = self._fresh(_head_name(term), self._names)
             self._declare(key, Head(name, term.op, outline, term.notes, len(labels), len(sizes), len(term.args)))
         head = self.heads[key]
-        return Node(head, term.scope if head.scoped else None, tuple(labels), tuple(sizes))
+        return NodeLabel(head, term.scope if head.scoped else None, tuple(labels), tuple(sizes))
 
-    def cells(self, node: Node, size: Callable[[Size], str] | None = None, scope: str | None = None) -> list[str]:
+    def cells(self, node: NodeLabel, size: Callable[[Size], str] | None = None, scope: str | None = None) -> list[str]:
         """The columns before the operands. For a pattern, `size` and `scope` spell those columns instead."""
         place = [] if node.scope is None else [scope or self.label(node.scope)]
         return [*place, *map(self.label, node.labels), *map(size or self.size, node.sizes)]
@@ -271,7 +271,7 @@ class Encoding:
         if node is None:
             texts = [self.value_of(text) for text in own[: last - head.sizes]]
             scope, labels = texts[0] if head.scoped else None, tuple(texts[head.scoped :])
-            node = self._nodes[head, own] = Node(head, scope, labels, own[last - head.sizes :])
+            node = self._nodes[head, own] = NodeLabel(head, scope, labels, own[last - head.sizes :])
         return ENode(eclass, node, cells[last:])
 
     def nodes(self, tables: Tables, subsumed: bool | None = None) -> Iterator[ENode]:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from eqsat_tensor.egraph.combinations import Combinations, Tree
 from eqsat_tensor.egraph.database import Database, form
-from eqsat_tensor.egraph.encoding import Encoding, Node, within
+from eqsat_tensor.egraph.encoding import Encoding, NodeLabel, within
 from eqsat_tensor.egraph.loading import Loaded, Loader, value
 from eqsat_tensor.egraph.provenance import Derivations, Firing, Provenance, Step
 from eqsat_tensor.egraph.rewriter import Rewriter, Tally
@@ -96,7 +96,7 @@ class Graph:
         made = [loaded[term] for term in (*inserted, found)]
         if not self.database.holds(form("=", value(root.number), value(made[-1].number))):
             if one_way:
-                refined = Node(self.encoding.refined, scope, (), ())
+                refined = NodeLabel(self.encoding.refined, scope, (), ())
                 made.append(self.loader.insert(refined, [root.number, made[-1].number]))
             self.database.comment(f"Built by Python: {', '.join(dict.fromkeys(step.rule for step in steps))}")
             self.database.run(form("union", value(root.number), value(made[-1].number)))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from eqsat_tensor.egraph.matching import Match
 
 
-class Function(NamedTuple):
+class HoleBinding(NamedTuple):
     """What a hole stands for: `value`, as a function of `parameters` and `variables`, within the scopes `chain`."""
 
     value: Term
@@ -59,14 +59,14 @@ class Simplifier(Rebuilder):
         return super().build(old, args, attrs, scope)
 
 
-def _call(function: Function, args: tuple[Term, ...]) -> Term:
+def _call(function: HoleBinding, args: tuple[Term, ...]) -> Term:
     values = dict(zip(function.parameters, args))
     for step in walk([function.value], lambda step: step not in function.parameters):
         values[step] = make(step.op, tuple(values[arg] for arg in step.args), step.attrs, step.notes, ROOT)
     return values[function.value]
 
 
-def expand(function: Function, args: tuple[Term, ...], indices: tuple[Size, ...], scope: Scope) -> Term:
+def expand(function: HoleBinding, args: tuple[Term, ...], indices: tuple[Size, ...], scope: Scope) -> Term:
     """The function's value for these arguments, computed in `scope`."""
     if not function.chain:
         return _call(function, args)
@@ -78,7 +78,7 @@ def expand(function: Function, args: tuple[Term, ...], indices: tuple[Size, ...]
 
 
 @lru_cache(maxsize=1 << 12)
-def _fill_body(pattern: Body, dtypes: tuple[str, ...], holes: tuple[Function, ...], relaxed: bool) -> Body:
+def _fill_body(pattern: Body, dtypes: tuple[str, ...], holes: tuple[HoleBinding, ...], relaxed: bool) -> Body:
     values: dict[Term, Term] = {}
     functions = iter(holes)
     for step in pattern.steps:

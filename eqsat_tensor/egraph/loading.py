@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from eqsat_tensor.egraph.database import form
-from eqsat_tensor.egraph.encoding import Encoding, Node
+from eqsat_tensor.egraph.encoding import Encoding, NodeLabel
 from eqsat_tensor.ir.term import Term, walk
 
 VALUE = "value"
@@ -20,7 +20,7 @@ class Loaded(NamedTuple):
     """An e-node by the numbers of classes, which unlike a snapshot's stay valid."""
 
     number: int
-    node: Node
+    node: NodeLabel
     operands: tuple[int, ...]
 
 
@@ -37,7 +37,7 @@ class Loader:
     def __contains__(self, term: object) -> bool:
         return term in self.terms
 
-    def insert(self, node: Node, operands: Sequence[int]) -> Loaded:
+    def insert(self, node: NodeLabel, operands: Sequence[int]) -> Loaded:
         row = form(node.head, *self.encoding.cells(node), *map(value, operands))
         self.encoding.database.run(form("set", value(self._count), row))
         self._count += 1

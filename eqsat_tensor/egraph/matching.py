@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from eqsat_tensor.egraph.instantiation import Function, Instantiator, expand
+from eqsat_tensor.egraph.instantiation import HoleBinding, Instantiator, expand
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
 from eqsat_tensor.ir.scope import ROOT, Scope, scope_of
@@ -29,15 +29,15 @@ def _require(holds: bool) -> None:
 
 
 @lru_cache(maxsize=1 << 12)
-def _match_body(pattern: Body, body: Body) -> dict[tuple[str, int], Function] | None:
-    holes: dict[tuple[str, int], Function] = {}
+def _match_body(pattern: Body, body: Body) -> dict[tuple[str, int], HoleBinding] | None:
+    holes: dict[tuple[str, int], HoleBinding] = {}
     pending = list(zip(pattern.results, body.results))
     while pending:
         wanted, found = pending.pop()
         if wanted.op is HOLE:
             places = [(arg.op, arg.attrs[0]) for arg in wanted.args]
             asked = {(leaf.op, leaf.attrs[0]): leaf for leaf in walk([found]) if leaf.op in (ELEMENT, POSITION)}
-            function = Function(found, tuple(asked.get(place, arg) for place, arg in zip(places, wanted.args)))
+            function = HoleBinding(found, tuple(asked.get(place, arg) for place, arg in zip(places, wanted.args)))
             known = holes.setdefault((wanted.attrs.name, wanted.attrs.result), function)
             if not asked.keys() <= set(places) or known != function:
                 return None
@@ -55,7 +55,7 @@ def _equivalent(a: Any, b: Cond) -> Cond:
 
 
 def _expands_to(
-    term: Term, function: Function, args: tuple[Term, ...], indices: tuple[Size, ...], scope: Scope
+    term: Term, function: HoleBinding, args: tuple[Term, ...], indices: tuple[Size, ...], scope: Scope
 ) -> bool:
     value = expand(function, args, indices, scope)
     return value is term or ordinary(value, scope) is ordinary(term, scope)
@@ -75,7 +75,7 @@ class Match:
         self.terms: dict[Term, Term] = {}
         self.atoms: dict[Atom, Size] = {}
         self.types: dict[str, Any] = {}
-        self.holes: dict[tuple[str, int], Function] = {}
+        self.holes: dict[tuple[str, int], HoleBinding] = {}
         self.scopes = {ROOT: term.scope}
         self.conditions: list[tuple[Cond, Scope]] = []
         self.matched: list[Term] = []
@@ -238,7 +238,7 @@ class Match:
                 _require(term.op is not CARRIED or term.scope not in chain)
                 used = (atom for value in term.symbolic for atom in value.leaves if atom.kind == "iv")
                 _require(all(atom.parts[0] not in chain or atom in variables for atom in used))
-        function = Function(found, parameters, variables, chain)
+        function = HoleBinding(found, parameters, variables, chain)
         key = (hole.attrs.name, hole.attrs.result)
         known = self.holes.setdefault(key, function)
         if known != function and not self._same(known, function):
@@ -249,14 +249,14 @@ class Match:
         """The hole is the body of the loop `model`, so the found term must be that body on the hole's operands."""
         scope = model.attrs.scope
         _require(scope.parent is self.root.scope)
-        general = Function(model.args[1], (carried_by(model),), tuple(v.atom for v in scope.variables), (scope,))
+        general = HoleBinding(model.args[1], (carried_by(model),), tuple(v.atom for v in scope.variables), (scope,))
         self.holes[hole.attrs.name, hole.attrs.result] = general
         parameters = tuple(self._operand(arg) for arg in hole.args)
         indices = tuple(ix.substitute(size, self.leaf) for size in hole.attrs.indices)
         _require(len(indices) == len(general.variables))
         _require(_expands_to(found, general, parameters, indices, self.scopes[hole.scope]))
 
-    def _same(self, general: Function, special: Function) -> bool:
+    def _same(self, general: HoleBinding, special: HoleBinding) -> bool:
         scope = special.chain[-1] if special.chain else self.root.scope
         indices = tuple(ix.from_atom(atom) for atom in special.variables if atom is not None)
         return len(indices) == len(general.variables) and _expands_to(

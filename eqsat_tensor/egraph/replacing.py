@@ -24,8 +24,8 @@ class _Unwrapper(Rebuilder):
 
 def replaced(rewriter: Rewriter, root: Term, directions: Sequence[Direction]) -> Term:
     """The term once none of the directions, which must not undo one another, applies. The steps are recorded."""
-    shapes = [shape for direction in directions for shape in direction.shapes]
-    if not any(fits(shape, term) for term in walk([root]) for shape in shapes):
+    patterns = [pattern for direction in directions for pattern in direction.patterns]
+    if not any(fits(pattern, term) for term in walk([root]) for pattern in patterns):
         return root
     saturation, shared = Saturation(rewriter, Limits(0, 0, math.inf, 0)), rewriter.shared
     owned = saturation.owned(root)

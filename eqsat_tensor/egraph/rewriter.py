@@ -17,7 +17,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Op, Term
-from eqsat_tensor.programs.rule import ANY, BITS, Direction, Lemma, Shape, Statement, Use
+from eqsat_tensor.programs.rule import ANY, BITS, Direction, Lemma, Pattern, Statement, Suggestion
 from eqsat_tensor.programs.undefined import Undefined, computes, exposed
 from eqsat_tensor.prove import conditions, store
 from eqsat_tensor.prove.rules import is_proved
@@ -35,10 +35,10 @@ class Tally:
     failures: Counter[str] = field(default_factory=Counter)
 
 
-def fits(shape: Shape, term: Term) -> bool:
-    return term.op is shape.op and all(
+def fits(pattern: Pattern, term: Term) -> bool:
+    return term.op is pattern.op and all(
         any(fits(below, arg) for arg in (term.args if at == ANY else term.args[at : at + 1]))
-        for at, below in shape.operands
+        for at, below in pattern.operands
     )
 
 
@@ -87,7 +87,7 @@ class Rewriter:
     def record(self, steps: Iterable[Step]) -> None:
         self._steps += steps
 
-    def apply(self, direction: Direction, term: Term, use: Use) -> Term | None:
+    def apply(self, direction: Direction, term: Term, use: Suggestion) -> Term | None:
         """The rewritten term, if the statement matches, is proved, and its guards hold. It may be of an outer scope."""
         if not self.allowed(direction):
             self.last_failure = f"the rule {direction.name} is not among the chosen rules"
@@ -108,7 +108,7 @@ class Rewriter:
         tally.fired += 1
         return outcome
 
-    def unify(self, direction: Direction, term: Term, use: Use, generic: bool = False) -> Match:
+    def unify(self, direction: Direction, term: Term, use: Suggestion, generic: bool = False) -> Match:
         """Raises `Mismatch`, or gives a match whose conditions include the statement's guard and the use's."""
         statement = direction.statement(use.params)
         match = Match(statement.lhs, term, use.given, direction.rule.vectors, generic)
@@ -129,7 +129,7 @@ class Rewriter:
                 return "no filler is proved neutral and free of undefined behaviour"
         return None if direction.rule.assumed or is_proved(statement) else "z3 could not prove this instance"
 
-    def _attempt(self, direction: Direction, statement: Statement, term: Term, use: Use) -> Term | str:
+    def _attempt(self, direction: Direction, statement: Statement, term: Term, use: Suggestion) -> Term | str:
         match = self.unify(direction, term, use)
         if marks := [mark.__doc__ for mark, part in use.unless if mark(part, self)]:
             return f"it would not pay: {marks[0]}"
@@ -148,7 +148,7 @@ class Rewriter:
 
     def results(self, direction: Direction, term: Term) -> Iterator[Term]:
         """What each of the direction's own suggestions makes of the term."""
-        if any(fits(shape, term) for shape in direction.shapes):
+        if any(fits(pattern, term) for pattern in direction.patterns):
             for use in direction.suggest(term, self):
                 result = self.apply(direction, term, use)
                 if result is not None and result is not term:
@@ -168,7 +168,7 @@ class Normalizer(Simplifier):
         self.rewriter = rewriter
         self.by_op: dict[Op, list[Direction]] = defaultdict(list)
         for direction in directions:
-            for op in dict.fromkeys(shape.op for shape in direction.shapes):
+            for op in dict.fromkeys(pattern.op for pattern in direction.patterns):
                 self.by_op[op].append(direction)
         self._depth = 0
 

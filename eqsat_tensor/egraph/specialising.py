@@ -31,7 +31,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Size
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Term, map_attrs, walk
-from eqsat_tensor.programs.rule import BITS, Direction, Sees, Use, is_known
+from eqsat_tensor.programs.rule import BITS, Direction, Sees, Suggestion, is_known
 from eqsat_tensor.programs.undefined import exposed
 from eqsat_tensor.prove import conditions, store
 
@@ -60,7 +60,7 @@ def _equated(goal: Cond) -> Iterator[tuple[Size, Size]]:
 class NativeRule:
     """One statement on one generic term. It is declared once its proof is at hand, which may take a first match."""
 
-    def __init__(self, owner: Specialiser, direction: Direction, left: Term, use: Use) -> None:
+    def __init__(self, owner: Specialiser, direction: Direction, left: Term, use: Suggestion) -> None:
         self.owner, self.direction, self.left, self.use = owner, direction, left, use
         self.encoding, self.statement = owner.structure.encoding, direction.statement(use.params)
         self.match = owner.structure.rewriter.unify(direction, left, use, generic=True)
@@ -204,7 +204,7 @@ class Specialiser:
         self._seen.add(key)
         return is_new
 
-    def _rule(self, direction: Direction, left: Term, use: Use) -> NativeRule | None:
+    def _rule(self, direction: Direction, left: Term, use: Suggestion) -> NativeRule | None:
         key = (direction, left, use.params, *use.given.items())
         if key not in self._rules:
             self._rules[key] = None
@@ -238,7 +238,7 @@ class Specialiser:
     def _advise(self, direction: Direction, tree: Tree) -> bool:
         """The direction chooses from the sizes, so the answer comes unasked. Sizes that it gives are variables too."""
         parts, answered = parts_of(tree, False), False
-        fit = any(fits(shape, parts[-1]) for shape in direction.shapes)
+        fit = any(fits(pattern, parts[-1]) for pattern in direction.patterns)
         for use in direction.suggest(parts[-1], self.structure.rewriter) if fit else ():
             general = outline(tree)
             generic, values = parts_of(general, True), bindings(general, tree)
@@ -250,7 +250,7 @@ class Specialiser:
                     given[name] = ix.symbol(name, None)
                     values[given[name].atom] = value
             unless = tuple((mark, counterparts[term]) for mark, term in use.unless)
-            if rule := self._rule(direction, generic[-1], Use(use.params, given, unless=unless)):
+            if rule := self._rule(direction, generic[-1], Suggestion(use.params, given, unless=unless)):
                 answered |= rule.answer(tree.top.scope or ROOT, values)
         return answered
 

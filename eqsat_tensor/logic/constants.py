@@ -13,7 +13,7 @@ from eqsat_tensor.logic.expr import BOOL, INT, Expr, Sort
 REAL = "Real"
 
 
-class Number(NamedTuple):
+class ConstantBits(NamedTuple):
     """The head of a constant: its bits."""
 
     dtype: str
@@ -24,7 +24,7 @@ class Number(NamedTuple):
         return np.asarray(self.bits, f"u{BITS[self.dtype] // 8}").view(numpy_dtype(self.dtype))[()]
 
 
-class Table(NamedTuple):
+class ConstantTable(NamedTuple):
     """The head of a constant tensor that is too large to spell out."""
 
     key: str
@@ -43,5 +43,5 @@ def constant(value: Any, dtype: str, reals: bool = False) -> Expr:
     return ex.apply(_number(value, dtype), (), dtype)
 
 
-def _number(value: Any, dtype: str) -> Number:
-    return Number(dtype, int(np.asarray(value, numpy_dtype(dtype)).view(f"u{BITS[dtype] // 8}")))
+def _number(value: Any, dtype: str) -> ConstantBits:
+    return ConstantBits(dtype, int(np.asarray(value, numpy_dtype(dtype)).view(f"u{BITS[dtype] // 8}")))

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from eqsat_tensor.ir.arith import PARTIAL, SHIFTS, Arith
 from eqsat_tensor.ir.types import BITS
 from eqsat_tensor.logic import expr as ex
-from eqsat_tensor.logic.constants import REAL, Number, constant
+from eqsat_tensor.logic.constants import REAL, ConstantBits, constant
 from eqsat_tensor.logic.expr import BOOL, INT, Expr, Sort
 
 IS_POISON = "is poison"  # an unknown predicate, for a formula whose form does not tell
@@ -77,7 +77,7 @@ def _too_far(amount: Expr) -> Expr:
         return amount
     if amount.sort == INT:
         return (amount < 0) | (amount >= BITS["index"])
-    if isinstance(amount.head, Number):
+    if isinstance(amount.head, ConstantBits):
         return ex.TRUE if amount.head.bits >= BITS[amount.sort] else ex.FALSE
     return ex.apply(Arith("cmpi", "uge"), (amount, constant(BITS[amount.sort], amount.sort)), BOOL)
 

@@ -14,13 +14,13 @@ from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic.expr import Binder, Expr
 
 
-class Cell(NamedTuple):
+class CarriedCell(NamedTuple):
     variable: Expr
     init: Expr
     step: Expr
 
 
-class Run(NamedTuple):
+class Recurrence(NamedTuple):
     """A fold over `keys`. `counters` are the loop's own, each a key or the only value at which anything changes.
 
     `which` picks the wanted cell out of several. `now` names the iteration that `before` stops at.
@@ -30,7 +30,7 @@ class Run(NamedTuple):
     keys: tuple[Expr, ...]
     counters: tuple[Expr, ...]
     live: Expr
-    cell: Cell
+    cell: CarriedCell
     which: int | None
     unordered: bool
 
@@ -56,7 +56,7 @@ class Run(NamedTuple):
             value = ex.choose(put(self.live), put(self.cell.step), value)
         return value if self.which is None else ex.item(value, self.which)
 
-    def settled(self, values: Mapping[Expr, Expr]) -> Run:
+    def settled(self, values: Mapping[Expr, Expr]) -> Recurrence:
         """Without the counters that are known to have one value wherever a step changes anything."""
         known = {counter: values[now] for now, counter in zip(self.now, self.counters) if now in values}
         put = ex.substitution(known)
@@ -85,7 +85,9 @@ def changes(step: Expr, old: Expr) -> Expr:
     return ex.TRUE
 
 
-def of_cells(now: tuple[Expr, ...], live: Expr, cells: Sequence[Cell], wanted: int, unordered: bool = False) -> Run:
+def of_cells(
+    now: tuple[Expr, ...], live: Expr, cells: Sequence[CarriedCell], wanted: int, unordered: bool = False
+) -> Recurrence:
     """The fold of cell `wanted` and of those that it depends on. `live` and the steps are written over `now`."""
     needed = [cells[wanted]]
     for cell in needed:
@@ -101,4 +103,4 @@ def of_cells(now: tuple[Expr, ...], live: Expr, cells: Sequence[Cell], wanted: i
         variable, which = ex.twin(needed[0].variable, init.sort), needed.index(cells[wanted])
         names |= {cell.variable: ex.item(variable, n) for n, cell in enumerate(needed)}
     put = ex.substitution(names)
-    return Run(now, keys, keys, put(live), Cell(variable, init, put(step)), which, unordered)
+    return Recurrence(now, keys, keys, put(live), CarriedCell(variable, init, put(step)), which, unordered)

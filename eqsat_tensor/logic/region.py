@@ -14,7 +14,7 @@ from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic.constants import sort_of
 from eqsat_tensor.logic.expr import BOOL, INT, Expr, Sort
 from eqsat_tensor.logic.poison import is_poison
-from eqsat_tensor.logic.values import Demand, Unmodelled, Value, packed_sort, tensors, unpacked
+from eqsat_tensor.logic.values import Demand, Denotation, NoMeaning, packed_sort, tensors, unpacked
 
 CELL = "memory cell"
 
@@ -66,35 +66,39 @@ class World(ABC):
         return sort_of(dtype, self.reals)
 
     @abstractmethod
-    def loop(self, region: Region, term: Term, initial: Value) -> Value:
+    def loop(self, region: LogicRegion, term: Term, initial: Denotation) -> Denotation:
         """A loop's result for every trip count. Finding it takes induction, and so the prover."""
 
 
-class Region:
+class LogicRegion:
     """One run of a scope, under the condition `guard`."""
 
-    def __init__(self, world: World, scope: Scope = ROOT, parent: Region | None = None, guard: Expr = ex.TRUE) -> None:
+    def __init__(
+        self, world: World, scope: Scope = ROOT, parent: LogicRegion | None = None, guard: Expr = ex.TRUE
+    ) -> None:
         self.world, self.scope, self.parent = world, scope, parent
         self.guard: Expr = guard if parent is None else parent.guard & guard
-        self.values: dict[Term, Value] = {}
+        self.values: dict[Term, Denotation] = {}
         self.atoms: dict[Atom | None, Expr] = {}
-        self.carried: Value = []
+        self.carried: Denotation = []
         self.demands: list[Demand] = []
-        self.stand_ins: dict[Term, Callable[[Region, Term, Value], Value]] = {} if parent is None else parent.stand_ins
+        self.stand_ins: dict[Term, Callable[[LogicRegion, Term, Denotation], Denotation]] = (
+            {} if parent is None else parent.stand_ins
+        )
         self._sizes: dict[Any, Expr] = {}
 
     @property
     def facts(self) -> Facts:
         return (*self.world.facts, self.guard)
 
-    def run(self, root: Term) -> Value:
+    def run(self, root: Term) -> Denotation:
         for term in region_terms([root], self.scope, given=self.values):
             self.step(term)
-        value: Value = self[root]
+        value: Denotation = self[root]
         return value
 
     def __getitem__(self, term: Term) -> Any:
-        region: Region | None = self
+        region: LogicRegion | None = self
         while region is not None and term not in region.values:
             region = region.parent
         assert region is not None
@@ -104,7 +108,7 @@ class Region:
         self.world.solver.tick()
         encode = term.op.encode or (term.op.expansion and _encode_expansion)
         if encode is None:
-            raise Unmodelled(f"{term.op} has no meaning in proofs")
+            raise NoMeaning(f"{term.op} has no meaning in proofs")
         for value in term.symbolic:
             self.demand(f"`{value}` has a divisor that is not positive, or an undefined value", self.computable(value))
         for condition, broken in term.promises:
@@ -148,7 +152,7 @@ class Region:
         if kind == "dim":
             return loops[int(parts[0])]
         if kind == "iv":
-            region: Region | None = self
+            region: LogicRegion | None = self
             while region is not None and atom not in region.atoms:
                 region = region.parent
             assert region is not None
@@ -202,7 +206,9 @@ class Region:
             found += inner
         return ex.all_of(found)
 
-    def unknown(self, type_: Type, make: Callable[[tuple[int, ...], Sort], Expr], path: tuple[int, ...] = ()) -> Value:
+    def unknown(
+        self, type_: Type, make: Callable[[tuple[int, ...], Sort], Expr], path: tuple[int, ...] = ()
+    ) -> Denotation:
         """A value of which only the type is known. `make(place in the tuple, sort)` names each tensor in it."""
         if isinstance(type_, Tuple):
             return [self.unknown(part, make, (*path, n)) for n, part in enumerate(type_.items)]
@@ -216,7 +222,9 @@ class Region:
         ]
         return unpacked(whole, shape)
 
-    def call(self, name: Hashable, what: str, type_: Type, indices: Sequence[Expr], operands: Sequence[Value]) -> Value:
+    def call(
+        self, name: Hashable, what: str, type_: Type, indices: Sequence[Expr], operands: Sequence[Denotation]
+    ) -> Denotation:
         """An unknown function, which may be undefined, and whose result has the declared sizes if it is not."""
         args = [*indices, *(tensor.packed for value in operands for tensor in tensors(value))]
         result = self.unknown(type_, lambda path, sort: ex.apply((name, path), args, sort))
@@ -225,12 +233,12 @@ class Region:
         return result
 
 
-def _encode_expansion(region: Region, term: Term, *_: Value) -> Value:
+def _encode_expansion(region: LogicRegion, term: Term, *_: Denotation) -> Denotation:
     assert term.op.expansion is not None
     meaning = term.op.expansion(term)
     for part in region_terms([meaning], term.scope, given=term.needs):
         region.step(part)
-    found: Value = region[meaning]
+    found: Denotation = region[meaning]
     return found
 
 

@@ -31,7 +31,7 @@ class Tensor(NamedTuple):
         return ex.pack(self.axes, self.element, self.shape) if self.shape else self.element
 
 
-Value: TypeAlias = "Tensor | list[Value]"
+Denotation: TypeAlias = "Tensor | list[Denotation]"
 
 
 def scalar(value: Expr) -> Tensor:
@@ -46,7 +46,7 @@ def packed_sort(element: Sort, rank: int) -> Sort:
     return ("tensor", element, rank) if rank else element
 
 
-def tensors(value: Value) -> Iterator[Tensor]:
+def tensors(value: Denotation) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value
     else:
@@ -54,14 +54,14 @@ def tensors(value: Value) -> Iterator[Tensor]:
             yield from tensors(part)
 
 
-def each(change: Callable[..., Tensor], first: Value, *others: Any) -> Value:
+def each(change: Callable[..., Tensor], first: Denotation, *others: Any) -> Denotation:
     """`change` of each tensor, in values of one structure."""
     if isinstance(first, Tensor):
         return change(first, *others)
     return [each(change, *parts) for parts in zip(first, *others, strict=True)]
 
 
-def rewritten(value: Value, put: Callable[[Expr], Expr]) -> Value:
+def rewritten(value: Denotation, put: Callable[[Expr], Expr]) -> Denotation:
     """`put` must neither replace `ex.axes` nor bring them in."""
     return each(lambda tensor: Tensor(tuple(map(put, tensor.shape)), put(tensor.element)), value)
 
@@ -97,5 +97,5 @@ class Demand(NamedTuple):
         return put(self.guard), put(self.condition)
 
 
-class Unmodelled(Exception):
+class NoMeaning(Exception):
     """A term has no meaning in proofs."""

@@ -15,7 +15,7 @@ from eqsat_tensor.mlir.tree import (
     Attribute,
     Number,
     Operation,
-    Shaped,
+    ShapedType,
     Value,
     make,
 )
@@ -134,7 +134,7 @@ class AffineAccess(Syntax):
         attributes = parser.optional_dictionary() | {"map": AffineMap(len(seen["d"]), len(seen["s"]), results)}
         parser.expect(":")
         memory = parser.type()
-        if not isinstance(memory, Shaped) or len(memory.shape) != len(results):
+        if not isinstance(memory, ShapedType) or len(memory.shape) != len(results):
             raise Invalid(start, f"{len(results)} subscripts do not fit {memory}")
         groups = [*(parser.resolve(use, memory.element) for use in stored), parser.resolve(base, memory)]
         results_types = [] if stored else [memory.element]

@@ -15,11 +15,11 @@ from eqsat_tensor.mlir.tree import (
     Dense,
     FunctionType,
     Ints,
+    MlirType,
     Number,
     Raw,
     Resource,
-    Shaped,
-    Type,
+    ShapedType,
 )
 
 SCALAR = re.compile(r"index|[su]?i[0-9]{1,8}|bf16|tf32|f(?:16|32|64|80|128)|f[468]E[0-9]M[0-9]\w*|none")
@@ -39,7 +39,7 @@ _TEXT_WORDS = ("affine_set", "strided", "sparse", "opaque", "distinct", "loc")
 class Alias:
     """`#name = ...` or `!name = ...`; `size` bounds its length when written out."""
 
-    value: Attribute | Shaped
+    value: Attribute | ShapedType
     size: int
     start: int
     end: int
@@ -51,14 +51,14 @@ class AttributeParser(Scanner):
         self.aliases: dict[str, Alias] = {}
         self.outdated = False  # set on meeting a spelling that MLIR 22 rejects
         self._expanded = 0
-        self._types: dict[str, Type] = {}
+        self._types: dict[str, MlirType] = {}
         self._maps: dict[str, Attribute] = {}
 
     def define_alias(self) -> None:
         start, name = self.position, self.take(NAMED, "an alias")
         self.expect("=")
         self._expanded, body = 0, self.position
-        value: Attribute | Shaped
+        value: Attribute | ShapedType
         try:
             if name[0] == "!":
                 self.accept_word("type")
@@ -78,7 +78,7 @@ class AttributeParser(Scanner):
         while self.at(("<", "[", "(", "{")) and self.position in (self.previous, body):
             self.advance(self.bracket_end(self.position))
 
-    def _alias(self, name: str, position: int) -> Attribute | Shaped:
+    def _alias(self, name: str, position: int) -> Attribute | ShapedType:
         alias = self.aliases.get(name)
         if alias is None:
             raise Invalid(position, f"the alias '{name}' is not defined above this line")
@@ -99,7 +99,7 @@ class AttributeParser(Scanner):
             if piece[0] not in "#!":
                 return " "
             value = self._alias(piece, start)
-            text = str(value) if piece[0] == "!" or isinstance(value, Shaped) else Speller().whole_attribute(value)
+            text = str(value) if piece[0] == "!" or isinstance(value, ShapedType) else Speller().whole_attribute(value)
             added += len(text)
             if added > limits.ALIAS_CHARACTERS:
                 raise Unreadable(start, f"aliases expand past the limit of {limits.ALIAS_CHARACTERS} characters")
@@ -116,7 +116,7 @@ class AttributeParser(Scanner):
         word = self.peek_word()
         return word in _TYPE_WORDS or self.at(("!", "(")) or bool(SCALAR.fullmatch(word))
 
-    def type(self) -> Type:
+    def type(self) -> MlirType:
         plain = _PLAIN_TYPE.match(self.text, self.position)
         if not plain:
             return self._any_type()
@@ -127,7 +127,7 @@ class AttributeParser(Scanner):
             self.advance(plain.end())
         return known
 
-    def _any_type(self) -> Type:
+    def _any_type(self) -> MlirType:
         start = self.position
         if self.at("("):
             return self.function_type()
@@ -138,7 +138,7 @@ class AttributeParser(Scanner):
             if self.at("<") and self.position == self.previous:
                 return name + self.bracketed()
             value = name if "." in name else self._alias(name, start)
-            assert isinstance(value, str | Shaped | FunctionType)
+            assert isinstance(value, str | ShapedType | FunctionType)
             return value
         if not self.at_type():
             self.expected("a type")
@@ -149,7 +149,7 @@ class AttributeParser(Scanner):
             return f"{word}<{', '.join(map(str, self.listed('<', self.type)))}>"
         return word
 
-    def _shaped(self, kind: str) -> Type:
+    def _shaped(self, kind: str) -> MlirType:
         start = self.position
         self.expect("<")
         self.descend()
@@ -176,7 +176,7 @@ class AttributeParser(Scanner):
         self.depth -= 1
         if unranked:
             return f"{kind}<*x{element}{', ' if extra else ''}{extra}>"
-        return Shaped(kind, tuple(shape), element, extra, tuple(scalable))
+        return ShapedType(kind, tuple(shape), element, extra, tuple(scalable))
 
     def _type_parameter(self) -> str:
         if layout := self.match(_OLD_LAYOUT):
@@ -190,10 +190,10 @@ class AttributeParser(Scanner):
         self.expect("->")
         return FunctionType(tuple(inputs), tuple(self.result_types()))
 
-    def result_types(self) -> list[Type]:
+    def result_types(self) -> list[MlirType]:
         return self.listed("(", self.type) if self.at("(") else [self.type()]
 
-    def arrow_types(self) -> list[Type]:
+    def arrow_types(self) -> list[MlirType]:
         return self.result_types() if self.accept("->") else []
 
     def symbol_name(self) -> str:
@@ -243,7 +243,7 @@ class AttributeParser(Scanner):
     def _at_colon(self) -> bool:
         return self.at(":") and not self.at("::")
 
-    def _typed(self) -> Type:
+    def _typed(self) -> MlirType:
         self.expect(":")
         return self.type()
 
@@ -261,7 +261,7 @@ class AttributeParser(Scanner):
             text += self.bracketed()
         elif "." not in text:
             value = self._alias(text, start)
-            assert not isinstance(value, Shaped)
+            assert not isinstance(value, ShapedType)
             return value
         return Raw(f"{text} : {self._typed()}" if typed and self._at_colon() else text)
 

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from eqsat_tensor.mlir.formats import Syntax, is_mixed
-from eqsat_tensor.mlir.region_parser import RegionParser, Use
+from eqsat_tensor.mlir.region_parser import RegionParser, ValueRef
 from eqsat_tensor.mlir.region_printer import RegionPrinter
 from eqsat_tensor.mlir.scanner import Invalid, Unreadable
 from eqsat_tensor.mlir.spelling import symbol_text
 from eqsat_tensor.mlir.tree import (
     UNIT,
     Attribute,
-    Block,
+    BasicBlock,
     FunctionType,
     Ints,
+    MlirType,
     Number,
     Operation,
-    Type,
     Value,
     make,
 )
@@ -27,21 +27,21 @@ FORALL_BOUNDS = ("staticLowerBound", "staticUpperBound", "staticStep")
 _TIES, _UNTIED = "tied_operands", -1
 
 
-def types_of(values: Sequence[Value]) -> list[Type]:
+def types_of(values: Sequence[Value]) -> list[MlirType]:
     return [value.type for value in values]
 
 
-def has_body(op: Operation, arguments: Sequence[Type], terminator: str) -> bool:
+def has_body(op: Operation, arguments: Sequence[MlirType], terminator: str) -> bool:
     """Whether the op's one region is one block with these arguments and this terminator."""
     if len(op.regions) != 1 or len(op.regions[0]) != 1 or not op.body.operations:
         return False
     return types_of(op.body.arguments) == list(arguments) and op.body.operations[-1].name == terminator
 
 
-def _assignments(parser: RegionParser) -> tuple[list[Value], list[Use]]:
+def _assignments(parser: RegionParser) -> tuple[list[Value], list[ValueRef]]:
     """`(%a = %x, %b = %y)`."""
 
-    def assignment() -> tuple[Value, Use]:
+    def assignment() -> tuple[Value, ValueRef]:
         value = parser.new_value()
         parser.expect("=")
         return value, parser.use()
@@ -99,7 +99,7 @@ def _ties(op: Operation, signature: FunctionType) -> list[int] | None:
     return [valid[known.index(tie)] for tie in listed] if all(tie in known for tie in listed) else None
 
 
-class Function(Syntax):
+class FunctionSyntax(Syntax):
     def header(self, parser: RegionParser, name: str) -> tuple[Operation, list[Value]]:
         attributes: dict[str, Attribute] = {}
         if (visibility := parser.peek_word()) in ("private", "public", "nested"):
@@ -118,11 +118,11 @@ class Function(Syntax):
         arguments = parser.listed("(", argument)
         values, ties = [value for value, _ in arguments], list[int]()
 
-        def result_type() -> Type:
+        def result_type() -> MlirType:
             ties.append(_tie(parser, values) if name == "util.func" and parser.at("%") else _UNTIED)
             return parser.type() if ties[-1] == _UNTIED or parser.accept_word("as") else values[ties[-1]].type
 
-        results: list[tuple[Type, dict[str, Attribute]]] = []
+        results: list[tuple[MlirType, dict[str, Attribute]]] = []
         if parser.accept("->"):
             if parser.at("("):
                 results = parser.listed("(", lambda: (result_type(), parser.optional_dictionary()))
@@ -168,7 +168,7 @@ class Function(Syntax):
         assert isinstance(signature, FunctionType)
         body = f" {printer.region(op.regions[0], False, in_function=op.name == 'func.func')}" if op.regions[0] else ""
 
-        def typed(key: str, types: Sequence[Type]) -> list[str]:
+        def typed(key: str, types: Sequence[MlirType]) -> list[str]:
             entries = rest.pop(key, ({},) * len(types))
             assert isinstance(entries, tuple)
             dictionaries = [printer.optional_dictionary(entry) for entry in entries if isinstance(entry, dict)]
@@ -230,7 +230,7 @@ class Forall(Syntax):
     def parse(self, parser: RegionParser, name: str) -> Operation:
         variables = parser.listed("(", parser.new_value)
 
-        def bounds() -> tuple[list[Use], Ints]:
+        def bounds() -> tuple[list[ValueRef], Ints]:
             start = parser.position
             parser.expect("(")
             uses, static = parser.mixed()
@@ -278,7 +278,7 @@ class Forall(Syntax):
 
 class InParallel(Syntax):
     def parse(self, parser: RegionParser, name: str) -> Operation:
-        region = parser.region() or [Block()]
+        region = parser.region() or [BasicBlock()]
         return Operation(name, attributes=parser.optional_dictionary(), regions=[region], segments=())
 
     def fits(self, op: Operation) -> bool:
@@ -332,11 +332,11 @@ class While(Syntax):
         return f"{pairs} : {printer.signature(op)} {before} do {after}{rest}"
 
 
-class Mask(Syntax):
+class MaskSyntax(Syntax):
     def parse(self, parser: RegionParser, name: str) -> Operation:
         mask = parser.use()
         others = [parser.resolve(parser.use(), None)] if parser.accept(",") else []
-        region = parser.region() or [Block()]
+        region = parser.region() or [BasicBlock()]
         inner = region[-1].operations
         if not inner or inner[-1].name != "vector.yield":
             inner.append(make("vector.yield", inner[-1].results if inner else []))
@@ -363,12 +363,12 @@ class Mask(Syntax):
 
 _SIGNATURE = "function_type arg_attrs res_attrs"
 SYNTAX: dict[str, Syntax] = {
-    "func.func": Function(inherent=f"{_SIGNATURE} sym_name sym_visibility no_inline"),
-    "util.func": Function(inherent=f"{_SIGNATURE} sym_name sym_visibility inlining_policy {_TIES}"),
-    "gpu.func": Function(inherent=f"{_SIGNATURE} known_block_size known_grid_size known_cluster_size"),
+    "func.func": FunctionSyntax(inherent=f"{_SIGNATURE} sym_name sym_visibility no_inline"),
+    "util.func": FunctionSyntax(inherent=f"{_SIGNATURE} sym_name sym_visibility inlining_policy {_TIES}"),
+    "gpu.func": FunctionSyntax(inherent=f"{_SIGNATURE} known_block_size known_grid_size known_cluster_size"),
     "scf.for": For("lower upper step initial*", "results*", "unsignedCmp"),
     "scf.forall": Forall("lower* upper* step* initial*", "results*", f"{' '.join(FORALL_BOUNDS)} mapping", True),
     "scf.if": If("condition", "results*"),
     "scf.while": While("initial*", "results*"),
-    "vector.mask": Mask("mask other?", "results*"),
+    "vector.mask": MaskSyntax("mask other?", "results*"),
 }

@@ -10,7 +10,7 @@ from eqsat_tensor.mlir.affine import projection
 from eqsat_tensor.mlir.attributes import AttributeParser
 from eqsat_tensor.mlir.formats import Draft, Format, Syntax
 from eqsat_tensor.mlir.scanner import Invalid, Scanner
-from eqsat_tensor.mlir.tree import Attribute, Operation, Raw, Shaped, Type, Value
+from eqsat_tensor.mlir.tree import Attribute, MlirType, Operation, Raw, ShapedType, Value
 
 SYNTAX: dict[str, Syntax] = {**affine_forms.SYNTAX, **control_forms.SYNTAX, **linalg_forms.SYNTAX}
 
@@ -77,17 +77,17 @@ def _select_types(draft: Draft) -> None:
 
 def _updated_tensor(draft: Draft) -> None:
     base = draft.types["base"][0]
-    draft.types["result"] = [base] if isinstance(base, Shaped) and base.kind == "tensor" else []
+    draft.types["result"] = [base] if isinstance(base, ShapedType) and base.kind == "tensor" else []
 
 
 def _transfer_defaults(op: Operation) -> dict[str, Attribute]:
     reads = op.name.endswith("read")
     base, vector = (op.operands[0].type, op.results[0].type) if reads else (op.operands[1].type, op.operands[0].type)
-    if not isinstance(base, Shaped) or not isinstance(vector, Shaped):
+    if not isinstance(base, ShapedType) or not isinstance(vector, ShapedType):
         return {}
     rank, moved = (
         len(base.shape),
-        len(vector.shape) - (len(base.element.shape) if isinstance(base.element, Shaped) else 0),
+        len(vector.shape) - (len(base.element.shape) if isinstance(base.element, ShapedType) else 0),
     )
     defaults: dict[str, Attribute] = {"in_bounds": (False,) * moved}
     if 0 <= moved <= rank:
@@ -97,8 +97,8 @@ def _transfer_defaults(op: Operation) -> dict[str, Attribute]:
 
 def _outer_product_type(draft: Draft) -> None:
     left, right = draft.types["a"][0], draft.types["b"][0]
-    if isinstance(left, Shaped):
-        if isinstance(right, Shaped):
+    if isinstance(left, ShapedType):
+        if isinstance(right, ShapedType):
             scalable = left.scalable + tuple(axis + 1 for axis in right.scalable)
             left = replace(left, shape=left.shape + right.shape, scalable=scalable)
         draft.types["result"] = [left]
@@ -106,21 +106,21 @@ def _outer_product_type(draft: Draft) -> None:
 
 def _extracted_type(draft: Draft) -> None:
     source, position = draft.types["source"][0], getattr(draft.attributes["static_position"], "values", ())
-    if "result" not in draft.types and isinstance(source, Shaped):
+    if "result" not in draft.types and isinstance(source, ShapedType):
         rest = source.shape[len(position) :]
-        result: Type = replace(source, shape=rest) if rest else source.element
+        result: MlirType = replace(source, shape=rest) if rest else source.element
         draft.types["result"] = [result]
 
 
 def _shuffled_type(draft: Draft) -> None:
-    if isinstance(first := draft.types["a"][0], Shaped):
+    if isinstance(first := draft.types["a"][0], ShapedType):
         count = len(getattr(draft.attributes["mask"], "values", ()))
         draft.types["result"] = [replace(first, shape=(count, *first.shape[1:]))]
 
 
 def _tensor_of_buffer(draft: Draft) -> None:
-    if isinstance(buffer := draft.types["buffer"][0], Shaped):
-        draft.types.setdefault("tensor", [Shaped("tensor", buffer.shape, buffer.element)])
+    if isinstance(buffer := draft.types["buffer"][0], ShapedType):
+        draft.types.setdefault("tensor", [ShapedType("tensor", buffer.shape, buffer.element)])
 
 
 # fmt: off

@@ -17,11 +17,11 @@ from eqsat_tensor.mlir.export import to_operation
 from eqsat_tensor.mlir.fallback import find_tools, read_through_tools
 from eqsat_tensor.mlir.lift.function import lift_function
 from eqsat_tensor.mlir.lift.meanings import Callees
-from eqsat_tensor.mlir.outline import Outline, Span, outline
+from eqsat_tensor.mlir.outline import FunctionSpan, Outline, outline
 from eqsat_tensor.mlir.printer import Printer
 from eqsat_tensor.mlir.scanner import Invalid, Source, Unreadable
 from eqsat_tensor.mlir.spelling import Speller
-from eqsat_tensor.mlir.tree import AffineMap, Attribute, Operation, Raw, Shaped
+from eqsat_tensor.mlir.tree import AffineMap, Attribute, Operation, Raw, ShapedType
 from eqsat_tensor.mlir.verify import verify_calls
 from eqsat_tensor.programs.program import Program
 
@@ -40,7 +40,7 @@ class Function:
     at: Location
     program: Program | None
     reason: str = ""
-    span: Span = field(default=None, repr=False)  # type: ignore[assignment]
+    span: FunctionSpan = field(default=None, repr=False)  # type: ignore[assignment]
 
 
 class NoSuchFunction(ArgumentError, KeyError):
@@ -65,7 +65,7 @@ class MlirFile(Mapping[str, Program]):
                 self._by_key[key] = self._lift(key, span, deadline)
         self._programs = {key: found.program for key, found in self._by_key.items() if found.program is not None}
 
-    def _lift(self, key: str, span: Span, deadline: float) -> Function:
+    def _lift(self, key: str, span: FunctionSpan, deadline: float) -> Function:
         problem = span.problem
         if span.op is not None:
             try:
@@ -134,7 +134,7 @@ class MlirFile(Mapping[str, Program]):
     def render(self, replacements: Mapping[str, Program] | None = None, generic: bool = False) -> str:
         return "".join(self.pieces(replacements, generic))
 
-    def _function_text(self, span: Span, op: Operation, generic: bool) -> list[str]:
+    def _function_text(self, span: FunctionSpan, op: Operation, generic: bool) -> list[str]:
         text = self._source.text
         before = text[max(text.rfind("\n", 0, span.start) + 1, span.start - 200) : span.start]
         indent = before if before.isspace() else ""
@@ -149,18 +149,18 @@ def _count(function: Operation) -> int:
     return sum(dialect in ("tensor", "vector", "linalg") and name not in _FREE_OPS for dialect, _, name in names)
 
 
-def _needs_printing(span: Span, generic: bool) -> bool:
+def _needs_printing(span: FunctionSpan, generic: bool) -> bool:
     if span.problem:  # the tool's release is not ours, so an untouched function is best left in the user's words
         return generic
     return span.outdated or (span.has_custom if generic else span.has_generic)
 
 
-def _abbreviations(span: Span) -> dict[str, str]:
+def _abbreviations(span: FunctionSpan) -> dict[str, str]:
     speller, names = Speller(), {}
     for name, alias in span.aliases.items():
         value = alias.value
         if span.chunk_start <= alias.start < span.start and alias.size <= 2**12:
-            if name[0] == "!" or isinstance(value, Shaped):
+            if name[0] == "!" or isinstance(value, ShapedType):
                 names[str(value)] = name
             elif isinstance(value, AffineMap) or (isinstance(value, Raw) and value.text.startswith("#")):
                 names[speller.attribute(value)] = name

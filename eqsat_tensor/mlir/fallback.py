@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from eqsat_tensor.errors import Error, Location
 from eqsat_tensor.mlir import limits
-from eqsat_tensor.mlir.outline import Span, outline
+from eqsat_tensor.mlir.outline import FunctionSpan, outline
 from eqsat_tensor.mlir.scanner import Invalid
 
 _FLAGS = ("--split-input-file", "--allow-unregistered-dialect", "--mlir-print-op-generic", "--mlir-print-local-scope")
@@ -32,7 +32,7 @@ def find_tools(given: str | os.PathLike[str] | None) -> list[str]:
     return [os.fspath(path)]
 
 
-def _alone(span: Span, text: str) -> str:
+def _alone(span: FunctionSpan, text: str) -> str:
     """The function under the aliases that it needs."""
     needed: dict[str, tuple[int, int]] = {}
     pending = [(span.start, span.end)]
@@ -61,7 +61,7 @@ def _run(tool: str, chunks: Sequence[str], verifying: bool, deadline: float) -> 
     return []
 
 
-def _take(printed: str, span: Span) -> None:
+def _take(printed: str, span: FunctionSpan) -> None:
     try:
         found = outline(printed).functions
         if len(found) != 1 or found[0].name != span.name:
@@ -79,7 +79,7 @@ def _take(printed: str, span: Span) -> None:
                 argument.name, argument.location = written.name, written.location
 
 
-def read_through_tools(spans: Sequence[Span], text: str, tools: Sequence[str], deadline: float) -> None:
+def read_through_tools(spans: Sequence[FunctionSpan], text: str, tools: Sequence[str], deadline: float) -> None:
     """Give an `op` to each of these functions that one of the tools can read, and clear the doubts that one can."""
     deadline = min(deadline, time.monotonic() + limits.TOOL_SECONDS)
     if all(span.problem and _IREE_DIALECT.search(span.problem.message) for span in spans):

@@ -23,10 +23,20 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from eqsat_tensor.mlir.codecs import CODECS
-from eqsat_tensor.mlir.region_parser import RegionParser, Use
+from eqsat_tensor.mlir.region_parser import RegionParser, ValueRef
 from eqsat_tensor.mlir.region_printer import RegionPrinter
 from eqsat_tensor.mlir.scanner import Invalid, PastLimit
-from eqsat_tensor.mlir.tree import DYNAMIC, Attribute, Ints, Operation, Region, Shaped, Type, Value, element_type
+from eqsat_tensor.mlir.tree import (
+    DYNAMIC,
+    Attribute,
+    Ints,
+    MlirType,
+    Operation,
+    Region,
+    ShapedType,
+    Value,
+    element_type,
+)
 
 _PIECE = re.compile(r"\(\?|\?\)|[$!]\w+|#\w+:\w+|\{\w+/\w+\}|\w+|->|\s+|.")
 
@@ -40,7 +50,7 @@ class Group:
     def admits(self, count: int) -> bool:
         return count == 1 or self.arity == "*" or (count == 0 and self.arity == "?")
 
-    def implied(self, types: dict[str, list[Type]]) -> Type | None:
+    def implied(self, types: dict[str, list[MlirType]]) -> MlirType | None:
         how, relative, other = self.rule.partition("=")
         if not relative:
             return how or None
@@ -48,7 +58,7 @@ class Group:
             return None
         model = types[other][0]
         if how == "bool":
-            return replace(model, element="i1") if isinstance(model, Shaped) else "i1"
+            return replace(model, element="i1") if isinstance(model, ShapedType) else "i1"
         if how == "element" and isinstance(model, str) and "<*x" in model:
             return None
         return element_type(model) if how == "element" else model
@@ -63,38 +73,38 @@ def _declare(text: str) -> tuple[Group, ...]:
 class Draft:
     """What has been read of one op."""
 
-    uses: dict[str, list[Use]] = field(default_factory=dict)
-    types: dict[str, list[Type]] = field(default_factory=dict)
+    uses: dict[str, list[ValueRef]] = field(default_factory=dict)
+    types: dict[str, list[MlirType]] = field(default_factory=dict)
     attributes: dict[str, Attribute] = field(default_factory=dict)
     regions: list[Region] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Piece:
+class Directive:
     kind: str  # "$", "!", "#", "/", "?", " ", "word", "mark", or a name in capitals
     name: str = ""
     detail: str = ""
-    inner: tuple[Piece, ...] = ()
+    inner: tuple[Directive, ...] = ()
 
 
-def _compile(text: str) -> tuple[Piece, ...]:
-    levels: list[list[Piece]] = [[]]
+def _compile(text: str) -> tuple[Directive, ...]:
+    levels: list[list[Directive]] = [[]]
     for token in _PIECE.findall(text):
         if token == "(?":
             levels.append([])
             continue
         if token == "?)":
-            piece = Piece("?", inner=tuple(levels.pop()))
+            piece = Directive("?", inner=tuple(levels.pop()))
         elif token[0] in "$!#":
             name, _, detail = token[1:].partition(":")
-            piece = Piece(token[0], name, detail)
+            piece = Directive(token[0], name, detail)
         elif "/" in token:
             name, _, detail = token[1:-1].partition("/")
-            piece = Piece("/", name, detail)
+            piece = Directive("/", name, detail)
         elif token.isupper() or token.isspace():
-            piece = Piece(token)
+            piece = Directive(token)
         else:
-            piece = Piece("word" if token[0].isalpha() else "mark", token)
+            piece = Directive("word" if token[0].isalpha() else "mark", token)
         levels[-1].append(piece)
     return tuple(levels[0])
 
@@ -158,7 +168,7 @@ class Format(Syntax):
         self.groups = {group.name: group for group in (*self.operands, *self.results)}
 
     @cached_property
-    def compiled(self) -> list[tuple[Piece, ...]]:
+    def compiled(self) -> list[tuple[Directive, ...]]:
         return [_compile(text) for text in self.formats]
 
     def parse(self, parser: RegionParser, name: str) -> Operation:
@@ -179,7 +189,7 @@ class Format(Syntax):
             return self._finish(parser, name, draft, start)
         raise max(failures, key=lambda failure: failure.position)
 
-    def _read(self, parser: RegionParser, pieces: Sequence[Piece], draft: Draft) -> None:
+    def _read(self, parser: RegionParser, pieces: Sequence[Directive], draft: Draft) -> None:
         for piece in pieces:
             kind = piece.kind
             if kind == " ":
@@ -219,7 +229,7 @@ class Format(Syntax):
             parser.expect("->")
             draft.types[self.results[0].name] = parser.result_types()
 
-    def _starts(self, parser: RegionParser, pieces: Sequence[Piece]) -> bool:
+    def _starts(self, parser: RegionParser, pieces: Sequence[Directive]) -> bool:
         first = pieces[1] if pieces[0].kind == " " else pieces[0]
         if first.kind == "#":
             return CODECS[first.detail].starts(parser)
@@ -238,7 +248,7 @@ class Format(Syntax):
             if uses or draft.types.get(group.name):
                 types = draft.types.get(group.name)
                 operands += parser.resolve_all(uses, types or [group.implied(draft.types)] * len(uses), start)
-        results: list[Type] = []
+        results: list[MlirType] = []
         for group in self.results:
             implied = group.implied(draft.types)
             results += draft.types.get(group.name, [implied] if implied else [])
@@ -268,7 +278,7 @@ class Format(Syntax):
                 return False
         return len(op.regions) == self.formats[0].count("REGION") and self._fit(self.compiled[0], op, values)
 
-    def _fit(self, pieces: Sequence[Piece], op: Operation, values: dict[str, list[Value]]) -> bool:
+    def _fit(self, pieces: Sequence[Directive], op: Operation, values: dict[str, list[Value]]) -> bool:
         for piece in pieces:
             if piece.kind == "?" and _present(piece, op.attributes, values) and not self._fit(piece.inner, op, values):
                 return False
@@ -294,7 +304,7 @@ class Format(Syntax):
     def _write(
         self,
         printer: RegionPrinter,
-        pieces: Sequence[Piece],
+        pieces: Sequence[Directive],
         op: Operation,
         values: dict[str, list[Value]],
         rest: dict[str, Attribute],
@@ -324,7 +334,7 @@ class Format(Syntax):
                 parts[-1] = None  # the dictionary, known at the end, takes the place of the space before it
 
 
-def _present(optional: Piece, attributes: dict[str, Attribute], values: dict[str, list[Value]]) -> bool:
+def _present(optional: Directive, attributes: dict[str, Attribute], values: dict[str, list[Value]]) -> bool:
     anchor = next(piece for piece in optional.inner if piece.kind in ("$", "!", "#", "/"))
     if anchor.kind in "$!":
         return bool(values[anchor.name])

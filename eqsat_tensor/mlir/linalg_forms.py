@@ -11,7 +11,18 @@ from eqsat_tensor.mlir.formats import Syntax
 from eqsat_tensor.mlir.region_parser import RegionParser
 from eqsat_tensor.mlir.region_printer import RegionPrinter
 from eqsat_tensor.mlir.scanner import WORD, Invalid
-from eqsat_tensor.mlir.tree import Attribute, Block, Ints, Operation, Raw, Shaped, Type, Value, element_type, make
+from eqsat_tensor.mlir.tree import (
+    Attribute,
+    BasicBlock,
+    Ints,
+    MlirType,
+    Operation,
+    Raw,
+    ShapedType,
+    Value,
+    element_type,
+    make,
+)
 
 _TRAITS = ("indexing_maps", "iterator_types", "doc", "library_call", "kind")
 _ITERATOR = re.compile(r"#\w+\.iterator_type<\s*(\w+)\s*>")
@@ -47,7 +58,7 @@ def _ins_and_outs(parser: RegionParser) -> tuple[list[Value], list[Value]]:
     return inputs, _operands(parser, "outs")
 
 
-def _results(parser: RegionParser) -> list[Type]:
+def _results(parser: RegionParser) -> list[MlirType]:
     results = parser.arrow_types()
     while results and parser.accept(","):
         results.append(parser.type())
@@ -64,8 +75,8 @@ def _results_text(printer: RegionPrinter, op: Operation) -> str:
     return f" -> {printer.result_list(op.results)}" if op.results else ""
 
 
-def _tensors(values: Sequence[Value]) -> list[Type]:
-    return [of for of in types_of(values) if isinstance(of, Shaped) and of.kind == "tensor"]
+def _tensors(values: Sequence[Value]) -> list[MlirType]:
+    return [of for of in types_of(values) if isinstance(of, ShapedType) and of.kind == "tensor"]
 
 
 class Generic(Syntax):
@@ -115,7 +126,7 @@ class Named(Syntax):
         parser.expect(":")
         values = parser.resolve_all(uses, parser.separated(parser.type), start)
         if name == "linalg.fill":
-            values.sort(key=lambda value: isinstance(value.type, Shaped))
+            values.sort(key=lambda value: isinstance(value.type, ShapedType))
         return make(name, values[:1], values[1:], results=parser.arrow_types(), attributes=attributes)
 
     def fits(self, op: Operation) -> bool:
@@ -158,7 +169,7 @@ class Aggregate(Syntax):
             used = [arguments[-1], *arguments[:-1]] if self.key else arguments[:-1]
             inner = Operation(payload[0], used, [Value(arguments[-1].type)], payload[1], start=parser.previous)
             parser.adopt(inner)
-            op.regions = [[Block(arguments, [inner, make("linalg.yield", inner.results)])]]
+            op.regions = [[BasicBlock(arguments, [inner, make("linalg.yield", inner.results)])]]
         elif self.has_region:
             op.regions = [parser.region(parser.listed("(", parser.argument))]
         return op

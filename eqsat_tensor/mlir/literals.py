@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from eqsat_tensor.ir.types import BITS, numpy_dtype
 from eqsat_tensor.mlir.scanner import Invalid, integer_value
-from eqsat_tensor.mlir.tree import Attribute, Dense, Number, Shaped, Type, element_type
+from eqsat_tensor.mlir.tree import Attribute, Dense, MlirType, Number, ShapedType, element_type
 
-DTYPES: dict[Type, np.dtype[Any]] = {name: numpy_dtype(name) for name in BITS}
+DTYPES: dict[MlirType, np.dtype[Any]] = {name: numpy_dtype(name) for name in BITS}
 _LONGEST_LIST = 256
 _HEX_STEP = 1 << 22
 _FLOAT = re.compile(r"-?[0-9]+\.[0-9]*(?:[eE][-+]?[0-9]+)?")
@@ -35,7 +35,7 @@ def _bits_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"u{dtype.itemsize}")
 
 
-def _entries(listed: str, of: Type, position: int) -> NDArray[Any]:
+def _entries(listed: str, of: MlirType, position: int) -> NDArray[Any]:
     """`listed` has a comma after each entry. Plain numbers are read in bulk, since weights may come that way."""
     dtype = DTYPES[of]
     floating = str(of)[0] != "i"
@@ -76,7 +76,7 @@ def from_hex(source: str, start: int, end: int) -> NDArray[np.uint8]:
     return data
 
 
-def from_bytes(data: NDArray[np.uint8], of: Shaped, position: int) -> NDArray[Any]:
+def from_bytes(data: NDArray[np.uint8], of: ShapedType, position: int) -> NDArray[Any]:
     """A 0-d array if the bytes are one element, which then fills the whole shape."""
     dtype, shape = DTYPES[of.element], _static_shape(of, position)
     count = math.prod(shape)
@@ -91,7 +91,7 @@ def from_bytes(data: NDArray[np.uint8], of: Shaped, position: int) -> NDArray[An
     return data.view(dtype).reshape(shape if len(data) != dtype.itemsize else ())
 
 
-def _static_shape(of: Shaped, position: int) -> tuple[int, ...]:
+def _static_shape(of: ShapedType, position: int) -> tuple[int, ...]:
     if None in of.shape:
         raise Invalid(position, f"a constant needs a static shape, but this one is {of}")
     return tuple(size or 0 for size in of.shape)
@@ -99,7 +99,7 @@ def _static_shape(of: Shaped, position: int) -> tuple[int, ...]:
 
 def _dense_value(dense: Dense, position: int) -> NDArray[Any]:
     of, source, end = dense.type, dense.source, dense.end or len(dense.source)
-    assert isinstance(of, Shaped)
+    assert isinstance(of, ShapedType)
     shape = _static_shape(of, position)
     if opening := _HEX_START.match(source, dense.start):
         return from_bytes(from_hex(source, opening.end(), source.rfind('"', opening.end(), end)), of, position)
@@ -127,7 +127,7 @@ def value_of(attribute: Attribute, position: int) -> NDArray[Any] | None:
         attribute = Number(str(attribute), "i64")
     if isinstance(attribute, Number) and attribute.type in DTYPES:
         return _entries(f"{attribute.text},", attribute.type, position).reshape(())
-    if isinstance(attribute, Dense) and isinstance(attribute.type, Shaped) and attribute.type.element in DTYPES:
+    if isinstance(attribute, Dense) and isinstance(attribute.type, ShapedType) and attribute.type.element in DTYPES:
         return _dense_value(attribute, position)
     return None
 
@@ -143,7 +143,7 @@ def integers(attribute: Attribute, count: int) -> list[int] | None:
     return list(values) if fits else None
 
 
-def _entry_text(entry: Any, of: Type) -> str:
+def _entry_text(entry: Any, of: MlirType) -> str:
     if of == "i1":
         return "true" if entry else "false"
     if str(of)[0] == "i":
@@ -157,17 +157,17 @@ def _entry_text(entry: Any, of: Type) -> str:
     return f"{mantissa}{'' if '.' in mantissa else '.0'}{e}{exponent}"
 
 
-def _nested_text(array: NDArray[Any], of: Type) -> str:
+def _nested_text(array: NDArray[Any], of: MlirType) -> str:
     if array.ndim == 1:
         return f"[{', '.join(_entry_text(entry, of) for entry in array)}]"
     return f"[{', '.join(_nested_text(row, of) for row in array)}]"
 
 
-def literal(value: ArrayLike, of: Type) -> Attribute:
+def literal(value: ArrayLike, of: MlirType) -> Attribute:
     """The `value` attribute of an `arith.constant` of type `of`; a 0-d value fills a shape."""
     element = element_type(of)
     array = np.asarray(value, DTYPES[element])
-    if not isinstance(of, Shaped):
+    if not isinstance(of, ShapedType):
         return bool(array) if of == "i1" else int(array) if of == "i64" else Number(_entry_text(array[()], of), of)
     if not array.size:
         return Dense(of, "")

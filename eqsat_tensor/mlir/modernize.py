@@ -20,7 +20,7 @@ from eqsat_tensor.mlir.tree import (
     Number,
     Operation,
     Raw,
-    Shaped,
+    ShapedType,
     Value,
     element_type,
     make,
@@ -32,7 +32,7 @@ _OLD_KINDS = {"#vector.kind<maxf>": "#vector.kind<maxnumf>", "#vector.kind<minf>
 
 
 def adopt_generic(op: Operation, parser: AttributeParser) -> None:
-    """Give an op in generic form its operand groups, if its custom form can say all of it. Else leave it as it is."""
+    """Give an op in generic form its operand groups, if its custom form can say all of it. Else leave it is."""
     name = op.name if op.name in SYNTAX else current_name(op.name)
     syntax = SYNTAX.get(name)
     if syntax is None or ("." not in op.name and op.name != "func"):
@@ -120,7 +120,7 @@ def _transfer(op: Operation) -> list[Operation] | None:
         return [op]
     if op.groups()[3]:
         return None
-    lane = make("vector.shape_cast", vector, results=[Shaped("vector", (), element_type(vector.type))])
+    lane = make("vector.shape_cast", vector, results=[ShapedType("vector", (), element_type(vector.type))])
     op.operands[0] = lane.results[0]
     op.attributes |= {"permutation_map": AffineMap(0, 0, ()), "in_bounds": ()}
     return [lane, op]
@@ -152,7 +152,7 @@ def _expand_shape(op: Operation) -> list[Operation] | None:
     if "static_output_shape" in op.attributes:
         return None
     result, groups = op.results[0].type, op.attributes.get("reassociation")
-    if not isinstance(result, Shaped) or not isinstance(groups, tuple):
+    if not isinstance(result, ShapedType) or not isinstance(groups, tuple):
         raise Invalid(op.start, f"'{op.name}' needs a ranked result and a reassociation")
     ops: list[Operation] = []
 

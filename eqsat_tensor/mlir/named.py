@@ -12,13 +12,13 @@ from eqsat_tensor.mlir.literals import integers
 from eqsat_tensor.mlir.tree import (
     AffineExpr,
     AffineMap,
-    Block,
+    BasicBlock,
     Ints,
+    MlirType,
     Number,
     Operation,
     Raw,
-    Shaped,
-    Type,
+    ShapedType,
     Value,
     element_type,
     make,
@@ -135,7 +135,7 @@ def inherent_attributes(name: str) -> str:
 
 
 def rank_of(value: Value) -> int:
-    return len(value.type.shape) if isinstance(value.type, Shaped) and value.type.kind != "vector" else 0
+    return len(value.type.shape) if isinstance(value.type, ShapedType) and value.type.kind != "vector" else 0
 
 
 def subscript_maps(notation: Sequence[str], op: Operation | None = None) -> tuple[AffineMap, ...]:
@@ -207,11 +207,11 @@ def indexing(op: Operation) -> tuple[tuple[AffineMap, ...], tuple[str, ...]]:
     return maps, tuple("parallel" if f"d{loop}" in maps[-1].results else "reduction" for loop in range(maps[0].dims))
 
 
-def is_float(of: Type) -> bool:
+def is_float(of: MlirType) -> bool:
     return isinstance(of, str) and of.startswith(("f", "bf", "tf"))
 
 
-def _width(of: Type) -> int:
+def _width(of: MlirType) -> int:
     digits = re.fullmatch(r"(?:i|b?f|tf)([0-9]+)(?:E\w+)?", str(of))
     if not digits:
         raise NoBody(f"there are no scalar ops on {of}")
@@ -219,19 +219,19 @@ def _width(of: Type) -> int:
 
 
 class BodyBuilder:
-    def __init__(self, types: Sequence[Type], inputs: int) -> None:
-        self.block = Block([Value(of, "in" if number < inputs else "out") for number, of in enumerate(types)])
+    def __init__(self, types: Sequence[MlirType], inputs: int) -> None:
+        self.block = BasicBlock([Value(of, "in" if number < inputs else "out") for number, of in enumerate(types)])
 
-    def add(self, name: str, *operands: Value, result: Type | None = None) -> Value:
+    def add(self, name: str, *operands: Value, result: MlirType | None = None) -> Value:
         op = make(name, *operands, results=[result or operands[-1].type])
         self.block.operations.append(op)
         return op.results[0]
 
-    def finish(self, result: Value) -> Block:
+    def finish(self, result: Value) -> BasicBlock:
         self.block.operations.append(make("linalg.yield", [result]))
         return self.block
 
-    def cast(self, value: Value, to: Type, unsigned: bool = False) -> Value:
+    def cast(self, value: Value, to: MlirType, unsigned: bool = False) -> Value:
         sign, source = "ui" if unsigned else "si", value.type
         if source == to:
             return value
@@ -274,7 +274,7 @@ def enum_word(op: Operation, key: str) -> str:
     return attribute.text.partition("<")[2].rstrip(">").strip() if isinstance(attribute, Raw) else ""
 
 
-def body(op: Operation) -> Block:
+def body(op: Operation) -> BasicBlock:
     """Ops of one kind share the block that their name implies, so it must not be changed."""
     if op.regions:
         return op.body
@@ -285,7 +285,7 @@ def body(op: Operation) -> Block:
 
 
 @lru_cache(maxsize=1024)
-def _implied_body(name: str, types: tuple[Type, ...], unsigned: bool, function: str) -> Block:
+def _implied_body(name: str, types: tuple[MlirType, ...], unsigned: bool, function: str) -> BasicBlock:
     builder = BodyBuilder(types, len(types) - 1)
     *inputs, out = builder.block.arguments
     if name in ("copy", "fill", "transpose", "broadcast"):
@@ -311,7 +311,7 @@ def _implied_body(name: str, types: tuple[Type, ...], unsigned: bool, function: 
     return builder.finish(builder.apply(function if name == "elementwise" else name, *inputs))
 
 
-def generalize(op: Operation) -> tuple[tuple[AffineMap, ...], tuple[str, ...], Block]:
+def generalize(op: Operation) -> tuple[tuple[AffineMap, ...], tuple[str, ...], BasicBlock]:
     """The maps, iterators and body of any op in `STRUCTURED`."""
     return *indexing(op), body(op)
 

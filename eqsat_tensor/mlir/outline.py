@@ -7,13 +7,13 @@ import re
 from dataclasses import dataclass, field
 
 from eqsat_tensor.mlir.attributes import NAMED, Alias
-from eqsat_tensor.mlir.control_forms import FUNCTIONS, Function
+from eqsat_tensor.mlir.control_forms import FUNCTIONS, FunctionSyntax
 from eqsat_tensor.mlir.dialects import SYNTAX, current_name
 from eqsat_tensor.mlir.parser import Parser
 from eqsat_tensor.mlir.printer import Printer
 from eqsat_tensor.mlir.scanner import CLOSERS, WORD, Invalid, PastLimit, Unreadable
 from eqsat_tensor.mlir.spelling import symbol_text
-from eqsat_tensor.mlir.tree import UNIT, Attribute, Dense, Operation, Raw, Shaped, Value
+from eqsat_tensor.mlir.tree import UNIT, Attribute, Dense, Operation, Raw, ShapedType, Value
 from eqsat_tensor.mlir.verify import verify
 
 _FUNCTION = re.compile(
@@ -33,7 +33,7 @@ _GLOBALS = ("memref.global", "ml_program.global")
 
 
 @dataclass
-class Span:
+class FunctionSpan:
     """One function or declaration of the file."""
 
     name: str
@@ -99,7 +99,7 @@ class Wrapper:
 
 @dataclass
 class Outline:
-    functions: list[Span] = field(default_factory=list)
+    functions: list[FunctionSpan] = field(default_factory=list)
     wrappers: list[Wrapper] = field(default_factory=list)
     resources: dict[str, list[tuple[int, int]]] = field(default_factory=dict)  # the spans of each key's hex strings
 
@@ -249,10 +249,10 @@ class _Skimmer:
         if parser.accept("="):
             if parser.accept_word("uninitialized"):
                 attributes["initial_value"] = UNIT
-            elif isinstance(of, Shaped) and parser.accept_word("dense") and parser.at("<"):
+            elif isinstance(of, ShapedType) and parser.accept_word("dense") and parser.at("<"):
                 opening = parser.position
                 parser.advance(parser.bracket_end(opening))
-                tensor = Shaped("tensor", of.shape, of.element)
+                tensor = ShapedType("tensor", of.shape, of.element)
                 attributes["initial_value"] = Dense(tensor, parser.text, opening + 1, parser.previous - 1)
             else:
                 parser.expected("an initial value")
@@ -294,7 +294,7 @@ class _Skimmer:
     def _function(self) -> None:
         parser = self.parser
         start, depth = parser.position, parser.depth
-        span = Span("", start, start, parser.aliases, self.chunk_start)
+        span = FunctionSpan("", start, start, parser.aliases, self.chunk_start)
         self.outline.functions.append(span)
         parser.begin_function()
         try:
@@ -315,13 +315,13 @@ class _Skimmer:
             self._skip_function(span)
         span.end = parser.previous
 
-    def _custom_function(self, span: Span) -> Operation:
+    def _custom_function(self, span: FunctionSpan) -> Operation:
         parser = self.parser
         written = parser.take(WORD, "an op")
         name = current_name(written)
         parser.outdated |= name != written
         syntax = SYNTAX[name]
-        assert isinstance(syntax, Function)
+        assert isinstance(syntax, FunctionSyntax)
         try:
             op, span.arguments = syntax.header(parser, name)
         except Invalid as failure:
@@ -338,7 +338,7 @@ class _Skimmer:
         op.start, op.location, op.end = span.start, parser.location(), parser.previous
         return op
 
-    def _skip_function(self, span: Span) -> None:
+    def _skip_function(self, span: FunctionSpan) -> None:
         parser = self.parser
         parser.advance(span.start)
         generic = parser.at('"')

@@ -9,7 +9,7 @@ from eqsat_tensor.mlir.dialects import SYNTAX, current_name, has_tail, is_settle
 from eqsat_tensor.mlir.modernize import adopt_generic, modernize
 from eqsat_tensor.mlir.region_parser import LABEL, RESULT, RegionParser
 from eqsat_tensor.mlir.scanner import WORD, Invalid, PastLimit, Unreadable, integer_value, watch
-from eqsat_tensor.mlir.tree import Block, Operation, Region, Value
+from eqsat_tensor.mlir.tree import BasicBlock, Operation, Region, Value
 
 _DEFAULTS = {"fastmath": "#arith.fastmath<none>", "overflowFlags": "#arith.overflow<none>"}
 
@@ -25,7 +25,7 @@ class Parser(RegionParser):
         self.has_custom = self.has_generic = False  # of the ops that have both forms
 
     def terminator(self, name: str) -> Operation:
-        inner = [[Block()]] if name == "scf.forall.in_parallel" else []
+        inner = [[BasicBlock()]] if name == "scf.forall.in_parallel" else []
         return Operation(name, regions=inner, segments=(0,) * len(SYNTAX[name].operands), start=self.previous - 1)
 
     def operation(self, unordered: bool = False) -> list[Operation]:

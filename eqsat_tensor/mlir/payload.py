@@ -10,7 +10,7 @@ from typing import Any
 from eqsat_tensor.digests import Structural
 from eqsat_tensor.mlir.printer import Printer
 from eqsat_tensor.mlir.provenance import Reading
-from eqsat_tensor.mlir.tree import FunctionType, Operation, Type, Value
+from eqsat_tensor.mlir.tree import FunctionType, MlirType, Operation, Value
 from eqsat_tensor.programs.program import Program
 
 
@@ -61,7 +61,7 @@ class Unmodelled(Structural):
         return self.name, self.key
 
     @property
-    def operand_types(self) -> list[Type]:
+    def operand_types(self) -> list[MlirType]:
         return [value.type for value in self.inputs]
 
     def instantiate(self, values: Sequence[Value]) -> Operation:

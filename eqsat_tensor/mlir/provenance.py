@@ -17,7 +17,7 @@ from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Notes, Term, make, walk
 from eqsat_tensor.ir.types import INDEX
-from eqsat_tensor.mlir.tree import Type
+from eqsat_tensor.mlir.tree import MlirType
 from eqsat_tensor.ops.body import body_of
 from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, TRUTH
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
@@ -41,7 +41,7 @@ class Tags(NamedTuple):
     """
 
     notes: Notes
-    cast: Type | None = None
+    cast: MlirType | None = None
 
 
 def _tag_key(term: Term) -> Term | Size | Cond:
@@ -85,7 +85,7 @@ def _retracted(term: Term) -> Term:
     return make(term.op, term.args, attrs, without_promises(term.notes), term.scope)
 
 
-class Provenance:
+class TermTracer:
     """Traces terms back to those of a `Reading`.
 
     Two terms have one origin if they are the same ops on the same data, however the slices, casts, reshapes and

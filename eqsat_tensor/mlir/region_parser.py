@@ -10,9 +10,9 @@ from typing import TypeAlias
 from eqsat_tensor.mlir.attributes import SCALAR, AttributeParser
 from eqsat_tensor.mlir.codecs import CODECS
 from eqsat_tensor.mlir.scanner import Invalid
-from eqsat_tensor.mlir.tree import DYNAMIC, Attribute, Block, Ints, Operation, Region, Shaped, Type, Value
+from eqsat_tensor.mlir.tree import DYNAMIC, Attribute, BasicBlock, Ints, MlirType, Operation, Region, ShapedType, Value
 
-Use: TypeAlias = tuple[str, int, int]
+ValueRef: TypeAlias = tuple[str, int, int]
 """A name, the number after its `#`, and where it stands."""
 
 _NAME = r"([0-9]++|[\w$.-]++)"
@@ -24,14 +24,14 @@ _ANOTHER_USE = re.compile(r",(?:\s++|//[^\n]*+)*+(?=%)")
 _PROPERTIES = re.compile(r"<(?=\s*\{)")
 
 
-def differ(first: Type, second: Type) -> bool:
+def differ(first: MlirType, second: MlirType) -> bool:
     """Whether two types are surely not the same. Text that we do not understand may spell one type in two ways."""
     if first is second or first == second:
         return False
-    if isinstance(first, Shaped) and isinstance(second, Shaped):
+    if isinstance(first, ShapedType) and isinstance(second, ShapedType):
         same = (first.kind, first.shape, first.scalable) == (second.kind, second.shape, second.scalable)
         return not same or differ(first.element, second.element)
-    return any(isinstance(of, Shaped) or SCALAR.fullmatch(str(of)) for of in (first, second))
+    return any(isinstance(of, ShapedType) or SCALAR.fullmatch(str(of)) for of in (first, second))
 
 
 class RegionParser(AttributeParser, ABC):
@@ -65,11 +65,11 @@ class RegionParser(AttributeParser, ABC):
         for (name, _), (_, position) in self._forward.items():
             raise Invalid(position, f"%{name} is not defined here")
 
-    def use(self) -> Use:
+    def use(self) -> ValueRef:
         found = self.match(_USE) or self.expected("a value such as %0")
         return found[1], int(found[2] or 0), found.start()
 
-    def uses(self) -> list[Use]:
+    def uses(self) -> list[ValueRef]:
         if not self.at("%"):
             return []
         uses = [self.use()]
@@ -77,9 +77,9 @@ class RegionParser(AttributeParser, ABC):
             uses.append(self.use())
         return uses
 
-    def mixed(self) -> tuple[list[Use], Ints]:
+    def mixed(self) -> tuple[list[ValueRef], Ints]:
         """`%i, 0, %j`, up to a closing bracket."""
-        uses: list[Use] = []
+        uses: list[ValueRef] = []
 
         def entry() -> int:
             start = self.position
@@ -92,7 +92,7 @@ class RegionParser(AttributeParser, ABC):
 
         return uses, Ints(() if self.at(("]", ")")) else tuple(self.separated(entry)))
 
-    def resolve(self, use: Use, expected: Type | None) -> Value:
+    def resolve(self, use: ValueRef, expected: MlirType | None) -> Value:
         name, number, position = use
         values = self._values.get(name)
         if values is None:
@@ -109,12 +109,12 @@ class RegionParser(AttributeParser, ABC):
             raise Invalid(position, f"%{name} is used as {expected}, but it is {value.type}")
         return value
 
-    def resolve_all(self, uses: Sequence[Use], types: Sequence[Type | None], position: int) -> list[Value]:
+    def resolve_all(self, uses: Sequence[ValueRef], types: Sequence[MlirType | None], position: int) -> list[Value]:
         if len(uses) != len(types):
             raise Invalid(uses[0][2] if uses else position, f"{len(uses)} values are given {len(types)} types")
         return list(map(self.resolve, uses, types))
 
-    def indices(self, uses: Sequence[Use]) -> list[Value]:
+    def indices(self, uses: Sequence[ValueRef]) -> list[Value]:
         return [self.resolve(use, "index") for use in uses]
 
     def typed_values(self) -> list[Value]:
@@ -125,7 +125,7 @@ class RegionParser(AttributeParser, ABC):
         self.expect(":")
         return self.resolve_all(uses, self.separated(self.type), start)
 
-    def new_value(self, of: Type = "index") -> Value:
+    def new_value(self, of: MlirType = "index") -> Value:
         """A block argument's name; `region` defines it."""
         return Value(of, (self.match(_DEFINITION) or self.expected("a name such as %arg0"))[1])
 
@@ -194,7 +194,7 @@ class RegionParser(AttributeParser, ABC):
         blocks: Region = []
         labels: set[str] = set()
         if arguments or not self.at(("^", "}")) or (terminator and self.at("}")):
-            blocks.append(Block([self._define(v.name, [v], start, False)[0] for v in arguments]))
+            blocks.append(BasicBlock([self._define(v.name, [v], start, False)[0] for v in arguments]))
         while not self.accept("}"):
             position = self.position
             if self.at("^"):
@@ -204,7 +204,9 @@ class RegionParser(AttributeParser, ABC):
                 if label[1] in labels:
                     raise Invalid(position, f"^{label[1]} is defined twice")
                 labels.add(label[1])
-                blocks.append(Block([self._define(v.name, [v], position, True)[0] for v in declared], [], label[1]))
+                blocks.append(
+                    BasicBlock([self._define(v.name, [v], position, True)[0] for v in declared], [], label[1])
+                )
             elif self.at_end():
                 raise Invalid(start, "this '{' is never closed")
             else:

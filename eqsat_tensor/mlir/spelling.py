@@ -14,11 +14,11 @@ from eqsat_tensor.mlir.tree import (
     Dense,
     FunctionType,
     Ints,
+    MlirType,
     Number,
     Raw,
     Resource,
-    Shaped,
-    Type,
+    ShapedType,
 )
 
 _BARE = re.compile(r"[A-Za-z_][A-Za-z0-9_$.]*")
@@ -61,17 +61,17 @@ class Speller:
     def whole_attribute(self, attribute: Attribute) -> str:
         return "".join(self.pieces(self.attribute(attribute)))
 
-    def type(self, of: Type) -> str:
+    def type(self, of: MlirType) -> str:
         text = str(of)
         if not self.aliases:
             return text
         if self.aliases.get(text, "").startswith("!"):
             return self.aliases[text]
-        if isinstance(of, Shaped) and self.aliases.get(of.extra, "").startswith("#"):
+        if isinstance(of, ShapedType) and self.aliases.get(of.extra, "").startswith("#"):
             return str(replace(of, extra=self.aliases[of.extra]))
         return text
 
-    def types(self, types: Iterable[Type]) -> str:
+    def types(self, types: Iterable[MlirType]) -> str:
         return ", ".join(map(self.type, types))
 
     def attribute(self, attribute: Attribute) -> str:

@@ -17,12 +17,12 @@ DYNAMIC = -(2**63)
 
 
 @dataclass(frozen=True)
-class Shaped:
+class ShapedType:
     """A ranked type; `None` in `shape` is `?`, and `extra` is the text of an encoding, layout or memory space."""
 
     kind: str  # "tensor", "vector", "memref" or "!xegpu.tensor_desc"
     shape: tuple[int | None, ...]
-    element: Type
+    element: MlirType
     extra: str = ""
     scalable: tuple[int, ...] = ()  # positions of the sizes written in brackets
 
@@ -40,25 +40,25 @@ class Shaped:
 
 @dataclass(frozen=True)
 class FunctionType:
-    inputs: tuple[Type, ...]
-    results: tuple[Type, ...]
+    inputs: tuple[MlirType, ...]
+    results: tuple[MlirType, ...]
 
     def __str__(self) -> str:
         return f"({', '.join(map(str, self.inputs))}) -> {result_list(self.results)}"
 
 
-Type: TypeAlias = str | Shaped | FunctionType
+MlirType: TypeAlias = str | ShapedType | FunctionType
 """Scalar and unknown types are their text: `"f32"`, `"index"`, `"!llvm.ptr"`, `"tensor<*xf32>"`."""
 
 
-def result_list(types: Sequence[Type]) -> str:
+def result_list(types: Sequence[MlirType]) -> str:
     if len(types) == 1 and not isinstance(types[0], FunctionType):
         return str(types[0])
     return f"({', '.join(map(str, types))})"
 
 
-def element_type(of: Type) -> Type:
-    return of.element if isinstance(of, Shaped) else of
+def element_type(of: MlirType) -> MlirType:
+    return of.element if isinstance(of, ShapedType) else of
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Number:
     """A literal with its type: `Number("1.5", "f32")`, `Number("0xFF800000", "f32")`, `Number("3", "index")`."""
 
     text: str
-    type: Type
+    type: MlirType
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Ints:
 class Dense:
     """`dense<...> : type`. The literal is `source[start:end]`, so that reading it copies no weights."""
 
-    type: Type
+    type: MlirType
     source: str = field(repr=False)
     start: int = 0
     end: int | None = None
@@ -106,7 +106,7 @@ class Resource:
     """`dense_resource<key> : type`."""
 
     key: str
-    type: Type
+    type: MlirType
 
 
 AffineExpr: TypeAlias = "int | str | tuple[str, AffineExpr, AffineExpr]"
@@ -131,19 +131,19 @@ Attribute: TypeAlias = (
 class Value:
     """An SSA value. `name` has no `%` and is a wish: the printer keeps names apart, and numbers unnamed values."""
 
-    type: Type
+    type: MlirType
     name: str = ""
     location: str = ""
 
 
 @dataclass(eq=False, slots=True)
-class Block:
+class BasicBlock:
     arguments: list[Value] = field(default_factory=list)
     operations: list[Operation] = field(default_factory=list)
     label: str = ""
 
 
-Region: TypeAlias = list[Block]
+Region: TypeAlias = list[BasicBlock]
 
 
 @dataclass(eq=False, slots=True)
@@ -171,7 +171,7 @@ class Operation:
         return groups
 
     @property
-    def body(self) -> Block:
+    def body(self) -> BasicBlock:
         return self.regions[0][0]
 
     def walk(self) -> Iterator[Operation]:
@@ -201,7 +201,9 @@ class Operation:
     def _copy(self, values: dict[Value, Value]) -> Operation:
         regions = [
             [
-                Block([values[v] for v in block.arguments], [op._copy(values) for op in block.operations], block.label)
+                BasicBlock(
+                    [values[v] for v in block.arguments], [op._copy(values) for op in block.operations], block.label
+                )
                 for block in region
             ]
             for region in self.regions
@@ -214,9 +216,9 @@ class Operation:
 def make(
     name: str,
     *groups: Value | Sequence[Value] | None,
-    results: Sequence[Type] = (),
+    results: Sequence[MlirType] = (),
     attributes: Mapping[str, Attribute] | None = None,
-    regions: Sequence[Block | None] = (),
+    regions: Sequence[BasicBlock | None] = (),
 ) -> Operation:
     """An op from one argument per operand group (`None` if absent) and one block per region (`None` if empty)."""
     lists = [[] if group is None else [group] if isinstance(group, Value) else group for group in groups]
@@ -228,3 +230,7 @@ def make(
         [[] if block is None else [block] for block in regions],
         tuple(map(len, lists)),
     )
+
+
+# A pickle of release 0.1.0 that holds an unmodelled op names these classes.
+globals().update(Block=BasicBlock, Shaped=ShapedType)

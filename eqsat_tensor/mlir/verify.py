@@ -18,14 +18,14 @@ from eqsat_tensor.mlir.tree import (
     AffineExpr,
     AffineMap,
     Attribute,
-    Block,
+    BasicBlock,
     Dense,
     FunctionType,
     Ints,
+    MlirType,
     Number,
     Operation,
-    Shaped,
-    Type,
+    ShapedType,
     Value,
     element_type,
 )
@@ -41,7 +41,7 @@ def verify(function: Operation) -> None:
         for result in op.results:
             of = result.type
             if (
-                isinstance(of, Shaped)
+                isinstance(of, ShapedType)
                 and of.kind == "vector"
                 and math.prod(filter(None, of.shape)) > limits.VECTOR_LANES
             ):
@@ -87,7 +87,7 @@ def _refuse(op: Operation, problem: str, hint: str | None = None) -> NoReturn:
     raise Invalid(op.start, f"'{op.name}' {problem}", hint)
 
 
-def _listed(types: Sequence[Type]) -> str:
+def _listed(types: Sequence[MlirType]) -> str:
     return ", ".join(map(str, types)) or "nothing"
 
 
@@ -103,8 +103,8 @@ def _sizes(op: Operation, key: str) -> list[int | None]:
     return [None if size == DYNAMIC else size for size in static(op, key)]
 
 
-def _shaped(op: Operation, value: Value) -> Shaped:
-    if not isinstance(value.type, Shaped):
+def _shaped(op: Operation, value: Value) -> ShapedType:
+    if not isinstance(value.type, ShapedType):
         _refuse(op, f"needs a ranked type, but got {value.type}")
     return value.type
 
@@ -113,13 +113,13 @@ def _agree(first: Shape, second: Shape) -> bool:
     return len(first) == len(second) and all(a == b or a is None or b is None for a, b in zip(first, second))
 
 
-def _expect_shape(op: Operation, value: Value, shape: Shape, like: Shaped) -> None:
+def _expect_shape(op: Operation, value: Value, shape: Shape, like: ShapedType) -> None:
     found = _shaped(op, value)
     if not _agree(found.shape, shape) or differ(found.element, like.element):
-        _refuse(op, f"should have the type {Shaped(found.kind, tuple(shape), like.element)} where it has {found}")
+        _refuse(op, f"should have the type {ShapedType(found.kind, tuple(shape), like.element)} where it has {found}")
 
 
-def _yields(owner: Operation, block: Block, terminator: str, types: Sequence[Type]) -> None:
+def _yields(owner: Operation, block: BasicBlock, terminator: str, types: Sequence[MlirType]) -> None:
     last = block.operations[-1] if block.operations else None
     if last is None or last.name != terminator:
         _refuse(owner, f"needs its body to end with '{terminator}'")
@@ -128,7 +128,7 @@ def _yields(owner: Operation, block: Block, terminator: str, types: Sequence[Typ
         raise Invalid(last.start if last.start >= 0 else owner.start, f"'{last.name}' {given}")
 
 
-def _one_block(op: Operation, arguments: Sequence[Type]) -> Block:
+def _one_block(op: Operation, arguments: Sequence[MlirType]) -> BasicBlock:
     if len(op.regions) != 1 or len(op.regions[0]) != 1:
         _refuse(op, "needs a body of one block")
     given = types_of(op.body.arguments)
@@ -158,7 +158,7 @@ def _control(op: Operation) -> None:
 
 def _arithmetic(op: Operation) -> None:
     value = op.attributes.get("value") if op.name == "arith.constant" else None
-    if isinstance(value, Number | Dense) and isinstance(value, Dense) != isinstance(value.type, Shaped):
+    if isinstance(value, Number | Dense) and isinstance(value, Dense) != isinstance(value.type, ShapedType):
         _refuse(op, f"cannot give this literal the type {value.type}", "a tensor or vector is written dense<...>")
     if not op.operands or op.name in ("arith.select", "arith.bitcast"):
         return
@@ -171,7 +171,7 @@ def _arithmetic(op: Operation) -> None:
         _refuse(op, f"cannot turn {source} into {result}")
 
 
-def _last_index(expression: AffineExpr, sizes: dict[AffineExpr, tuple[int, Type]]) -> int | None:
+def _last_index(expression: AffineExpr, sizes: dict[AffineExpr, tuple[int, MlirType]]) -> int | None:
     """At the last point of the loops, for a sum of loops with positive factors."""
     if isinstance(expression, int):
         return expression if expression >= 0 else None
@@ -194,7 +194,7 @@ def _structured(op: Operation) -> None:
         return
     linalg = op.name != "vector.contract"
     shapes = [getattr(v.type, "shape", ()) if not linalg or named.rank_of(v) else () for v in op.operands]
-    sizes: dict[AffineExpr, tuple[int, Type]] = {}
+    sizes: dict[AffineExpr, tuple[int, MlirType]] = {}
     for value, shape, affine_map in zip(op.operands, shapes, maps):
         if len(shape) != len(affine_map.results):
             _refuse(op, f"needs an operand of rank {len(affine_map.results)}, but got {value.type}")
@@ -251,7 +251,7 @@ def _slice(op: Operation) -> None:
             _refuse(op, f"needs {len(whole.shape)} {key} for {whole}")
     sizes = _sizes(op, "static_sizes")
     if dropped_axes(sizes, part.shape) is None or differ(part.element, whole.element):
-        _refuse(op, f"has sizes that give {Shaped('tensor', tuple(sizes), whole.element)}, which is not {part}")
+        _refuse(op, f"has sizes that give {ShapedType('tensor', tuple(sizes), whole.element)}, which is not {part}")
 
 
 def _dynamic_sizes(op: Operation) -> None:
@@ -281,7 +281,7 @@ def _transfer(op: Operation) -> None:
 
 def _cast(op: Operation) -> None:
     source, result = op.operands[0].type, op.results[0].type
-    if isinstance(source, Shaped) and isinstance(result, Shaped):
+    if isinstance(source, ShapedType) and isinstance(result, ShapedType):
         _expect_shape(op, op.results[0], source.shape, source)
 
 

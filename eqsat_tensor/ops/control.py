@@ -15,8 +15,8 @@ from eqsat_tensor.ir.term import Notes, Op, Promise, Term, expect, make, same_sh
 from eqsat_tensor.ir.types import DYNAMIC, Shaped, Tuple, Type, all_sizes, compatible
 from eqsat_tensor.ir.values import Array
 from eqsat_tensor.logic import expr as ex
-from eqsat_tensor.logic.region import Region
-from eqsat_tensor.logic.values import Tensor, Value, each
+from eqsat_tensor.logic.region import LogicRegion
+from eqsat_tensor.logic.values import Denotation, Tensor, each
 from eqsat_tensor.ops.leaves import Typed
 
 
@@ -115,7 +115,7 @@ def _run_loop(interpreter: Interpreter, term: Term) -> Any:
     return value
 
 
-def _encode_loop(region: Region, term: Term, initial: Value) -> Value:
+def _encode_loop(region: LogicRegion, term: Term, initial: Denotation) -> Denotation:
     return region.world.loop(region, term, initial)
 
 
@@ -179,12 +179,12 @@ def _run_if(interpreter: Interpreter, term: Term) -> Any:
     return interpreter.run(term.args[taken], term.regions[taken])
 
 
-def _encode_if(region: Region, term: Term) -> Value:
+def _encode_if(region: LogicRegion, term: Term) -> Denotation:
     condition = region.condition(term.attrs.then.condition)
     results = []
     for result, scope, guard in zip(term.args, term.regions, (condition, ~condition)):
         if guard is not ex.FALSE:
-            branch = Region(region.world, scope, region, guard)
+            branch = LogicRegion(region.world, scope, region, guard)
             results.append(branch.run(result))
             for demand in branch.demands:
                 region.add(demand._replace(guard=guard & demand.guard))

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Op, Term, make
 from eqsat_tensor.ir.types import Scalar, Type
-from eqsat_tensor.logic.region import Region
-from eqsat_tensor.logic.values import Tensor, Value
+from eqsat_tensor.logic.region import LogicRegion
+from eqsat_tensor.logic.values import Denotation, Tensor
 from eqsat_tensor.ops.body import Body, position, trace
 from eqsat_tensor.ops.leaves import Typed
 
@@ -26,7 +26,7 @@ class Hole(NamedTuple):
     result: int = 0
 
 
-def _encode_hole(region: Region, term: Term, *operands: Value) -> Value:
+def _encode_hole(region: LogicRegion, term: Term, *operands: Denotation) -> Denotation:
     name, type_, indices, result = term.attrs
     return region.call((name, result), f"{name} is undefined", type_, region.sizes(indices), operands)
 
@@ -53,7 +53,7 @@ def any_body(name: str, dtypes: Sequence[str], outputs: int, loops: int, ignores
     return trace(dtypes, build)
 
 
-def _encode_splat(region: Region, term: Term, value: Tensor) -> Value:
+def _encode_splat(region: LogicRegion, term: Term, value: Tensor) -> Denotation:
     return Tensor(region.sizes(term.shape), value.element)
 
 

@@ -22,7 +22,7 @@ class Layout(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel(Structural):
+class OutlinedKernel(Structural):
     """`layouts` has each of the body's inputs, in the order of a call's operands. The result is built in `home`."""
 
     body: Term
@@ -41,7 +41,7 @@ class Kernel(Structural):
 class Call(NamedTuple):
     """`sizes` are the values of the kernel's symbols."""
 
-    kernel: Kernel
+    kernel: OutlinedKernel
     sizes: tuple[Size, ...]
     type: Any
 

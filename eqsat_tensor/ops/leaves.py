@@ -16,8 +16,8 @@ from eqsat_tensor.ir.types import INDEX, INTEGER_BITS, Scalar, Shaped, Type, num
 from eqsat_tensor.ir.values import Array, NDArray
 from eqsat_tensor.logic import constants, poison
 from eqsat_tensor.logic import expr as ex
-from eqsat_tensor.logic.region import Region
-from eqsat_tensor.logic.values import Tensor, Value, packed_sort, tensors, unpacked
+from eqsat_tensor.logic.region import LogicRegion
+from eqsat_tensor.logic.values import Denotation, Tensor, packed_sort, tensors, unpacked
 
 _LARGEST_TABLE = 64
 
@@ -104,21 +104,21 @@ def _fold_truth(attrs: Expression) -> Term | None:
     return atom.parts[0] if atom is not None and atom.kind == "value" and atom.parts[0].dtype == "i1" else None
 
 
-def _encode_input(region: Region, term: Term) -> Value:
+def _encode_input(region: LogicRegion, term: Term) -> Denotation:
     world = region.world
     if term not in world.inputs:
         name = ex.Given(term.attrs.name)
         value = world.inputs[term] = region.unknown(term.type, lambda _, sort: ex.fresh(name, sort))
         world.facts += [size >= 0 for tensor in tensors(value) for size in tensor.shape if size is not ex.ENDLESS]
-    found: Value = world.inputs[term]
+    found: Denotation = world.inputs[term]
     return found
 
 
-def _encode_constant(region: Region, term: Term) -> Value:
+def _encode_constant(region: LogicRegion, term: Term) -> Denotation:
     array, shape, reals = term.attrs.value.array, region.sizes(term.shape), region.world.reals
     if array.size > _LARGEST_TABLE or not array.size:
         sort = packed_sort(region.world.sort(term.dtype), term.ndim)
-        table = constants.Table(term.attrs.value.key, reals and bool(np.isfinite(array).all()))
+        table = constants.ConstantTable(term.attrs.value.key, reals and bool(np.isfinite(array).all()))
         return unpacked(ex.apply(table, (), sort), shape)
     element = constants.constant(array.flat[0], term.dtype, reals)
     for place in list(np.ndindex(array.shape))[1:]:
@@ -127,15 +127,15 @@ def _encode_constant(region: Region, term: Term) -> Value:
     return Tensor(shape, element)
 
 
-def _encode_empty(region: Region, term: Term) -> Value:
+def _encode_empty(region: LogicRegion, term: Term) -> Denotation:
     return Tensor(region.sizes(term.shape), poison.undefined(region.world.sort(term.dtype)))
 
 
-def _encode_index(region: Region, term: Term) -> Value:
+def _encode_index(region: LogicRegion, term: Term) -> Denotation:
     return Tensor((), region.size(term.attrs.value))
 
 
-def _encode_truth(region: Region, term: Term) -> Value:
+def _encode_truth(region: LogicRegion, term: Term) -> Denotation:
     return Tensor((), region.condition(term.attrs.value))
 
 

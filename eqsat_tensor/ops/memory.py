@@ -17,8 +17,8 @@ from eqsat_tensor.ir.types import STATE, Scalar, Tuple, Type, flatten
 from eqsat_tensor.ir.values import Array, moved
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic.expr import INT, Expr
-from eqsat_tensor.logic.region import CELL, Axiom, Region
-from eqsat_tensor.logic.values import Tensor, Value, scalar
+from eqsat_tensor.logic.region import CELL, Axiom, LogicRegion
+from eqsat_tensor.logic.values import Denotation, Tensor, scalar
 from eqsat_tensor.ops import slices, transfers
 from eqsat_tensor.ops.leaves import input_
 from eqsat_tensor.ops.slices import Point
@@ -58,7 +58,7 @@ def mask_of(term: Term) -> Term | None:
     return term.args[3] if len(term.args) == 4 else None
 
 
-def contents(region: Region, state: Tensor, memref: Tensor, dtype: str) -> Tensor:
+def contents(region: LogicRegion, state: Tensor, memref: Tensor, dtype: str) -> Tensor:
     """What a memref holds. Different memrefs may overlap in any way."""
     sort = region.world.sort(dtype)
 
@@ -70,7 +70,7 @@ def contents(region: Region, state: Tensor, memref: Tensor, dtype: str) -> Tenso
     return Tensor(memref.shape, opened(state.at([memref.element])))
 
 
-def stored(region: Region, state: Tensor, memref: Tensor, touched: Expr, element: Expr) -> Tensor:
+def stored(region: LogicRegion, state: Tensor, memref: Tensor, touched: Expr, element: Expr) -> Tensor:
     """The state once `element` is written where `touched` holds; both are over the memref's axes."""
     whole = memref.element.args[0] if memref.element.kind == "at" else memref.packed
 
@@ -89,19 +89,21 @@ def stored(region: Region, state: Tensor, memref: Tensor, touched: Expr, element
     return Tensor(state.shape, ex.choose(here, ex.apply("stored", [put(element)], CELL), state.element))
 
 
-def _encode_load(region: Region, term: Term, state: Tensor, memref: Tensor) -> Value:
+def _encode_load(region: LogicRegion, term: Term, state: Tensor, memref: Tensor) -> Denotation:
     return [state, scalar(contents(region, state, memref, term.args[1].dtype).at(region.sizes(term.attrs.indices)))]
 
 
-def _encode_store(region: Region, term: Term, state: Tensor, value: Tensor, memref: Tensor) -> Value:
+def _encode_store(region: LogicRegion, term: Term, state: Tensor, value: Tensor, memref: Tensor) -> Denotation:
     return stored(region, state, memref, ex.all_same(memref.axes, region.sizes(term.attrs.indices)), value.element)
 
 
-def _encode_read(region: Region, term: Term, state: Tensor, memref: Tensor, *rest: Tensor) -> Value:
+def _encode_read(region: LogicRegion, term: Term, state: Tensor, memref: Tensor, *rest: Tensor) -> Denotation:
     return [state, transfers.encode_read(region, term, contents(region, state, memref, term.args[1].dtype), *rest)]
 
 
-def _encode_write(region: Region, term: Term, state: Tensor, vector: Tensor, memref: Tensor, mask: Any = None) -> Value:
+def _encode_write(
+    region: LogicRegion, term: Term, state: Tensor, vector: Tensor, memref: Tensor, mask: Any = None
+) -> Denotation:
     transfers.transfer_demands(region, term, memref, mask)
     region.demand("the vector has another shape", ex.all_same(vector.shape, region.sizes(term.attrs.shape)))
     touched, lanes = transfers.in_transfer(region, term.attrs, memref.axes, mask)
@@ -178,7 +180,7 @@ def _evaluate_opaque(attrs: Opaque, _: None, *operands: Any) -> Any:
     return (None, *results) if attrs.results else None
 
 
-def _encode_opaque(region: Region, term: Term, *operands: Value) -> Value:
+def _encode_opaque(region: LogicRegion, term: Term, *operands: Denotation) -> Denotation:
     payload = term.attrs.payload
     return region.call((payload.name, payload), f"{payload.name} is undefined", term.type, (), operands)
 

@@ -16,7 +16,7 @@ from eqsat_tensor.ir.types import BITS, numpy_dtype
 from eqsat_tensor.ir.values import Array, NDArray
 
 
-class Function(NamedTuple):
+class ScalarFunction(NamedTuple):
     """`domain` is float, integer or any; `result` is same, bool, or the domain that a cast leads to."""
 
     dialect: str
@@ -34,20 +34,22 @@ def _unsigned(x: NDArray) -> NDArray:
     return x.astype(f"u{x.itemsize}")
 
 
-def _integer(compute: Callable[..., Any], view: Callable[[NDArray], NDArray] = _signed, arity: int = 2) -> Function:
-    return Function("arith", arity, "integer", lambda *xs: compute(*map(view, xs)))
+def _integer(
+    compute: Callable[..., Any], view: Callable[[NDArray], NDArray] = _signed, arity: int = 2
+) -> ScalarFunction:
+    return ScalarFunction("arith", arity, "integer", lambda *xs: compute(*map(view, xs)))
 
 
-def _real(compute: Callable[..., Any], arity: int = 1) -> Function:
-    return Function("math", arity, "float", lambda *xs: compute(*(x.astype(np.float64) for x in xs)))
+def _real(compute: Callable[..., Any], arity: int = 1) -> ScalarFunction:
+    return ScalarFunction("math", arity, "float", lambda *xs: compute(*(x.astype(np.float64) for x in xs)))
 
 
-def _extreme(larger: bool, skip_nan: bool) -> Function:
+def _extreme(larger: bool, skip_nan: bool) -> ScalarFunction:
     def compute(a: NDArray, b: NDArray) -> NDArray:
         first = np.where(a == b, np.signbit(a) != larger, (a > b) if larger else (a < b))
         return np.where(first | np.isnan(b if skip_nan else a), a, b)
 
-    return Function("arith", 2, "float", compute)
+    return ScalarFunction("arith", 2, "float", compute)
 
 
 def _exact_fma(a: float, b: float, c: float) -> float:
@@ -78,17 +80,17 @@ def _round_away(x: NDArray) -> Any:
     return np.where(np.abs(x - np.trunc(x)) == 0.5, np.trunc(x) + np.sign(x), np.rint(x))
 
 
-def _cast(source: str, result: str, view: Callable[[NDArray], NDArray] = np.asarray) -> Function:
-    return Function("arith", 1, source, view, result)
+def _cast(source: str, result: str, view: Callable[[NDArray], NDArray] = np.asarray) -> ScalarFunction:
+    return ScalarFunction("arith", 1, source, view, result)
 
 
-FUNCTIONS: dict[str, Function] = {
-    "addf": Function("arith", 2, "float", np.add),
-    "subf": Function("arith", 2, "float", np.subtract),
-    "mulf": Function("arith", 2, "float", np.multiply),
-    "divf": Function("arith", 2, "float", np.divide),
-    "remf": Function("arith", 2, "float", np.fmod),
-    "negf": Function("arith", 1, "float", np.negative),
+FUNCTIONS: dict[str, ScalarFunction] = {
+    "addf": ScalarFunction("arith", 2, "float", np.add),
+    "subf": ScalarFunction("arith", 2, "float", np.subtract),
+    "mulf": ScalarFunction("arith", 2, "float", np.multiply),
+    "divf": ScalarFunction("arith", 2, "float", np.divide),
+    "remf": ScalarFunction("arith", 2, "float", np.fmod),
+    "negf": ScalarFunction("arith", 1, "float", np.negative),
     "maximumf": _extreme(larger=True, skip_nan=False),
     "minimumf": _extreme(larger=False, skip_nan=False),
     "maxnumf": _extreme(larger=True, skip_nan=True),
@@ -113,9 +115,9 @@ FUNCTIONS: dict[str, Function] = {
     "minsi": _integer(np.minimum),
     "maxui": _integer(np.maximum, _unsigned),
     "minui": _integer(np.minimum, _unsigned),
-    "cmpf": Function("arith", 2, "float", np.asarray, "bool"),
-    "cmpi": Function("arith", 2, "integer", np.asarray, "bool"),
-    "select": Function("arith", 3, "any", np.where),
+    "cmpf": ScalarFunction("arith", 2, "float", np.asarray, "bool"),
+    "cmpi": ScalarFunction("arith", 2, "integer", np.asarray, "bool"),
+    "select": ScalarFunction("arith", 3, "any", np.where),
     "extf": _cast("float", "float"),
     "truncf": _cast("float", "float"),
     "extsi": _cast("integer", "integer", _signed),
@@ -128,10 +130,10 @@ FUNCTIONS: dict[str, Function] = {
     "fptosi": _cast("float", "integer"),
     "fptoui": _cast("float", "integer"),
     "bitcast": _cast("any", "any"),
-    "absi": Function("math", 1, "integer", lambda x: np.abs(_signed(x))),
-    "absf": Function("math", 1, "float", np.abs),
-    "copysign": Function("math", 2, "float", np.copysign),
-    "fma": Function("math", 3, "float", _fma),
+    "absi": ScalarFunction("math", 1, "integer", lambda x: np.abs(_signed(x))),
+    "absf": ScalarFunction("math", 1, "float", np.abs),
+    "copysign": ScalarFunction("math", 2, "float", np.copysign),
+    "fma": ScalarFunction("math", 3, "float", _fma),
     "rsqrt": _real(lambda x: 1 / np.sqrt(x)),
     "erf": _real(np.vectorize(math.erf, otypes=[np.float64])),
     "round": _real(_round_away),

@@ -11,10 +11,10 @@ from eqsat_tensor.ir.term import Op, Term, expect, make
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, INTEGER_BITS, Scalar
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic import poison
-from eqsat_tensor.logic.constants import REAL, Number, constant
+from eqsat_tensor.logic.constants import REAL, ConstantBits, constant
 from eqsat_tensor.logic.expr import BOOL, INT, Expr, Sort
-from eqsat_tensor.logic.region import Region
-from eqsat_tensor.logic.values import Tensor, Value, scalar
+from eqsat_tensor.logic.region import LogicRegion
+from eqsat_tensor.logic.values import Denotation, Tensor, scalar
 from eqsat_tensor.ops.scalar_functions import FUNCTIONS, PREDICATES, compute, weight
 
 
@@ -81,7 +81,7 @@ def defined(attrs: Arith, args: Sequence[Expr], dtype: str) -> Expr:
     if attrs.name not in DIVISIONS:
         return ex.TRUE
     a, b = args
-    known = int(b.head.value) if isinstance(b.head, Number) else ex.constant_value(b)
+    known = int(b.head.value) if isinstance(b.head, ConstantBits) else ex.constant_value(b)
     if known not in (None, 0, -1):
         return ex.TRUE
     safe = ~poison.is_poison(b) & ~ex.same(b, constant(0, dtype))
@@ -90,7 +90,7 @@ def defined(attrs: Arith, args: Sequence[Expr], dtype: str) -> Expr:
     return ex.apply("division", (safe,), BOOL)
 
 
-def _encode(region: Region, term: Term, *operands: Tensor) -> Value:
+def _encode(region: LogicRegion, term: Term, *operands: Tensor) -> Denotation:
     args = [operand.element for operand in operands]
     region.demand(f"{term.attrs.name} divides by zero or overflows", defined(term.attrs, args, term.dtype))
     return scalar(operation(term.attrs, args, region.world.sort(term.dtype)))

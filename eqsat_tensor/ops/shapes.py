@@ -14,8 +14,8 @@ from eqsat_tensor.ir.term import Op, Promise, Term, expect, make, same_shape
 from eqsat_tensor.ir.types import Shaped, may_equal
 from eqsat_tensor.ir.values import moved
 from eqsat_tensor.logic import expr as ex
-from eqsat_tensor.logic.region import Region
-from eqsat_tensor.logic.values import Tensor, Value
+from eqsat_tensor.logic.region import LogicRegion
+from eqsat_tensor.logic.values import Denotation, Tensor
 from eqsat_tensor.ops.leaves import empty
 from eqsat_tensor.ops.slices import copied_bytes
 from eqsat_tensor.ops.structured import maps_of, projection, structured
@@ -40,7 +40,7 @@ def _infer_cast(attrs: Cast, source: Term) -> Shaped:
     return Shaped("tensor", attrs.shape, source.dtype)
 
 
-def _encode_cast(region: Region, term: Term, source: Tensor) -> Value:
+def _encode_cast(region: LogicRegion, term: Term, source: Tensor) -> Denotation:
     return Tensor(region.sizes(term.shape), source.element)
 
 
@@ -76,7 +76,7 @@ def _sides(term_op: str, attrs: Regroup, source: Term) -> tuple[tuple[Size, ...]
     return low, tuple(product(high[axis] for axis in group) for group in attrs.groups)
 
 
-def _encode_expand(region: Region, term: Term, source: Tensor) -> Value:
+def _encode_expand(region: LogicRegion, term: Term, source: Tensor) -> Denotation:
     shape, own = region.sizes(term.shape), ex.axes(term.ndim)
     point = []
     for group in term.attrs.groups:
@@ -87,7 +87,7 @@ def _encode_expand(region: Region, term: Term, source: Tensor) -> Value:
     return Tensor(shape, source.at(point))
 
 
-def _encode_collapse(region: Region, term: Term, source: Tensor) -> Value:
+def _encode_collapse(region: LogicRegion, term: Term, source: Tensor) -> Denotation:
     point = [ex.ZERO] * len(source.shape)
     for flat, group in zip(ex.axes(term.ndim), term.attrs.groups):
         real = [axis for axis in group if source.shape[axis] is not ex.ONE]
@@ -97,7 +97,7 @@ def _encode_collapse(region: Region, term: Term, source: Tensor) -> Value:
     return Tensor(region.sizes(term.shape), source.at(point))
 
 
-def _regrouping(name: str, encode: Callable[..., Value]) -> Op:
+def _regrouping(name: str, encode: Callable[..., Denotation]) -> Op:
     def infer(attrs: Regroup, source: Term) -> Shaped:
         type_ = expect(source, "tensor vector", "what is reshaped")
         if not may_equal(*_sides(name, attrs, source)):
@@ -162,7 +162,7 @@ def _concat_promises(term: Term) -> Iterator[Promise]:
         )
 
 
-def encode_concat(region: Region, term: Term, *pieces: Tensor) -> Value:
+def encode_concat(region: LogicRegion, term: Term, *pieces: Tensor) -> Denotation:
     axis, point = term.attrs.axis, list(pieces[0].axes)
     others = [piece.shape[:axis] + piece.shape[axis + 1 :] for piece in pieces]
     region.demand("the parts differ in shape", ex.all_of(ex.all_same(others[0], shape) for shape in others))

@@ -14,8 +14,8 @@ from eqsat_tensor.ir.types import Scalar, Shaped, compatible, may_equal
 from eqsat_tensor.ir.values import Array, NDArray, assigned, moved
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic.expr import Expr
-from eqsat_tensor.logic.region import Region
-from eqsat_tensor.logic.values import Tensor, Value, scalar
+from eqsat_tensor.logic.region import LogicRegion
+from eqsat_tensor.logic.values import Denotation, Tensor, scalar
 
 
 class Window(NamedTuple):
@@ -80,7 +80,7 @@ def _fold_whole(attrs: Window, whole: Term) -> Term | None:
     return whole if same and attrs == window([0] * whole.ndim, whole.shape) else None
 
 
-def _encode_extract_slice(region: Region, term: Term, whole: Tensor) -> Value:
+def _encode_extract_slice(region: LogicRegion, term: Term, whole: Tensor) -> Denotation:
     where = term.attrs
     own = dict(zip(where.kept, ex.axes(term.ndim)))
     spans = zip(region.sizes(where.offsets), region.sizes(where.strides))
@@ -88,7 +88,7 @@ def _encode_extract_slice(region: Region, term: Term, whole: Tensor) -> Value:
     return Tensor(region.sizes(where.shape), whole.at(point))
 
 
-def in_window(region: Region, where: Any, point: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+def in_window(region: LogicRegion, where: Any, point: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
     """Whether a slice holds this point of the whole, and where."""
     conditions, inner = [], []
     for at, offset, size, stride in zip(point, *map(region.sizes, where[:3])):
@@ -97,7 +97,7 @@ def in_window(region: Region, where: Any, point: Sequence[Expr]) -> tuple[Expr, 
     return ex.all_of(conditions), [inner[axis] for axis in where.kept]
 
 
-def _encode_insert_slice(region: Region, term: Term, part: Tensor, whole: Tensor) -> Value:
+def _encode_insert_slice(region: LogicRegion, term: Term, part: Tensor, whole: Tensor) -> Denotation:
     inside, point = in_window(region, term.attrs, whole.axes)
     return Tensor(whole.shape, ex.choose(inside, part.at(point), whole.element))
 
@@ -163,11 +163,11 @@ def evaluate_insert(attrs: Point, value: Array, whole: Array) -> Array:
     return moved(lambda item, data: assigned(data, attrs.indices, item), value, whole)
 
 
-def _encode_extract(region: Region, term: Term, whole: Tensor) -> Value:
+def _encode_extract(region: LogicRegion, term: Term, whole: Tensor) -> Denotation:
     return scalar(whole.at(region.sizes(term.attrs.indices)))
 
 
-def _encode_insert(region: Region, term: Term, value: Tensor, whole: Tensor) -> Value:
+def _encode_insert(region: LogicRegion, term: Term, value: Tensor, whole: Tensor) -> Denotation:
     here = ex.all_same(whole.axes, region.sizes(term.attrs.indices))
     return Tensor(whole.shape, ex.choose(here, value.element, whole.element))
 
@@ -235,7 +235,7 @@ def _evaluate_pad(attrs: Any, source: Array, filler: Array) -> Array:
     return moved(place, source, filler)
 
 
-def _encode_pad(region: Region, term: Term, source: Tensor, filler: Tensor) -> Value:
+def _encode_pad(region: LogicRegion, term: Term, source: Tensor, filler: Tensor) -> Denotation:
     point = [at - low for at, low in zip(source.axes, region.sizes(term.attrs.low))]
     return Tensor(region.sizes(term.shape), ex.choose(ex.box(point, source.shape), source.at(point), filler.element))
 

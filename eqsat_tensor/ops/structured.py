@@ -24,8 +24,8 @@ from eqsat_tensor.ir.values import Array, NDArray, moved
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic import recurrence
 from eqsat_tensor.logic.expr import BOOL, Expr
-from eqsat_tensor.logic.region import Region
-from eqsat_tensor.logic.values import Tensor, Value, scalar
+from eqsat_tensor.logic.region import LogicRegion
+from eqsat_tensor.logic.values import Denotation, Tensor, scalar
 from eqsat_tensor.ops.body import ELEMENT, POSITION, Body, body_weight, trace
 
 Map: TypeAlias = tuple[Size, ...]
@@ -211,9 +211,9 @@ def _scatter(data: NDArray, full: list[int], dims: tuple[Any, ...], reductions: 
     return whole.transpose(dims + reductions).reshape([full[loop] for loop in dims])
 
 
-def run_scalars(region: Region, steps: Sequence[Term], leaves: dict[Term, Expr]) -> Region:
+def run_scalars(region: LogicRegion, steps: Sequence[Term], leaves: dict[Term, Expr]) -> LogicRegion:
     """A body, or a side of a lemma, with these values for its elements and positions."""
-    inner = Region(region.world, region.scope, region)
+    inner = LogicRegion(region.world, region.scope, region)
     for step in steps:
         if step.op in (ELEMENT, POSITION):
             inner.values[step] = scalar(leaves[step])
@@ -222,12 +222,12 @@ def run_scalars(region: Region, steps: Sequence[Term], leaves: dict[Term, Expr])
     return inner
 
 
-def _is_one(region: Region, size: Expr) -> bool:
+def _is_one(region: LogicRegion, size: Expr) -> bool:
     solver = region.world.solver
     return size is ex.ONE or (solver.thorough and solver.proves(region.facts, ex.same(size, ex.ONE), guess=True))
 
 
-def _encode(region: Region, term: Term, *operands: Tensor) -> Value:
+def _encode(region: LogicRegion, term: Term, *operands: Tensor) -> Denotation:
     maps, body, origin = term.attrs
     sizes = region.sizes(extents(term))
     point = tuple(ex.fresh(f"d{loop}") for loop in range(maps.rank))
@@ -247,7 +247,7 @@ def _encode(region: Region, term: Term, *operands: Tensor) -> Value:
     if maps.reductions:
         now = tuple(point[loop] for loop in maps.reductions)
         live = ex.box(now, [sizes[loop] for loop in maps.reductions])
-        cells = [recurrence.Cell(*cell) for cell in zip(accumulators, inits, results)]
+        cells = [recurrence.CarriedCell(*cell) for cell in zip(accumulators, inits, results)]
         units = {point[loop]: ex.ZERO for loop in maps.reductions if _is_one(region, sizes[loop])}
         runs = [recurrence.of_cells(now, live, cells, n).settled(units) for n in range(len(cells))]
         counts = [ex.constant_value(sizes[loop]) or 0 for loop in maps.reductions]
@@ -261,7 +261,7 @@ def _encode(region: Region, term: Term, *operands: Tensor) -> Value:
     hint, put = ex.apply("point", point, BOOL), ex.substitution(so_far)
     for demand in inner.demands:
         region.add(demand.rewritten(put).over(point, ex.box(point, sizes), [size - 1 for size in sizes], hint))
-    values: list[Value] = [
+    values: list[Denotation] = [
         Tensor(operand.shape, ex.substitute(result, {point[loop]: axis for loop, axis in zip(dims, operand.axes)}))
         for operand, result, dims in zip(operands[maps.inputs :], results, maps.dims[maps.inputs :])
     ]

@@ -17,8 +17,8 @@ from eqsat_tensor.ir.values import Array, NDArray, assigned, moved
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic.expr import BOOL, Expr
 from eqsat_tensor.logic.poison import is_poison
-from eqsat_tensor.logic.region import Region
-from eqsat_tensor.logic.values import Demand, Tensor, Value
+from eqsat_tensor.logic.region import LogicRegion
+from eqsat_tensor.logic.values import Demand, Denotation, Tensor
 
 
 class Transfer(NamedTuple):
@@ -74,7 +74,7 @@ def _evaluate_mask(attrs: Any) -> Array:
     return Array(lanes)
 
 
-def _encode_mask(region: Region, term: Term) -> Value:
+def _encode_mask(region: LogicRegion, term: Term) -> Denotation:
     limits = zip(ex.axes(term.ndim), region.sizes(term.attrs.limits))
     return Tensor(region.sizes(term.shape), ex.all_of(lane < limit for lane, limit in limits))
 
@@ -200,7 +200,9 @@ def mask_of(term: Term) -> Term | None:
     return term.args[2] if len(term.args) == 3 else None
 
 
-def _lane(region: Region, where: Any, lanes: Sequence[Expr], whole: Tensor, mask: Tensor | None) -> tuple[Expr, Any]:
+def _lane(
+    region: LogicRegion, where: Any, lanes: Sequence[Expr], whole: Tensor, mask: Tensor | None
+) -> tuple[Expr, Any]:
     """Whether a lane of a transfer is live, and its place in the whole."""
     point = list(region.sizes(where.indices))
     conditions = [] if mask is None else [mask.at([lanes[lane] for lane in where.spanned])]
@@ -211,7 +213,7 @@ def _lane(region: Region, where: Any, lanes: Sequence[Expr], whole: Tensor, mask
     return ex.all_of(conditions), point
 
 
-def transfer_demands(region: Region, term: Term, whole: Tensor, mask: Tensor | None) -> None:
+def transfer_demands(region: LogicRegion, term: Term, whole: Tensor, mask: Tensor | None) -> None:
     where, shape = term.attrs, region.sizes(term.attrs.shape)
     region.demand("a vector's size is negative", ex.all_of(size >= 0 for size in shape))
     if mask is not None:
@@ -230,13 +232,13 @@ def transfer_demands(region: Region, term: Term, whole: Tensor, mask: Tensor | N
         region.add(inside.over(spanned, everywhere & live, last, hint, place))
 
 
-def encode_read(region: Region, term: Term, whole: Tensor, filler: Tensor, mask: Tensor | None = None) -> Tensor:
+def encode_read(region: LogicRegion, term: Term, whole: Tensor, filler: Tensor, mask: Tensor | None = None) -> Tensor:
     transfer_demands(region, term, whole, mask)
     live, point = _lane(region, term.attrs, ex.axes(len(term.attrs.shape)), whole, mask)
     return Tensor(region.sizes(term.attrs.shape), ex.choose(live, whole.at(point), filler.element))
 
 
-def in_transfer(region: Region, where: Any, point: Sequence[Expr], mask: Tensor | None) -> tuple[Expr, list[Expr]]:
+def in_transfer(region: LogicRegion, where: Any, point: Sequence[Expr], mask: Tensor | None) -> tuple[Expr, list[Expr]]:
     """Whether a transfer touches this point of the whole, and with which lane."""
     offsets = [at - start for at, start in zip(point, region.sizes(where.indices))]
     lanes = [ex.ZERO if axis is None else offsets[axis] for axis in where.axes]
@@ -246,7 +248,9 @@ def in_transfer(region: Region, where: Any, point: Sequence[Expr], mask: Tensor 
     return ex.all_of(conditions), lanes
 
 
-def _encode_write(region: Region, term: Term, vector: Tensor, whole: Tensor, mask: Tensor | None = None) -> Value:
+def _encode_write(
+    region: LogicRegion, term: Term, vector: Tensor, whole: Tensor, mask: Tensor | None = None
+) -> Denotation:
     transfer_demands(region, term, whole, mask)
     region.demand("the vector has another shape", ex.all_same(vector.shape, region.sizes(term.attrs.shape)))
     touched, lanes = in_transfer(region, term.attrs, whole.axes, mask)

@@ -21,8 +21,8 @@ from eqsat_tensor.ir.term import Notes, Op, Term, expect, make, same_shape
 from eqsat_tensor.ir.types import BITS, Scalar, Shaped, Type, compatible, dtype_name, may_equal
 from eqsat_tensor.ir.values import Array, NDArray, assigned, moved
 from eqsat_tensor.logic import expr as ex
-from eqsat_tensor.logic.region import Region
-from eqsat_tensor.logic.values import Tensor, Value, scalar
+from eqsat_tensor.logic.region import LogicRegion
+from eqsat_tensor.logic.values import Denotation, Tensor, scalar
 from eqsat_tensor.ops.body import trace
 from eqsat_tensor.ops.leaves import CONSTANT, Typed
 from eqsat_tensor.ops.memory import after, contents, overwrite, stored
@@ -120,7 +120,7 @@ def _size_promises(term: Term) -> Any:
     return ((size >= 0, "a size is negative") for size in term.attrs.shape)
 
 
-def _encode_load(region: Region, term: Term, state: Tensor, memref: Tensor, zero: Tensor) -> Value:
+def _encode_load(region: LogicRegion, term: Term, state: Tensor, memref: Tensor, zero: Tensor) -> Denotation:
     where = term.attrs
     lanes = ex.axes(len(where.loaded_shape))
     if where.packing != 1:
@@ -130,7 +130,7 @@ def _encode_load(region: Region, term: Term, state: Tensor, memref: Tensor, zero
     return [state, Tensor(region.sizes(where.loaded_shape), ex.choose(ex.box(point, memref.shape), held, zero.element))]
 
 
-def _encode_store(region: Region, term: Term, state: Tensor, vector: Tensor, memref: Tensor) -> Value:
+def _encode_store(region: LogicRegion, term: Term, state: Tensor, vector: Tensor, memref: Tensor) -> Denotation:
     lanes = [at - start for at, start in zip(memref.axes, region.sizes(term.attrs.offsets))]
     return stored(region, state, memref, ex.box(lanes, region.sizes(term.attrs.shape)), vector.at(lanes))
 
@@ -188,13 +188,13 @@ def _infer_join(attrs: Axis, first: Term, second: Term) -> Shaped:
     return Shaped("block", tuple(shape), first.dtype)
 
 
-def _encode_block(region: Region, term: Term, memref: Tensor) -> Value:
+def _encode_block(region: LogicRegion, term: Term, memref: Tensor) -> Denotation:
     """Each lane names a memref and a place, which may lie outside it."""
     point = [at + lane for at, lane in zip(region.sizes(term.attrs.block.offsets), memref.axes)]
     return Tensor(region.sizes(term.shape), ex.apply("lane of", [memref.packed, *point], "lane"))
 
 
-def _encode_descriptor(region: Region, term: Term, block: Tensor) -> Value:
+def _encode_descriptor(region: LogicRegion, term: Term, block: Tensor) -> Denotation:
     return scalar(ex.apply("descriptor", [block.packed], term.dtype))
 
 

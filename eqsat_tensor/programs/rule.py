@@ -67,27 +67,27 @@ class Statement:
         return replace(self, lhs=self.rhs, rhs=self.lhs)
 
 
-class Shape(NamedTuple):
-    """The ops that egglog looks for. `operands` maps a position, or ANY, to the shape of that operand."""
+class Pattern(NamedTuple):
+    """The ops that egglog looks for. `operands` maps a position, or ANY, to the pattern of that operand."""
 
     op: Op
-    operands: tuple[tuple[int, Shape], ...] = ()
+    operands: tuple[tuple[int, Pattern], ...] = ()
 
 
 ANY = -1
 
 
-def shape(op: Op, operands: Mapping[int, Shape | Op] | None = None) -> Shape:
-    return Shape(op, tuple((at, s if isinstance(s, Shape) else Shape(s)) for at, s in (operands or {}).items()))
+def pattern(op: Op, operands: Mapping[int, Pattern | Op] | None = None) -> Pattern:
+    return Pattern(op, tuple((at, s if isinstance(s, Pattern) else Pattern(s)) for at, s in (operands or {}).items()))
 
 
-def _has_region(shape: Shape) -> bool:
-    return shape.op in (LOOP, IF) or any(_has_region(below) for _, below in shape.operands)
+def _has_region(pattern: Pattern) -> bool:
+    return pattern.op in (LOOP, IF) or any(_has_region(below) for _, below in pattern.operands)
 
 
-def shape_of(pattern: Term) -> Shape:
-    below = [(at, arg) for at, arg in enumerate(pattern.args) if arg.op is not INPUT and arg.op.name != "hole"]
-    return Shape(pattern.op, tuple((at, shape_of(arg)) for at, arg in below))
+def pattern_of(term: Term) -> Pattern:
+    below = [(at, arg) for at, arg in enumerate(term.args) if arg.op is not INPUT and arg.op.name != "hole"]
+    return Pattern(term.op, tuple((at, pattern_of(arg)) for at, arg in below))
 
 
 def number_variable(number: int) -> Index:
@@ -105,8 +105,8 @@ def is_known(*sizes: Size | Cond) -> bool:
 Mark: TypeAlias = Callable[[Term, Any], bool]
 
 
-class Use(NamedTuple):
-    """A suggestion: try the statement `build(*params)`, with some variables, by name, set beforehand.
+class Suggestion(NamedTuple):
+    """Try the statement `build(*params)`, with some variables, by name, set beforehand.
 
     A hole `f` does not show its operands, so `f#1` may name the term that its operand 1 is to match; and `f` may be
     given a loop, whose body every occurrence of the hole must then be a special case of. `notes of` may name
@@ -123,8 +123,8 @@ class Use(NamedTuple):
     unless: tuple[tuple[Mark, Term], ...] = ()
 
 
-# (matched term, egraph.rewriter.Rewriter) -> uses
-Suggest: TypeAlias = Callable[[Term, Any], Iterable[Use]]
+# (matched term, egraph.rewriter.Rewriter) -> suggestions
+Suggest: TypeAlias = Callable[[Term, Any], Iterable[Suggestion]]
 
 
 class Sees(enum.Enum):
@@ -139,13 +139,13 @@ class Sees(enum.Enum):
 class Direction:
     """One way of running a rule. `grows` marks one that can always fire again, which the search rations.
 
-    Beyond its shape, `suggest` is shown a transfer's `create_mask`, and any operand whose op is in `shows`. One
+    Beyond its pattern, `suggest` is shown a transfer's `create_mask`, and any operand whose op is in `shows`. One
     that `chains` would find every run of a chain of ops, so it is not shown the ops that have been simplified away.
     """
 
     rule: Rule
     backward: bool
-    shapes: tuple[Shape, ...]
+    patterns: tuple[Pattern, ...]
     suggest: Suggest
     grows: bool = False
     sees: Sees = Sees.HEADS
@@ -190,25 +190,25 @@ class Rule:
             found = self._statements[params] = _build_at_root(self.build, params)
         return found
 
-    def forward(self, *shapes: Shape | Op, **options: Any) -> Callable[[Suggest], Direction]:
-        """Decorates the function that suggests uses on a term of one of these shapes. The options are `Direction`'s."""
-        return self._direction(False, shapes, **options)
+    def forward(self, *patterns: Pattern | Op, **options: Any) -> Callable[[Suggest], Direction]:
+        """Decorates the function that suggests statements where a pattern fits. The options are `Direction`'s."""
+        return self._direction(False, patterns, **options)
 
-    def backward(self, *shapes: Shape | Op, **options: Any) -> Callable[[Suggest], Direction]:
-        return self._direction(True, shapes, **options)
+    def backward(self, *patterns: Pattern | Op, **options: Any) -> Callable[[Suggest], Direction]:
+        return self._direction(True, patterns, **options)
 
-    def matching(self, *shapes: Shape | Op, params: Callable[[Term], Params], **options: Any) -> Direction:
+    def matching(self, *patterns: Pattern | Op, params: Callable[[Term], Params], **options: Any) -> Direction:
         """Forward, wherever the statement for the parameters that are read off the ops matches."""
-        return self.forward(*shapes, **options)(lambda term, _: [Use(params(term))])
+        return self.forward(*patterns, **options)(lambda term, _: [Suggestion(params(term))])
 
     def step(self) -> Direction:
         """Forward, for a rule that must be given a size or an order: it runs where a target's schedule asks for it."""
         return self._direction(False, (), grows=True)(lambda *_: ())
 
     def _direction(
-        self, backward: bool, shapes: Sequence[Shape | Op], **options: Any
+        self, backward: bool, patterns: Sequence[Pattern | Op], **options: Any
     ) -> Callable[[Suggest], Direction]:
-        listed = tuple(each if isinstance(each, Shape) else Shape(each) for each in shapes)
+        listed = tuple(each if isinstance(each, Pattern) else Pattern(each) for each in patterns)
         if any(map(_has_region, listed)):
             options["sees"] = Sees.TERMS
 
@@ -287,5 +287,5 @@ def rule(
         grows = count_terms([one_way.rhs]) > count_terms([one_way.lhs])
         sees = Sees.TERMS if binds or one_way.lhs.op is INPUT else Sees.HEADS
         register = made.forward if one_way is statement else made.backward
-        register(shape_of(one_way.lhs), grows=grows, sees=sees)(lambda *_: [Use()])
+        register(pattern_of(one_way.lhs), grows=grows, sees=sees)(lambda *_: [Suggestion()])
     return made

@@ -22,7 +22,7 @@ class Span(NamedTuple):
 
 # For each result, its axis along each loop. A loop over a reduction has none.
 Axes = Sequence[Sequence[int]]
-Work = Callable[[Sequence[Span], list[Term]], Term]
+TileBody = Callable[[Sequence[Span], list[Term]], Term]
 
 
 def part_of(whole: Term, axes: Sequence[int], spans: Sequence[Span]) -> Window:
@@ -31,7 +31,7 @@ def part_of(whole: Term, axes: Sequence[int], spans: Sequence[Span]) -> Window:
     return window([start for start, _ in parts], [length for _, length in parts])
 
 
-def one_tile(results: Term, axes: Axes, spans: Sequence[Span], work: Work) -> Term:
+def one_tile(results: Term, axes: Axes, spans: Sequence[Span], work: TileBody) -> Term:
     """The results after one tile. `work` is given their parts so far, and makes the new parts."""
     wholes = unbundle(results)
     if not any(axes):
@@ -41,7 +41,9 @@ def one_tile(results: Term, axes: Axes, spans: Sequence[Span], work: Work) -> Te
     return bundle(list(map(insert_slice, unbundle(parts), wholes, windows)))
 
 
-def over_tiles(ranges: Sequence[Range], kind: str, results: Term, axes: Axes, work: Work, whole: bool = False) -> Term:
+def over_tiles(
+    ranges: Sequence[Range], kind: str, results: Term, axes: Axes, work: TileBody, whole: bool = False
+) -> Term:
     """A loop that does each tile. The last along a range is cut short, unless all are known to be `whole`."""
 
     def body(*variables: Any) -> Term:

@@ -15,7 +15,7 @@ from eqsat_tensor.ir.types import BITS, INTEGER_BITS
 from eqsat_tensor.ir.values import Array
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic import poison
-from eqsat_tensor.logic.constants import REAL, Number, constant
+from eqsat_tensor.logic.constants import REAL, ConstantBits, constant
 from eqsat_tensor.logic.expr import BOOL, INT, Expr, Sort
 from eqsat_tensor.ops.body import COMBINERS
 from eqsat_tensor.ops.scalar_functions import compute
@@ -32,14 +32,14 @@ def combiner(expr: Expr) -> str | None:
 
 def is_neutral(name: str, value: Expr, rounding: bool) -> bool:
     """Whether combining with `value` changes nothing. With `rounding`, the sign of a zero sum may be lost."""
-    if not isinstance(value.head, Number):
+    if not isinstance(value.head, ConstantBits):
         return False
     return simple_lemmas.is_neutral(name, value.head.value, value.head.dtype, not rounding)
 
 
 def _constants(expr: Expr, depth: int = 6) -> list[Expr]:
     """Some constants that `expr` is in one case or another."""
-    if isinstance(expr.head, Number):
+    if isinstance(expr.head, ConstantBits):
         return [expr]
     if depth and expr.kind == "ite":
         return list(dict.fromkeys(found for side in expr.args[1:] for found in _constants(side, depth - 1)))[:4]
@@ -98,7 +98,7 @@ def _to_float(sort: Sort, suffix: str = "") -> str:
     return "(_ to_fp{} {} {})".format(suffix, *_FORMATS[sort])
 
 
-def _literal(head: Number, sort: Sort) -> str:
+def _literal(head: ConstantBits, sort: Sort) -> str:
     if sort == REAL:
         return reals.literal(head)
     bits = f"(_ bv{head.bits} {BITS[sort]})"
@@ -192,7 +192,7 @@ def _as_bits(text: str, sort: Sort) -> str:
 
 def precise(expr: Expr, operands: Sequence[str], unknown: str) -> str:
     """`unknown` is the text of `expr` as an unknown function."""
-    if isinstance(expr.head, Number):
+    if isinstance(expr.head, ConstantBits):
         return _literal(expr.head, expr.sort)
     if not is_precise(expr):
         return unknown

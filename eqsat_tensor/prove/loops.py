@@ -11,9 +11,9 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic import recurrence
 from eqsat_tensor.logic.expr import BOOL, Expr
-from eqsat_tensor.logic.recurrence import Cell, Run
-from eqsat_tensor.logic.region import Facts, Oracle, Region, is_abstract
-from eqsat_tensor.logic.values import Demand, Tensor, Value, each, packed_sort, rewritten, tensors, unpacked
+from eqsat_tensor.logic.recurrence import CarriedCell, Recurrence
+from eqsat_tensor.logic.region import Facts, LogicRegion, Oracle, is_abstract
+from eqsat_tensor.logic.values import Demand, Denotation, Tensor, each, packed_sort, rewritten, tensors, unpacked
 from eqsat_tensor.prove import guess, races
 from eqsat_tensor.prove.equality import Equality
 
@@ -21,16 +21,16 @@ _MOST_CELLS = 12
 _LONGEST_UNROLLING = 4096
 
 
-class Loop:
+class SymbolicLoop:
     """A loop's body, worked out once for the iteration `now` and unknown carried tensors `variables`."""
 
-    def __init__(self, region: Region, term: Term, initial: Value) -> None:
+    def __init__(self, region: LogicRegion, term: Term, initial: Denotation) -> None:
         self.region, self.term, self.initial = region, term, initial
         self.solver, scope = region.world.solver, term.attrs.scope
         self.ranges = [region.sizes(bounds) for bounds in scope.ranges]
         known = region.world.folded.get(term)
         self.now: tuple[Expr, ...] = known[0] if known else tuple(ex.fresh("j") for _ in self.ranges)
-        self._runs: list[Run] = known[1] if known else []
+        self._runs: list[Recurrence] = known[1] if known else []
         self.indexes = [start + counter * step for counter, (start, _, step) in zip(self.now, self.ranges)]
         self.live = ex.all_of((j >= 0) & (i < stop) for j, i, (_, stop, _) in zip(self.now, self.indexes, self.ranges))
         self.unordered = scope.kind == "forall"
@@ -45,13 +45,13 @@ class Loop:
         """Takes the carried tensors that are not `doubtful` to be free of poison, and says which turn out to be."""
         scope, sorts = self.term.attrs.scope, (packed_sort(t.element.sort, len(t.shape)) for t in self.inits)
         self.variables = [ex.fresh("carried", *each) for each in zip(sorts, doubtful)]
-        self.inner = Region(self.region.world, scope, self.region, self.live)
+        self.inner = LogicRegion(self.region.world, scope, self.region, self.live)
         self.inner.atoms = {variable.atom: index for variable, index in zip(scope.variables, self.indexes)}
         self.inner.carried = self.shaped([unpacked(v, t.shape) for v, t in zip(self.variables, self.inits)])
         self.bodies = list(tensors(self.inner.run(self.term.args[1])))
         return [before or body.element.doubtful for before, body in zip(doubtful, self.bodies)]
 
-    def shaped(self, leaves: Sequence[Tensor]) -> Value:
+    def shaped(self, leaves: Sequence[Tensor]) -> Denotation:
         remaining = iter(leaves)
         return each(lambda _: next(remaining), self.initial)
 
@@ -59,7 +59,7 @@ class Loop:
         """Puts these values in for the carried ones."""
         return ex.substitution({variable: leaf.packed for variable, leaf in zip(self.variables, leaves)})
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[Recurrence]:
         found = self._runs
         for number, init in enumerate(() if found else self.inits):
             run = self._by_element(number)
@@ -67,16 +67,16 @@ class Loop:
             found.append(_simplified(run or self._whole(number), self.solver, facts))
         return found
 
-    def state(self, runs: Sequence[Run], value: Callable[[Run], Expr]) -> list[Tensor]:
+    def state(self, runs: Sequence[Recurrence], value: Callable[[Recurrence], Expr]) -> list[Tensor]:
         found = [(value(run), init) for run, init in zip(runs, self.inits)]
         return [Tensor(t.shape, v) if v.sort == t.element.sort else unpacked(v, t.shape) for v, t in found]
 
-    def _whole(self, number: int) -> Run:
+    def _whole(self, number: int) -> Recurrence:
         steps = [Tensor(init.shape, body.element).packed for init, body in zip(self.inits, self.bodies)]
-        cells = [Cell(*cell) for cell in zip(self.variables, (init.packed for init in self.inits), steps)]
+        cells = [CarriedCell(*cell) for cell in zip(self.variables, (init.packed for init in self.inits), steps)]
         return recurrence.of_cells(self.now, self.live, cells, number, self.unordered)
 
-    def _by_element(self, number: int) -> Run | None:
+    def _by_element(self, number: int) -> Recurrence | None:
         """One element's fold, if the elements that it depends on are few and the same in every iteration."""
         wanted = unpacked(self.variables[number], self.inits[number].shape).element
         reads, steps = [wanted], {}
@@ -90,7 +90,7 @@ class Loop:
         reads.sort(key=lambda read: self.variables.index((read.args or (read,))[0]))
         names = {read: ex.twin(read) for read in reads}
         put, start = ex.substitution(names), self.holding(self.inits)
-        cells = [Cell(names[read], start(read), put(steps[read])) for read in reads]
+        cells = [CarriedCell(names[read], start(read), put(steps[read])) for read in reads]
         if any(not cell.step.free.isdisjoint(self.variables) for cell in cells):
             return None
         return recurrence.of_cells(self.now, self.live, cells, reads.index(wanted), self.unordered)
@@ -158,7 +158,7 @@ class Loop:
                 return self.inits[which].at(point)
         return read
 
-    def report(self, before: Callable[[], list[Tensor]], runs: Sequence[Run] = ()) -> None:
+    def report(self, before: Callable[[], list[Tensor]], runs: Sequence[Recurrence] = ()) -> None:
         """Hands the body's demands up, for every iteration and the values that it is given."""
         demands = _merged(self.inner.demands)
         hint = ex.apply("iteration", self.indexes, BOOL)
@@ -177,7 +177,7 @@ class Loop:
             for demand in races.demands(self.inner, self.term, self.now, self.live, hint):
                 self.region.add(demand)
 
-    def _in_any_order(self, demand: Demand, runs: Sequence[Run]) -> Iterator[Demand]:
+    def _in_any_order(self, demand: Demand, runs: Sequence[Recurrence]) -> Iterator[Demand]:
         """An iteration of a forall is defined if it is when it runs first, and then also after any of the others."""
         starts = [start for start, _, _ in self.ranges]
         first = demand.rewritten(self.holding(self.inits))
@@ -186,7 +186,7 @@ class Loop:
             return
         cuts = tuple(ex.fresh("cut") for _ in starts)
 
-        def below_cut(run: Run) -> Expr:
+        def below_cut(run: Recurrence) -> Expr:
             indexes = map(ex.substitution(dict(zip(self.now, run.counters))), self.indexes)
             return run.after(ex.any_of(index < cut for index, cut in zip(indexes, cuts)))
 
@@ -195,7 +195,7 @@ class Loop:
         yield demand.over(cuts, later, starts, ex.apply("start", cuts, BOOL))
 
 
-def _simplified(run: Run, solver: Oracle, facts: Facts) -> Run:
+def _simplified(run: Recurrence, solver: Oracle, facts: Facts) -> Recurrence:
     """Without the counters that change something at one value only."""
     changed = recurrence.changes(run.cell.step, run.cell.variable)
     values = {}
@@ -219,7 +219,7 @@ def _conditions(expr: Expr) -> Iterator[Expr]:
     yield from itertools.repeat(ex.TRUE, len(expr.args))
 
 
-def _demand_same_shapes(region: Region, given: Sequence[Tensor], yielded: Sequence[Tensor]) -> None:
+def _demand_same_shapes(region: LogicRegion, given: Sequence[Tensor], yielded: Sequence[Tensor]) -> None:
     kept = ex.all_of(ex.all_same(old.shape, new.shape) for old, new in zip(given, yielded))
     region.demand("a carried value changes its shape", kept)
 
@@ -232,21 +232,21 @@ def _merged(demands: Sequence[Demand]) -> list[Demand]:
 
 
 class _Partner(NamedTuple):
-    loop: Loop
+    loop: SymbolicLoop
     context: list[Tensor]
 
 
-def _partner(loop: Loop) -> _Partner | None:
+def _partner(loop: SymbolicLoop) -> _Partner | None:
     """The other side's loop, and the other side as a function of that loop's carried values."""
     world = loop.region.world
     root, other = world.partners[loop.term]
     found = []
 
-    def stand_in(region: Region, term: Term, initial: Value) -> Value:
-        found.append(Loop(region, term, initial))
+    def stand_in(region: LogicRegion, term: Term, initial: Denotation) -> Denotation:
+        found.append(SymbolicLoop(region, term, initial))
         return found[-1].inner.carried
 
-    scratch, assuming, world.assuming = Region(world), world.assuming, False
+    scratch, assuming, world.assuming = LogicRegion(world), world.assuming, False
     scratch.stand_ins[other] = stand_in
     try:
         context = list(tensors(scratch.run(root)))
@@ -256,7 +256,7 @@ def _partner(loop: Loop) -> _Partner | None:
     return _Partner(found[0], context) if fits and len(found) == 1 and len(found[0].now) == len(loop.now) else None
 
 
-def _in_lockstep(loop: Loop, equality: Equality) -> Value | None:
+def _in_lockstep(loop: SymbolicLoop, equality: Equality) -> Denotation | None:
     """By induction: after every iteration, this loop holds what the other side would give if its loop stopped there."""
     partner = _partner(loop)
     if partner is None or loop.unordered or partner.loop.unordered:
@@ -287,14 +287,14 @@ def _in_lockstep(loop: Loop, equality: Equality) -> Value | None:
     runs = other.runs()
     world.folded[other.term] = (other.now, runs)
 
-    def state(value: Callable[[Run], Expr]) -> list[Tensor]:
+    def state(value: Callable[[Recurrence], Expr]) -> list[Tensor]:
         return [Tensor(init.shape, t.element) for init, t in zip(loop.inits, around(other.state(runs, value)))]
 
     loop.report(lambda: state(lambda run: align(run.before)))
     return loop.shaped(state(lambda run: run.final))
 
 
-def _unrolled(region: Region, term: Term, value: Value) -> Value | None:
+def _unrolled(region: LogicRegion, term: Term, value: Denotation) -> Denotation | None:
     scope = term.attrs.scope
     bounds = [[ex.constant_value(size) for size in region.sizes(sizes)] for sizes in scope.ranges]
     if scope.kind != "for" or any(None in found or (found[2] or 0) < 1 for found in bounds):
@@ -303,7 +303,7 @@ def _unrolled(region: Region, term: Term, value: Value) -> Value | None:
     if math.prod(map(len, ranges)) > _LONGEST_UNROLLING:
         return None
     for point in itertools.product(*ranges):
-        inner = Region(region.world, scope, region)
+        inner = LogicRegion(region.world, scope, region)
         inner.atoms = {variable.atom: ex.number(at) for variable, at in zip(scope.variables, point)}
         inner.carried = value
         value = inner.run(term.args[1])
@@ -313,13 +313,13 @@ def _unrolled(region: Region, term: Term, value: Value) -> Value | None:
     return value
 
 
-def final_value(region: Region, term: Term, initial: Value, equality: Equality) -> Value:
+def final_value(region: LogicRegion, term: Term, initial: Denotation, equality: Equality) -> Denotation:
     world = region.world
     if term in region.stand_ins:
         return region.stand_ins[term](region, term, initial)
     if world.unrolling and (value := _unrolled(region, term, initial)) is not None:
         return value
-    loop = Loop(region, term, initial)
+    loop = SymbolicLoop(region, term, initial)
     if term in world.partners and not region.stand_ins and (value := _in_lockstep(loop, equality)) is not None:
         return value
     runs = loop.runs()

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic.expr import BOOL, Expr
-from eqsat_tensor.logic.region import Region
+from eqsat_tensor.logic.region import LogicRegion
 from eqsat_tensor.logic.values import Demand, tensors
 from eqsat_tensor.ops.control import carried_by, unbundle
 from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, in_window
@@ -16,7 +16,7 @@ from eqsat_tensor.ops.transfers import READ, WRITE, in_transfer
 _RACE = "two iterations of a forall touch the same element"
 
 
-def _touches(region: Region, access: Term, point: Sequence[Expr]) -> Expr:
+def _touches(region: LogicRegion, access: Term, point: Sequence[Expr]) -> Expr:
     if access.op in (EXTRACT_SLICE, INSERT_SLICE):
         return in_window(region, access.attrs, point)[0]
     if access.op in (EXTRACT, INSERT):
@@ -24,7 +24,7 @@ def _touches(region: Region, access: Term, point: Sequence[Expr]) -> Expr:
     return in_transfer(region, access.attrs, point, region[access.args[2]] if len(access.args) == 3 else None)[0]
 
 
-def _conflicts(region: Region, loop: Term) -> Iterator[tuple[tuple[Expr, ...], Expr, Expr] | None]:
+def _conflicts(region: LogicRegion, loop: Term) -> Iterator[tuple[tuple[Expr, ...], Expr, Expr] | None]:
     """For each carried tensor: a point, when it is written and when it is used. None where that is not plain."""
     carried, body = carried_by(loop), loop.args[1]
     inside = list(walk([body], lambda term: term.scope.within(region.scope)))
@@ -48,7 +48,7 @@ def _conflicts(region: Region, loop: Term) -> Iterator[tuple[tuple[Expr, ...], E
         yield point, written, written | ex.any_of(_touches(region, term, point) for term in plain)
 
 
-def demands(region: Region, loop: Term, now: tuple[Expr, ...], live: Expr, hint: Expr) -> Iterator[Demand]:
+def demands(region: LogicRegion, loop: Term, now: tuple[Expr, ...], live: Expr, hint: Expr) -> Iterator[Demand]:
     """`region` has run the body for the iteration `now`."""
     other = tuple(ex.fresh("j") for _ in now)
     put = ex.substitution(dict(zip(now, other)))

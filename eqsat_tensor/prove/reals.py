@@ -13,7 +13,7 @@ import numpy as np
 
 from eqsat_tensor.ir.arith import Arith
 from eqsat_tensor.logic import expr as ex
-from eqsat_tensor.logic.constants import REAL, Number, Table
+from eqsat_tensor.logic.constants import REAL, ConstantBits, ConstantTable
 from eqsat_tensor.logic.expr import Expr, Sort
 
 PRELUDE = """(declare-const nan Real) (declare-const above Real) (declare-const below Real)
@@ -86,11 +86,15 @@ def _stays_finite(part: Expr) -> bool:
     head = part.head
     if isinstance(head, Arith):
         divisor = part.args[-1].head
-        return head.name in _TOTAL or (head.name == "divf" and isinstance(divisor, Number) and divisor.value != 0)
-    return bool(np.isfinite(head.value)) if isinstance(head, Number) else isinstance(head, Table) and head.finite
+        return head.name in _TOTAL or (head.name == "divf" and isinstance(divisor, ConstantBits) and divisor.value != 0)
+    return (
+        bool(np.isfinite(head.value))
+        if isinstance(head, ConstantBits)
+        else isinstance(head, ConstantTable) and head.finite
+    )
 
 
-def literal(number: Number) -> str:
+def literal(number: ConstantBits) -> str:
     if not np.isfinite(number.value):
         return "nan" if np.isnan(number.value) else "above" if number.value > 0 else "below"
     ratio = Fraction(float(number.value))

@@ -13,8 +13,8 @@ from eqsat_tensor.ir.types import is_static
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic.expr import Expr
 from eqsat_tensor.logic.poison import is_poison
-from eqsat_tensor.logic.region import Axiom, Facts, Region, is_abstract
-from eqsat_tensor.logic.values import Demand, Tensor, Unmodelled, tensors
+from eqsat_tensor.logic.region import Axiom, Facts, LogicRegion, is_abstract
+from eqsat_tensor.logic.values import Demand, NoMeaning, Tensor, tensors
 from eqsat_tensor.ops.body import ELEMENT, POSITION
 from eqsat_tensor.ops.control import LOOP
 from eqsat_tensor.ops.leaves import INPUT
@@ -39,7 +39,7 @@ class Method(NamedTuple):
     unknown: tuple[Term, ...] = ()
 
 
-class Outcome(NamedTuple):
+class Refinement(NamedTuple):
     """`obstacle` is empty for a proof. `vacuous`: the guards and the left side's promises can never hold together."""
 
     obstacle: str = ""
@@ -54,7 +54,7 @@ def common_tensors(statement: Statement) -> tuple[Term, ...]:
     return tuple(term for term in both if term.kind == "tensor" and is_static(term.shape))
 
 
-def lemma_claim(region: Region, lemma: Lemma) -> tuple[tuple[Expr, ...], Expr, Expr, Expr]:
+def lemma_claim(region: LogicRegion, lemma: Lemma) -> tuple[tuple[Expr, ...], Expr, Expr, Expr]:
     """A lemma's variables, the condition that its left side is defined, and its two sides."""
     left = list(walk([lemma.lhs]))
     steps = list(walk(side for side in lemma if side is not None))
@@ -66,7 +66,7 @@ def lemma_claim(region: Region, lemma: Lemma) -> tuple[tuple[Expr, ...], Expr, E
     return tuple(leaves.values()), defined, run[lemma.lhs].element, run[other].element
 
 
-def _assume(region: Region, lemma: Lemma) -> None:
+def _assume(region: LogicRegion, lemma: Lemma) -> None:
     variables, defined, lhs, rhs = lemma_claim(region, lemma)
     for fact in (*ex.conjuncts(defined), ex.same(lhs, rhs)):
         if fact.free.isdisjoint(variables):
@@ -122,8 +122,8 @@ def _same_elements(world: ProofWorld, left: Tensor, right: Tensor, fills: bool) 
     return any(world.equality.equal(facts, *pair) for pair in pairs)
 
 
-def _obstacle(statement: Statement, world: ProofWorld, method: Method) -> Outcome:
-    region, solver = Region(world), world.solver
+def _obstacle(statement: Statement, world: ProofWorld, method: Method) -> Refinement:
+    region, solver = LogicRegion(world), world.solver
     for term in walk([statement.lhs, statement.rhs]):
         if term.op is INPUT and term not in region.values and not term.hidden:
             region.step(term)
@@ -134,27 +134,27 @@ def _obstacle(statement: Statement, world: ProofWorld, method: Method) -> Outcom
     left = list(tensors(region.run(statement.lhs)))
     for atom in sorted(ix.leaves(statement.when), key=repr):
         if atom.kind != "symbol" and atom.parts[0] not in region.values:
-            raise Unmodelled("the guard uses a value that the left side does not compute")
+            raise NoMeaning("the guard uses a value that the left side does not compute")
     world.facts.append(region.condition(statement.when))
     for lemma in statement.lemmas:
         _assume(region, lemma)
     grants, region.demands, world.assuming = region.demands, [], False
     right = list(tensors(region.run(statement.rhs)))
     if solver.check(ex.all_of(world.facts), exact=True) == "unsat":
-        return Outcome("it has an impossible guard: that never holds where the left side is defined", vacuous=True)
+        return Refinement("it has an impossible guard: that never holds where the left side is defined", vacuous=True)
     if [(len(t.shape), t.element.sort) for t in left] != [(len(t.shape), t.element.sort) for t in right]:
-        return Outcome("the sides have different types")
+        return Refinement("the sides have different types")
     shapes = ex.all_of(ex.all_same(a.shape, b.shape) for a, b in zip(left, right))
     plain = [d for d in region.demands if not d.variables and d.condition.kind != "app"]
     if solver.proves(tuple(world.facts), ex.all_of([shapes, *(ex.implies(d.guard, d.condition) for d in plain)]), True):
         region.demands = [demand for demand in region.demands if demand not in plain]
     elif not world.equality.all_equal(tuple(world.facts), *([s for t in ts for s in t.shape] for ts in (left, right))):
-        return Outcome("the shapes may differ")
+        return Refinement("the shapes may differ")
     for demand in dict.fromkeys(region.demands):
         if not _is_met(world, demand, grants):
-            return Outcome(f"the right side may be undefined ({demand.what})")
+            return Refinement(f"the right side may be undefined ({demand.what})")
     same = all(_same_elements(world, a, b, statement.fills) for a, b in zip(left, right))
-    return Outcome("" if same else "the elements may differ")
+    return Refinement("" if same else "the elements may differ")
 
 
 def _partners(statement: Statement) -> dict[Term, tuple[Term, Term]]:
@@ -168,8 +168,8 @@ def _partners(statement: Statement) -> dict[Term, tuple[Term, Term]]:
 
 
 def attempt(
-    statement: Statement, method: Method, inspect: Callable[[ProofWorld, Outcome], None] | None = None
-) -> Outcome:
+    statement: Statement, method: Method, inspect: Callable[[ProofWorld, Refinement], None] | None = None
+) -> Refinement:
     """`inspect` is called at the end, while the proof's formulas still exist."""
     with ex.workspace():
         solver = Solver(method.budget, method.thorough, statement.over == REALS, statement.over != BITS)
@@ -177,12 +177,12 @@ def attempt(
         world.partners, world.unrolling = _partners(statement), method.unrolling
         try:
             outcome = _obstacle(statement, world, method)
-        except Unmodelled as error:
-            outcome = Outcome(str(error))
+        except NoMeaning as error:
+            outcome = Refinement(str(error))
         except (OutOfBudget, RecursionError):
-            outcome = Outcome("the solver ran out of budget", out_of_budget=True)
+            outcome = Refinement("the solver ran out of budget", out_of_budget=True)
         if solver.gave_up and outcome.obstacle and not outcome.out_of_budget:
-            outcome = Outcome(f"{outcome.obstacle}, and the solver ran out of budget", out_of_budget=True)
+            outcome = Refinement(f"{outcome.obstacle}, and the solver ran out of budget", out_of_budget=True)
         if inspect is not None:
             inspect(world, outcome)
         return outcome

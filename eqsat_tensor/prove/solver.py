@@ -11,7 +11,7 @@ import z3
 from eqsat_tensor.ir.arith import Arith
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic import poison
-from eqsat_tensor.logic.constants import Number
+from eqsat_tensor.logic.constants import ConstantBits
 from eqsat_tensor.logic.expr import Expr
 from eqsat_tensor.logic.region import Axiom, Facts
 from eqsat_tensor.prove import arithmetic
@@ -117,7 +117,7 @@ class Solver:
         return self._answers[query, plain]
 
     def has_arithmetic(self, query: Expr) -> bool:
-        return any(isinstance(part.head, Arith | Number) for part in self._closure(query)[1])
+        return any(isinstance(part.head, Arith | ConstantBits) for part in self._closure(query)[1])
 
     def _impossible(self, query: Expr) -> bool:
         notable = self._closure(query)[1]

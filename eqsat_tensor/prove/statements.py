@@ -12,7 +12,7 @@ from eqsat_tensor.ir.types import flatten, is_variable
 from eqsat_tensor.ops.control import LOOP
 from eqsat_tensor.ops.structured import STRUCTURED, extents
 from eqsat_tensor.programs.rule import BITS, REORDERED, Statement
-from eqsat_tensor.prove.refinement import Method, Outcome, attempt, common_tensors
+from eqsat_tensor.prove.refinement import Method, Refinement, attempt, common_tensors
 from eqsat_tensor.prove.solver import Budget
 from eqsat_tensor.prove.world import ProofWorld
 
@@ -66,7 +66,7 @@ class _Examination:
     def __init__(self, statement: Statement, effort: float, keep: Keep | None) -> None:
         self.statement, self.effort, self.keep = statement, effort, keep
         self.counterexample: Counterexample | None = None
-        self.failures: list[Outcome] = []
+        self.failures: list[Refinement] = []
         self._trials: Trials | None = None
 
     def proves(self, claim: Statement, method: Method) -> bool:
@@ -86,11 +86,11 @@ class _Examination:
         telling = next((outcome for outcome in self.failures if outcome.out_of_budget), self.failures[0])
         return Decision(f"no proof: {telling.obstacle}", None, self._trials.tested())
 
-    def _keep(self, world: ProofWorld, outcome: Outcome) -> None:
+    def _keep(self, world: ProofWorld, outcome: Refinement) -> None:
         if self.keep is not None:
             self.keep(world.solver.open_obligation() if outcome.obstacle else world.solver.obligations())
 
-    def _inspect(self, world: ProofWorld, outcome: Outcome) -> None:
+    def _inspect(self, world: ProofWorld, outcome: Refinement) -> None:
         self._keep(world, outcome)
         if outcome.obstacle and not outcome.vacuous:
             from eqsat_tensor.prove import leads, trials

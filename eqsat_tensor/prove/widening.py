@@ -13,7 +13,7 @@ from eqsat_tensor.ir.arith import Arith
 from eqsat_tensor.ir.types import numpy_dtype
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic import poison
-from eqsat_tensor.logic.constants import Number, constant
+from eqsat_tensor.logic.constants import ConstantBits, constant
 from eqsat_tensor.logic.expr import Expr
 
 
@@ -43,7 +43,7 @@ class _Narrower:
             return wide.args[0]
         if wide.head == ex.POISON:
             return poison.undefined(self.dtype)
-        if isinstance(wide.head, Number):
+        if isinstance(wide.head, ConstantBits):
             with np.errstate(all="ignore"):
                 value = numpy_dtype(self.dtype).type(wide.head.value)
             if float(value) == float(wide.head.value):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.logic.region import Region, World
-from eqsat_tensor.logic.values import Value
+from eqsat_tensor.logic.region import LogicRegion, World
+from eqsat_tensor.logic.values import Denotation
 from eqsat_tensor.prove import loops
 from eqsat_tensor.prove.equality import Equality
 from eqsat_tensor.prove.solver import Solver
@@ -17,5 +17,5 @@ class ProofWorld(World):
         super().__init__(solver)
         self.equality = Equality(solver)
 
-    def loop(self, region: Region, term: Term, initial: Value) -> Value:
+    def loop(self, region: LogicRegion, term: Term, initial: Denotation) -> Denotation:
         return loops.final_value(region, term, initial, self.equality)

@@ -24,7 +24,7 @@ from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND, product
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD
 from eqsat_tensor.ops.structured import STRUCTURED, extents
 from eqsat_tensor.programs.rebuild import Rebuilder
-from eqsat_tensor.programs.rule import Direction, Use
+from eqsat_tensor.programs.rule import Direction, Suggestion
 from eqsat_tensor.rules import fusion, reductions, stacking, tiling, untiling
 from eqsat_tensor.rules.patterns import is_contraction, windowed
 from eqsat_tensor.search.overlaps import share_overlaps
@@ -56,7 +56,7 @@ def make_accurate(root: Term, rewriter: Rewriter) -> Term:
     tests = [_terms(op) <= _longest(op, uses) for op in uses if _may_be_cut(op, rewriter)]
     short = ix.all_of(test for test in tests if test is not False and scope_of(test) is ROOT)
     if not rewriter.holds(short, ROOT):
-        root = _try(rewriter, fusion.add_branch, root, Use((), {"chosen": ix.select(short, 1, 0)}))
+        root = _try(rewriter, fusion.add_branch, root, Suggestion((), {"chosen": ix.select(short, 1, 0)}))
         uses = _uses(root)
     return _EachReduction(lambda old, op: _shortened(rewriter, op, _longest(old, uses)))(root)
 
@@ -73,7 +73,7 @@ class _EachReduction(Rebuilder):
         return self.replace(old, term) if _is_reduction(term) else term
 
 
-def _try(rewriter: Rewriter, direction: Direction, term: Term, use: Use | None) -> Term:
+def _try(rewriter: Rewriter, direction: Direction, term: Term, use: Suggestion | None) -> Term:
     result = None if use is None else rewriter.apply(direction, term, use)
     return term if result is None else result
 
@@ -94,7 +94,7 @@ def _widened(rewriter: Rewriter, uses: Counter[Term], old: Term, op: Term) -> Te
     """The op with an accumulator of 32 bits or more, which takes a shared product as its other users see it."""
     form = reductions.reduction_form(op)
     if form is not None and form[1] == "addf" and _sums_shared_product(old, uses):
-        op = _try(rewriter, reductions.keep_rounded, op, Use(form))
+        op = _try(rewriter, reductions.keep_rounded, op, Suggestion(form))
     return _try(rewriter, reductions.widen, op, reductions.widen_use(op))
 
 

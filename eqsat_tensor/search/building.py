@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from eqsat_tensor.egraph.rewriter import Rewriter
-from eqsat_tensor.egraph.schedules.members import Bind, Loop, Op, Value
+from eqsat_tensor.egraph.schedules.members import Bind, LoopNode, OpNode, ValueName
 from eqsat_tensor.egraph.schedules.printing import REDUCED, generic
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
@@ -27,7 +27,7 @@ from eqsat_tensor.rules import vectors
 from eqsat_tensor.rules.padding import corner
 
 
-class Body(NamedTuple):
+class BodyFunction(NamedTuple):
     """A loop's body: the name of each of its parameters, and how to run it on arguments and values of its symbols."""
 
     names: Mapping[Term, Any]
@@ -58,7 +58,7 @@ class Ops:
         self.rewriter = rewriter
         self._fillers = cache(self._find_fillers)
 
-    def build(self, member: Op, args: list[Term]) -> Term:
+    def build(self, member: OpNode, args: list[Term]) -> Term:
         head = member.node.head
         attrs, types = member.fields
         if head.op in (READ, WRITE) and not is_static(attrs.shape):
@@ -115,7 +115,7 @@ class Ops:
 
 def unbound(name: Any, parameter: Term, sizes: Mapping[Any, Size], parts: Sequence[Term] = ()) -> Term:
     """Ops that differ only in the empty tensor that they overwrite can be one class, so a body may name another's."""
-    if not (isinstance(name, Value) and name.blank):
+    if not (isinstance(name, ValueName) and name.blank):
         raise ShapeError("a body has a parameter that is given no value")
     type_ = map_attrs(
         parameter.type, lambda size: ix.substitute(size, lambda atom: sizes.get(atom, ix.from_atom(atom)))
@@ -124,7 +124,7 @@ def unbound(name: Any, parameter: Term, sizes: Mapping[Any, Size], parts: Sequen
     return fitting[0] if fitting else empty(type_)
 
 
-def build_loop(loop: Loop, operand: Callable[[int], Term], bodies: Sequence[Body]) -> Term:
+def build_loop(loop: LoopNode, operand: Callable[[int], Term], bodies: Sequence[BodyFunction]) -> Term:
     """`operand` builds the class of a bind, and `bodies` are the loop's, in order."""
     values = {bind.name: operand(bind.operand) for bind in loop.binds}
     carried = sorted((bind for bind in loop.binds if bind.result), key=lambda bind: bind.result)

@@ -10,7 +10,7 @@ from typing import Any
 from eqsat_tensor.cost.frame import CostModel, Frame
 from eqsat_tensor.egraph.encoding import WITHIN, ENode
 from eqsat_tensor.egraph.saturation import Saturation
-from eqsat_tensor.egraph.schedules.members import Loop, Member, Op
+from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.extract import EGraph, Node
 from eqsat_tensor.ir.scope import Scope
@@ -68,9 +68,9 @@ def price_graph(
 
 
 def _name(member: Member) -> str:
-    if type(member) is Loop:
+    if type(member) is LoopNode:
         return f"{member.kind} {member.order} {member.axis} by {member.step}"
-    return str(member.op) if type(member) is Op else "parameter"
+    return str(member.op) if type(member) is OpNode else "parameter"
 
 
 def with_schedules(priced: Priced, scheduling: Scheduling, pricer: Pricer, free: Callable[[Term], bool]) -> Priced:

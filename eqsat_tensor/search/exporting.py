@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from eqsat_tensor.egraph.database import form, quoted
 from eqsat_tensor.egraph.encoding import Encoding, ENode
-from eqsat_tensor.egraph.schedules.members import Loop, Member, Op
+from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode
 from eqsat_tensor.extract import to_json
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.search.outcome import Outcome
@@ -29,9 +29,9 @@ def _pattern(encoding: Encoding, member: Member) -> Iterator[str]:
     def size(value: Size) -> str:
         return encoding.size(value) if isinstance(value, int) else lengths.setdefault(value, f"n{len(lengths)}_")
 
-    if type(member) is Op:
+    if type(member) is OpNode:
         yield form("= e", form(member.node.head, *encoding.cells(member.node, size), *children))
-    elif type(member) is Loop:
+    elif type(member) is LoopNode:
         over = form("Over", quoted(member.order), member.axis, size(member.extent), size(member.step))
         bodies = (f"{size(length)} {body}" for (length, _), body in zip(member.bodies, children))
         yield form("= e", form(member.kind, over, *bodies, "binds"))

@@ -21,7 +21,7 @@ from eqsat_tensor.codegen.triton.text import Names
 from eqsat_tensor.compiling import runnable
 from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.cost.gpu_fit import Measurement, fit, mean_error
-from eqsat_tensor.cost.gpu_kernel import Access, Kernel, Product, Work
+from eqsat_tensor.cost.gpu_kernel import ElementWork, GpuKernel, Product, TileAccess
 from eqsat_tensor.errors import ArgumentError, Error, Location, ParseError, TargetError, UnsupportedError
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.mlir import to_mlir
@@ -29,14 +29,14 @@ from eqsat_tensor.programs.program import Program, size_bindings, symbol_of
 from eqsat_tensor.targets import GpuTarget
 from eqsat_tensor.targets.toml import parse_target
 
-Place = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 _LEAST_MEASUREMENTS = 8
 
 
 def export_kernels(
     problems: Mapping[str, Any],
     target: Any,
-    folder: Place,
+    folder: FilePath,
     top: int = 5,
     sizes: Mapping[str, int] | None = None,
     progress: Callable[[str], None] = lambda _: None,
@@ -123,7 +123,7 @@ class Timed:
     path: Path
     predicted: float
     seconds: float | None
-    launches: tuple[Kernel, ...] | None
+    launches: tuple[GpuKernel, ...] | None
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,7 @@ class Timings:
         return fitted, mean_error(measurements, self.target), mean_error(measurements, fitted)
 
 
-def read_timings(folder: Place, timings: Place | None = None) -> Timings:
+def read_timings(folder: FilePath, timings: FilePath | None = None) -> Timings:
     """What `run.py` wrote for an exported folder, by default to timings.json in it."""
     root = Path(folder)
     path, manifest = Path(timings or root / "timings.json"), _json(root / "manifest.json")
@@ -218,12 +218,12 @@ def _problem(root: Path, entry: dict[str, Any], row: dict[str, Any]) -> Problem:
     return Problem(entry["name"], tuple(kernels), peers)
 
 
-def _kernel(fields: dict[str, Any]) -> Kernel:
+def _kernel(fields: dict[str, Any]) -> GpuKernel:
     nested: dict[str, Any] = {
-        "accesses": tuple(Access(**each) for each in fields["accesses"]),
+        "accesses": tuple(TileAccess(**each) for each in fields["accesses"]),
         "product": fields["product"] and Product(**fields["product"]),
         "reduction": fields["reduction"] and tuple(fields["reduction"]),
-        "step_work": Work(**fields["step_work"]),
-        "block_work": Work(**fields["block_work"]),
+        "step_work": ElementWork(**fields["step_work"]),
+        "block_work": ElementWork(**fields["block_work"]),
     }
-    return Kernel(**{name: value for name, value in fields.items() if name != "times"} | nested)
+    return GpuKernel(**{name: value for name, value in fields.items() if name != "times"} | nested)

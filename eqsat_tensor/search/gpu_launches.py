@@ -10,7 +10,7 @@ from eqsat_tensor.codegen.triton.launch import STAGES, WARPS
 from eqsat_tensor.codegen.triton.pricing import Recorder
 from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.egraph.rewriter import Normalizer
-from eqsat_tensor.egraph.schedules.members import Loop, Member, Op
+from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
@@ -25,7 +25,7 @@ from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.programs.rule import Direction
 from eqsat_tensor.programs.tiles import Span, one_tile, part_of
 from eqsat_tensor.rules import pads, slices, vectors
-from eqsat_tensor.search.building import Body, unbound
+from eqsat_tensor.search.building import BodyFunction, unbound
 from eqsat_tensor.search.gpu_sketch import tuned
 from eqsat_tensor.search.kernels import Chosen, Terms, inline
 from eqsat_tensor.targets import GpuTarget
@@ -34,14 +34,14 @@ _MOST_MAPPED_AXES = 10  # MLIR has names for no more
 
 
 def is_grid(member: Member) -> bool:
-    return type(member) is Loop and member.order == "forall"
+    return type(member) is LoopNode and member.order == "forall"
 
 
 def is_block(member: Member) -> bool:
     """Whether an e-node is work for one block: it writes vectors, or it is a serial loop."""
-    if type(member) is Loop:
+    if type(member) is LoopNode:
         return member.order == "for" and member.kind != "Pad"
-    return type(member) is Op and member.op in (WRITE, TUPLE)
+    return type(member) is OpNode and member.op in (WRITE, TUPLE)
 
 
 def is_tensor(terms: Terms, eclass: int) -> bool:
@@ -51,7 +51,7 @@ def is_tensor(terms: Terms, eclass: int) -> bool:
 class _Level(NamedTuple):
     """One of a parallel loop's bodies, with the range that it covers."""
 
-    loop: Loop
+    loop: LoopNode
     range: Range
     length: Size
     body: int
@@ -78,7 +78,7 @@ class Launches:
     def _in_memory(self, eclass: int) -> Term:
         if eclass not in self._built:
             member = self.choose(eclass)
-            if type(member) is Loop and is_grid(member):
+            if type(member) is LoopNode and is_grid(member):
                 self._built[eclass] = self._grid(member)
             elif is_block(member):
                 self._built[eclass] = self._one_block(eclass)
@@ -88,10 +88,10 @@ class Launches:
                 )
         return self._built[eclass]
 
-    def _body(self, build: Callable[[int], Term], eclass: int) -> Body:
+    def _body(self, build: Callable[[int], Term], eclass: int) -> BodyFunction:
         with inside(ROOT):
             term = build(eclass)
-        return Body(self.terms.names(walk([term])), partial(inline, term))
+        return BodyFunction(self.terms.names(walk([term])), partial(inline, term))
 
     def _run(self, eclass: int, values: Mapping[Any, Term], sizes: dict[Any, Size], parts: list[Term]) -> Term:
         """A class of a block, on the values of its parameters' names."""
@@ -101,20 +101,20 @@ class Launches:
             {p: values[name] if name in values else unbound(name, p, sizes, parts) for p, name in names}, sizes
         )
 
-    def _paths(self, loop: Loop) -> Iterator[tuple[_Level, ...]]:
+    def _paths(self, loop: LoopNode) -> Iterator[tuple[_Level, ...]]:
         """A peeled loop leads to one launch for each of its parts."""
         split = loop.extent - loop.extent % loop.step if loop.kind == "Peel" else loop.extent
         for ends, (length, body) in zip(((0, split), (split, loop.extent)), loop.bodies):
             level, inner = _Level(loop, Range(*ends, loop.step), length, body), self.choose(body)
-            if type(inner) is Loop and is_grid(inner) and inner.axis != loop.axis and self._updates_in_place(inner):
+            if type(inner) is LoopNode and is_grid(inner) and inner.axis != loop.axis and self._updates_in_place(inner):
                 yield from ((level, *rest) for rest in self._paths(inner))
             else:
                 yield (level,)
 
-    def _updates_in_place(self, loop: Loop) -> bool:
+    def _updates_in_place(self, loop: LoopNode) -> bool:
         return all(self.terms.parameter(bind.operand) for bind in loop.binds if bind.result)
 
-    def _grid(self, loop: Loop) -> Term:
+    def _grid(self, loop: LoopNode) -> Term:
         values = {bind.name: self._in_memory(bind.operand) for bind in loop.binds}
         results = bundle([values[bind.name] for bind in _carried(loop)])
         for path in self._paths(loop):
@@ -167,7 +167,7 @@ class Launches:
 
         def build(each: int) -> Term:
             member = self.choose(each)
-            inner = build if type(member) is Op and member.op is TUPLE else operand
+            inner = build if type(member) is OpNode and member.op is TUPLE else operand
             return self.terms.build(each, member, inner, partial(self._body, self.in_block))
 
         work = build(eclass)
@@ -179,7 +179,7 @@ class Launches:
         return control.loop([Range(0, 1)], bundle([empty(each.type) for each in unbundle(work)]), body, "forall")
 
 
-def _carried(loop: Loop) -> list[Any]:
+def _carried(loop: LoopNode) -> list[Any]:
     return sorted((bind for bind in loop.binds if bind.result), key=lambda bind: bind.result)
 
 

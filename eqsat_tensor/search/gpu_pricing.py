@@ -15,7 +15,7 @@ from typing import NamedTuple
 from eqsat_tensor.codegen.triton import views
 from eqsat_tensor.codegen.triton.pricing import GpuModel
 from eqsat_tensor.cost.frame import CostModel, Frame
-from eqsat_tensor.egraph.schedules.members import Loop, Member, Op, Param
+from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode, Param
 from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.errors import ShapeError, TargetError
 from eqsat_tensor.ir import index as ix
@@ -53,7 +53,7 @@ def _ranked(ways: Iterable[Way]) -> list[Way]:
 
 
 def _pace(member: Member) -> Pace:
-    return (member.step, _is_peeled(member)) if type(member) is Loop and member.step != 1 else None
+    return (member.step, _is_peeled(member)) if type(member) is LoopNode and member.step != 1 else None
 
 
 def _together(parts: Sequence[Mapping[Pace, Choice]], paces: Iterable[Pace]) -> dict[Pace, Choice]:
@@ -126,12 +126,12 @@ class LaunchPrices:
     def _in_memory(self, eclass: int) -> Iterator[Way]:
         """Views, copies and launches; or, if there is none, plain kernels."""
         members = self._candidates(eclass)
-        plain = [each for each in members if type(each) is Op and is_plain(each)]
+        plain = [each for each in members if type(each) is OpNode and is_plain(each)]
         term = self.terms.plain(eclass) if plain else None
         if term is not None and term.kind != "tuple" and views.implicit(term):  # a fill, which takes no memory
             yield from (self._unlaunched(eclass, each) for each in plain)
             return
-        others = (each for each in members if type(each) is not Loop and not is_block(each) and each not in plain)
+        others = (each for each in members if type(each) is not LoopNode and not is_block(each) and each not in plain)
         yield from (self._unlaunched(eclass, each) for each in others)
         outer, self._misfit = self._misfit, None
         yield from self._launched(eclass)
@@ -148,7 +148,7 @@ class LaunchPrices:
     def _launched(self, eclass: int) -> Iterator[Way]:
         """Grids and the padded copies before them, the most promising first; then a single block."""
         members = self._candidates(eclass)
-        loops = [each for each in members if type(each) is Loop and not is_block(each)]
+        loops = [each for each in members if type(each) is LoopNode and not is_block(each)]
         bounds = {loop: self._least_launch + self._cost(_operands(loop)) for loop in loops}
         for loop in sorted(loops, key=lambda each: (_is_peeled(each), bounds[each])):
             if self.prune and (False, bounds[loop] / _SLACK) > self._rank(self._best[eclass]):
@@ -184,11 +184,11 @@ class LaunchPrices:
     def _unlaunched(self, eclass: int, member: Member) -> Way:
         """An op outside every launch, which the back end makes a view, a copy or a plain kernel."""
         args, own = [term for child in member.children if (term := self.terms.plain(child)) is not None], 0.0
-        if type(member) is Op and member.children:
+        if type(member) is OpNode and member.children:
             own = self.model.node(member.node.term(args), Frame()) if len(args) == len(member.children) else math.inf
         return self._way(eclass, own, {eclass: member}, member.children)
 
-    def _padded(self, eclass: int, loop: Loop) -> Way:
+    def _padded(self, eclass: int, loop: LoopNode) -> Way:
         """The copy of an operand that is padded already does for this axis too."""
         length, own = loop.bodies[0][0], 0.0
         for bind in (each for each in loop.binds if each.axis >= 0 and not each.result):
@@ -201,7 +201,9 @@ class LaunchPrices:
 
     # Launches
 
-    def _grid(self, eclass: int, loop: Loop, place: Place, held: list[tuple[int, Place]], rival: float) -> Way | None:
+    def _grid(
+        self, eclass: int, loop: LoopNode, place: Place, held: list[tuple[int, Place]], rival: float
+    ) -> Way | None:
         """`held` has the operands of the inner loops so far, which each block computes for itself. `rival` is the
         cost of the class's best way so far."""
         if self.prune and _is_peeled(loop) and rival * _PEEL_GAIN < self._least_launch and not self.pinned:
@@ -212,7 +214,7 @@ class LaunchPrices:
         for number, (_, body) in enumerate(loop.bodies):
             inner = entered(self.terms, loop, number, place, computed)
             ways = self._launches(body, inner, held, alone=False)
-            nested = (each for each in self.members[body] if type(each) is Loop and is_grid(each))
+            nested = (each for each in self.members[body] if type(each) is LoopNode and is_grid(each))
             for member in sorted(filter(self._slices_only_memory, nested), key=_is_peeled):
                 more = [*held, *((bind.operand, inner) for bind in member.binds)]
                 way = self._grid(body, member, inner, more, min((way.cost for way in ways), default=math.inf))
@@ -220,7 +222,7 @@ class LaunchPrices:
             parts.append(_ranked(ways))
         return Way(sum(ways[0].cost for ways in parts), {eclass: loop}, parts) if all(parts) else None
 
-    def _slices_only_memory(self, loop: Loop) -> bool:
+    def _slices_only_memory(self, loop: LoopNode) -> bool:
         return all(bind.axis < 0 or self.terms.parameter(bind.operand) for bind in loop.binds)
 
     def _launches(self, eclass: int, place: Place, held: list[tuple[int, Place]], alone: bool) -> list[Way]:
@@ -244,11 +246,11 @@ class LaunchPrices:
         if (eclass, alone) not in self._blocks:
             found = self._blocks[eclass, alone] = {}
             members = self._candidates(eclass)
-            reads = [each for each in members if type(each) is Op and each.op is READ]
+            reads = [each for each in members if type(each) is OpNode and each.op is READ]
             for member in (*(each for each in members if each not in reads), *reads):
                 if (member in reads and None in found) or not self._is_vector_code(eclass, member, alone):
                     continue
-                bodies = [body for _, body in member.bodies] if type(member) is Loop else []
+                bodies = [body for _, body in member.bodies] if type(member) is LoopNode else []
                 inner = [each for each in _operands(member) if not (alone and is_tensor(self.terms, each))]
                 parts = [*(self._block(each, False) for each in bodies), *(self._block(each, alone) for each in inner)]
                 paces = [_pace(member)] if _pace(member) else _paces(parts)
@@ -257,10 +259,10 @@ class LaunchPrices:
         return self._blocks[eclass, alone]
 
     def _is_vector_code(self, eclass: int, member: Member, alone: bool) -> bool:
-        if type(member) is Loop:
+        if type(member) is LoopNode:
             is_serial = member.order == "for" and member.kind != "Pad"
             return is_serial and (alone or self._slices_only_memory(member))
-        if type(member) is not Op:
+        if type(member) is not OpNode:
             return True
         if member.op is READ and not alone:
             source = self.members[member.children[0]][0]
@@ -279,7 +281,7 @@ class LaunchPrices:
             return False
         return member.op is not STRUCTURED or (fits(member, self.stages) and (not loose or self._can_mask(member)))
 
-    def _can_mask(self, member: Op) -> bool:
+    def _can_mask(self, member: OpNode) -> bool:
         key = member.node.head, tuple(isinstance(size, int) for size in member.node.sizes)
         if key not in self._maskable:
             try:
@@ -302,12 +304,12 @@ def launch_pricer(terms: Terms, stages: Stages, model: CostModel, prune: bool) -
     return prices
 
 
-def _is_peeled(loop: Loop) -> bool:
+def _is_peeled(loop: LoopNode) -> bool:
     return loop.kind == "Peel"
 
 
 def _operands(member: Member) -> Sequence[int]:
-    return member.children[len(member.bodies) :] if type(member) is Loop else member.children
+    return member.children[len(member.bodies) :] if type(member) is LoopNode else member.children
 
 
 def _length(choice: Choice) -> tuple[int, int]:

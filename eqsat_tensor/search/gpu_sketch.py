@@ -13,9 +13,9 @@ from eqsat_tensor.codegen.triton.kernel import power_of_two
 from eqsat_tensor.codegen.triton.scalars import work_of
 from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.cost.gpu import Price, price
-from eqsat_tensor.cost.gpu_kernel import Access, Kernel, Product, Work, alignment_of
+from eqsat_tensor.cost.gpu_kernel import ElementWork, GpuKernel, Product, TileAccess, alignment_of
 from eqsat_tensor.egraph.schedules.block_roles import factors_of, keeps_order
-from eqsat_tensor.egraph.schedules.members import Loop, Member, Op, Param
+from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode, Param
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.types import element_bytes
@@ -27,14 +27,14 @@ from eqsat_tensor.ops.transfers import READ, WRITE
 from eqsat_tensor.search.kernels import Terms
 from eqsat_tensor.targets import GpuTarget
 
-Use = Literal["left", "right", "load", "store"]
+AccessKind = Literal["left", "right", "load", "store"]
 _MOST_STAGES = 5
 _QUICK_LANES = {True: (4, 128), False: (4, 32)}  # for each thread, with a product and without
 _WORD = 4  # bytes of a register
 _TYPICAL = Frame()
 
 
-def tunings(kernel: Kernel, target: GpuTarget, quick: bool = False) -> Iterator[Kernel]:
+def tunings(kernel: GpuKernel, target: GpuTarget, quick: bool = False) -> Iterator[GpuKernel]:
     """The kernel with each number of warps and stages worth trying. A `quick` look takes the likeliest."""
     product, most = kernel.product, target.threads_per_block // target.warp_size
     lanes = product.batch * product.m * product.n if product else max((a.elements for a in kernel.accesses), default=1)
@@ -54,13 +54,13 @@ def tunings(kernel: Kernel, target: GpuTarget, quick: bool = False) -> Iterator[
     return (replace(kernel, warps=warps, stages=stages) for warps in options for stages in depths)
 
 
-def tuned(kernel: Kernel, target: GpuTarget, quick: bool = False) -> tuple[Kernel, Price]:
+def tuned(kernel: GpuKernel, target: GpuTarget, quick: bool = False) -> tuple[GpuKernel, Price]:
     """The fastest tuning. If none fits, the one that comes closest."""
     priced = [(each, price(each, target)) for each in tunings(kernel, target, quick)]
     return min(priced, key=lambda pair: (pair[1].seconds, pair[1].shared_bytes))
 
 
-class Source(NamedTuple):
+class MemoryTensor(NamedTuple):
     """A tensor in memory: the bytes that a launch uses, a divisor of its rows' length, and its different tiles."""
 
     bytes: float
@@ -71,12 +71,12 @@ class Source(NamedTuple):
 class Place(NamedTuple):
     """Where a term runs. A parameter without a source is in registers. `lengths` are a partial tile's mean and most."""
 
-    sources: Mapping[Any, Source | None] = {}
+    sources: Mapping[Any, MemoryTensor | None] = {}
     lengths: Mapping[Size, tuple[float, float]] = {}
     blocks: int = 1
     runs: float = 1.0  # in one block
     is_serial: bool = False
-    result: Source | None = None
+    result: MemoryTensor | None = None
 
 
 @cache
@@ -89,11 +89,11 @@ def _lanes(size: Size) -> int:
     return power_of_two(size if isinstance(size, int) else int(ix.bounds(size)[1]))
 
 
-def _source(terms: Terms, eclass: int, place: Place, chosen: Mapping[int, Member]) -> Source | None:
+def _source(terms: Terms, eclass: int, place: Place, chosen: Mapping[int, Member]) -> MemoryTensor | None:
     member = chosen.get(eclass) or terms.parameter(eclass)
     if type(member) is Param and member.name in place.sources:
         return place.sources[member.name]
-    if type(member) is Op and member.op is EXTRACT_SLICE:
+    if type(member) is OpNode and member.op is EXTRACT_SLICE:
         return _source(terms, member.children[0], place, chosen)
     type_: Any = terms.schedules.types[eclass]
     if (member is not None and type(member) is not Param) or getattr(type_, "kind", "") != "tensor":
@@ -101,11 +101,13 @@ def _source(terms: Terms, eclass: int, place: Place, chosen: Mapping[int, Member
     return _whole(type_.shape, type_.dtype)
 
 
-def _whole(shape: tuple[Size, ...], dtype: str) -> Source:
-    return Source(math.prod(map(_TYPICAL.count, shape)) * element_bytes(dtype), ix.divisor(shape[-1]) if shape else 1)
+def _whole(shape: tuple[Size, ...], dtype: str) -> MemoryTensor:
+    return MemoryTensor(
+        math.prod(map(_TYPICAL.count, shape)) * element_bytes(dtype), ix.divisor(shape[-1]) if shape else 1
+    )
 
 
-def entered(terms: Terms, loop: Loop, number: int, place: Place, chosen: Mapping[int, Member]) -> Place:
+def entered(terms: Terms, loop: LoopNode, number: int, place: Place, chosen: Mapping[int, Member]) -> Place:
     """The place of one of a loop's bodies. Of its operands, those that the block computes are among the `chosen`."""
     trips, cut = int(terms.trips(loop)[number]), loop.bodies[number][0]
     extent, step = max(1, _TYPICAL.count(loop.extent)), _TYPICAL.count(loop.step)
@@ -117,8 +119,8 @@ def entered(terms: Terms, loop: Loop, number: int, place: Place, chosen: Mapping
         is_serial = place.is_serial or (loop.extent <= step) is not True
         return Place(sources, lengths, place.blocks, place.runs * trips, is_serial, result)
 
-    def part(whole: Source | None) -> Source | None:
-        return whole and Source(whole.bytes * covered / extent, whole.pitch, whole.tiles * trips)
+    def part(whole: MemoryTensor | None) -> MemoryTensor | None:
+        return whole and MemoryTensor(whole.bytes * covered / extent, whole.pitch, whole.tiles * trips)
 
     sources |= {bind.name: part(sources[bind.name]) for bind in loop.binds if bind.axis >= 0}
     return Place(sources, lengths, place.blocks * trips, result=part(result))
@@ -130,35 +132,35 @@ class Sketch:
     def __init__(self, terms: Terms, chosen: Mapping[int, Member]) -> None:
         self.terms, self.chosen = terms, chosen
         self.tile: list[Size] = []  # the loops of the largest op
-        self._accesses: list[tuple[Access, Place]] = []
+        self._accesses: list[tuple[TileAccess, Place]] = []
         self._work: list[tuple[tuple[float, float, float], Place]] = []
         self._products: list[tuple[Product, Place]] = []
         self._places: list[Place] = []  # of the innermost serial loops' bodies
-        self._loaded: list[Source] = []
+        self._loaded: list[MemoryTensor] = []
         self._largest = 0
 
-    def add(self, eclass: int, place: Place, seen: set[int], use: Use = "load", turned: bool = False) -> None:
+    def add(self, eclass: int, place: Place, seen: set[int], use: AccessKind = "load", turned: bool = False) -> None:
         """`seen` holds the classes that are computed in this place already."""
         member = self.chosen.get(eclass)
         if eclass in seen or member is None or type(member) is Param:
             return
         seen.add(eclass)
-        if type(member) is Loop:
+        if type(member) is LoopNode:
             for bind in member.binds:
                 self.add(bind.operand, place, seen)
             for number, (_, body) in enumerate(member.bodies):
                 inner, before = entered(self.terms, member, number, place, self.chosen), len(self._places)
                 self.add(body, inner, set(), use)
                 self._places += [inner] * (inner.is_serial and len(self._places) == before)
-        elif type(member) is Op and member.op is STRUCTURED:
+        elif type(member) is OpNode and member.op is STRUCTURED:
             self._compute(member, place, seen)
-        elif type(member) is Op:
+        elif type(member) is OpNode:
             if member.op is READ or (member.op is WRITE and use == "store"):
                 self._transfer(member, place, use, turned)
             for child in member.children:
                 self.add(child, place, seen, use if member.op is TUPLE else "load")
 
-    def _transfer(self, member: Op, place: Place, use: Use, turned: bool) -> None:
+    def _transfer(self, member: OpNode, place: Place, use: AccessKind, turned: bool) -> None:
         (attrs, types), at = member.fields, int(member.op is WRITE)
         source = place.result if at else _source(self.terms, member.children[0], place, self.chosen)
         size = element_bytes(types[at].dtype)
@@ -171,7 +173,7 @@ class Sketch:
         )
         elements, run = math.prod(lanes), lanes[-1] if lanes else 1
         filled, fullest = (math.prod(each) / elements for each in zip((1, 1), *lengths))
-        access = Access(
+        access = TileAccess(
             use,
             elements,
             size,
@@ -188,9 +190,9 @@ class Sketch:
         self._loaded.append(source)
         self._accesses.append((access, place))
 
-    def _compute(self, member: Op, place: Place, seen: set[int]) -> None:
+    def _compute(self, member: OpNode, place: Place, seen: set[int]) -> None:
         attrs, types = member.fields
-        maps, factors, uses = attrs.maps, factors_of(attrs.maps), dict[int, Use]()
+        maps, factors, uses = attrs.maps, factors_of(attrs.maps), dict[int, AccessKind]()
         sizes = [types[operand].shape[axis] for (operand, axis), *_ in maps.users]
         lanes = list(map(_lanes, sizes))
         count, depth = math.prod(lanes), math.prod(lanes[loop] for loop in maps.reductions)
@@ -210,7 +212,7 @@ class Sketch:
             turned = not maps.reductions and len(dims) > 1 and dims[-1] != maps.dims[-1][-1]
             self.add(child, place, seen, uses.get(number, "load"), turned)
 
-    def kernel(self, blocks: int) -> Kernel:
+    def kernel(self, blocks: int) -> GpuKernel:
         product, home, steps = None, None, round(sum(place.runs for place in self._places))
         if self._products:  # other products, such as a peeled remainder, count as further steps of the largest
             volumes = [each.batch * each.m * each.n * each.k * place.runs for each, place in self._products]
@@ -220,9 +222,9 @@ class Sketch:
         def rate(place: Place) -> float:
             return place.runs / max(1, steps) if place.is_serial or place is home else place.runs
 
-        def work(each_step: bool) -> Work:
+        def work(each_step: bool) -> ElementWork:
             counts = [[n * rate(at) for n in each] for each, at in self._work if at.is_serial == each_step]
-            return Work(*map(sum, zip(*counts)))
+            return ElementWork(*map(sum, zip(*counts)))
 
         accesses = tuple(
             replace(
@@ -234,4 +236,4 @@ class Sketch:
             for access, place in self._accesses
         )
         live = 0 if product else _WORD * self._largest
-        return Kernel(blocks, 4, accesses, steps, 1, 1, product, work(True), work(False), live)
+        return GpuKernel(blocks, 4, accesses, steps, 1, 1, product, work(True), work(False), live)

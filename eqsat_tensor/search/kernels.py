@@ -10,27 +10,27 @@ from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.egraph.encoding import ENode
 from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.egraph.rewriter import Rewriter
-from eqsat_tensor.egraph.schedules.members import Argument, Loop, Member, Op, Param, Schedules, Value
+from eqsat_tensor.egraph.schedules.members import Argument, LoopNode, Member, OpNode, Param, Schedules, ValueName
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import ROOT, current_scope, inside
 from eqsat_tensor.ir.term import Term, count_terms, walk
 from eqsat_tensor.ops.control import LOOP
-from eqsat_tensor.ops.kernels import CALL, Kernel, Layout
+from eqsat_tensor.ops.kernels import CALL, Layout, OutlinedKernel
 from eqsat_tensor.ops.leaves import INPUT, input_
 from eqsat_tensor.ops.packing import UNPACK
 from eqsat_tensor.ops.slices import INSERT_SLICE
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.transfers import WRITE
-from eqsat_tensor.search.building import Body, Ops, build_loop, in_registers
+from eqsat_tensor.search.building import BodyFunction, Ops, build_loop, in_registers
 
 
-def is_plain(member: Op) -> bool:
+def is_plain(member: OpNode) -> bool:
     """Whether an e-node is a structured op on tensors, which runs as scalar loops."""
     return member.op is STRUCTURED and member.fields[1][-1].kind == "tensor"
 
 
-def _rounds_in_order(op: Op) -> bool:
+def _rounds_in_order(op: OpNode) -> bool:
     attrs = op.fields[0]
     return bool(attrs.maps.reductions) and any(name in ("addf", "mulf") for name, _ in attrs.body.combiners or ())
 
@@ -45,7 +45,7 @@ class Terms:
         self._layouts: dict[int, Layout] = {}
         self._sums: dict[tuple[int, Member], dict[int, int]] = {}
         self._plain: dict[int, Term | None] = {}
-        self._plainest: dict[int, Op] = {}
+        self._plainest: dict[int, OpNode] = {}
 
     def stand_in(self, eclass: int) -> Term:
         term = input_(f"v{eclass}", in_registers(self.schedules.types[eclass]))
@@ -56,25 +56,25 @@ class Terms:
         first = self.schedules.members[eclass][:1]
         return first[0] if first and type(first[0]) is Param else None
 
-    def names(self, terms: Iterable[Term]) -> dict[Term, Argument | Value]:
+    def names(self, terms: Iterable[Term]) -> dict[Term, Argument | ValueName]:
         """The name of each parameter among some terms."""
         parameters = {term: self.parameter(self.classes[term]) for term in terms if term.op is INPUT}
         return {term: parameter.name for term, parameter in parameters.items() if parameter is not None}
 
-    def trips(self, loop: Loop) -> list[float]:
+    def trips(self, loop: LoopNode) -> list[float]:
         """How often each body runs, at typical sizes."""
         extent, step = self._typical.count(loop.extent), max(1, self._typical.count(loop.step))
         if loop.kind in ("Pad", "Version"):
             return [1.0] if loop.kind == "Pad" else [float(extent <= step), float(extent > step)]
         return [extent // step, float(extent % step > 0)] if loop.kind == "Peel" else [-(-extent // step)]
 
-    def share(self, loop: Loop) -> float:
+    def share(self, loop: LoopNode) -> float:
         """How many runs of the first body do as much work as the loop does."""
         if loop.kind != "Peel":
             return self.trips(loop)[0]
         return self._typical.count(loop.extent) / max(1, self._typical.count(loop.step))
 
-    def on_vectors(self, loop: Loop) -> bool:
+    def on_vectors(self, loop: LoopNode) -> bool:
         """Whether a loop carries registers."""
         carried = (self.schedules.types[bind.operand] for bind in loop.binds if bind.result)
         return all(getattr(type_, "kind", "") == "vector" for type_ in carried)
@@ -87,7 +87,7 @@ class Terms:
         if (eclass, member) not in self._sums:
             self._sums[eclass, member] = dict(self._own_sums(eclass, member))
         found = dict(self._sums[eclass, member])
-        for child in member.children[len(member.bodies) if type(member) is Loop else 0 :]:
+        for child in member.children[len(member.bodies) if type(member) is LoopNode else 0 :]:
             if any(found.setdefault(each, owner) != owner for each, owner in below(child).items()):
                 raise ShapeError("one sum would be computed in two ways")
         return found
@@ -95,24 +95,30 @@ class Terms:
     @cached_property
     def _summing(self) -> dict[int, int]:
         """For the class of each float sum, itself; and for its vector form, the class of the tensor."""
-        ops = [(eclass, each) for eclass, held in self.schedules.members.items() for each in held if type(each) is Op]
+        ops = [
+            (eclass, each) for eclass, held in self.schedules.members.items() for each in held if type(each) is OpNode
+        ]
         found = {eclass: eclass for eclass, each in ops if is_plain(each) and _rounds_in_order(each)}
         return found | {op.children[0]: eclass for eclass, op in ops if op.op is WRITE and eclass in found}
 
     def _own_sums(self, eclass: int, member: Member) -> Iterator[tuple[int, int]]:
-        if type(member) is Loop and not self.on_vectors(member):
+        if type(member) is LoopNode and not self.on_vectors(member):
             pending, bound = [eclass], {bind.operand for bind in member.binds}
             for passed in pending:
                 yield from [(passed, eclass)] * (passed in self._summing)
-                plain = (each for each in self.schedules.members[passed] if type(each) is Op and is_plain(each))
+                plain = (each for each in self.schedules.members[passed] if type(each) is OpNode and is_plain(each))
                 pending += {child for each in plain for child in each.children} - bound - set(pending)
-        elif eclass in self._summing and (type(member) is Loop or (type(member) is Op and member.op is STRUCTURED)):
+        elif eclass in self._summing and (
+            type(member) is LoopNode or (type(member) is OpNode and member.op is STRUCTURED)
+        ):
             yield self._summing[eclass], eclass
 
-    def build(self, eclass: int, member: Member, operand: Callable[[int], Term], body: Callable[[int], Body]) -> Term:
-        if type(member) is Op:
+    def build(
+        self, eclass: int, member: Member, operand: Callable[[int], Term], body: Callable[[int], BodyFunction]
+    ) -> Term:
+        if type(member) is OpNode:
             return self.ops.build(member, [operand(child) for child in member.children])
-        if type(member) is Loop:
+        if type(member) is LoopNode:
             return build_loop(member, operand, [body(each) for _, each in member.bodies])
         return self.stand_in(eclass)
 
@@ -120,9 +126,9 @@ class Terms:
         """The class's smallest term of ops on tensors, with no loop. None for one that holds no such term."""
         if eclass not in self._plain:
             self._plain[eclass] = None
-            found: dict[Term, Op] = {}
+            found: dict[Term, OpNode] = {}
             for member in self.schedules.members[eclass]:
-                if type(member) is Op and member.op is not WRITE:
+                if type(member) is OpNode and member.op is not WRITE:
                     args = [term for child in member.children if (term := self.plain(child)) is not None]
                     found |= {member.node.term(args): member} if len(args) == len(member.children) else {}
             if self.parameter(eclass) is not None:
@@ -134,8 +140,8 @@ class Terms:
 
     def enodes(self, chosen: Mapping[int, Member]) -> list[ENode]:
         """The rows of the chosen ops, and of the ops that the chosen loops were made from and cut into."""
-        rows = [ENode(eclass, each.node, each.children) for eclass, each in chosen.items() if type(each) is Op]
-        loops = [(eclass, each) for eclass, each in chosen.items() if type(each) is Loop]
+        rows = [ENode(eclass, each.node, each.children) for eclass, each in chosen.items() if type(each) is OpNode]
+        loops = [(eclass, each) for eclass, each in chosen.items() if type(each) is LoopNode]
         pending = [each for eclass, loop in loops for each in (eclass, *(body for _, body in loop.bodies))]
         for eclass in pending:
             if self.plain(eclass) is not None and (op := self._plainest.get(eclass)):
@@ -162,9 +168,9 @@ class Terms:
             self._layouts[eclass] = found
         return self._layouts[eclass]
 
-    def kernel(self, body: Term) -> Kernel:
+    def kernel(self, body: Term) -> OutlinedKernel:
         inputs = [term for term in walk([body]) if term.op is INPUT]
-        return Kernel(body, {term: self.layout(self.classes[term]) for term in inputs}, _home(body))
+        return OutlinedKernel(body, {term: self.layout(self.classes[term]) for term in inputs}, _home(body))
 
 
 def _home(term: Term) -> Term | None:
@@ -202,8 +208,8 @@ class Chosen:
             self._built[eclass] = self.memo[key]
         return self._built[eclass]
 
-    def _body(self, eclass: int) -> Body:
+    def _body(self, eclass: int) -> BodyFunction:
         body = self(eclass)
         if body.scope is not ROOT:
             raise ShapeError("a body is not closed")
-        return Body(self.terms.names(walk([body])), lambda arguments, sizes: inline(body, arguments, sizes))
+        return BodyFunction(self.terms.names(walk([body])), lambda arguments, sizes: inline(body, arguments, sizes))

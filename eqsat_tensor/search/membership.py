@@ -11,7 +11,7 @@ from typing import Any
 from eqsat_tensor.egraph.encoding import WITHIN
 from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.egraph.schedules import members
-from eqsat_tensor.egraph.schedules.members import Loop, Member
+from eqsat_tensor.egraph.schedules.members import LoopNode, Member
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.term import Op, Term, walk
 from eqsat_tensor.ir.types import Shaped, is_static
@@ -121,10 +121,10 @@ class _Finder:
         self.expansions = cache(self._expand)
 
     def _may_occur(self, member: Member) -> bool:
-        if type(member) is Loop:
+        if type(member) is LoopNode:
             is_inlined = member.kind in ("Unroll", "Pad", "Version") or (member.extent < 2 * member.step) is True
             return is_inlined or member.step in self.features
-        if type(member) is not members.Op:
+        if type(member) is not members.OpNode:
             return True
         attrs, types = member.fields
         is_masked = member.op is READ and (len(types) > 2 or not is_static(attrs.shape))

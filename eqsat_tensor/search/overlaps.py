@@ -23,7 +23,7 @@ from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.rules import overlaps
 from eqsat_tensor.search.regions import users_in
 
-Box: TypeAlias = tuple[range, ...]
+Ranges: TypeAlias = tuple[range, ...]
 # Slices that add up to this many times their source, as `y[1:]` and `y[:-1]` do, are too dear to compute apart.
 _TOO_DEAR = 1.5
 
@@ -69,7 +69,7 @@ def _too_dear(source: Term, slices: list[Term]) -> bool:
 
 def _overlapping(slices: list[Term]) -> Iterator[tuple[Term, Window]]:
     """Each slice that overlaps another, with the box around all that are so connected."""
-    groups: dict[Box, list[Term]] = {}
+    groups: dict[Ranges, list[Term]] = {}
     for term in slices:
         box, members = _box(term.attrs), [term]
         while (other := next((each for each in groups if _meet(box, each)), None)) is not None:
@@ -81,7 +81,7 @@ def _overlapping(slices: list[Term]) -> Iterator[tuple[Term, Window]]:
             yield from ((term, window([span.start for span in box], [len(span) for span in box])) for term in members)
 
 
-def _box(where: Any) -> Box:
+def _box(where: Any) -> Ranges:
     return tuple(range(at, at + (size - 1) * stride + 1) for at, size, stride in zip(*where[:3]))
 
 
@@ -91,5 +91,5 @@ def _share_elements(a: Any, b: Any) -> bool:
     return all(any(at in y[::t] for at in x[::s]) for x, s, y, t in spans)
 
 
-def _meet(a: Box, b: Box) -> bool:
+def _meet(a: Ranges, b: Ranges) -> bool:
     return all(x.start < y.stop and y.start < x.stop for x, y in zip(a, b))

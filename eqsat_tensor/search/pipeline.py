@@ -27,7 +27,7 @@ from eqsat_tensor.search.accuracy import make_accurate
 from eqsat_tensor.search.choosing import Priced, Unwrapper, build_program, price_graph, with_schedules
 from eqsat_tensor.search.cost_models import estimate, find_model
 from eqsat_tensor.search.options import Options, shipped_rules
-from eqsat_tensor.search.regions import Region, can_schedule, costliest_first, regions_of
+from eqsat_tensor.search.regions import Subgraph, can_schedule, costliest_first, regions_of
 from eqsat_tensor.search.scheduling import Scheduling, stages_for
 from eqsat_tensor.search.unroll import seed_gathered
 from eqsat_tensor.targets import GpuTarget
@@ -212,7 +212,7 @@ class Search:
                 self._grow(scheduling, batch, len(own))
         scheduling.read()
 
-    def _grow(self, scheduling: Scheduling, regions: list[Region], total: int) -> None:
+    def _grow(self, scheduling: Scheduling, regions: list[Subgraph], total: int) -> None:
         saturation, is_free = self.saturation, not self.options.pinned
         owed = _SECONDS_TO_INLINE * (len(self.lowered) + len(regions)) * bool(self.lowered)
         if time.monotonic() + self._closing_time + owed > self.deadline + _GRACE_SECONDS / 2:

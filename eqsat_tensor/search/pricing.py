@@ -12,19 +12,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from eqsat_tensor.cost.frame import CostModel, Estimate, Frame
-from eqsat_tensor.egraph.schedules.members import Loop, Member, Op, Param
+from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode, Param
 from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import ROOT, inside
 from eqsat_tensor.ir.term import Term, make, map_attrs
-from eqsat_tensor.ops.kernels import CALL, Call, Kernel
+from eqsat_tensor.ops.kernels import CALL, Call, OutlinedKernel
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY
 from eqsat_tensor.ops.shapes import EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.transfers import READ
-from eqsat_tensor.search.building import Body
+from eqsat_tensor.search.building import BodyFunction
 from eqsat_tensor.search.kernels import Terms, is_plain
 
 _VIEWS = (EMPTY, CONSTANT, EXTRACT_SLICE, EXPAND)
@@ -38,7 +38,7 @@ class Plan(NamedTuple):
     cost: float
     member: Member | None
     parts: dict[int, float]
-    kernel: Kernel | None = None  # of the e-node alone
+    kernel: OutlinedKernel | None = None  # of the e-node alone
     sums: Mapping[int, int] = {}
 
 
@@ -47,7 +47,7 @@ NONE = Plan(math.inf, None, {})
 
 def fits(member: Member, stages: Stages) -> bool:
     """False for an op on vectors that is too large to write out, or that has a window."""
-    if type(member) is not Op or member.op is not STRUCTURED or is_plain(member):
+    if type(member) is not OpNode or member.op is not STRUCTURED or is_plain(member):
         return True
     attrs, types = member.fields
     points = math.prod(ix.bounds(types[n].shape[axis])[1] for (n, axis), *_ in attrs.maps.users)
@@ -64,8 +64,8 @@ class Prices:
         self.pruned = 0
         self._costs: dict[int, dict[Member, float]] = {}
         self._best: dict[int, Plan] = {}
-        self._kernels: dict[int, Kernel] = {}
-        self._estimates: dict[Kernel, Estimate] = {}
+        self._kernels: dict[int, OutlinedKernel] = {}
+        self._estimates: dict[OutlinedKernel, Estimate] = {}
         self._own_terms: dict[tuple[int, Member], tuple[Term, dict[int, None]]] = {}
 
     def best(self, eclass: int) -> Plan:
@@ -94,7 +94,7 @@ class Prices:
             alternatives = self.alternatives(eclass)
             for member in sorted(alternatives, key=alternatives.__getitem__):
                 found[eclass, member] = runs[eclass] * (alternatives[member] - self.best(eclass).cost)
-                trips = self.terms.trips(member) if type(member) is Loop else []
+                trips = self.terms.trips(member) if type(member) is LoopNode else []
                 for child, count in zip(member.children, [*trips, *[1.0] * len(member.children)]):
                     if child not in runs:
                         runs[child] = runs[eclass] * max(1.0, count)
@@ -115,13 +115,13 @@ class Prices:
         if members and type(members[0]) is Param:
             yield members[0]
             return
-        last = [each for each in members if type(each) is Op and (each.op is READ or is_plain(each))]
+        last = [each for each in members if type(each) is OpNode and (each.op is READ or is_plain(each))]
         first = [each for each in members if each not in last]
         if self.prune and len(first) > _BEAM:
             first.sort(key=self._guess)
         for member in first:
             rivals = sum(
-                type(each) is type(member) is Loop and each.order == member.order for each in self._costs[eclass]
+                type(each) is type(member) is LoopNode and each.order == member.order for each in self._costs[eclass]
             )
             if self.prune and rivals >= _BEAM + 2 * (eclass in self.terms.schedules.roots):
                 self.pruned += 1
@@ -130,7 +130,7 @@ class Prices:
         if self._best[eclass] is NONE or not (eclass in self.terms.schedules.pinned or self._is_hopeless(last)):
             yield from last
 
-    def _is_hopeless(self, last: list[Op]) -> bool:
+    def _is_hopeless(self, last: list[OpNode]) -> bool:
         """Only a model of time is known to prefer vector code to scalar loops."""
         return self.prune and self.model.name == "full" and bool(last)
 
@@ -152,7 +152,7 @@ class Prices:
     def _has_no_rival(self, eclass: int) -> bool:
         """Then a class of vectors needs no price: it is priced as part of what uses it."""
         rivals = [each for each in self.members[eclass] if fits(each, self.stages)]
-        reads = [each for each in rivals if type(each) is Op and each.op is READ]
+        reads = [each for each in rivals if type(each) is OpNode and each.op is READ]
         return eclass not in self.terms.schedules.roots and len(rivals) - self._is_hopeless(reads) * len(reads) <= 1
 
     def _parts(self, needs: Iterable[int]) -> dict[int, float]:
@@ -160,7 +160,7 @@ class Prices:
 
     def _guess(self, member: Member) -> float:
         """A loop's cost if its first body stood for all, and found its data at hand. Other e-nodes come first."""
-        if type(member) is not Loop or member.kind == "Version":
+        if type(member) is not LoopNode or member.kind == "Version":
             return 0.0
         try:
             body = self.estimate(self.kernel(member.bodies[0][1]))
@@ -179,7 +179,7 @@ class Prices:
                     self._member(child),
                     getattr(self.terms.schedules.types[child], "kind", "") == "tensor",
                 )
-                if type(best) is Param or (in_memory and not (type(best) is Op and best.op in _VIEWS)):
+                if type(best) is Param or (in_memory and not (type(best) is OpNode and best.op in _VIEWS)):
                     needs[child] = None
                     return self.terms.stand_in(child)
                 term, below = self._own(child, best)
@@ -200,12 +200,12 @@ class Prices:
         if not fits(member, self.stages):
             raise ShapeError("its vectors do not fit in the registers")
 
-    def estimate(self, kernel: Kernel) -> Estimate:
+    def estimate(self, kernel: OutlinedKernel) -> Estimate:
         if kernel not in self._estimates:
             self._estimates[kernel] = self.model.estimate(kernel.body, Frame(kernel, self.estimate).enter(kernel.body))
         return self._estimates[kernel]
 
-    def kernel(self, eclass: int) -> Kernel:
+    def kernel(self, eclass: int) -> OutlinedKernel:
         """A class's cheapest plan with all that it computes, as a closed term over its parameters."""
         if eclass not in self._kernels:
             best, member = self.best(eclass), self._member(eclass)
@@ -223,7 +223,7 @@ class Prices:
                 built[eclass] = self.terms.build(eclass, member, lambda child: self._whole(child, built), self._body)
         return built[eclass]
 
-    def _body(self, eclass: int) -> Body:
+    def _body(self, eclass: int) -> BodyFunction:
         kernel = self.kernel(eclass)
 
         def call(arguments: dict[Term, Term], sizes: dict[Any, Any]) -> Term:
@@ -233,4 +233,4 @@ class Prices:
             type_ = map_attrs(kernel.body.type, size) if sizes else kernel.body.type
             return make(CALL, tuple(arguments[each] for each in kernel.layouts), Call(kernel, (), type_))
 
-        return Body(self.terms.names(kernel.layouts), call)
+        return BodyFunction(self.terms.names(kernel.layouts), call)

@@ -26,7 +26,7 @@ _LARGEST_REGION = 24  # ops
 _LOOSE_BOUND = 1024
 
 
-class Region(NamedTuple):
+class Subgraph(NamedTuple):
     """`body` computes `root` from its parameters, to which `arguments` give values. `sizes` does so for its symbols."""
 
     root: Term
@@ -76,7 +76,7 @@ def users_in(root: Term) -> dict[Term, list[Term]]:
     return users
 
 
-def regions_of(root: Term, layered: bool) -> Iterator[Region]:
+def regions_of(root: Term, layered: bool) -> Iterator[Subgraph]:
     """Consumers first. A producer joins the region that holds all its users; a fill, each region that uses it.
 
     A `layered` program is cut before each contraction as well, which is where its equal layers begin.
@@ -89,8 +89,8 @@ def regions_of(root: Term, layered: bool) -> Iterator[Region]:
         if user.op is not STRUCTURED or term.kind != "tensor" or term.scope is not user.scope:
             return False
         summed = any(user.args[number] is term for number in roles.summed_operands(user.attrs.maps))
-        apart = frame.is_precomputed(term) or (layered and summed and _kind(user) == roles.CONTRACTION)
-        return bool(homes[user]) and len(_ways(user, term)) == 1 and not apart
+        stays_out = frame.is_precomputed(term) or (layered and summed and _kind(user) == roles.CONTRACTION)
+        return bool(homes[user]) and len(_ways(user, term)) == 1 and not stays_out
 
     for term in reversed(terms):
         if not can_schedule(term) and term.op is not UNPACK:
@@ -108,13 +108,13 @@ def regions_of(root: Term, layered: bool) -> Iterator[Region]:
         yield _outline(held[::-1], frame)
 
 
-def costliest_first(regions: list[Region], model: CostModel) -> Iterator[list[Region]]:
+def costliest_first(regions: list[Subgraph], model: CostModel) -> Iterator[list[Subgraph]]:
     """The regions of ever more kernels at a time."""
-    frame, alike = Frame(), dict[object, list[Region]]()
+    frame, alike = Frame(), dict[object, list[Subgraph]]()
     for region in regions:
         alike.setdefault(region.key, []).append(region)
 
-    def cost(group: list[Region]) -> float:
+    def cost(group: list[Subgraph]) -> float:
         return sum(model.ideal_node(op, frame) for region in group for op in region.members)
 
     groups, count = sorted(alike.values(), key=cost, reverse=True), 1
@@ -134,7 +134,7 @@ def _agreed_sizes(members: list[Term]) -> dict[Size, Size]:
     return {size: next((each for each in equal if isinstance(each, int)), equal[0]) for size, equal in sets.items()}
 
 
-def _outline(members: list[Term], frame: Frame) -> Region:
+def _outline(members: list[Term], frame: Frame) -> Subgraph:
     """Each size expression becomes a symbol, with the bounds that z3 proves where the region stands."""
     root, agreed, symbols = members[-1], _agreed_sizes(members), dict[Size, Size]()
 
@@ -173,4 +173,4 @@ def _outline(members: list[Term], frame: Frame) -> Region:
         built[op] = make(op.op, tuple(args), map_attrs(op.attrs, symbol), op.notes, ROOT)
     arguments = {parameter: arg for (arg, _), parameter in parameters.items()}
     sizes = {each.atom: size for size, each in symbols.items() if not isinstance(each, int)}
-    return Region(root, tuple(members), built[root], arguments, tuple(map(frame.layout, arguments.values())), sizes)
+    return Subgraph(root, tuple(members), built[root], arguments, tuple(map(frame.layout, arguments.values())), sizes)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from eqsat_tensor.cost.cpu import CpuModel
 from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.egraph.schedules import roles
-from eqsat_tensor.egraph.schedules.members import Loop, Member, Op
+from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode
 from eqsat_tensor.egraph.schedules.printing import REDUCED
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.kernels import CALL
@@ -54,9 +54,9 @@ def describe(term: Term | None) -> str:
 
 def label(member: Member) -> str:
     """What an e-node does, in a few words."""
-    if type(member) is Op:
+    if type(member) is OpNode:
         return PLAIN if is_plain(member) else "vectorize" if member.op is WRITE else str(member.op)
-    if type(member) is not Loop:
+    if type(member) is not LoopNode:
         return "parameter"
     axis, edge = f"d{member.axis % REDUCED}", member.kind.lower()
     if member.kind in ("Pad", "Version"):
@@ -75,21 +75,21 @@ def plan_label(terms: Terms, chosen: Mapping[int, Member], member: Member) -> st
     for eclass in pending:
         below = chosen.get(eclass)
         if below is not None and not _is_listed(terms, below):
-            found += [label(below)] * (type(below) is Loop)
-            found += ["on a constant packed in advance"] * (type(below) is Op and below.op is PACK)
+            found += [label(below)] * (type(below) is LoopNode)
+            found += ["on a constant packed in advance"] * (type(below) is OpNode and below.op is PACK)
             pending += [child for child in below.children if child not in pending]
     return ", ".join(dict.fromkeys(found))
 
 
 def _operands(member: Member) -> list[int]:
-    return list(member.children[len(member.bodies) if type(member) is Loop else 0 :])
+    return list(member.children[len(member.bodies) if type(member) is LoopNode else 0 :])
 
 
 def _is_listed(terms: Terms, member: Member) -> bool:
     """Whether an e-node computes tensors. Vector code and views belong to the entry that uses them."""
-    if type(member) is Op:
+    if type(member) is OpNode:
         return member.op is WRITE or is_plain(member)
-    return type(member) is Loop and not terms.on_vectors(member)
+    return type(member) is LoopNode and not terms.on_vectors(member)
 
 
 def schedule(outcome: Outcome, candidate: Candidate) -> Iterator[Entry]:
@@ -101,7 +101,7 @@ def schedule(outcome: Outcome, candidate: Candidate) -> Iterator[Entry]:
     chosen, terms, pricer, listed = priced.members_of(candidate.choices), scheduling.terms, priced.pricer, set[int]()
 
     def parts(member: Member) -> dict[int, float]:
-        runs = dict(zip(member.children, terms.trips(member))) if type(member) is Loop else {}
+        runs = dict(zip(member.children, terms.trips(member))) if type(member) is LoopNode else {}
         runs = {body: min(1.0, count) if member.order == "forall" else count or NEVER for body, count in runs.items()}  # type: ignore[union-attr]
         for eclass in (pending := _operands(member)):
             if _is_listed(terms, chosen[eclass]):

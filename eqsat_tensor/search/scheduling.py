@@ -15,7 +15,7 @@ from eqsat_tensor.egraph.schedules.space import Space
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import Scope, inside
 from eqsat_tensor.ir.term import Term, make, walk
-from eqsat_tensor.ops.kernels import CALL, Call, Kernel
+from eqsat_tensor.ops.kernels import CALL, Call, OutlinedKernel
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.search.building import unbound
 from eqsat_tensor.search.cpu_stages import cpu_stages
@@ -23,7 +23,7 @@ from eqsat_tensor.search.gpu_stages import gpu_stages
 from eqsat_tensor.search.kernels import Chosen, Terms, inline
 from eqsat_tensor.search.options import Options
 from eqsat_tensor.search.pricing import Plan, Prices
-from eqsat_tensor.search.regions import Region
+from eqsat_tensor.search.regions import Subgraph
 from eqsat_tensor.targets import CpuTarget, GpuTarget
 
 OUTLINE = "outline"  # the step that makes a region a call
@@ -55,13 +55,13 @@ def stages_for(options: Options) -> Stages | None:
 class Scheduling:
     terms: Terms  # once the space has been read
 
-    def __init__(self, saturation: Saturation, stages: Stages, options: Options, regions: Sequence[Region]) -> None:
+    def __init__(self, saturation: Saturation, stages: Stages, options: Options, regions: Sequence[Subgraph]) -> None:
         self.saturation, self.rewriter, self.stages = saturation, saturation.rewriter, stages
         self.space = Space(saturation, stages, {rule.name for rule in options.rules})
         self.space.rules.constants = any(layout.constant for region in regions for layout in region.layouts)
-        self.kernels: dict[Kernel, int] = {}  # each one's number among the space's roots
-        self._known: dict[object, Kernel] = {}
-        self._symbols: dict[Kernel, tuple[Any, ...]] = {}
+        self.kernels: dict[OutlinedKernel, int] = {}  # each one's number among the space's roots
+        self._known: dict[object, OutlinedKernel] = {}
+        self._symbols: dict[OutlinedKernel, tuple[Any, ...]] = {}
         slicing = set(FAMILIES["slices"])
         self._users = [each for rule in options.users_rules for each in rule.directions]
         self._folds = [each for rule in options.rules if rule in slicing for each in rule.directions if not each.grows]
@@ -70,10 +70,10 @@ class Scheduling:
         if self._users and not any(value in self.rewriter.undefined for value in given):
             self.space.define_arguments()
 
-    def _call(self, region: Region) -> Term:
+    def _call(self, region: Subgraph) -> Term:
         if region.key not in self._known:
             layouts = dict(zip(region.arguments, region.layouts))
-            kernel = self._known[region.key] = Kernel(region.body, layouts, name=f"kernel {len(self.kernels)}")
+            kernel = self._known[region.key] = OutlinedKernel(region.body, layouts, name=f"kernel {len(self.kernels)}")
             self.kernels[kernel], self._symbols[kernel] = len(self.kernels), tuple(region.sizes)
             # A GPU launches a kernel from anywhere. Threads are started only outside every loop.
             outermost = bool(self.stages.nests) or region.is_outermost
@@ -81,7 +81,7 @@ class Scheduling:
         call = Call(self._known[region.key], tuple(region.sizes.values()), region.root.type)
         return make(CALL, tuple(region.arguments.values()), call, scope=region.root.scope)
 
-    def grow(self, regions: Sequence[Region]) -> Iterator[None]:
+    def grow(self, regions: Sequence[Subgraph]) -> Iterator[None]:
         """Outlines the regions. Then each round makes one more level of loops, and runs users' rules in all bodies."""
         saturation, changed = self.saturation, True
         for region in regions:
@@ -102,7 +102,7 @@ class Scheduling:
             self.rewriter.tallies[step.rule].matches += 1
             self.rewriter.tallies[step.rule].fired += 1
 
-    def eclass(self, kernel: Kernel) -> int:
+    def eclass(self, kernel: OutlinedKernel) -> int:
         return self.terms.schedules.roots[self.kernels[kernel]]
 
     def share(self, call: Call) -> float:

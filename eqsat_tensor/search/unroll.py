@@ -22,7 +22,7 @@ from eqsat_tensor.ops.transfers import READ, WRITE
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.programs.rule import Direction
-from eqsat_tensor.rules import halves, native, slices, unrolling, vectors
+from eqsat_tensor.rules import native, slices, unrolling, vector_splits, vectors
 from eqsat_tensor.rules import xegpu as blocks
 
 _HALVE = [
@@ -30,7 +30,7 @@ _HALVE = [
     *(blocks.halve_load, blocks.halve_store, blocks.halve_prefetch, blocks.halve_descriptor, blocks.halve_dpas),
 ]
 _GATHER = [
-    *(halves.pair_inserts, halves.merge_slices, halves.merge_uniform),
+    *(vector_splits.pair_inserts, vector_splits.merge_slices, vector_splits.merge_uniform),
     *(unrolling.gather_ops, unrolling.gather_reads, unrolling.gather_writes),
     *(blocks.gather_stores, blocks.gather_prefetches, blocks.gather_descriptors, blocks.gather_products),
 ]
@@ -59,8 +59,8 @@ def _run(rewriter: Rewriter, root: Term, directions: list[Direction]) -> Term:
 def unroll(rewriter: Rewriter, root: Term) -> Term:
     """Every vector op and block op in its native shape, with the slices between them cancelled."""
     with _borrowing(rewriter):
-        tiles = _run(rewriter, root, [*_HALVE, halves.pick_half, *_BORROWED])
-        return _run(rewriter, tiles, [halves.flatten_inserts])
+        tiles = _run(rewriter, root, [*_HALVE, vector_splits.pick_half, *_BORROWED])
+        return _run(rewriter, tiles, [vector_splits.flatten_inserts])
 
 
 def _gather_loads(rewriter: Rewriter, root: Term) -> Term:

@@ -8,13 +8,13 @@ from egglog import bindings
 import eqsat_tensor as et
 from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.egraph.rewriter import Rewriter
-from eqsat_tensor.egraph.schedules.members import Loop
+from eqsat_tensor.egraph.schedules.members import LoopNode
 from eqsat_tensor.egraph.schedules.printing import REDUCED
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ops.kernels import CALL
-from eqsat_tensor.programs.rule import Use
+from eqsat_tensor.programs.rule import Suggestion
 from eqsat_tensor.rules import FAMILIES, peeling, tiling
-from eqsat_tensor.search.building import Body
+from eqsat_tensor.search.building import BodyFunction
 from eqsat_tensor.search.exporting import to_egglog
 from eqsat_tensor.search.kernels import inline
 from eqsat_tensor.search.measuring import example_arguments
@@ -37,10 +37,10 @@ def loops_of(term, target, **options):
 
     def body(eclass):
         plain = terms.plain(eclass)
-        return Body(terms.names(walk([plain])), lambda arguments, sizes: inline(plain, arguments, sizes))
+        return BodyFunction(terms.names(walk([plain])), lambda arguments, sizes: inline(plain, arguments, sizes))
 
     for member in terms.schedules.members[eclass]:
-        if type(member) is Loop:
+        if type(member) is LoopNode:
             built = terms.build(eclass, member, terms.plain, body)
             yield member, scheduling.inline(call.attrs, built, call.args, call.scope)
 
@@ -59,7 +59,7 @@ def test_a_loop_constructor_stands_for_the_loop_of_its_statements(size, tile, th
         else:
             proved = rewriter.apply(tiling.tile_loop, op, tiling.tile_use(op, number, member.step))
         if member.kind == "Peel":
-            proved = rewriter.apply(peeling.peel_remainder, proved, Use((member.order, 1, 0)))
+            proved = rewriter.apply(peeling.peel_remainder, proved, Suggestion((member.order, 1, 0)))
         once = [peeling.inline_one_trip] * isinstance(size, int)
         assert rewriter.normalize(built, once) is rewriter.normalize(Simplifier()(proved), once), member.kind
     assert kinds == ({"Tile"} if str(size) == "105" else {"Mask", "Peel"})

@@ -15,7 +15,7 @@ import tools
 
 from eqsat_tensor.ir.types import numpy_dtype
 from eqsat_tensor.mlir.attributes import AttributeParser
-from eqsat_tensor.mlir.tree import Shaped
+from eqsat_tensor.mlir.tree import ShapedType
 
 LOWERING = """builtin.module(
     func.func(llvm-request-c-wrappers,lower-vector-mask,lower-vector-multi-reduction),
@@ -124,9 +124,9 @@ def _signatures(generic):
 
 def _boxed(of):
     """Every value crosses the boundary as a buffer, since C has no way to pass most scalars or any vector."""
-    if isinstance(of, Shaped) and of.kind != "vector":
+    if isinstance(of, ShapedType) and of.kind != "vector":
         return of
-    return Shaped("tensor", of.shape, of.element) if isinstance(of, Shaped) else Shaped("tensor", (), of)
+    return ShapedType("tensor", of.shape, of.element) if isinstance(of, ShapedType) else ShapedType("tensor", (), of)
 
 
 def _wrapper(name, signature):
@@ -138,7 +138,7 @@ def _wrapper(name, signature):
     for number, of in enumerate(signature.inputs):
         box = _boxed(of)
         arguments.append(f"%a{number}" if box == of else f"%u{number}")
-        if not isinstance(of, Shaped):
+        if not isinstance(of, ShapedType):
             lines.append(f"%u{number} = tensor.extract %a{number}[] : {box}")
         elif box != of and of.element == "i1":  # a transfer would take the buffer's bytes for packed bits
             wide = f"tensor<{''.join(f'{size}x' for size in of.shape)}i8>", str(of).replace("i1>", "i8>")
@@ -155,7 +155,7 @@ def _wrapper(name, signature):
     for number, of in enumerate(signature.results):
         box = _boxed(of)
         results.append(f"%r{number}" if box == of else f"%b{number}")
-        if not isinstance(of, Shaped):
+        if not isinstance(of, ShapedType):
             lines.append(f"%b{number} = tensor.from_elements %r{number} : {box}")
         elif box != of:
             lines.append(f"%e{number} = tensor.empty() : {box}")

@@ -14,7 +14,7 @@ from eqsat_tensor.mlir.modernize import RETIRED
 from eqsat_tensor.mlir.outline import outline
 from eqsat_tensor.mlir.printer import print_operation
 from eqsat_tensor.mlir.spelling import Speller
-from eqsat_tensor.mlir.tree import Shaped
+from eqsat_tensor.mlir.tree import ShapedType
 
 SAMPLES = Path(__file__).parent / "samples"
 CURRENT = ["tensors", "vectors", "forms"]
@@ -112,7 +112,7 @@ def test_constants_keep_their_bits_through_mlir(element):
         count = int(np.prod(shape))
         data = random.integers(0, 2 if element == "i1" else 256, count * dtype.itemsize, np.uint8)
         arrays.append(data.view(dtype).reshape(shape))
-    attributes = [literals.literal(array, Shaped("tensor", array.shape, element)) for array in arrays]
+    attributes = [literals.literal(array, ShapedType("tensor", array.shape, element)) for array in arrays]
     text = f"module attributes {{test.values = {Speller().whole_attribute(tuple(attributes))}}} {{}}"
     printed = real_mlir.opt(text, "--mlir-print-local-scope")
     for array, attribute in zip(arrays, AttributeParser(printed.partition("=")[2]).attribute(), strict=True):

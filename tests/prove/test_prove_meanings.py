@@ -17,7 +17,7 @@ from eqsat_tensor.ir.types import BITS, FLOAT_BITS, Scalar, Shaped, numpy_dtype
 from eqsat_tensor.ir.values import Array
 from eqsat_tensor.logic import constants, poison
 from eqsat_tensor.logic import expr as ex
-from eqsat_tensor.logic.region import Region
+from eqsat_tensor.logic.region import LogicRegion
 from eqsat_tensor.logic.values import tensors
 from eqsat_tensor.ops import control, memory, scalars, transfers, xegpu
 from eqsat_tensor.ops.leaves import INPUT, index_value, input_
@@ -52,7 +52,7 @@ def points(variables, condition, known):
 
 def called(expr, args):
     head = expr.head
-    if isinstance(head, constants.Number):
+    if isinstance(head, constants.ConstantBits):
         return head.value
     if head == "empty" or any(arg is POISON for arg in args):
         return POISON
@@ -122,7 +122,7 @@ def denoted(program, arguments):
     with ex.workspace(), np.errstate(all="ignore"):
         world = ProofWorld(Solver(Budget()))
         world.assuming = False
-        region = Region(world)
+        region = LogicRegion(world)
         for argument in program.inputs:
             region.run(argument)
         results = list(tensors(region.run(program.root)))

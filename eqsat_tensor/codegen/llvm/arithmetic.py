@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eqsat_tensor.codegen.llvm import elementary
-from eqsat_tensor.codegen.llvm.builder import FLOATS, Builder, Lines, Value, bits_of, constant, type_text
+from eqsat_tensor.codegen.llvm.builder import FLOATS, Builder, Lines, Register, bits_of, constant, type_text
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir.arith import DIVISIONS
 from eqsat_tensor.ir.term import Term
@@ -43,7 +43,7 @@ def element_of(dtype: str) -> str:
     return {"f32": "float", "f64": "double"}.get(dtype, f"i{BITS[dtype]}")
 
 
-def literal(array: NDArray, dtype: str) -> Value:
+def literal(array: NDArray, dtype: str) -> Register:
     return constant(element_of(dtype), (array.view(np.int16) if dtype in ("f16", "bf16") else array).item())
 
 
@@ -51,10 +51,10 @@ def is_elementary(step: Term) -> bool:
     return step.attrs.name in elementary.FUNCTIONS
 
 
-class Run(NamedTuple):
+class BodyRun(NamedTuple):
     """`leaf` gives a body's elements and positions, `width` lanes wide. The first `live` lanes matter."""
 
-    leaf: Callable[[Term], Value]
+    leaf: Callable[[Term], Register]
     width: int = 1
     live: int = 1
 
@@ -64,15 +64,15 @@ class Arithmetic:
         self.builder, self.isa = builder, isa
 
     def evaluate(
-        self, body: Body, steps: Sequence[Term], runs: Sequence[Run], memo: dict[tuple[object, ...], Value]
-    ) -> list[dict[Term, Value]]:
+        self, body: Body, steps: Sequence[Term], runs: Sequence[BodyRun], memo: dict[tuple[object, ...], Register]
+    ) -> list[dict[Term, Register]]:
         """Independent runs of some steps of a body, step by step. `memo` shares what does not differ between runs.
 
         The runs' instructions for an elementary function take turns. Each is one long chain, and a processor's window
         holds too few of those to keep its units busy.
         """
         b = self.builder
-        found: list[dict[Term, Value]] = [{} for _ in runs]
+        found: list[dict[Term, Register]] = [{} for _ in runs]
         for step in (step for step in steps if step not in body.multiply_adds.values()):
             fused = step in body.multiply_adds
             args = body.fma_operands(step) if fused else step.args
@@ -94,7 +94,7 @@ class Arithmetic:
             b.interleave(chains)
         return found
 
-    def step(self, term: Term, operands: Sequence[Value], live: int = 1) -> Value:
+    def step(self, term: Term, operands: Sequence[Register], live: int = 1) -> Register:
         name, source, b = term.attrs.name, term.args[-1].dtype, self.builder
         if name == "select":
             return b.select(*operands)
@@ -108,12 +108,12 @@ class Arithmetic:
             return self._convert(name, self._widen(operands[0], source), term.dtype)
         return self.apply(name, source, operands)
 
-    def apply(self, name: str, dtype: str, operands: Sequence[Value]) -> Value:
+    def apply(self, name: str, dtype: str, operands: Sequence[Register]) -> Register:
         """An op whose operands and result have one type."""
         result = self._compute(name, dtype, [self._widen(operand, dtype) for operand in operands])
         return self._narrow(result, dtype) if dtype in FLOAT_BITS else result
 
-    def _compute(self, name: str, dtype: str, operands: Sequence[Value]) -> Value:
+    def _compute(self, name: str, dtype: str, operands: Sequence[Register]) -> Register:
         b, x = self.builder, operands[0]
         if name in _INSTRUCTIONS:
             return b.binary(_INSTRUCTIONS[name], *operands)
@@ -137,7 +137,7 @@ class Arithmetic:
         lanes = [[b.lane(operand, lane) for operand in operands] for lane in range(x.width)]
         return b.assemble([b.call("double", name.replace("powf", "pow"), *lane) for lane in lanes], x.width)
 
-    def _extreme(self, name: str, x: Value, y: Value) -> Value:
+    def _extreme(self, name: str, x: Register, y: Register) -> Register:
         b, larger = self.builder, name.startswith("max")
         order = "gt" if larger else "lt"
         x, y = (y, x) if x.number is not None else (x, y)
@@ -161,7 +161,7 @@ class Arithmetic:
             joined = b.binary("or", joined, b.cast("sext", b.compare("uno", x, y), integer))
         return b.cast("bitcast", joined, x.element)
 
-    def _divide(self, name: str, x: Value, y: Value, live: int) -> Value:
+    def _divide(self, name: str, x: Register, y: Register, live: int) -> Register:
         b, signed = self.builder, name.endswith("si")
         one = constant(x.element, 1, x.width)
         if y.number is None or y.number in (0, -1) or x.element == "i1":
@@ -187,11 +187,11 @@ class Arithmetic:
             inexact = b.binary("and", inexact, cut_the_wrong_way)
         return b.binary("sub" if name == "floordivsi" else "add", quotient, b.cast("zext", inexact, x.element))
 
-    def _require_all(self, lanes: Value, message: str) -> None:
+    def _require_all(self, lanes: Register, message: str) -> None:
         b = self.builder
         b.require(lanes if lanes.width == 1 else b.call("i1", f"llvm.vector.reduce.and.{lanes.suffix}", lanes), message)
 
-    def _convert(self, name: str, x: Value, dtype: str) -> Value:
+    def _convert(self, name: str, x: Register, dtype: str) -> Register:
         b, element = self.builder, element_of(dtype)
         if name in _RESIZES:
             return b.cast("trunc" if bits_of(element) < bits_of(x.element) else _RESIZES[name], x, element)
@@ -201,7 +201,7 @@ class Arithmetic:
             x = b.cast(name, x, element if element in FLOATS else "double" if bits_of(x.element) > 16 else "float")
         return self._narrow(x, dtype)
 
-    def _widen(self, x: Value, dtype: str) -> Value:
+    def _widen(self, x: Register, dtype: str) -> Register:
         """A 16-bit float as an f32; anything else as it is."""
         b = self.builder
         if dtype not in ("f16", "bf16"):
@@ -217,7 +217,7 @@ class Arithmetic:
         size = b.select(b.compare("ult", moved, 0x7C00 << 13), finite, special)
         return b.intrinsic("copysign", size, b.cast("bitcast", high, "float"))
 
-    def _narrow(self, x: Value, dtype: str) -> Value:
+    def _narrow(self, x: Register, dtype: str) -> Register:
         """An f32 or f64 rounded once to `dtype`."""
         b = self.builder
         if BITS[dtype] > 16:
@@ -239,12 +239,12 @@ class Arithmetic:
             rounded, nan = b.binary("or", unsigned, b.binary("and", high, 0x8000)), b.binary("or", high, 0x7E00)
         return b.cast("trunc", b.select(b.compare("uno", x, x), nan, rounded), "i16")
 
-    def _shift_to_even(self, bits: Value, shift: int) -> Value:
+    def _shift_to_even(self, bits: Register, shift: int) -> Register:
         b = self.builder
         odd = b.binary("and", b.binary("lshr", bits, shift), 1)
         return b.binary("lshr", b.binary("add", b.binary("add", bits, (1 << shift - 1) - 1), odd), shift)
 
-    def _round_to_odd(self, x: Value) -> Value:
+    def _round_to_odd(self, x: Register) -> Register:
         """An f32 that rounds to 16 bits as the f64 would (Boldo and Melquiond)."""
         b = self.builder
         near = b.cast("fptrunc", x, "float")

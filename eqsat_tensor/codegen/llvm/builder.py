@@ -31,7 +31,7 @@ def bits_of(element: str) -> int:
     return _BITS.get(element) or int(element[1:])
 
 
-class Value(NamedTuple):
+class Register(NamedTuple):
     """A scalar if `width` is 1, else a vector. `number` is set for a constant with equal lanes."""
 
     element: str
@@ -53,7 +53,7 @@ class Value(NamedTuple):
         return f"{self.type} {self.text}"
 
 
-def constant(element: str, number: float, width: int = 1) -> Value:
+def constant(element: str, number: float, width: int = 1) -> Register:
     if element in FLOATS:
         if element == "float":
             number = struct.unpack("f", struct.pack("f", number))[0]
@@ -61,24 +61,24 @@ def constant(element: str, number: float, width: int = 1) -> Value:
     else:
         half = 1 << bits_of(element) - 1
         text = str(bool(number)).lower() if element == "i1" else str((int(number) + half) % (2 * half) - half)
-    return Value(element, width, text if width == 1 else f"splat ({element} {text})", number)
+    return Register(element, width, text if width == 1 else f"splat ({element} {text})", number)
 
 
-def constants(items: Sequence[Value]) -> Value:
+def constants(items: Sequence[Register]) -> Register:
     """A vector of scalar constants."""
-    return items[0] if len(items) == 1 else Value(items[0].element, len(items), f"<{', '.join(map(str, items))}>")
+    return items[0] if len(items) == 1 else Register(items[0].element, len(items), f"<{', '.join(map(str, items))}>")
 
 
-def i64(number: int) -> Value:
+def i64(number: int) -> Register:
     return constant("i64", number)
 
 
-def pointer(text: str) -> Value:
-    return Value("ptr", 1, text)
+def pointer(text: str) -> Register:
+    return Register("ptr", 1, text)
 
 
-def poison(element: str, width: int) -> Value:
-    return Value(element, width, "poison")
+def poison(element: str, width: int) -> Register:
+    return Register(element, width, "poison")
 
 
 def _flatten(lines: Lines) -> Iterator[str]:
@@ -89,7 +89,7 @@ def _flatten(lines: Lines) -> Iterator[str]:
             yield from _flatten(line)
 
 
-class Function:
+class LlvmFunction:
     """One function in the making. `failures` maps each status that it can return early to a label."""
 
     def __init__(self) -> None:
@@ -112,9 +112,9 @@ class Builder:
 
     def __init__(self, has_fma: bool) -> None:
         self.has_fma = has_fma
-        self.function = Function()
+        self.function = LlvmFunction()
         self.epoch = 0
-        self.known: dict[Any, Value] = {}
+        self.known: dict[Any, Register] = {}
         self.messages: dict[str, int] = {}
         self._numbers = itertools.count()
         self._types: dict[str, str] = {}
@@ -123,41 +123,41 @@ class Builder:
         self._outlined: dict[str, str] = {}
         self._definitions: list[str] = []
 
-    def name(self, element: str, width: int = 1) -> Value:
-        value = Value(element, width, f"%v{next(self._numbers)}")
+    def name(self, element: str, width: int = 1) -> Register:
+        value = Register(element, width, f"%v{next(self._numbers)}")
         self._types[value.text] = value.type
         return value
 
     def statement(self, text: str) -> None:
         self.function.lines.append(text)
 
-    def emit(self, element: str, width: int, text: str) -> Value:
+    def emit(self, element: str, width: int, text: str) -> Register:
         value = self.name(element, width)
         self.function.lines.append(f"{value.text} = {text}")
         return value
 
-    def binary(self, op: str, a: Value, b: Value | float) -> Value:
-        right = b if isinstance(b, Value) else constant(a.element, b, a.width)
+    def binary(self, op: str, a: Register, b: Register | float) -> Register:
+        right = b if isinstance(b, Register) else constant(a.element, b, a.width)
         return self.emit(a.element, a.width, f"{op} {a}, {right.text}")
 
-    def compare(self, predicate: str, a: Value, b: Value | float) -> Value:
-        right = b if isinstance(b, Value) else constant(a.element, b, a.width)
+    def compare(self, predicate: str, a: Register, b: Register | float) -> Register:
+        right = b if isinstance(b, Register) else constant(a.element, b, a.width)
         return self.emit("i1", a.width, f"{'fcmp' if a.element in FLOATS else 'icmp'} {predicate} {a}, {right.text}")
 
-    def select(self, condition: Value, a: Value, b: Value) -> Value:
+    def select(self, condition: Register, a: Register, b: Register) -> Register:
         if condition.number is not None:
             return a if condition.number else b
         return self.emit(a.element, a.width, f"select {condition}, {a}, {b}")
 
-    def cast(self, op: str, value: Value, element: str) -> Value:
+    def cast(self, op: str, value: Register, element: str) -> Register:
         if value.element == element:
             return value
         return self.emit(element, value.width, f"{op} {value} to {type_text(element, value.width)}")
 
-    def call(self, element: str, name: str, *arguments: Value | str, width: int = 1) -> Value:
+    def call(self, element: str, name: str, *arguments: Register | str, width: int = 1) -> Register:
         """Calls an external function, declaring it. An argument given as text is `type attributes value`."""
         result = type_text(element, width)
-        types = ", ".join(item.type if isinstance(item, Value) else item.split()[0] for item in arguments)
+        types = ", ".join(item.type if isinstance(item, Register) else item.split()[0] for item in arguments)
         self._declarations.setdefault(name, f"declare {result} @{name}({types})")
         text = f"call {result} @{name}({', '.join(map(str, arguments))})"
         if element != "void":
@@ -165,21 +165,21 @@ class Builder:
         self.statement(text)
         return poison(element, 1)
 
-    def intrinsic(self, name: str, first: Value, *others: Value) -> Value:
+    def intrinsic(self, name: str, first: Register, *others: Register) -> Register:
         return self.call(first.element, f"llvm.{name}.{first.suffix}", first, *others, width=first.width)
 
-    def multiply_add(self, x: Value, factor: Value, addend: Value) -> Value:
+    def multiply_add(self, x: Register, factor: Register, addend: Register) -> Register:
         """Rounded once if the processor can. `llvm.fmuladd` would let LLVM choose, and not alike in every place."""
         if self.has_fma:
             return self.intrinsic("fma", x, factor, addend)
         return self.binary("fadd", self.binary("fmul", x, factor), addend)
 
-    def lane(self, vector: Value, lane: int) -> Value:
+    def lane(self, vector: Register, lane: int) -> Register:
         if vector.number is not None:
             return constant(vector.element, vector.number)
         return vector if vector.width == 1 else self.emit(vector.element, 1, f"extractelement {vector}, i32 {lane}")
 
-    def assemble(self, scalars: Sequence[Value], width: int) -> Value:
+    def assemble(self, scalars: Sequence[Register], width: int) -> Register:
         if width == 1:
             return scalars[0]
         vector = poison(scalars[0].element, width)
@@ -187,38 +187,38 @@ class Builder:
             vector = self.emit(vector.element, width, f"insertelement {vector}, {scalar}, i32 {lane}")
         return vector
 
-    def shuffle(self, a: Value, b: Value | None, lanes: Sequence[int]) -> Value:
+    def shuffle(self, a: Register, b: Register | None, lanes: Sequence[int]) -> Register:
         """A negative lane is left undefined."""
         mask = ", ".join(f"i32 {lane}" if lane >= 0 else "i32 poison" for lane in lanes)
         second = b or poison(a.element, a.width)
         return self.emit(a.element, len(lanes), f"shufflevector {a}, {second}, <{len(lanes)} x i32> <{mask}>")
 
-    def splat(self, scalar: Value, width: int) -> Value:
+    def splat(self, scalar: Register, width: int) -> Register:
         if scalar.number is not None:
             return constant(scalar.element, scalar.number, width)
         return scalar if width == 1 else self.shuffle(self.assemble([scalar], width), None, [0] * width)
 
-    def offset(self, base: Value, element: str, count: Value | int) -> Value:
+    def offset(self, base: Register, element: str, count: Register | int) -> Register:
         amount = i64(count) if isinstance(count, int) else count
         return base if amount.number == 0 else self.emit("ptr", 1, f"getelementptr {element}, {base}, {amount}")
 
-    def load(self, element: str, address: Value, width: int = 1) -> Value:
+    def load(self, element: str, address: Register, width: int = 1) -> Register:
         return self.emit(element, width, f"load {type_text(element, width)}, {address}, align {bits_of(element) // 8}")
 
-    def store(self, value: Value, address: Value) -> None:
+    def store(self, value: Register, address: Register) -> None:
         self.statement(f"store {value}, {address}, align {bits_of(value.element) // 8}")
         self.epoch += 1
 
-    def copy_bytes(self, target: Value, source: Value, count: Value) -> None:
+    def copy_bytes(self, target: Register, source: Register, count: Register) -> None:
         self.call("void", "llvm.memcpy.p0.p0.i64", target, source, count, constant("i1", 0))
         self.epoch += 1
 
-    def stack(self, type_: str) -> Value:
+    def stack(self, type_: str) -> Register:
         value = self.name("ptr")
         self.function.allocations.append(f"{value.text} = alloca {type_}")
         return value
 
-    def data(self, initializer: str) -> Value:
+    def data(self, initializer: str) -> Register:
         """The address of constant data, given as `type value`."""
         return pointer(self._globals.setdefault(initializer, f"@data{len(self._globals)}"))
 
@@ -247,7 +247,7 @@ class Builder:
         self.statement(f"{label}:")
         self.function.label = label
 
-    def require(self, condition: Value, status: int | str) -> None:
+    def require(self, condition: Register, status: int | str) -> None:
         """Returns from the function unless the condition holds. Text is a message about undefined behaviour."""
         if condition.number:
             return
@@ -259,15 +259,15 @@ class Builder:
         self.statement(f"br {condition}, label %{fine}, label %{self.function.failures[status]}, !prof !0")
         self.start(fine)
 
-    def leave(self, value: Value) -> None:
+    def leave(self, value: Register) -> None:
         self.statement(f"ret {value}")
         self.start(self.label())
 
-    def forward(self, status: Value) -> None:
+    def forward(self, status: Register) -> None:
         """Returns a callee's status unless it is zero."""
         self.branch(self.compare("ne", status, 0), lambda: self.leave(status))
 
-    def _nested(self, label: str, body: Callable[[], Sequence[Value] | None]) -> list[Value]:
+    def _nested(self, label: str, body: Callable[[], Sequence[Register] | None]) -> list[Register]:
         outer, self.known = self.known, dict(self.known)
         self.start(label)
         results = list(body() or ())
@@ -275,8 +275,8 @@ class Builder:
         return results
 
     def _merge(
-        self, first: Sequence[Value], first_label: str, second: Sequence[Value], second_label: str
-    ) -> list[Value]:
+        self, first: Sequence[Register], first_label: str, second: Sequence[Register], second_label: str
+    ) -> list[Register]:
         return [
             self.emit(a.element, a.width, f"phi {a.type} [{a.text}, %{first_label}], [{b.text}, %{second_label}]")
             for a, b in zip(first, second, strict=True)
@@ -284,10 +284,10 @@ class Builder:
 
     def branch(
         self,
-        condition: Value,
-        then: Callable[[], Sequence[Value] | None],
-        otherwise: Callable[[], Sequence[Value] | None] = lambda: None,
-    ) -> list[Value]:
+        condition: Register,
+        then: Callable[[], Sequence[Register] | None],
+        otherwise: Callable[[], Sequence[Register] | None] = lambda: None,
+    ) -> list[Register]:
         yes, no, after = self.label(), self.label(), self.label()
         self.statement(f"br {condition}, label %{yes}, label %{no}")
         first, first_label = self._nested(yes, then), self.function.label
@@ -299,20 +299,20 @@ class Builder:
 
     def loop(
         self,
-        start: Value,
-        stop: Value,
-        step: Value,
-        initial: Sequence[Value],
-        body: Callable[[Value, list[Value]], Sequence[Value] | None],
+        start: Register,
+        stop: Register,
+        step: Register,
+        initial: Sequence[Register],
+        body: Callable[[Register, list[Register]], Sequence[Register] | None],
         unroll: bool = False,
-    ) -> list[Value]:
+    ) -> list[Register]:
         """`body(counter, carried)` gives the next carried values."""
         head, after, before = self.label(), self.label(), self.function.label
         self.statement(f"br {self.compare('slt', start, stop)}, label %{head}, label %{after}")
         names = [self.name(value.element, value.width) for value in (start, *initial)]
         phis: Lines = []
 
-        def iterate() -> Sequence[Value] | None:
+        def iterate() -> Sequence[Register] | None:
             self.function.lines.append(phis)
             return body(names[0], names[1:])
 
@@ -325,10 +325,10 @@ class Builder:
         self.start(after)
         return self._merge(initial, before, results, last)
 
-    def outline(self, parameters: str, body: Callable[[], None]) -> tuple[Value, tuple[str, ...]]:
+    def outline(self, parameters: str, body: Callable[[], None]) -> tuple[Register, tuple[str, ...]]:
         """`body` as a function `i32 (ptr captured, parameters...)`, and the names to pass it in a `record`."""
         outer = self.function, self.known
-        self.function, self.known = Function(), {}
+        self.function, self.known = LlvmFunction(), {}
         body()
         self.statement("ret i32 0")
         text = self.function.body()
@@ -352,7 +352,7 @@ class Builder:
     def _record_type(self, names: Sequence[str]) -> str:
         return "{" + ", ".join(self._types[name] for name in names) + "}"
 
-    def record(self, names: Sequence[str]) -> Value:
+    def record(self, names: Sequence[str]) -> Register:
         record = self._record_type(names)
         block = self.stack(record)
         for number, name in enumerate(names):

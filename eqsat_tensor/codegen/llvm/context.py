@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from eqsat_tensor.codegen.llvm.arithmetic import Arithmetic, element_of
-from eqsat_tensor.codegen.llvm.builder import Builder, Value, constant
+from eqsat_tensor.codegen.llvm.builder import Builder, Register, constant
 from eqsat_tensor.codegen.llvm.indexes import Indexes
-from eqsat_tensor.codegen.llvm.regions import Region, Scratch
+from eqsat_tensor.codegen.llvm.regions import EmittedRegion, Scratch
 from eqsat_tensor.codegen.llvm.schedule import Ref, Schedule, refs
 from eqsat_tensor.codegen.llvm.vectors import (
     Gatherer,
@@ -34,18 +34,18 @@ from eqsat_tensor.ops.control import get
 from eqsat_tensor.targets.kinds import CpuTarget
 
 # A scalar, a vector in registers, anything in memory, or the memory state.
-Lowered: TypeAlias = Value | Vector | View | None
+Lowered: TypeAlias = Register | Vector | View | None
 # Gives one value for each leaf of the term's type.
-Handler: TypeAlias = Callable[["Context", Term], Sequence[Lowered]]
+Lowering: TypeAlias = Callable[["Lowerer", Term], Sequence[Lowered]]
 # A vector of more registers than this lives in memory, as a tensor does.
 _MOST_PIECES = 256
 
 
-class Context:
+class Lowerer:
     """`decided` holds the conditions on which the code at this point has been specialised. `checked` holds the terms
     whose promises were tested before their loop. `constants` is None when constant data goes into the module."""
 
-    def __init__(self, target: CpuTarget, handlers: Mapping[Op, Handler], embed: bool) -> None:
+    def __init__(self, target: CpuTarget, handlers: Mapping[Op, Lowering], embed: bool) -> None:
         self.target, self.handlers = target, handlers
         self.builder = Builder(has_fma=target.isa != "sse")
         self.indexes = Indexes(self.builder, self._atom)
@@ -59,17 +59,17 @@ class Context:
         self.sweeps: dict[Term, list[Any]] = {}  # what each coming loop is to prefetch
         self.tasks: dict[Hashable, Any] = {}  # the outermost loops that are lowered, by their fingerprints
         self.is_parallel = self.uses_threads = self.carries_memrefs = False
-        self._regions: list[Region] = []
+        self._regions: list[EmittedRegion] = []
         self._schedules: dict[tuple[Term, Scope], Schedule] = {}
 
     @property
-    def region(self) -> Region:
+    def region(self) -> EmittedRegion:
         return self._regions[-1]
 
     def value(self, term: Term) -> Any:
         return self.values[refs(term)[0]]
 
-    def _atom(self, atom: Atom) -> Value:
+    def _atom(self, atom: Atom) -> Register:
         if atom.kind == "value":
             return self.builder.cast("zext", self.value(atom.parts[0]), "i64")
         return self.indexes.size(self.value(get(atom.parts[0], atom.parts[1])).shape[atom.parts[2]])
@@ -80,9 +80,9 @@ class Context:
         return self._schedules[root, scope]
 
     @contextmanager
-    def enter(self, root: Term, scope: Scope) -> Iterator[Region]:
+    def enter(self, root: Term, scope: Scope) -> Iterator[EmittedRegion]:
         parent = self.region if scope.kind == "branch" else None
-        self._regions.append(Region(self.schedule(root, scope), self.values, self.scratch, self.check, parent))
+        self._regions.append(EmittedRegion(self.schedule(root, scope), self.values, self.scratch, self.check, parent))
         yield self.region
         self._regions.pop().close()
 
@@ -126,15 +126,15 @@ class Context:
         element_of(dtype)
         return View(Buffer("constant", blank=True), self.zeros(), dtype, shape, (0,) * len(shape))
 
-    def zeros(self) -> Value:
+    def zeros(self) -> Register:
         return self.builder.data("[64 x i8] zeroinitializer")
 
     def rows(self, type_: Shaped) -> Iterable[Segment]:
         """A vector's usual layout: registers along its last long axis."""
         return segments(type_.shape, last_long_axis(type_.shape), self.lanes(type_.dtype))
 
-    def registers(self, vector: Vector, type_: Shaped) -> list[Value]:
+    def registers(self, vector: Vector, type_: Shaped) -> list[Register]:
         return list(map(Gatherer(self.builder, vector).segment, self.rows(type_)))
 
-    def from_registers(self, values: Iterator[Value], type_: Shaped) -> Vector:
+    def from_registers(self, values: Iterator[Register], type_: Shaped) -> Vector:
         return from_segments(type_.dtype, type_.shape, ((row, Piece(next(values))) for row in self.rows(type_)))

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eqsat_tensor.codegen.llvm.builder import Value, i64
-from eqsat_tensor.codegen.llvm.context import Context, Handler, Lowered
+from eqsat_tensor.codegen.llvm.builder import Register, i64
+from eqsat_tensor.codegen.llvm.context import Lowered, Lowerer, Lowering
 from eqsat_tensor.codegen.llvm.memrefs import MEMREFS
 from eqsat_tensor.codegen.llvm.prefetching import prefetch
 from eqsat_tensor.codegen.llvm.schedule import CAPTURED, Ref, Schedule, destinations, operand_refs
@@ -25,22 +25,22 @@ from eqsat_tensor.ops.shapes import product
 from eqsat_tensor.ops.structured import STRUCTURED
 
 
-def _to_registers(context: Context, value: Any, type_: Any) -> list[Value]:
+def _to_registers(context: Lowerer, value: Any, type_: Any) -> list[Register]:
     if is_state(type_) or context.in_memory(type_):
         return []
     if isinstance(value, View):
         return [value.pointer, *map(context.indexes.size, (*value.shape, *value.strides))]
-    return [value] if isinstance(value, Value) else context.registers(value, type_)
+    return [value] if isinstance(value, Register) else context.registers(value, type_)
 
 
-def _read_shape(context: Context, values: Iterator[Value], type_: Any) -> tuple[Size, ...]:
+def _read_shape(context: Lowerer, values: Iterator[Register], type_: Any) -> tuple[Size, ...]:
     found = [next(values) for _ in type_.shape]
     return tuple(
         context.indexes.variable(value) if size is DYNAMIC else size for size, value in zip(type_.shape, found)
     )
 
 
-def _from_registers(context: Context, values: Iterator[Value], type_: Any) -> Lowered:
+def _from_registers(context: Lowerer, values: Iterator[Register], type_: Any) -> Lowered:
     if is_state(type_):
         return None
     if getattr(type_, "kind", None) == "memref":
@@ -59,10 +59,10 @@ def _is_known(condition: Cond, scope: Scope) -> bool:
     )
 
 
-class Loop:
+class OpenLoop:
     """`buffers` are the carried tensors, by leaf. `has_moved` is set if an iteration copies into one of them whole."""
 
-    def __init__(self, context: Context, term: Term) -> None:
+    def __init__(self, context: Lowerer, term: Term) -> None:
         self.context, self.builder, self.term = context, context.builder, term
         self.scope: Scope = term.attrs.scope
         self.types = flatten(term.attrs.type)
@@ -91,10 +91,10 @@ class Loop:
         context.carries_memrefs = outer
         return self._values(registers)
 
-    def _registers(self, values: Sequence[Any]) -> list[Value]:
+    def _registers(self, values: Sequence[Any]) -> list[Register]:
         return [item for pair in zip(values, self.types) for item in _to_registers(self.context, *pair)]
 
-    def _values(self, registers: Sequence[Value]) -> list[Lowered]:
+    def _values(self, registers: Sequence[Register]) -> list[Lowered]:
         left = iter(registers)
         return [
             self.buffers.get(leaf) or _from_registers(self.context, left, type_)
@@ -124,18 +124,18 @@ class Loop:
         self.context.checked |= early
         return early
 
-    def _nest(self, axis: int, registers: list[Value]) -> list[Value]:
+    def _nest(self, axis: int, registers: list[Register]) -> list[Register]:
         if axis == len(self.scope.ranges):
             return self._iteration(registers)
 
-        def iterate(counter: Value, carried: list[Value]) -> list[Value]:
+        def iterate(counter: Register, carried: list[Register]) -> list[Register]:
             self.context.indexes.bind(self.scope.variables[axis], counter)
             return self._nest(axis + 1, carried)
 
         start, stop, step = map(self.context.indexes.size, self.scope.ranges[axis])
         return self.builder.loop(start, stop, step, registers, iterate, unroll=self._is_short_and_hot(registers))
 
-    def _is_short_and_hot(self, registers: Sequence[Value]) -> bool:
+    def _is_short_and_hot(self, registers: Sequence[Register]) -> bool:
         """Whether counting takes a share of each step that unrolling would win back."""
         most = min(16, self.context.target.vector_registers - 4)  # with fewer to spare, unrolling would spill
         if self.buffers or any(term.regions for term in self.schedule.order) or not 2 <= len(registers) <= most:
@@ -143,7 +143,7 @@ class Loop:
         operations = sum(len(term.attrs.body.operations) for term in self.schedule.order if term.op is STRUCTURED)
         return 0 < operations <= 2 and ix.bounds(self.scope.ranges[-1].trips)[1] >= 32
 
-    def _iteration(self, registers: list[Value]) -> list[Value]:
+    def _iteration(self, registers: list[Register]) -> list[Register]:
         """Where masks are known only at run time, full tiles get a copy of the body that has none."""
         context = self.context
         prefetch(context, self.term, self.schedule, list(self.buffers.values()))
@@ -152,7 +152,7 @@ class Loop:
         if not conditions:
             return self._body(registers)
 
-        def version(full: bool) -> list[Value]:
+        def version(full: bool) -> list[Register]:
             outer, context.decided = context.decided, context.decided | dict.fromkeys(conditions, full)
             results = self._body(registers)
             context.decided = outer
@@ -161,7 +161,7 @@ class Loop:
         all_full = context.indexes.condition(ix.all_of(conditions))
         return self.builder.branch(all_full, lambda: version(True), lambda: version(False))
 
-    def _body(self, registers: list[Value]) -> list[Value]:
+    def _body(self, registers: list[Register]) -> list[Register]:
         context = self.context
         with context.enter(self.term.args[1], self.scope) as region:
             own = {
@@ -187,7 +187,7 @@ class Loop:
         """Some of a forall's iterations. Says whether they could be shown to keep to their own windows."""
         context, ranges = self.context, self.scope.ranges
 
-        def iterate(counter: Value, _: list[Value]) -> None:
+        def iterate(counter: Register, _: list[Register]) -> None:
             rest: Size = context.indexes.variable(counter)
             for axis, span in list(enumerate(ranges))[::-1]:
                 trips = ix.maximum(1, span.trips)
@@ -211,7 +211,7 @@ def _is_convex(condition: Cond, variable: ix.Index) -> bool:
     return condition.kind != "ne" and all(variable.atom not in atom.leaves for atom, _ in condition.parts[0].terms)
 
 
-def _masks_in(context: Context, schedule: Schedule) -> list[Condition] | None:
+def _masks_in(context: Lowerer, schedule: Schedule) -> list[Condition] | None:
     """When the transfers of a tile are full; None if this is no tile, but a loop over tiles."""
     found: list[Condition] = []
     for term in schedule.order:
@@ -234,7 +234,7 @@ def _updated_value(ref: Ref, scope: Scope) -> Ref:
     return ref
 
 
-def _branch_target(context: Context, term: Term, leaf: int, type_: Any) -> View | tuple[Buffer, int]:
+def _branch_target(context: Lowerer, term: Term, leaf: int, type_: Any) -> View | tuple[Buffer, int]:
     """Where both branches leave a tensor; just a slot if its shape is not known before."""
     region = context.region
     if any(size is DYNAMIC for size in type_.shape):
@@ -247,11 +247,11 @@ def _branch_target(context: Context, term: Term, leaf: int, type_: Any) -> View 
     return region.allocate((term, leaf), type_.dtype, type_.shape)
 
 
-def _if(context: Context, term: Term) -> list[Lowered]:
+def _if(context: Lowerer, term: Term) -> list[Lowered]:
     types = flatten(term.type)
     places = {n: _branch_target(context, term, n, type_) for n, type_ in enumerate(types) if context.in_memory(type_)}
 
-    def branch(which: int) -> list[Value]:
+    def branch(which: int) -> list[Register]:
         with context.enter(term.args[which], term.regions[which]) as region:
             region.targets = {leaf: place for leaf, place in places.items() if isinstance(place, View)}
             results, registers, moves = context.run(), [], []
@@ -280,8 +280,8 @@ def _if(context: Context, term: Term) -> list[Lowered]:
     return results
 
 
-HANDLERS: dict[Op, Handler] = {
-    LOOP: lambda context, term: Loop(context, term).emit(),
+HANDLERS: dict[Op, Lowering] = {
+    LOOP: lambda context, term: OpenLoop(context, term).emit(),
     IF: _if,
     CARRIED: lambda context, term: (),  # its loop has defined it
 }

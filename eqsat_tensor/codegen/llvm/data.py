@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from eqsat_tensor.codegen.llvm.arithmetic import element_of, literal
-from eqsat_tensor.codegen.llvm.builder import Value, constant, constants, pointer
-from eqsat_tensor.codegen.llvm.context import Context, Handler, Lowered
+from eqsat_tensor.codegen.llvm.builder import Register, constant, constants, pointer
+from eqsat_tensor.codegen.llvm.context import Lowered, Lowerer, Lowering
 from eqsat_tensor.codegen.llvm.regions import inner_window
 from eqsat_tensor.codegen.llvm.transfers import as_view, load_vector, store_value
 from eqsat_tensor.codegen.llvm.vectors import Gatherer, Piece, Vector, from_segments, uniform
@@ -24,12 +24,12 @@ from eqsat_tensor.ops.shapes import CAST, COLLAPSE, CONCAT, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD, Window, window
 
 
-def _settled(context: Context, term: Term, view: View) -> Lowered:
+def _settled(context: Lowerer, term: Term, view: View) -> Lowered:
     """A result that was made in memory, in the form that its type asks for."""
     return view if context.in_memory(term.type) else load_vector(context, view)
 
 
-def _constant_data(context: Context, array: NDArray) -> Value:
+def _constant_data(context: Lowerer, array: NDArray) -> Register:
     b = context.builder
     if context.constants is None:
         return b.data(f'[{array.nbytes} x i8] c"\\{array.tobytes().hex(" ").upper().replace(" ", chr(92))}"')
@@ -37,7 +37,7 @@ def _constant_data(context: Context, array: NDArray) -> Value:
     return b.load("ptr", b.offset(pointer("%constants"), "ptr", len(context.constants) - 1))
 
 
-def _constant(context: Context, term: Term) -> list[Lowered]:
+def _constant(context: Lowerer, term: Term) -> list[Lowered]:
     array, dtype = term.attrs.value.array, term.dtype
     if not array.size:
         return _empty(context, term)
@@ -53,7 +53,7 @@ def _constant(context: Context, term: Term) -> list[Lowered]:
     return [from_segments(dtype, term.shape, parts)]
 
 
-def _empty(context: Context, term: Term) -> list[Lowered]:
+def _empty(context: Lowerer, term: Term) -> list[Lowered]:
     zero = constant(element_of(term.dtype), 0)
     if term.kind == "scalar":
         return [zero]
@@ -73,14 +73,14 @@ def _is_plain(term: Term) -> bool:
     return not term.symbolic and not term.promises
 
 
-def _extract_slice(context: Context, term: Term) -> list[Lowered]:
+def _extract_slice(context: Lowerer, term: Term) -> list[Lowered]:
     whole = context.value(term.args[0])
     if isinstance(whole, Vector) and _is_plain(term) and not context.in_memory(term.type):
         return [whole.moved(lambda elements: elements[_static_slices(term.attrs)].reshape(term.shape))]
     return [_settled(context, term, context.memory.sliced(as_view(context, term.args[0]), term.attrs))]
 
 
-def _updated(context: Context, term: Term, written: Window) -> View:
+def _updated(context: Lowerer, term: Term, written: Window) -> View:
     """The memory in which an insert works."""
     if not context.in_memory(term.type):
         return as_view(context, term.args[1])
@@ -88,7 +88,7 @@ def _updated(context: Context, term: Term, written: Window) -> View:
     return context.region.destination(term, 0, whole, written.sizes != whole.shape, written)
 
 
-def _insert_slice(context: Context, term: Term) -> list[Lowered]:
+def _insert_slice(context: Lowerer, term: Term) -> list[Lowered]:
     part, whole = map(context.value, term.args)
     if isinstance(whole, Vector) and isinstance(part, Vector) and _is_plain(term):
         return [whole.with_part(_static_slices(term.attrs), part)]
@@ -103,14 +103,14 @@ def _insert_slice(context: Context, term: Term) -> list[Lowered]:
     return [_settled(context, term, target)]
 
 
-def _extract(context: Context, term: Term) -> list[Lowered]:
+def _extract(context: Lowerer, term: Term) -> list[Lowered]:
     whole = context.value(term.args[0])
     if isinstance(whole, Vector) and _is_plain(term):
         return [Gatherer(context.builder, whole)(whole.elements[(*term.attrs.indices, ...)], 1)]
     return [context.memory.load(as_view(context, term.args[0]), term.attrs.indices)]
 
 
-def _insert(context: Context, term: Term) -> list[Lowered]:
+def _insert(context: Lowerer, term: Term) -> list[Lowered]:
     (value, whole), indices = map(context.value, term.args), term.attrs.indices
     if isinstance(whole, Vector) and _is_plain(term):
         return [whole.with_part(indices, uniform(value, term.dtype, ()))]
@@ -119,7 +119,7 @@ def _insert(context: Context, term: Term) -> list[Lowered]:
     return [_settled(context, term, target)]
 
 
-def _reshape(context: Context, term: Term) -> list[Lowered]:
+def _reshape(context: Lowerer, term: Term) -> list[Lowered]:
     source = context.value(term.args[0])
     if isinstance(source, Vector) and not context.in_memory(term.type):
         return [source.moved(lambda elements: elements.reshape(term.shape))]
@@ -133,7 +133,7 @@ def _reshape(context: Context, term: Term) -> list[Lowered]:
     return [_settled(context, term, view)]
 
 
-def _concat(context: Context, term: Term) -> list[Lowered]:
+def _concat(context: Lowerer, term: Term) -> list[Lowered]:
     result = context.region.allocate((term, 0), term.dtype, term.shape)
     offsets: list[Size] = [0] * term.ndim
     for part in term.args:
@@ -142,7 +142,7 @@ def _concat(context: Context, term: Term) -> list[Lowered]:
     return [result]
 
 
-def _pad(context: Context, term: Term) -> list[Lowered]:
+def _pad(context: Lowerer, term: Term) -> list[Lowered]:
     """Each element is written once: the borders slab by slab, then the inside."""
     memory, (source, filler), inner = context.memory, map(context.value, term.args), inner_window(term)
     result = context.region.around(term, source) or context.region.allocate((term, 0), term.dtype, term.shape)
@@ -158,12 +158,12 @@ def _pad(context: Context, term: Term) -> list[Lowered]:
     return [result]
 
 
-def _store(context: Context, term: Term) -> list[Lowered]:
+def _store(context: Lowerer, term: Term) -> list[Lowered]:
     context.memory.store(context.value(term.args[1]), context.value(term.args[2]), term.attrs.indices)
     return [None]
 
 
-HANDLERS: dict[Op, Handler] = {
+HANDLERS: dict[Op, Lowering] = {
     CONSTANT: _constant,
     EMPTY: _empty,
     INDEX_VALUE: lambda context, term: [context.indexes.size(term.attrs.value)],

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from eqsat_tensor.codegen.llvm.builder import Builder, Value, constant
+from eqsat_tensor.codegen.llvm.builder import Builder, Register, constant
 
 ULPS = {"exp": 1.5, "log": 1.5, "tanh": 1.5, "erf": 1.5}
 
@@ -26,31 +26,31 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23
 
 
-def _like(x: Value, number: Value | float) -> Value:
-    return number if isinstance(number, Value) else constant(x.element, number, x.width)
+def _like(x: Register, number: Register | float) -> Register:
+    return number if isinstance(number, Register) else constant(x.element, number, x.width)
 
 
-def _multiply_add(b: Builder, x: Value, factor: Value | float, addend: Value | float) -> Value:
+def _multiply_add(b: Builder, x: Register, factor: Register | float, addend: Register | float) -> Register:
     return b.multiply_add(x, _like(x, factor), _like(x, addend))
 
 
-def _polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
+def _polynomial(b: Builder, x: Register, coefficients: Sequence[float]) -> Register:
     total = _like(x, coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         total = _multiply_add(b, total, x, coefficient)
     return total
 
 
-def _limit(b: Builder, x: Value, predicate: str, bound: float) -> Value:
+def _limit(b: Builder, x: Register, predicate: str, bound: float) -> Register:
     """`bound` where `x predicate bound`. A NaN stays."""
     return b.select(b.compare(predicate, x, bound), _like(x, bound), x)
 
 
-def _power_of_two(b: Builder, biased: Value) -> Value:
+def _power_of_two(b: Builder, biased: Register) -> Register:
     return b.cast("bitcast", b.binary("shl", biased, 23), "float")
 
 
-def _split_exp(b: Builder, x: Value, bias: int) -> tuple[Value, Value]:
+def _split_exp(b: Builder, x: Register, bias: int) -> tuple[Register, Register]:
     """exp x as p * 2^n: p, and an integer whose low nine bits are n + bias."""
     shifted = _multiply_add(b, x, 1 / math.log(2), _ROUNDER + bias)
     whole = b.binary("fsub", shifted, _ROUNDER + bias)
@@ -58,7 +58,7 @@ def _split_exp(b: Builder, x: Value, bias: int) -> tuple[Value, Value]:
     return _polynomial(b, rest, _EXP), b.cast("bitcast", shifted, "i32")
 
 
-def _exp(b: Builder, x: Value) -> Value:
+def _exp(b: Builder, x: Register) -> Register:
     # Scaling in two halves overflows to infinity and underflows through the subnormals by itself.
     fraction, exponent = _split_exp(b, _limit(b, _limit(b, x, "olt", -110.0), "ogt", 90.0), 254)
     half = b.binary("lshr", exponent, 1)
@@ -66,7 +66,7 @@ def _exp(b: Builder, x: Value) -> Value:
     return b.binary("fmul", scaled, _power_of_two(b, b.binary("sub", exponent, half)))
 
 
-def _tanh(b: Builder, x: Value) -> Value:
+def _tanh(b: Builder, x: Register) -> Register:
     size = _limit(b, b.intrinsic("fabs", x), "ogt", 10.0)
     square = b.binary("fmul", size, size)
     near = _multiply_add(b, b.binary("fmul", _polynomial(b, square, _TANH), square), size, size)
@@ -76,7 +76,7 @@ def _tanh(b: Builder, x: Value) -> Value:
     return b.intrinsic("copysign", b.select(b.compare("ult", size, 0.625), near, far), x)
 
 
-def _erf(b: Builder, x: Value) -> Value:
+def _erf(b: Builder, x: Register) -> Register:
     size = _limit(b, b.intrinsic("fabs", x), "ogt", 4.0)
     near = _multiply_add(b, _polynomial(b, b.binary("fmul", size, size), _ERF_NEAR), size, size)
     power = _polynomial(b, b.binary("fsub", size, 1.0), _ERF_FAR)
@@ -87,7 +87,7 @@ def _erf(b: Builder, x: Value) -> Value:
     return b.intrinsic("copysign", b.select(b.compare("ult", size, 1.0), near, far), x)
 
 
-def _log(b: Builder, x: Value) -> Value:
+def _log(b: Builder, x: Register) -> Register:
     subnormal = b.compare("olt", x, 2.0**-126)
     bits = b.cast("bitcast", b.select(subnormal, b.binary("fmul", x, 2.0**23), x), "i32")
     exponent = b.binary("ashr", b.binary("sub", bits, 0x3F3504F3), 23)  # the bits of sqrt(1/2)
@@ -101,4 +101,4 @@ def _log(b: Builder, x: Value) -> Value:
     return b.select(b.compare("olt", x, 0.0), _like(x, math.nan), result)
 
 
-FUNCTIONS: dict[str, Callable[[Builder, Value], Value]] = {"exp": _exp, "log": _log, "tanh": _tanh, "erf": _erf}
+FUNCTIONS: dict[str, Callable[[Builder, Register], Register]] = {"exp": _exp, "log": _log, "tanh": _tanh, "erf": _erf}

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from eqsat_tensor.codegen.llvm.builder import Builder, Function, Value, constant, i64, pointer
+from eqsat_tensor.codegen.llvm.builder import Builder, LlvmFunction, Register, constant, i64, pointer
 from eqsat_tensor.codegen.llvm.function import is_late
 from eqsat_tensor.codegen.llvm.indexes import Indexes
 from eqsat_tensor.ir import index as ix
@@ -25,22 +25,22 @@ class _Call:
     """The part of the entry that can fail: `i32 call(context, arguments, count, tuple, scratch)`."""
 
     def __init__(self, builder: Builder, program: Program) -> None:
-        builder.function, builder.known = Function(), {}
+        builder.function, builder.known = LlvmFunction(), {}
         self.builder, self.program, self.indexes = builder, program, Indexes(builder)
 
-    def _table(self, values: Sequence[Value]) -> Value:
+    def _table(self, values: Sequence[Register]) -> Register:
         table = self.builder.stack(f"[{len(values)} x i64]")
         for number, value in enumerate(values):
             self.builder.store(value, self.builder.offset(table, "i64", number))
         return table
 
-    def _word(self, table: Value, number: int, element: str = "ptr") -> Value:
+    def _word(self, table: Register, number: int, element: str = "ptr") -> Register:
         return self.builder.load(element, self.builder.offset(table, element, number))
 
-    def _arguments(self) -> tuple[Value, Value]:
+    def _arguments(self) -> tuple[Register, Register]:
         """The tables of inputs and of sizes. This accepts what `ir.arguments.bind` does, if it is in the plain form."""
         b, inputs, indexes = self.builder, self.program.inputs, self.indexes
-        b.require(b.compare("eq", Value("i64", 1, "%count"), len(inputs)), support.OTHER_FORM)
+        b.require(b.compare("eq", Register("i64", 1, "%count"), len(inputs)), support.OTHER_FORM)
         table = b.stack(f"[{len(inputs)} x ptr]")
         shapes: list[list[Size]] = []
         for number, term in enumerate(inputs):
@@ -72,7 +72,7 @@ class _Call:
         b.require(indexes.condition(ix.all_of(agree)), support.OTHER_FORM)
         return table, self._table([indexes.bound[atom] for atom in size_bindings(inputs)])
 
-    def _result(self, number: int, shape: Sequence[Size]) -> tuple[Value, Value]:
+    def _result(self, number: int, shape: Sequence[Size]) -> tuple[Register, Register]:
         """A new array's data and byte count. A negative size is for the kernel to report."""
         b, term = self.builder, self.program.results[number]
         sizes = [ix.maximum(0, size) for size in shape]
@@ -109,13 +109,13 @@ class _Call:
 def define_entry(builder: Builder, program: Program, slots: int) -> None:
     _Call(builder, program).define()
     b = builder
-    b.function = Function()
+    b.function = LlvmFunction()
     context = b.call("ptr", "eqsat_context", pointer("%self"))
     results = b.call("ptr", "PyTuple_New", i64(len(program.results)))
     b.branch(b.compare("eq", results, _NULL), lambda: b.leave(_NULL))
     scratch = b.call("ptr", "eqsat_take_scratch", context, i64(slots))
 
-    def call() -> list[Value]:
+    def call() -> list[Register]:
         status = b.emit("i32", 1, f"call i32 @call({context}, ptr %arguments, i64 %count, {results}, {scratch})")
         b.call("void", "eqsat_return_scratch", context, scratch)
         return [status]

@@ -11,8 +11,8 @@ from __future__ import annotations
 from typing import Any
 
 from eqsat_tensor.codegen.llvm import control, data, memrefs, nests, transfers
-from eqsat_tensor.codegen.llvm.builder import Value, pointer
-from eqsat_tensor.codegen.llvm.context import Context, Handler, Lowered
+from eqsat_tensor.codegen.llvm.builder import Register, pointer
+from eqsat_tensor.codegen.llvm.context import Lowered, Lowerer, Lowering
 from eqsat_tensor.codegen.llvm.views import Buffer, View, dense
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import ROOT
@@ -23,7 +23,7 @@ from eqsat_tensor.programs.program import Program, size_bindings
 from eqsat_tensor.targets.kinds import CpuTarget
 
 PARAMETERS = "ptr %inputs, ptr %sizes, ptr %results, ptr %constants, ptr %scratch"
-HANDLERS: dict[Op, Handler] = {
+HANDLERS: dict[Op, Lowering] = {
     INPUT: lambda context, term: (),  # the function has defined it
     **data.HANDLERS,
     **transfers.HANDLERS,
@@ -38,11 +38,11 @@ def is_late(result: Term) -> bool:
     return any(atom.kind != "symbol" for size in result.shape for atom in ix.leaves(size))
 
 
-def _entry(context: Context, table: str, number: int, element: str = "ptr") -> Value:
+def _entry(context: Lowerer, table: str, number: int, element: str = "ptr") -> Register:
     return context.builder.load(element, context.builder.offset(pointer(table), element, number))
 
 
-def _input(context: Context, term: Term, number: int) -> Lowered:
+def _input(context: Lowerer, term: Term, number: int) -> Lowered:
     buffer = memrefs.MEMREFS if term.kind == "memref" else Buffer("input")
     view = dense(buffer, _entry(context, "%inputs", number), term.dtype, term.shape)
     if term.kind == "scalar":
@@ -50,7 +50,7 @@ def _input(context: Context, term: Term, number: int) -> Lowered:
     return view if term.kind == "memref" or context.in_memory(term.type) else transfers.load_vector(context, view)
 
 
-def _leave(context: Context, value: Any, term: Term, address: Value) -> None:
+def _leave(context: Lowerer, value: Any, term: Term, address: Register) -> None:
     b = context.builder
     view = value if isinstance(value, View) else transfers.as_view(context, term)
     view = view if view.is_contiguous and not view.buffer.blank else context.region.copied(view)
@@ -58,9 +58,9 @@ def _leave(context: Context, value: Any, term: Term, address: Value) -> None:
         b.store(item, b.offset(address, "i64", word))
 
 
-def lower(program: Program, target: CpuTarget, heading: str, embed: bool = False) -> Context:
+def lower(program: Program, target: CpuTarget, heading: str, embed: bool = False) -> Lowerer:
     """Defines the function under this heading. With `embed`, constants go into the module instead of their table."""
-    context = Context(target, HANDLERS, embed)
+    context = Lowerer(target, HANDLERS, embed)
     for number, atom in enumerate(size_bindings(program.inputs)):
         context.indexes.bound[atom] = _entry(context, "%sizes", number, "i64")
     first = int(program.state is not None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from eqsat_tensor.codegen.llvm.builder import Builder, Value, constant, i64
+from eqsat_tensor.codegen.llvm.builder import Builder, Register, constant, i64
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Index, Size
 from eqsat_tensor.ops.shapes import product
@@ -16,21 +16,21 @@ _TOO_MANY_BYTES = 2**60
 class Indexes:
     """`bound` holds the values of symbols and induction variables; `lookup` finds those of atoms that name a term."""
 
-    def __init__(self, builder: Builder, lookup: Callable[[Atom], Value] | None = None) -> None:
+    def __init__(self, builder: Builder, lookup: Callable[[Atom], Register] | None = None) -> None:
         self.builder, self.lookup = builder, lookup
-        self.bound: dict[Atom, Value] = {}
+        self.bound: dict[Atom, Register] = {}
 
-    def bind(self, variable: Index, value: Value) -> None:
+    def bind(self, variable: Index, value: Register) -> None:
         assert variable.atom is not None
         self.bound[variable.atom] = value
 
-    def variable(self, value: Value, min: int | None = 0) -> Index:
+    def variable(self, value: Register, min: int | None = 0) -> Index:
         """A run-time value, as an expression."""
         symbol = ix.symbol(f"\0{value.text}", min)
         self.bind(symbol, value)
         return symbol
 
-    def size(self, size: Size) -> Value:
+    def size(self, size: Size) -> Register:
         if isinstance(size, int):
             return i64(size)
         b = self.builder
@@ -45,7 +45,7 @@ class Indexes:
             b.known[size] = total
         return b.known[size]
 
-    def _scaled(self, atom: Atom, factor: int) -> Value:
+    def _scaled(self, atom: Atom, factor: int) -> Register:
         if atom.kind in ("value", "extent"):
             assert self.lookup is not None
             value = self.lookup(atom)
@@ -55,7 +55,7 @@ class Indexes:
             value = self.builder.known[atom] = self.builder.known.get(atom) or self._compound(atom)
         return value if factor == 1 else self.builder.binary("mul nsw", value, factor)
 
-    def _compound(self, atom: Atom) -> Value:
+    def _compound(self, atom: Atom) -> Register:
         b = self.builder
         left, right = map(self.size, atom.parts[-2:])
         if atom.kind == "select":
@@ -72,7 +72,7 @@ class Indexes:
         quotient = b.binary("xor", b.binary("udiv", b.binary("xor", left, sign), right), sign)
         return quotient if atom.kind == "floordiv" else b.binary("sub", left, b.binary("mul", quotient, right))
 
-    def condition(self, condition: Cond) -> Value:
+    def condition(self, condition: Cond) -> Register:
         if isinstance(condition, bool):
             return constant("i1", condition)
         b = self.builder
@@ -86,7 +86,7 @@ class Indexes:
             b.known[condition] = result
         return b.known[condition]
 
-    def byte_count(self, shape: Sequence[Size], element_bytes: int) -> Value:
+    def byte_count(self, shape: Sequence[Size], element_bytes: int) -> Register:
         total = product(shape) * element_bytes
         if isinstance(total, int):
             return i64(min(total, _TOO_MANY_BYTES))
@@ -100,10 +100,10 @@ class Indexes:
     def nest(
         self,
         sizes: Sequence[Size],
-        body: Callable[[list[Size], list[Value]], Sequence[Value] | None],
-        carried: Sequence[Value] = (),
+        body: Callable[[list[Size], list[Register]], Sequence[Register] | None],
+        carried: Sequence[Register] = (),
         point: Sequence[Size] = (),
-    ) -> list[Value]:
+    ) -> list[Register]:
         """Loops over every point of a shape, the last axis fastest. `body(point, carried)` gives the next values."""
         if len(point) == len(sizes):
             return list(body(list(point), list(carried)) or ())
@@ -111,7 +111,7 @@ class Indexes:
         if size == 1:
             return self.nest(sizes, body, carried, [*point, 0])
 
-        def iterate(counter: Value, values: list[Value]) -> list[Value]:
+        def iterate(counter: Register, values: list[Register]) -> list[Register]:
             return self.nest(sizes, body, values, [*point, self.variable(counter)])
 
         return self.builder.loop(i64(0), self.size(size), i64(1), carried, iterate)

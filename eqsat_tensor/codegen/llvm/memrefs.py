@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eqsat_tensor.codegen.llvm.context import Context, Handler, Lowered
+from eqsat_tensor.codegen.llvm.context import Lowered, Lowerer, Lowering
 from eqsat_tensor.codegen.llvm.vectors import Vector, joined
 from eqsat_tensor.codegen.llvm.views import Buffer, View, dense
 from eqsat_tensor.errors import UnsupportedError
@@ -32,7 +32,7 @@ def _attribute(term: Term, name: str) -> Any:
     return term.attrs.payload.operation.attributes[name]
 
 
-def _new(context: Context, term: Term, shape: tuple[Size, ...]) -> View:
+def _new(context: Lowerer, term: Term, shape: tuple[Size, ...]) -> View:
     """A memref has one slot for good, so that each run of its op reuses the memory of the run before."""
     type_ = term.attrs.results[0]
     context.require(ix.all_of(size >= 0 for size in shape), "an allocation has a negative size", term.scope)
@@ -43,7 +43,7 @@ def _new(context: Context, term: Term, shape: tuple[Size, ...]) -> View:
     return dense(MEMREFS, context.scratch.reserve(context.scratch.take(), type_.dtype, shape), type_.dtype, shape)
 
 
-def _allocate(context: Context, term: Term) -> list[Lowered]:
+def _allocate(context: Lowerer, term: Term) -> list[Lowered]:
     if len(term.args) > 1 and term.args[1].kind == "tensor":
         return [context.value(term.args[1])]
     if any(size is DYNAMIC for size in term.attrs.results[0].shape):
@@ -51,14 +51,14 @@ def _allocate(context: Context, term: Term) -> list[Lowered]:
     return [_new(context, term, term.attrs.results[0].shape)]
 
 
-def _duplicate(context: Context, term: Term) -> list[Lowered]:
+def _duplicate(context: Lowerer, term: Term) -> list[Lowered]:
     source = context.value(term.args[1])
     copy = _new(context, term, source.shape)
     context.memory.copy(source, copy)
     return [copy]
 
 
-def _copy(context: Context, term: Term) -> list[Lowered]:
+def _copy(context: Lowerer, term: Term) -> list[Lowered]:
     source, target = map(context.value, term.args[1:])
     context.require_shape(source.shape, target.shape, f"{term.attrs.payload.name} copies between unequal shapes")
     if term.attrs.results:
@@ -67,14 +67,14 @@ def _copy(context: Context, term: Term) -> list[Lowered]:
     return []
 
 
-def _cast(context: Context, term: Term) -> list[Lowered]:
+def _cast(context: Lowerer, term: Term) -> list[Lowered]:
     source, shape = context.value(term.args[1]), term.attrs.results[0].shape
     shape = tuple(old if new is DYNAMIC else new for old, new in zip(source.shape, shape))
     context.require_shape(source.shape, shape, "the cast memref has another shape")
     return [replace(source, shape=shape)]
 
 
-def _subview(context: Context, term: Term) -> list[Lowered]:
+def _subview(context: Lowerer, term: Term) -> list[Lowered]:
     from eqsat_tensor.mlir import tree, verify
 
     source, given = context.value(term.args[1]), map(as_size, term.args[2:])
@@ -90,7 +90,7 @@ def _subview(context: Context, term: Term) -> list[Lowered]:
     return [context.memory.sliced(source, window(offsets, sizes, strides, dropped))]
 
 
-def _shuffle(context: Context, term: Term) -> list[Lowered]:
+def _shuffle(context: Lowerer, term: Term) -> list[Lowered]:
     both = [context.value(arg) for arg in term.args[1:]]
     if context.in_memory(term.attrs.results[0]) or not all(isinstance(vector, Vector) for vector in both):
         raise _refuse(term, "has vectors that are too large for registers")
@@ -98,13 +98,13 @@ def _shuffle(context: Context, term: Term) -> list[Lowered]:
     return [joined(both[0], both[1], lambda *parts: np.concatenate([np.atleast_1d(part) for part in parts])[picks])]
 
 
-def _assert(context: Context, term: Term) -> list[Lowered]:
+def _assert(context: Lowerer, term: Term) -> list[Lowered]:
     context.builder.require(context.value(term.args[1]), f"an assertion failed: {_attribute(term, 'msg')}")
     return []
 
 
 # Each gives the op's results, without the state.
-_OPS: dict[str, Callable[[Context, Term], Sequence[Lowered]]] = {
+_OPS: dict[str, Callable[[Lowerer, Term], Sequence[Lowered]]] = {
     **dict.fromkeys(("memref.alloc", "memref.alloca", "bufferization.alloc_tensor"), _allocate),
     **dict.fromkeys(("memref.dealloc", "bufferization.dealloc_tensor", "gpu.barrier"), lambda *_: []),
     **dict.fromkeys(("memref.copy", "bufferization.materialize_in_destination"), _copy),
@@ -116,11 +116,11 @@ _OPS: dict[str, Callable[[Context, Term], Sequence[Lowered]]] = {
 }
 
 
-def _opaque(context: Context, term: Term) -> list[Lowered]:
+def _opaque(context: Lowerer, term: Term) -> list[Lowered]:
     payload = term.attrs.payload
     if payload.name not in _OPS or getattr(payload, "evaluate", None) is None:
         raise _refuse(term, "is not modelled")
     return [None, *_OPS[payload.name](context, term)]
 
 
-HANDLERS: dict[Op, Handler] = {OPAQUE: _opaque}
+HANDLERS: dict[Op, Lowering] = {OPAQUE: _opaque}

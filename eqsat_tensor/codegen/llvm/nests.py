@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from eqsat_tensor.codegen.llvm.arithmetic import Run
-from eqsat_tensor.codegen.llvm.builder import Value
-from eqsat_tensor.codegen.llvm.context import Context, Handler, Lowered
+from eqsat_tensor.codegen.llvm.arithmetic import BodyRun
+from eqsat_tensor.codegen.llvm.builder import Register
+from eqsat_tensor.codegen.llvm.context import Lowered, Lowerer, Lowering
 from eqsat_tensor.codegen.llvm.transfers import as_view, load_vector
 from eqsat_tensor.codegen.llvm.unrolling import Unrolled, can_unroll
 from eqsat_tensor.codegen.llvm.vectors import uniform
@@ -18,7 +18,7 @@ from eqsat_tensor.ops.body import ELEMENT
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents
 
 
-def _structured(context: Context, term: Term) -> Sequence[Lowered]:
+def _structured(context: Lowerer, term: Term) -> Sequence[Lowered]:
     if can_unroll(context, term):
         operands = [
             uniform(context.value(arg), arg.dtype, ()) if arg.kind == "scalar" else context.value(arg)
@@ -35,7 +35,7 @@ def _structured(context: Context, term: Term) -> Sequence[Lowered]:
     ]
 
 
-def _output(context: Context, term: Term, leaf: int, inputs: Sequence[Value | View]) -> View:
+def _output(context: Lowerer, term: Term, leaf: int, inputs: Sequence[Register | View]) -> View:
     maps, operand, sizes = term.attrs.maps, term.attrs.maps.inputs + leaf, extents(term)
     if not context.in_memory(term.args[operand].type):
         return as_view(context, term.args[operand])
@@ -53,7 +53,7 @@ def _output(context: Context, term: Term, leaf: int, inputs: Sequence[Value | Vi
     return context.region.destination(term, leaf, context.value(term.args[operand]), keep, harmless=in_step)
 
 
-def _loop_order(maps: Maps, sizes: Sequence[Size], operands: Sequence[Value | View]) -> tuple[list[int], list[int]]:
+def _loop_order(maps: Maps, sizes: Sequence[Size], operands: Sequence[Register | View]) -> tuple[list[int], list[int]]:
     """The outer loops, and the inner ones across which the outputs stay in registers.
 
     Reductions keep their order. They are innermost unless the output's last axis is contiguous in every operand.
@@ -72,22 +72,22 @@ def _loop_order(maps: Maps, sizes: Sequence[Size], operands: Sequence[Value | Vi
     return parallel, list(maps.reductions)
 
 
-def _emit_nest(context: Context, term: Term, operands: Sequence[Value | View]) -> None:
+def _emit_nest(context: Lowerer, term: Term, operands: Sequence[Register | View]) -> None:
     (maps, body, origin), sizes, memory = term.attrs, extents(term), context.memory
     outer, inner = _loop_order(maps, sizes, operands)
     outputs = [(view, dims) for view, dims in list(zip(operands, maps.dims))[maps.inputs :] if isinstance(view, View)]
 
-    def compute(counters: dict[int, Size], totals: list[Value]) -> list[Value]:
+    def compute(counters: dict[int, Size], totals: list[Register]) -> list[Register]:
         point = [counters[loop] for loop in range(maps.rank)]
 
-        def leaf(step: Term) -> Value:
+        def leaf(step: Term) -> Register:
             if step.op is not ELEMENT:
                 return context.indexes.size(origin[step.attrs.loop] + point[step.attrs.loop])
             number: int = step.attrs.operand
             operand = operands[number]
             if number >= maps.inputs:
                 return totals[number - len(operands)]
-            if isinstance(operand, Value):
+            if isinstance(operand, Register):
                 return operand
             place = [ix.at_point(result, point) for result in maps.maps[number]]
             for result, at, size in zip(maps.maps[number], place, operand.shape):
@@ -95,10 +95,10 @@ def _emit_nest(context: Context, term: Term, operands: Sequence[Value | View]) -
                     context.require((at >= 0) & (at < size), f"the map result `{result}` is out of bounds", term.scope)
             return memory.load(operand, place)
 
-        (values,) = context.arithmetic.evaluate(body, body.steps, [Run(leaf)], {})
+        (values,) = context.arithmetic.evaluate(body, body.steps, [BodyRun(leaf)], {})
         return [values[result] for result in body.results]
 
-    def update(point: list[Size], _: list[Value]) -> None:
+    def update(point: list[Size], _: list[Register]) -> None:
         counters = dict(zip(outer, point))
         places = [(view, [counters[loop] for loop in dims]) for view, dims in outputs]
         totals = context.indexes.nest(
@@ -112,4 +112,4 @@ def _emit_nest(context: Context, term: Term, operands: Sequence[Value | View]) -
     context.indexes.nest([sizes[loop] for loop in outer], update)
 
 
-HANDLERS: dict[Op, Handler] = {STRUCTURED: _structured}
+HANDLERS: dict[Op, Lowering] = {STRUCTURED: _structured}

@@ -11,8 +11,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from eqsat_tensor.codegen.llvm.builder import Value, constant
-from eqsat_tensor.codegen.llvm.context import Context
+from eqsat_tensor.codegen.llvm.builder import Register, constant
+from eqsat_tensor.codegen.llvm.context import Lowerer
 from eqsat_tensor.codegen.llvm.schedule import Schedule
 from eqsat_tensor.codegen.llvm.views import View, merged
 from eqsat_tensor.ir import index as ix
@@ -33,7 +33,7 @@ _LONG = 64
 class Sweep(NamedTuple):
     """`rows` runs of `length` bytes, `stride` bytes apart."""
 
-    start: Value
+    start: Register
     length: int
     rows: int = 1
     stride: Size = 0
@@ -56,7 +56,7 @@ def _elements(type_: Any) -> int:
     return int(math.prod(type_.shape)) if getattr(type_, "kind", None) == "vector" else 1
 
 
-def _work(context: Context, loop: Term) -> int:
+def _work(context: Lowerer, loop: Term) -> int:
     """How many accumulator lanes a loop's innermost loops update."""
     inner = _loops(context.schedule(loop.args[1], loop.attrs.scope))
     if inner:
@@ -71,7 +71,7 @@ def _slides(term: Term) -> bool:
     return any(term.scope.variables[-1].atom in ix.leaves(offset) for offset in term.attrs.offsets)
 
 
-def _is_cold(context: Context, term: Term, scope: Scope) -> bool:
+def _is_cold(context: Lowerer, term: Term, scope: Scope) -> bool:
     """Whether a loop finds a tensor outside L2: it is too large, or is itself a new window of one that is."""
     if math.prod(map(_most, term.shape)) * element_bytes(term.dtype) > context.target.l2_bytes * 3 // 4:
         return True
@@ -88,7 +88,7 @@ def _sweep(view: View) -> Sweep | None:
     return Sweep(flat.pointer, int(counts[1]) * size, int(counts[0]), flat.strides[0] * size)
 
 
-def _next_windows(context: Context, schedule: Schedule) -> Iterator[Sweep]:
+def _next_windows(context: Lowerer, schedule: Schedule) -> Iterator[Sweep]:
     scope = schedule.scope
     variable, step = scope.variables[-1], scope.ranges[-1].step
     for term in filter(_slides, schedule.order):
@@ -103,18 +103,18 @@ def _next_windows(context: Context, schedule: Schedule) -> Iterator[Sweep]:
                 yield sweep
 
 
-def _shifted(context: Context, sweep: Sweep, count: Size) -> Sweep:
+def _shifted(context: Lowerer, sweep: Sweep, count: Size) -> Sweep:
     return sweep._replace(start=context.builder.offset(sweep.start, "i8", context.indexes.size(count)))
 
 
-def _fetch(context: Context, sweep: Sweep, offsets: Sequence[int]) -> None:
+def _fetch(context: Lowerer, sweep: Sweep, offsets: Sequence[int]) -> None:
     for row in range(sweep.rows):
         for offset in offsets:
             address = _shifted(context, sweep, row * sweep.stride + offset).start
             context.builder.call("void", "llvm.prefetch.p0", address, *(constant("i32", flag) for flag in (0, 3, 1)))
 
 
-def _share(context: Context, sweep: Sweep, step: Size, trips: int, innermost: bool) -> Sweep | None:
+def _share(context: Lowerer, sweep: Sweep, step: Size, trips: int, innermost: bool) -> Sweep | None:
     """The part of a sweep that falls to one step of a loop."""
     if sweep.rows == 1:
         length = -(-sweep.length // trips)
@@ -131,7 +131,7 @@ def _share(context: Context, sweep: Sweep, step: Size, trips: int, innermost: bo
     return _shifted(context, sweep, step * rows * sweep.stride)._replace(rows=rows) if fits else None
 
 
-def _fetch_result(context: Context, schedule: Schedule, carried: View) -> None:
+def _fetch_result(context: Lowerer, schedule: Schedule, carried: View) -> None:
     """A register tile's lines are fetched before its loop, so that its stores find them."""
     span = _most(carried.shape[0] * carried.strides[0]) if carried.shape else 1
     if span * element_bytes(carried.dtype) < context.target.l2_bytes:
@@ -143,7 +143,7 @@ def _fetch_result(context: Context, schedule: Schedule, carried: View) -> None:
             _fetch(context, sweep, [*range(0, sweep.length, _LINE), sweep.length - 1])
 
 
-def prefetch(context: Context, loop: Term, schedule: Schedule, carried: Sequence[View]) -> None:
+def prefetch(context: Lowerer, loop: Term, schedule: Schedule, carried: Sequence[View]) -> None:
     """At the start of a step: takes its share of what outer loops want, and hands it on with its own next windows."""
     scope, inner = schedule.scope, _loops(schedule)
     step = (scope.variables[-1] - scope.ranges[-1].start) // scope.ranges[-1].step

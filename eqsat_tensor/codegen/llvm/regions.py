@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from eqsat_tensor.codegen.llvm.builder import Value, pointer
+from eqsat_tensor.codegen.llvm.builder import Register, pointer
 from eqsat_tensor.codegen.llvm.schedule import RESHAPES, Ref, Schedule, Use, destinations, operand_refs
 from eqsat_tensor.codegen.llvm.views import (
     Buffer,
@@ -58,10 +58,10 @@ class Scratch:
         self.reach = max(self.reach, self.count)
         return self.count - 1
 
-    def entry(self, slot: int) -> Value:
+    def entry(self, slot: int) -> Register:
         return self.memory.builder.offset(pointer("%scratch"), "{ptr, i64}", slot * self.threads)
 
-    def reserve(self, slot: int, dtype: str, shape: Sizes) -> Value:
+    def reserve(self, slot: int, dtype: str, shape: Sizes) -> Register:
         """The slot's memory. It is allocated only when it has never been this large."""
         b, entry = self.memory.builder, self.entry(slot)
         needed = self.memory.indexes.byte_count(shape, element_bytes(dtype))
@@ -102,7 +102,7 @@ def _reads(use: Use, held: View, written: Path) -> bool:
     return not disjoint(path, written)
 
 
-class Region:
+class EmittedRegion:
     """One emission of a schedule. A branch has a `parent`, whose buffers it may write; a loop's body has none.
 
     `targets` are the views that results should end up in. `check(term)` emits the test of a term's promises.
@@ -114,7 +114,7 @@ class Region:
         values: dict[Ref, Any],
         scratch: Scratch,
         check: Callable[[Term], None],
-        parent: Region | None = None,
+        parent: EmittedRegion | None = None,
     ) -> None:
         self.schedule, self.values, self.scratch, self.check, self.parent = schedule, values, scratch, check, parent
         self.memory = scratch.memory

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from eqsat_tensor.codegen.llvm.builder import Value, i64
-from eqsat_tensor.codegen.llvm.context import Context
+from eqsat_tensor.codegen.llvm.builder import Register, i64
+from eqsat_tensor.codegen.llvm.context import Lowerer
 from eqsat_tensor.codegen.llvm.regions import Scratch
 from eqsat_tensor.codegen.llvm.schedule import refs
 from eqsat_tensor.codegen.llvm.vectors import UNCHANGING
@@ -18,18 +18,18 @@ from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.transfers import CREATE_MASK
 
-BEGIN, END = Value("i64", 1, "%begin"), Value("i64", 1, "%end")
+BEGIN, END = Register("i64", 1, "%begin"), Register("i64", 1, "%end")
 
 
 class Task(NamedTuple):
     """`captured` are the names of the caller's values that it uses; `slots` counts its scratch slots."""
 
-    function: Value
+    function: Register
     captured: tuple[str, ...]
     slots: int
     is_parallel: bool
 
-    def call(self, context: Context, trips: Value) -> None:
+    def call(self, context: Lowerer, trips: Register) -> None:
         b, scratch = context.builder, context.scratch
         scratch.reach = max(scratch.reach, scratch.count + self.slots)
         record, table = b.record(self.captured), scratch.entry(scratch.count)
@@ -41,7 +41,7 @@ class Task(NamedTuple):
         b.forward(status)
 
 
-def _outline(context: Context, emit: Callable[[], bool]) -> Task:
+def _outline(context: Lowerer, emit: Callable[[], bool]) -> Task:
     outer, answers = context.scratch, []
     context.scratch = inner = Scratch(context.memory, outer.threads, outer.first + outer.count)
     function, captured = context.builder.outline(f"ptr %scratch, {BEGIN}, {END}", lambda: answers.append(emit()))
@@ -49,13 +49,13 @@ def _outline(context: Context, emit: Callable[[], bool]) -> Task:
     return Task(function, captured, inner.reach, answers[0])
 
 
-def _fingerprint(context: Context, loop: Term, buffers: Sequence[View]) -> tuple[Hashable, list[str]]:
+def _fingerprint(context: Lowerer, loop: Term, buffers: Sequence[View]) -> tuple[Hashable, list[str]]:
     """All that a loop's code depends on but the names of its tensors; and those names."""
     names: dict[str, int] = {}
     storages: dict[Hashable, int] = {}
 
     def describe(value: Any) -> Hashable:
-        if isinstance(value, Value):  # never renamed: the loop may also reach it through an index or a vector
+        if isinstance(value, Register):  # never renamed: the loop may also reach it through an index or a vector
             return str(value)
         storage, name = value.buffer.storage, value.pointer.text
         address = names.setdefault(name, len(names)) if name.startswith("%") else name
@@ -68,7 +68,7 @@ def _fingerprint(context: Context, loop: Term, buffers: Sequence[View]) -> tuple
     def number(term: Term) -> int:
         if term not in numbers:  # it is from outside the loop
             values = [context.values[ref] for ref in refs(term)]
-            plain = term.op is not CREATE_MASK and all(isinstance(value, Value | View) for value in values)
+            plain = term.op is not CREATE_MASK and all(isinstance(value, Register | View) for value in values)
             parts.append((term.type, *map(describe, values)) if plain else term)
             numbers[term] = len(numbers)
         return numbers[term]
@@ -80,7 +80,7 @@ def _fingerprint(context: Context, loop: Term, buffers: Sequence[View]) -> tuple
     return tuple(parts), list(names)
 
 
-def task_for(context: Context, loop: Term, buffers: Sequence[View] | None, emit: Callable[[], bool]) -> Task:
+def task_for(context: Lowerer, loop: Term, buffers: Sequence[View] | None, emit: Callable[[], bool]) -> Task:
     """`emit` lowers the loop and says whether threads may share it. `buffers` are given if it carries nothing else."""
     if loop.scope is not ROOT or buffers is None:
         return _outline(context, emit)

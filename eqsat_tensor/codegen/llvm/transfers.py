@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from eqsat_tensor.codegen.llvm.arithmetic import element_of
-from eqsat_tensor.codegen.llvm.builder import Value, bits_of, constant, constants
-from eqsat_tensor.codegen.llvm.context import Context, Handler, Lowered
+from eqsat_tensor.codegen.llvm.builder import Register, bits_of, constant, constants
+from eqsat_tensor.codegen.llvm.context import Lowered, Lowerer, Lowering
 from eqsat_tensor.codegen.llvm.regions import footprint
 from eqsat_tensor.codegen.llvm.vectors import (
     Gatherer,
@@ -50,7 +50,7 @@ def fullness(term: Term) -> Iterator[Condition]:
             yield full
 
 
-def _first_lanes(context: Context, count: Size, most: int, width: int) -> Value:
+def _first_lanes(context: Lowerer, count: Size, most: int, width: int) -> Register:
     """A mask with the first `count` lanes on, but no more than `most`."""
     if isinstance(count, int):
         return constants([constant("i1", lane < min(count, most)) for lane in range(width)])
@@ -59,10 +59,10 @@ def _first_lanes(context: Context, count: Size, most: int, width: int) -> Value:
     return b.compare("slt", constants([constant("i32", lane) for lane in range(width)]), b.splat(limit, width))
 
 
-class Access:
+class VectorAccess:
     """A transfer, with its axes in the mask's order. Registers run along the axis that is contiguous in memory."""
 
-    def __init__(self, context: Context, attrs: Transfer, view: View, counts: Sequence[Size], mask: Any = None) -> None:
+    def __init__(self, context: Lowerer, attrs: Transfer, view: View, counts: Sequence[Size], mask: Any = None) -> None:
         self.context, self.builder, self.attrs, self.view, self.mask = context, context.builder, attrs, view, mask
         self.shape: tuple[Any, ...] = attrs.mask_shape
         self.counts = [size if context.decided.get(count >= size) else count for count, size in zip(counts, self.shape)]  # type: ignore[arg-type]
@@ -72,7 +72,7 @@ class Access:
         runs = [axis for axis, stride in enumerate(self.strides) if stride == 1 and self.shape[axis] != 1]
         self.run = runs[-1] if runs else None
 
-    def _segments(self) -> Iterator[tuple[Segment, Cond, Size, Value | None]]:
+    def _segments(self) -> Iterator[tuple[Segment, Cond, Size, Register | None]]:
         """Each register, whether its row is live, how many of its lanes are, and an irregular mask's lanes."""
         masks = None if self.mask is None else Gatherer(self.builder, self.mask)
         for segment in segments(self.shape, self.run, self.context.lanes(self.view.dtype)):
@@ -81,15 +81,15 @@ class Access:
             count = 1 if along is None else ix.minimum(self.counts[along] - segment.start[along], segment.count_)
             yield segment, live & (ix.bounds(count)[1] > 0), count, masks.segment(segment) if masks else None
 
-    def _address(self, point: Sequence[Size], lane: int = 0) -> Value:
+    def _address(self, point: Sequence[Size], lane: int = 0) -> Register:
         return self.builder.offset(self.base, self.stored, self.context.indexes.size(dot(point, self.strides) + lane))
 
-    def _mask(self, segment: Segment, live: Cond, count: Size, extra: Value | None) -> Value:
+    def _mask(self, segment: Segment, live: Cond, count: Size, extra: Register | None) -> Register:
         b = self.builder
         mask = _first_lanes(self.context, ix.select(live, count, 0), segment.count_, segment.width)
         return mask if extra is None else b.select(mask, extra, constant("i1", 0, segment.width))
 
-    def _guarded_load(self, address: Value, live: Value, filler: Value, width: int = 1) -> Value:
+    def _guarded_load(self, address: Register, live: Register, filler: Register, width: int = 1) -> Register:
         """A dead row is loaded from constant fillers instead, which needs no branch."""
         b, dtype = self.builder, self.view.dtype
         if live.number:
@@ -100,18 +100,18 @@ class Access:
         return value if known else b.select(live, value, b.splat(filler, width))
 
     def _piece(
-        self, origin: Origin, filler: Value, segment: Segment, live: Cond, count: Size, extra: Value | None
+        self, origin: Origin, filler: Register, segment: Segment, live: Cond, count: Size, extra: Register | None
     ) -> Piece:
         b, condition, width = self.builder, self.context.indexes.condition, segment.width
         if live is False:
             return LazyPiece(origin, width, lambda: b.splat(filler, width), lambda _: filler)
 
-        def lane(number: int) -> Value:
+        def lane(number: int) -> Register:
             on = condition(live & (count > number))
             on = on if extra is None else b.binary("and", on, b.lane(extra, number))
             return filler if on.number == 0 else self._guarded_load(self._address(segment.start, number), on, filler)
 
-        def whole() -> Value:
+        def whole() -> Register:
             if width == 1:
                 return lane(0)
             if count == width and extra is None:
@@ -125,7 +125,7 @@ class Access:
 
         return LazyPiece(origin, width, whole, lane)
 
-    def read(self, filler: Value) -> Vector:
+    def read(self, filler: Register) -> Vector:
         parts = list(self._segments())
         origin, spanned = Origin(self.builder, self.view.buffer.storage), self.attrs.spanned
         vector = from_segments(self.view.dtype, self.shape, ((at[0], self._piece(origin, filler, *at)) for at in parts))
@@ -137,7 +137,9 @@ class Access:
         b = self.builder
         gatherer = Gatherer(b, vector.moved(lambda elements: elements.transpose(self.attrs.spanned)))
         origins = {piece.origin for piece in vector.pieces if isinstance(piece, LazyPiece)}
-        apart = [origin for origin in origins if origin.storage != self.view.buffer.storage and origin.epoch == b.epoch]
+        unaliased = [
+            origin for origin in origins if origin.storage != self.view.buffer.storage and origin.epoch == b.epoch
+        ]
         for segment, live, count, extra in list(self._segments()):
             if live is False:
                 continue
@@ -149,7 +151,7 @@ class Access:
                 b.branch(on, lambda: self._store_first(value, segment, 1))  # noqa: B023
             else:
                 self._store_masked(value, segment, live, count, extra)
-            for origin in apart:  # these stores cannot change what those reads load, so a copy needs few registers
+            for origin in unaliased:  # these stores cannot change those loads, so a copy needs few registers
                 origin.epoch = b.epoch
 
     def _when(self, condition: Cond, action: Any, *arguments: Any) -> None:
@@ -158,7 +160,7 @@ class Access:
         else:
             self.builder.branch(self.context.indexes.condition(condition), lambda: action(*arguments))
 
-    def _store_first(self, value: Value, segment: Segment, count: int) -> None:
+    def _store_first(self, value: Register, segment: Segment, count: int) -> None:
         """Before AVX-512, a few narrow stores are faster than a masked one."""
         b, start = self.builder, 0
         if count & count - 1 and self.context.target.isa == "avx512":
@@ -171,12 +173,12 @@ class Access:
             b.store(part, self._address(segment.start, start))
             start += size
 
-    def _store_lanes(self, value: Value, segment: Segment, mask: Value) -> None:
+    def _store_lanes(self, value: Register, segment: Segment, mask: Register) -> None:
         b, alignment = self.builder, constant("i32", bits_of(self.stored) // 8)
         b.call("void", f"llvm.masked.store.{value.suffix}.p0", value, self._address(segment.start), alignment, mask)
         b.epoch += 1
 
-    def _store_masked(self, value: Value, segment: Segment, live: Cond, count: Size, extra: Value | None) -> None:
+    def _store_masked(self, value: Register, segment: Segment, live: Cond, count: Size, extra: Register | None) -> None:
         def masked() -> None:
             self._store_lanes(value, segment, self._mask(segment, True, count, extra))
 
@@ -189,14 +191,14 @@ class Access:
             lambda: self._when(live & (count > 0), masked),
         )
 
-    def _is_live(self, point: Sequence[Size]) -> Value:
+    def _is_live(self, point: Sequence[Size]) -> Register:
         live = self.context.indexes.condition(ix.all_of(count > at for count, at in zip(self.counts, point)))
         if self.mask is None:
             return live
         return self.builder.binary("and", live, self.context.memory.load(self.mask, point))
 
-    def read_into(self, target: View, filler: Value) -> None:
-        def move(lanes: list[Size], _: list[Value]) -> None:
+    def read_into(self, target: View, filler: Register) -> None:
+        def move(lanes: list[Size], _: list[Register]) -> None:
             point = [lanes[lane] for lane in self.attrs.spanned]
             value = self._guarded_load(self._address(point), self._is_live(point), filler)
             self.context.memory.store(value, target, lanes)
@@ -206,29 +208,29 @@ class Access:
     def write_from(self, source: View) -> None:
         b, spanned = self.builder, self.attrs.spanned
 
-        def move(point: list[Size], _: list[Value]) -> None:
+        def move(point: list[Size], _: list[Register]) -> None:
             value = self.context.memory.load(source, [point[spanned.index(lane)] for lane in range(len(spanned))])
             b.branch(self._is_live(point), lambda: b.store(to_stored(b, value), self._address(point)))
 
         self.context.indexes.nest(self.shape, move)
 
 
-def _whole(context: Context, view: View) -> Access:
-    return Access(context, transfer([0] * len(view.shape), view.shape), view, view.shape)
+def _whole(context: Lowerer, view: View) -> VectorAccess:
+    return VectorAccess(context, transfer([0] * len(view.shape), view.shape), view, view.shape)
 
 
-def load_vector(context: Context, view: View) -> Vector:
+def load_vector(context: Lowerer, view: View) -> Vector:
     return _whole(context, view).read(constant(element_of(view.dtype), 0))
 
 
-def store_value(context: Context, value: Value | Vector, view: View) -> None:
+def store_value(context: Lowerer, value: Register | Vector, view: View) -> None:
     if isinstance(value, Vector):
         _whole(context, view).write(value)
     else:
         context.memory.store(value, view, ())
 
 
-def as_view(context: Context, term: Term) -> View:
+def as_view(context: Lowerer, term: Term) -> View:
     """A vector in memory, whether or not it lives there."""
     value = context.value(term)
     if isinstance(value, View):
@@ -238,7 +240,7 @@ def as_view(context: Context, term: Term) -> View:
     return view
 
 
-def _check_live_lanes(context: Context, term: Term, whole: Term, mask: Term) -> None:
+def _check_live_lanes(context: Lowerer, term: Term, whole: Term, mask: Term) -> None:
     """An irregular mask makes no promise about bounds, so where the vector hangs over an edge each lane is tested."""
     attrs, indexes = term.attrs, context.indexes
     counts = live_counts(attrs, whole.shape, None)
@@ -250,7 +252,7 @@ def _check_live_lanes(context: Context, term: Term, whole: Term, mask: Term) -> 
     def check_all() -> None:
         lanes = as_view(context, mask)
 
-        def check(point: list[Size], _: list[Value]) -> None:
+        def check(point: list[Size], _: list[Register]) -> None:
             inside = is_inside({axis: at + 1 for axis, at in zip(counts, point)}, dict(zip(counts, point)))
             fine = context.builder.select(
                 context.memory.load(lanes, point), indexes.condition(inside), constant("i1", 1)
@@ -263,17 +265,17 @@ def _check_live_lanes(context: Context, term: Term, whole: Term, mask: Term) -> 
         context.builder.branch(indexes.condition(overhangs), check_all)
 
 
-def _access(context: Context, term: Term, view: View, in_memory: bool) -> Access:
+def _access(context: Lowerer, term: Term, view: View, in_memory: bool) -> VectorAccess:
     whole, _, mask = _operands(term)
     lanes = None
     if mask is not None and mask.op is not CREATE_MASK:
         _check_live_lanes(context, term, whole, mask)
         lanes = as_view(context, mask) if in_memory else context.value(mask)
         lanes = load_vector(context, lanes) if isinstance(lanes, View) and not in_memory else lanes
-    return Access(context, term.attrs, view, _counts(term.attrs, whole.shape, mask), lanes)
+    return VectorAccess(context, term.attrs, view, _counts(term.attrs, whole.shape, mask), lanes)
 
 
-def _read(context: Context, term: Term) -> list[Lowered]:
+def _read(context: Lowerer, term: Term) -> list[Lowered]:
     source, filler, _ = _operands(term)
     state: list[Lowered] = [None] * (term.op is MEMORY_READ)
     type_ = term.type.items[1] if state else term.type
@@ -285,7 +287,7 @@ def _read(context: Context, term: Term) -> list[Lowered]:
     return [*state, target]
 
 
-def _write(context: Context, term: Term) -> list[Lowered]:
+def _write(context: Lowerer, term: Term) -> list[Lowered]:
     whole, vector, mask = _operands(term)
     target, value = context.value(whole), context.value(vector)
     if term.op is WRITE:
@@ -297,7 +299,7 @@ def _write(context: Context, term: Term) -> list[Lowered]:
     return [target if term.op is WRITE else None]
 
 
-def _create_mask(context: Context, term: Term) -> list[Lowered]:
+def _create_mask(context: Lowerer, term: Term) -> list[Lowered]:
     """Transfers look at the limits themselves, so the lanes are made only if something else needs them."""
     limits, indexes = term.attrs.limits, context.indexes
     if context.in_memory(term.type):
@@ -308,7 +310,7 @@ def _create_mask(context: Context, term: Term) -> list[Lowered]:
             return [None]
         view = context.region.allocate((term, 0), "i1", term.shape)
 
-        def set_lane(point: list[Size], _: list[Value]) -> None:
+        def set_lane(point: list[Size], _: list[Register]) -> None:
             on = ix.all_of(limit > at for limit, at in zip(limits, point))
             context.memory.store(indexes.condition(on), view, point)
 
@@ -327,7 +329,7 @@ def _create_mask(context: Context, term: Term) -> list[Lowered]:
     return [from_segments("i1", term.shape, ((row, piece(row)) for row in context.rows(term.type)))]
 
 
-HANDLERS: dict[Op, Handler] = {
+HANDLERS: dict[Op, Lowering] = {
     READ: _read,
     MEMORY_READ: _read,
     WRITE: _write,

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from eqsat_tensor.codegen.llvm.arithmetic import Run, is_elementary
-from eqsat_tensor.codegen.llvm.builder import Value, constants, i64
-from eqsat_tensor.codegen.llvm.context import Context
+from eqsat_tensor.codegen.llvm.arithmetic import BodyRun, is_elementary
+from eqsat_tensor.codegen.llvm.builder import Register, constants, i64
+from eqsat_tensor.codegen.llvm.context import Lowerer
 from eqsat_tensor.codegen.llvm.vectors import (
     Gatherer,
     Piece,
@@ -34,12 +34,12 @@ _MOST_INSTRUCTIONS = 6000
 _CHAINS = 4
 
 
-def _lanes(context: Context, term: Term) -> int:
+def _lanes(context: Lowerer, term: Term) -> int:
     body = term.attrs.body
     return lanes_for((step.dtype for step in body.steps), context.target.vector_bytes)
 
 
-def can_unroll(context: Context, term: Term) -> bool:
+def can_unroll(context: Lowerer, term: Term) -> bool:
     if term.args[-1].kind != "vector" or any(context.in_memory(arg.type) for arg in term.args):
         return False
     maps, sizes = term.attrs.maps, extents(term)
@@ -51,13 +51,13 @@ def can_unroll(context: Context, term: Term) -> bool:
 class Unrolled:
     """`spread[n]` holds operand `n`'s element for every point of the loops."""
 
-    def __init__(self, context: Context, term: Term, operands: Sequence[Vector]) -> None:
+    def __init__(self, context: Lowerer, term: Term, operands: Sequence[Vector]) -> None:
         self.context, self.builder, self.operands = context, context.builder, operands
         self.maps, self.body, self.origin = term.attrs
         self.sizes: list[int] = list(extents(term))  # type: ignore[arg-type]
         self.lanes = _lanes(context, term)
         self.gatherers = [Gatherer(self.builder, operand) for operand in operands]
-        self.memo: dict[tuple[object, ...], Value] = {}
+        self.memo: dict[tuple[object, ...], Register] = {}
         self.outputs = range(self.maps.inputs, len(operands))
 
     def results(self) -> list[Vector]:
@@ -114,22 +114,22 @@ class Unrolled:
     def _where(self, start: Sequence[int], axis: int | None, count: int) -> tuple[object, ...]:
         return (*(slice(at, at + count) if loop == axis else at for loop, at in enumerate(start)), ...)
 
-    def _operand(self, operand: int, start: Sequence[int], axis: int | None, segment: Segment) -> Value:
+    def _operand(self, operand: int, start: Sequence[int], axis: int | None, segment: Segment) -> Register:
         return self.gatherers[operand](self.spread[operand][self._where(start, axis, segment.count_)], segment.width)  # type: ignore[index]
 
-    def _run(self, start: Sequence[int], axis: int | None, segment: Segment, totals: dict[int, Value]) -> Run:
+    def _run(self, start: Sequence[int], axis: int | None, segment: Segment, totals: dict[int, Register]) -> BodyRun:
         b, width = self.builder, segment.width
 
-        def leaf(step: Term) -> Value:
+        def leaf(step: Term) -> Register:
             if step.op is ELEMENT:
                 return totals.get(step.attrs.operand) or self._operand(step.attrs.operand, start, axis, segment)
             loop = step.attrs.loop
             first = b.splat(self.context.indexes.size(self.origin[loop] + start[loop]), width)
             return b.binary("add", first, constants([i64(lane) for lane in range(width)])) if loop == axis else first
 
-        return Run(leaf, width, segment.count_)
+        return BodyRun(leaf, width, segment.count_)
 
-    def _evaluate(self, steps: Sequence[Term], runs: Sequence[Run]) -> Iterator[dict[Term, Value]]:
+    def _evaluate(self, steps: Sequence[Term], runs: Sequence[BodyRun]) -> Iterator[dict[Term, Register]]:
         together = _CHAINS if any(map(is_elementary, self.body.operations)) else 1
         for first in range(0, len(runs), together):
             yield from self.context.arithmetic.evaluate(self.body, steps, runs[first : first + together], self.memo)
@@ -141,10 +141,10 @@ class Unrolled:
         order = sorted(range(len(shape)), key=lambda loop: -counts[loop] * bool(self.maps.reductions))
         return sorted(segments(shape, axis, self.lanes), key=lambda cell: [cell.start[loop] for loop in order])
 
-    def _along(self, axis: int | None) -> list[tuple[Segment, list[Value]]]:
+    def _along(self, axis: int | None) -> list[tuple[Segment, list[Register]]]:
         """The lanes are different outputs, each reduced in order."""
         cells = self._cells(axis)
-        totals: list[dict[int, Value]] = [{} for _ in cells]
+        totals: list[dict[int, Register]] = [{} for _ in cells]
         for point in itertools.product(*(range(self.sizes[loop]) for loop in self.maps.reductions)):
             at = dict(zip(self.maps.reductions, point))
             runs = [
@@ -155,14 +155,14 @@ class Unrolled:
                 total.update(zip(self.outputs, (values[result] for result in self.body.results)))
         return [(cell, list(total.values())) for cell, total in zip(cells, totals)]
 
-    def _across(self, axis: int | None) -> list[tuple[Segment, list[Value]]]:
+    def _across(self, axis: int | None) -> list[tuple[Segment, list[Register]]]:
         """The lanes are parts of one output, and are folded at the end."""
         combiners = self.body.combiners
         steps = list(walk(value for _, value in combiners))
         shape = [size if loop in self.maps.reductions else 1 for loop, size in enumerate(self.sizes)]
         results = []
         for cell in self._cells(None):
-            partial: list[dict[int, Value]] = [{} for _ in combiners]  # by the number of lanes that count
+            partial: list[dict[int, Register]] = [{} for _ in combiners]  # by the number of lanes that count
             parts = list(segments(shape, axis, self.lanes))
             runs = [self._run([a + b for a, b in zip(cell.start, part.start)], axis, part, {}) for part in parts]
             for part, values in zip(parts, self._evaluate(steps, runs)):
@@ -177,16 +177,16 @@ class Unrolled:
             results.append((cell, totals))
         return results
 
-    def _accumulate(self, name: str, value: Term, earlier: Value | None, values: dict[Term, Value]) -> Value:
+    def _accumulate(self, name: str, value: Term, earlier: Register | None, values: dict[Term, Register]) -> Register:
         if value not in self.body.multiply_adds.values():
             return self._combine(name, value, earlier, values[value]) if earlier else values[value]
         a, b = (values[factor] for factor in value.args)
         return self.builder.multiply_add(a, b, earlier) if earlier else self._combine("mulf", value, a, b)
 
-    def _combine(self, name: str, value: Term, a: Value, b: Value) -> Value:
+    def _combine(self, name: str, value: Term, a: Register, b: Register) -> Register:
         return self.context.arithmetic.apply(name, value.dtype, (a, b))
 
-    def _fold(self, name: str, value: Term, lanes: Value, count: int) -> Value:
+    def _fold(self, name: str, value: Term, lanes: Register, count: int) -> Register:
         b = self.builder
         while count > 1:
             half = lanes.width // 2

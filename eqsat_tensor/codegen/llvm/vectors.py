@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eqsat_tensor.codegen.llvm.builder import Builder, Value, bits_of, poison
+from eqsat_tensor.codegen.llvm.builder import Builder, Register, bits_of, poison
 from eqsat_tensor.ir.types import element_bytes
 from eqsat_tensor.ir.values import NDArray, assigned
 
@@ -36,13 +36,13 @@ def width_for(count: int) -> int:
 class Piece:
     """A register that is already computed."""
 
-    def __init__(self, value: Value) -> None:
+    def __init__(self, value: Register) -> None:
         self.width, self._value = value.width, value
 
-    def whole(self) -> Value:
+    def whole(self) -> Register:
         return self._value
 
-    def lane(self, builder: Builder, lane: int) -> Value:
+    def lane(self, builder: Builder, lane: int) -> Register:
         return builder.lane(self.whole(), lane)
 
 
@@ -53,7 +53,7 @@ class Origin:
         self.builder, self.storage, self.mark, self.epoch = builder, storage, builder.mark(), builder.epoch
         self._region = builder.known
 
-    def emit(self, load: Callable[[], Value]) -> Value:
+    def emit(self, load: Callable[[], Register]) -> Register:
         if self._region is self.builder.known and (self.storage in UNCHANGING or self.epoch == self.builder.epoch):
             return load()
         with self.builder.at(self.mark):
@@ -64,17 +64,17 @@ class LazyPiece(Piece):
     """A register that is loaded when it is first needed. One lane alone is a scalar load, which broadcasts for free."""
 
     def __init__(
-        self, origin: Origin, width: int, whole: Callable[[], Value], lane: Callable[[int], Value] | None = None
+        self, origin: Origin, width: int, whole: Callable[[], Register], lane: Callable[[int], Register] | None = None
     ) -> None:
         self.origin, self.width, self._load_whole, self._load_lane = origin, width, whole, lane
-        self._loaded: dict[int | None, Value] = {}
+        self._loaded: dict[int | None, Register] = {}
 
-    def whole(self) -> Value:
+    def whole(self) -> Register:
         if None not in self._loaded:
             self._loaded[None] = self.origin.emit(self._load_whole)
         return self._loaded[None]
 
-    def lane(self, builder: Builder, lane: int) -> Value:
+    def lane(self, builder: Builder, lane: int) -> Register:
         load = self._load_lane
         if load is None or self.width == 1:
             return super().lane(builder, lane)
@@ -103,7 +103,7 @@ def joined(first: Vector, second: Vector, move: Callable[[NDArray, NDArray], NDA
     return Vector(first.dtype, elements, tuple(pieces[piece] for piece in used))
 
 
-def uniform(value: Value, dtype: str, shape: Sequence[Any]) -> Vector:
+def uniform(value: Register, dtype: str, shape: Sequence[Any]) -> Vector:
     return Vector(dtype, np.zeros(shape, np.int64), (Piece(value),))
 
 
@@ -151,13 +151,13 @@ class Gatherer:
 
     def __init__(self, builder: Builder, vector: Vector) -> None:
         self.builder, self.vector = builder, vector
-        self._made: dict[tuple[int, ...], Value] = {}
-        self._columns: dict[tuple[int, ...], list[Value]] = {}
+        self._made: dict[tuple[int, ...], Register] = {}
+        self._columns: dict[tuple[int, ...], list[Register]] = {}
 
-    def segment(self, segment: Segment) -> Value:
+    def segment(self, segment: Segment) -> Register:
         return self(self.vector.elements[segment.where], segment.width)
 
-    def __call__(self, elements: NDArray, width: int) -> Value:
+    def __call__(self, elements: NDArray, width: int) -> Register:
         """Lanes past the last element are undefined."""
         numbers = elements.ravel().tolist()
         key = (width, *(numbers[:1] if len(set(numbers)) == 1 else numbers))
@@ -165,7 +165,7 @@ class Gatherer:
             self._made[key] = self._gather([divmod(number, PIECE) for number in key[1:]], width)
         return self._made[key]
 
-    def _gather(self, places: list[tuple[int, int]], width: int) -> Value:
+    def _gather(self, places: list[tuple[int, int]], width: int) -> Register:
         b, pieces = self.builder, self.vector.pieces
         if len(places) == 1:
             return b.splat(pieces[places[0][0]].lane(b, places[0][1]), width)
@@ -191,13 +191,13 @@ class Gatherer:
         return result
 
 
-def _resized(builder: Builder, value: Value, width: int) -> Value:
+def _resized(builder: Builder, value: Register, width: int) -> Register:
     if value.width == width:
         return value
     return builder.shuffle(value, None, [lane if lane < value.width else -1 for lane in range(width)])
 
 
-def transpose(builder: Builder, rows: Sequence[Value]) -> list[Value]:
+def transpose(builder: Builder, rows: Sequence[Register]) -> list[Register]:
     """The columns, in log2(n) rounds of n shuffles that are each one instruction.
 
     The first rounds interleave pairs of rows inside 128-bit blocks; the others deal whole blocks out.

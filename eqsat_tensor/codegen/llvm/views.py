@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from eqsat_tensor.codegen.llvm.arithmetic import element_of
-from eqsat_tensor.codegen.llvm.builder import Builder, Value
+from eqsat_tensor.codegen.llvm.builder import Builder, Register
 from eqsat_tensor.codegen.llvm.indexes import Indexes
 from eqsat_tensor.codegen.llvm.schedule import Ref
 from eqsat_tensor.ir.index import Size
@@ -48,7 +48,7 @@ class View:
     """Strides count elements."""
 
     buffer: Buffer
-    pointer: Value
+    pointer: Register
     dtype: str
     shape: Sizes
     strides: Sizes
@@ -69,11 +69,11 @@ def stored_as(dtype: str) -> str:
     return "i8" if dtype == "i1" else element_of(dtype)
 
 
-def from_stored(builder: Builder, value: Value, dtype: str) -> Value:
+def from_stored(builder: Builder, value: Register, dtype: str) -> Register:
     return builder.compare("ne", value, 0) if dtype == "i1" else value
 
 
-def to_stored(builder: Builder, value: Value) -> Value:
+def to_stored(builder: Builder, value: Register) -> Register:
     return builder.cast("zext", value, "i8") if value.element == "i1" else value
 
 
@@ -84,7 +84,7 @@ def dense_strides(shape: Sizes) -> Sizes:
     return tuple(strides[::-1]) if shape else ()
 
 
-def dense(buffer: Buffer, address: Value, dtype: str, shape: Sizes) -> View:
+def dense(buffer: Buffer, address: Register, dtype: str, shape: Sizes) -> View:
     return View(buffer, address, dtype, shape, dense_strides(shape))
 
 
@@ -145,15 +145,15 @@ class Memory:
     def __init__(self, indexes: Indexes) -> None:
         self.indexes, self.builder = indexes, indexes.builder
 
-    def address(self, view: View, point: Sequence[Size]) -> Value:
+    def address(self, view: View, point: Sequence[Size]) -> Register:
         return self.builder.offset(view.pointer, stored_as(view.dtype), self.indexes.size(dot(point, view.strides)))
 
-    def load(self, view: View, point: Sequence[Size]) -> Value:
+    def load(self, view: View, point: Sequence[Size]) -> Register:
         return from_stored(
             self.builder, self.builder.load(stored_as(view.dtype), self.address(view, point)), view.dtype
         )
 
-    def store(self, value: Value, view: View, point: Sequence[Size]) -> None:
+    def store(self, value: Register, view: View, point: Sequence[Size]) -> None:
         self.builder.store(to_stored(self.builder, value), self.address(view, point))
 
     def sliced(self, view: View, window: Window) -> View:
@@ -161,7 +161,7 @@ class Memory:
         address = self.address(view, window.offsets)
         return View(view.buffer, address, view.dtype, window.shape, strides, sliced_path(view, window))
 
-    def fill(self, value: Value, target: View) -> None:
+    def fill(self, value: Register, target: View) -> None:
         (target,) = merged(target)
         self.indexes.nest(target.shape, lambda point, _: self.store(value, target, point))
 
@@ -175,7 +175,7 @@ class Memory:
             return
         count = self.indexes.size(target.shape[-1] * element_bytes(target.dtype))
 
-        def copy_row(point: list[Size], _: list[Value]) -> None:
+        def copy_row(point: list[Size], _: list[Register]) -> None:
             self.builder.copy_bytes(self.address(target, [*point, 0]), self.address(source, [*point, 0]), count)
 
         self.indexes.nest(target.shape[:-1], copy_row)

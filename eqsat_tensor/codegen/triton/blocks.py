@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from eqsat_tensor.codegen.triton import scalars
 from eqsat_tensor.codegen.triton.kernel import Computation, KernelWriter, NotAKernel, Touch, power_of_two
-from eqsat_tensor.codegen.triton.scalars import Value
+from eqsat_tensor.codegen.triton.scalars import TritonValue
 from eqsat_tensor.codegen.triton.text import listed, wrapped
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
@@ -27,13 +27,13 @@ _REDUCERS |= {"maxsi": "tl.max", "minsi": "tl.min"}
 DOTS = {"f16": ("f32", 16), "bf16": ("f32", 16), "f32": ("f32", 8), "f64": ("f64", 16), "i8": ("i32", 32)}
 
 
-class Block(NamedTuple):
+class TritonBlock(NamedTuple):
     """A vector. The Triton tensor has only `axes`, those along which it varies, each rounded up to a power of two.
 
     `loads` tells, for each load that fed it, which axis was the last in memory.
     """
 
-    value: Value
+    value: TritonValue
     axes: tuple[int, ...] = ()
     loads: tuple[tuple[Touch, int], ...] = ()
 
@@ -78,7 +78,9 @@ def filled(text: str, have: Sequence[int], want: Sequence[int], sizes: Sequence[
 class StructuredWriter:
     """One structured op. `operand(number, zero_sign)` gives its operands; with `zero_sign` false, -0.0 may be 0.0."""
 
-    def __init__(self, kernel: KernelWriter, term: Term, operand: Callable[[int, bool], Block], tf32: bool) -> None:
+    def __init__(
+        self, kernel: KernelWriter, term: Term, operand: Callable[[int, bool], TritonBlock], tf32: bool
+    ) -> None:
         self.kernel, self.operand, self.tf32 = kernel, operand, tf32
         self.maps, self.body, self.origin = term.attrs
         if not self.maps.projections:
@@ -88,7 +90,7 @@ class StructuredWriter:
         self.reduced = [loop for loop in self.maps.reductions if self.sizes[loop] > 1]
         self.zero_sign = True
 
-    def write(self) -> list[Block]:
+    def write(self) -> list[TritonBlock]:
         results, combiners = self.body.results, self.body.combiners
         if not self.reduced:
             blocks = self._pointwise(results, self.parallel)
@@ -98,22 +100,24 @@ class StructuredWriter:
             blocks = self._in_order()
         return [self._as_result(block, self.maps.inputs + number) for number, block in enumerate(blocks)]
 
-    def _over_loops(self, number: int) -> Block:
+    def _over_loops(self, number: int) -> TritonBlock:
         """An operand, with its axes named by the op's loops."""
         block, dims = self.operand(number, self.zero_sign), self.maps.dims[number]
-        return Block(block.value, tuple(dims[a] for a in block.axes), tuple((t, dims[a]) for t, a in block.loads))
+        return TritonBlock(block.value, tuple(dims[a] for a in block.axes), tuple((t, dims[a]) for t, a in block.loads))
 
-    def _as_result(self, block: Block, number: int) -> Block:
+    def _as_result(self, block: TritonBlock, number: int) -> TritonBlock:
         dims = self.maps.dims[number]
         order = [loop for loop in dims if loop in block.axes]
         text = aligned(block.value.text, block.axes, order)
         value = (
-            block.value if block.value.constant is not None else Value(self.kernel.assign("v", text), block.value.dtype)
+            block.value
+            if block.value.constant is not None
+            else TritonValue(self.kernel.assign("v", text), block.value.dtype)
         )
         lanes = math.prod(power_of_two(self.sizes[loop]) for loop in order)
         self.kernel.largest_bytes = max(self.kernel.largest_bytes, lanes * max(4, element_bytes(value.dtype)))
         loads = tuple((touch, dims.index(loop)) for touch, loop in block.loads if loop in dims)
-        return Block(value, tuple(map(dims.index, order)), loads)
+        return TritonBlock(value, tuple(map(dims.index, order)), loads)
 
     def _loops_of(self, roots: Sequence[Term]) -> set[int]:
         steps = list(walk(roots))
@@ -124,9 +128,9 @@ class StructuredWriter:
         self,
         roots: Sequence[Term],
         order: Sequence[int],
-        given: dict[int, Block] | None = None,
+        given: dict[int, TritonBlock] | None = None,
         counters: dict[int, Size] | None = None,
-    ) -> list[Block]:
+    ) -> list[TritonBlock]:
         """Terms of the body over those loops of `order` that they vary along; with `given` operands, over all."""
         varying = self._loops_of(roots) if given is None else set(order)
         loops = [loop for loop in order if loop in varying]
@@ -134,7 +138,7 @@ class StructuredWriter:
         static(shape)
         loads: list[tuple[Touch, int]] = []
 
-        def element(number: int) -> Value:
+        def element(number: int) -> TritonValue:
             block = given[number] if given and number in given else self._over_loops(number)
             loads.extend(block.loads)
             return block.value._replace(text=aligned(block.value.text, block.axes, loops))
@@ -146,20 +150,20 @@ class StructuredWriter:
 
         values = self.kernel.compute(self.body, roots, element, position, math.prod(shape))
         if given is None and len(values) == 1 and values[0].constant is not None:
-            return [Block(values[0])]
+            return [TritonBlock(values[0])]
         # An op that ignores an operand, such as a comparison that is always true, may give fewer axes than were found.
         short = len(roots) > 1 or given is not None or any(_ignores_operands(step) for step in walk(roots))
         short |= any(_is(step, "select") and step not in roots for step in walk(roots)) and self._has_constants()
         if short and loops:
-            values = [Value(f"spread({value.text}, {listed(shape)})", value.dtype) for value in values]
-        return [Block(value, tuple(loops), tuple(dict.fromkeys(loads))) for value in values]
+            values = [TritonValue(f"spread({value.text}, {listed(shape)})", value.dtype) for value in values]
+        return [TritonBlock(value, tuple(loops), tuple(dict.fromkeys(loads))) for value in values]
 
     def _has_constants(self) -> bool:
         """A choice between equal constants is folded, and so forgets the axes of its condition."""
         selects = [step for step in self.body.operations if _is(step, "select")]
         return any(not self._loops_of(step.args[1:]) for step in selects)
 
-    def _combined(self, result: int, name: str, value: Term) -> Block:
+    def _combined(self, result: int, name: str, value: Term) -> TritonBlock:
         if name in ("addf", "addi") and (block := self._dot(self.maps.inputs + result, value)) is not None:
             return block
         kernel, dtype = self.kernel, value.dtype
@@ -185,11 +189,11 @@ class StructuredWriter:
         start = self._over_loops(self.maps.inputs + result)
         axes = [loop for loop in self.parallel if loop in kept or loop in start.axes]
         computed = "f32" if dtype in HALF_FLOATS else dtype
-        first = Value(aligned(scalars.wide(start.value), start.axes, axes), computed, start.value.bare)
-        total = scalars.apply(name, "", [first, Value(aligned(text, kept, axes), computed)])
-        return Block(scalars.narrow(total.text, dtype), tuple(axes))
+        first = TritonValue(aligned(scalars.wide(start.value), start.axes, axes), computed, start.value.bare)
+        total = scalars.apply(name, "", [first, TritonValue(aligned(text, kept, axes), computed)])
+        return TritonBlock(scalars.narrow(total.text, dtype), tuple(axes))
 
-    def _dot(self, output: int, value: Term) -> Block | None:
+    def _dot(self, output: int, value: Term) -> TritonBlock | None:
         multiplied = value.args[0] if _is(value, "extf") else value
         if not _is(multiplied, "mulf", "muli"):
             return None
@@ -222,7 +226,7 @@ class StructuredWriter:
         options["f64"] = ', input_precision="ieee", out_dtype=tl.float64'
         text = f"{'dot_bf16' if dtype == 'bf16' else 'tl.dot'}({first}, {second}, {text}{options.get(dtype, '')})"
         self.kernel.computations.append(Computation(self.kernel.region, product=(m, n, k, dtype, b)))
-        return Block(scalars.narrow(_reshaped(text, [*front, m, n], shape), value.dtype), tuple(order))
+        return TritonBlock(scalars.narrow(_reshaped(text, [*front, m, n], shape), value.dtype), tuple(order))
 
     def _lanes(self, loops: Sequence[int]) -> int:
         return math.prod(power_of_two(self.sizes[loop]) for loop in loops)
@@ -242,7 +246,7 @@ class StructuredWriter:
             text = f"tl.where({self.kernel.condition(inside)}, {text}, tl.zeros_like({text}))"
         return _reshaped(text, shape, matrix)
 
-    def _in_order(self) -> list[Block]:
+    def _in_order(self) -> list[TritonBlock]:
         """One step of the reduction at a time, as the interpreter does it. Each picks its lanes out of the operands."""
         kernel, outputs = self.kernel, range(self.maps.inputs, len(self.maps.maps))
         inputs = {number: self._over_loops(number) for number in sorted(self.body.used) if number not in outputs}
@@ -250,7 +254,7 @@ class StructuredWriter:
         for number, name in zip(outputs, names):
             start = self._over_loops(number)
             kernel.region.lines.append(f"{name} = {filled(start.value.text, start.axes, self.parallel, self.sizes)}")
-            given[number] = Block(Value(name, start.value.dtype), tuple(self.parallel))
+            given[number] = TritonBlock(TritonValue(name, start.value.dtype), tuple(self.parallel))
         counters = [ix.symbol(f"\x7f{names[0]}_{loop}", 0, self.sizes[loop] - 1) for loop in self.reduced]
         region, headers = kernel.open_loops(counters, [Range(0, self.sizes[loop]) for loop in self.reduced], False)
         with kernel.within(region):
@@ -261,7 +265,7 @@ class StructuredWriter:
         kernel.region.lines += kernel.nested(headers, region.body)
         return [given[number] for number in outputs]
 
-    def _picked(self, block: Block, where: dict[int, ix.Index]) -> Block:
+    def _picked(self, block: TritonBlock, where: dict[int, ix.Index]) -> TritonBlock:
         axes = [axis for axis, loop in enumerate(block.axes) if loop in where]
         if not axes:
             return block
@@ -274,7 +278,7 @@ class StructuredWriter:
             text = f"tl.sum({text}, {axis})"
         self.kernel.computations.append(Computation(self.kernel.region, 2 * math.prod(shape), reductions=1))
         name = self.kernel.assign("t", f"{text}.to({bits}).to({scalars.triton_type(dtype)}, bitcast=True)")
-        return Block(Value(name, dtype), tuple(loop for loop in block.axes if loop not in where))
+        return TritonBlock(TritonValue(name, dtype), tuple(loop for loop in block.axes if loop not in where))
 
 
 def _is(term: Term, *names: str) -> bool:

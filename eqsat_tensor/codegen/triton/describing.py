@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from eqsat_tensor.codegen.triton.kernel import KernelWriter, Region, Touch, atom_of, lane_count
+from eqsat_tensor.codegen.triton.kernel import KernelRegion, KernelWriter, Touch, atom_of, lane_count
 from eqsat_tensor.codegen.triton.text import is_lane
 from eqsat_tensor.cost.frame import Frame
-from eqsat_tensor.cost.gpu_kernel import Access, Kernel, Product, Work, alignment_of
+from eqsat_tensor.cost.gpu_kernel import ElementWork, GpuKernel, Product, TileAccess, alignment_of
 from eqsat_tensor.errors import UndefinedBehaviorError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Size
@@ -37,7 +37,7 @@ class Describer:
             return value
         return ix.substitute(value, lambda atom: named[atom] if atom in named else ix.from_atom(atom))
 
-    def _number(self, value: Any, region: Region, known: dict[Atom, Any] | None = None) -> Any:
+    def _number(self, value: Any, region: KernelRegion, known: dict[Atom, Any] | None = None) -> Any:
         """The value in the first iteration of every loop and the first lane, but for what is `known`."""
         if isinstance(value, int):
             return value
@@ -56,11 +56,13 @@ class Describer:
         except (UndefinedBehaviorError, ValueError):  # a divisor that is no good at the assumed sizes, or a select
             return 1
 
-    def _trips(self, regions: Iterable[Region], among: frozenset[Atom] | None = None) -> int:
+    def _trips(self, regions: Iterable[KernelRegion], among: frozenset[Atom] | None = None) -> int:
         spans = [(s, r) for r in regions for atom, s in r.loops.items() if among is None or atom in among]
         return math.prod(int(self._number(span.trips, region)) for span, region in spans)
 
-    def _share(self, condition: Cond, region: Region, lanes: Sequence[Any] = (), first_block: bool = False) -> float:
+    def _share(
+        self, condition: Cond, region: KernelRegion, lanes: Sequence[Any] = (), first_block: bool = False
+    ) -> float:
         """How often the condition holds, over the lanes and the loops that it mentions."""
         if isinstance(condition, bool):
             return float(condition)
@@ -80,12 +82,12 @@ class Describer:
         grid = np.ix_(*(np.arange(values.start, values.stop, values.step) for values in axes.values()))
         return float(np.mean(self._number(condition, region, dict(zip(axes, grid)))))
 
-    def _runs(self, region: Region) -> float:
+    def _runs(self, region: KernelRegion) -> float:
         """How often one block enters the region."""
         shares = (self._share(outer.condition, outer) for outer in region.chain)
         return self._trips(outer for outer in region.chain if not outer.in_grid) * math.prod(shares)
 
-    def describe(self) -> Kernel:
+    def describe(self) -> GpuKernel:
         kernel = self.kernel
         runs = {region: self._runs(region) for region in self.regions}
         serial = [region for region in self.regions if region.loops and not region.in_grid]
@@ -102,7 +104,7 @@ class Describer:
             stepping = {region for region in self.regions if any(r in serial for r in region.chain)}
         restarts = sum(runs[region] / max(1, self._trips([region])) for region in innermost)
 
-        def rate(region: Region) -> float:
+        def rate(region: KernelRegion) -> float:
             return runs[region] / max(1, steps) if region in stepping else runs[region]
 
         accesses, seen, held = [], dict[object, float](), dict.fromkeys(self.regions, 0)
@@ -116,13 +118,13 @@ class Describer:
                 seen[touch.buffer] = access.footprint
             accesses.append(access)
 
-        def work(each_step: bool) -> Work:
+        def work(each_step: bool) -> ElementWork:
             chosen = [each for each in kernel.computations if (each.region in stepping) == each_step]
             branches = sum(r.condition is not True and (r in stepping) == each_step for r in self.regions) // 2
             totals = (sum(each[part] * rate(each.region) for each in chosen) for part in (1, 2, 3))  # type: ignore[misc,operator]
-            return Work(*totals, branches=branches)  # type: ignore[misc]
+            return ElementWork(*totals, branches=branches)  # type: ignore[misc]
 
-        return Kernel(
+        return GpuKernel(
             blocks=self._trips(region for region in self.regions if region.in_grid),
             warps=kernel.warps,
             accesses=tuple(accesses),
@@ -136,7 +138,7 @@ class Describer:
             live_bytes=0 if main else max(kernel.largest_bytes, *held.values(), 0),
         )
 
-    def _access(self, touch: Touch, each_step: bool, rate: float) -> Access:
+    def _access(self, touch: Touch, each_step: bool, rate: float) -> TileAccess:
         region, size, place = touch.region, element_bytes(touch.buffer.dtype), self._expanded(touch.place)
         lanes = [lane for lane in touch.lanes if lane.atom in ix.leaves(place)]
         elements, (run, width) = math.prod(map(lane_count, lanes)), self._run(touch, place, lanes)
@@ -145,7 +147,7 @@ class Describer:
         whole = int(self._number(product(touch.buffer.shape), region)) * size
         touched = elements * filled * size * self._trips(region.chain, ix.leaves(place))
         grid = [outer for outer in region.chain if outer.in_grid]
-        return Access(
+        return TileAccess(
             touch.role,
             elements,
             size,
@@ -187,6 +189,6 @@ class Describer:
         return run, math.gcd(length, divisor(place), *cuts)
 
 
-def _beside(region: Region, home: Region | None) -> bool:
+def _beside(region: KernelRegion, home: KernelRegion | None) -> bool:
     """Is the region the product's own, but for loops that run once?"""
     return home is not None and [r for r in region.chain if r.loops] == [r for r in home.chain if r.loops]

@@ -14,7 +14,7 @@ from eqsat_tensor.codegen.triton.launch import LaunchWriter, inverted
 from eqsat_tensor.codegen.triton.plain import copy_kernel, scalar_kernel, structured_kernel
 from eqsat_tensor.codegen.triton.scalars import torch_type
 from eqsat_tensor.codegen.triton.text import IndexText, Names, indented, listed
-from eqsat_tensor.codegen.triton.views import VIEW_OPS, Buffer, View
+from eqsat_tensor.codegen.triton.views import VIEW_OPS, TorchBuffer, TorchView
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Size
@@ -34,7 +34,7 @@ Held = Any  # a View, or a list of what is held for a tuple
 
 
 @dataclass
-class Frame:
+class HostFrame:
     scope: Scope
     lines: list[str] = field(default_factory=list)
     values: dict[Term, Held] = field(default_factory=dict)
@@ -53,7 +53,7 @@ class HostWriter:
 
     def __init__(self, root: Term, names: Names, tf32: bool, quiet: bool = False) -> None:
         self.names, self.tf32, self.quiet = names, tf32, quiet
-        self.frames = [Frame(ROOT)]
+        self.frames = [HostFrame(ROOT)]
         self.kernels: dict[str, str] = {}  # text after the name: name
         self.constants: list[str] = []
         self.launches: list[Launch] = []
@@ -84,8 +84,8 @@ class HostWriter:
         assert found is not None, term.op
         return found
 
-    def view(self, term: Term) -> View:
-        found: View = self.held(term)
+    def view(self, term: Term) -> TorchView:
+        found: TorchView = self.held(term)
         return found
 
     def _leaf(self, atom: Atom) -> str:
@@ -103,26 +103,26 @@ class HostWriter:
 
     # Memory
 
-    def allocate(self, shape: Sequence[Size], dtype: str) -> View:
+    def allocate(self, shape: Sequence[Size], dtype: str) -> TorchView:
         sizes = listed(map(self.text.size, shape))
         name = self.names.fresh("t", numbered=True)
         self.emit(f"{name} = torch.empty({sizes}, dtype={torch_type(dtype)}, device=device)")
         self.temporaries += [name] * (len(self.frames) == 1)
-        return views.whole(Buffer(name, dtype, tuple(shape)))
+        return views.whole(TorchBuffer(name, dtype, tuple(shape)))
 
-    def copy(self, source: View, place: View, mask: View | None = None) -> View:
+    def copy(self, source: TorchView, place: TorchView, mask: TorchView | None = None) -> TorchView:
         arbitrary = source.source is None and source.guard is True
         if not arbitrary and not (source.aliases(place) and source.guard is True) and product(place.shape) != 0:
             self.launch(copy_kernel(self.view, source, place, mask))
         return place
 
-    def duplicate(self, source: View) -> View:
+    def duplicate(self, source: TorchView) -> TorchView:
         return self.copy(source, self.allocate(source.shape, source.dtype))
 
-    def contiguous(self, view: View, owned: bool = True) -> str:
+    def contiguous(self, view: TorchView, owned: bool = True) -> str:
         """The view as a torch tensor of its shape; a new one, unless the memory is `owned`."""
         view = view if view.is_whole and owned else self.duplicate(view)
-        assert isinstance(view.source, Buffer)
+        assert isinstance(view.source, TorchBuffer)
         if view.source.shape == view.shape:
             return view.source.name
         return f"{view.source.name}.view({listed(map(self.text.size, view.shape))})"
@@ -155,10 +155,14 @@ class HostWriter:
         users[:] = both
         return lent
 
-    def writable(self, term: Term, keep: bool = True, owned: bool | None = None) -> View:
+    def writable(self, term: Term, keep: bool = True, owned: bool | None = None) -> TorchView:
         """Memory that may be overwritten, and that holds the term's value if that is to be kept."""
         view = self.view(term)
-        if isinstance(view.source, Buffer) and view.guard is True and (self.owned(term) if owned is None else owned):
+        if (
+            isinstance(view.source, TorchBuffer)
+            and view.guard is True
+            and (self.owned(term) if owned is None else owned)
+        ):
             return view
         return self.duplicate(view) if keep else self.allocate(view.shape, view.dtype)
 
@@ -235,15 +239,15 @@ class HostWriter:
             f"the Triton back end cannot run `{name}`", hint="it takes tensor and vector ops, and no memrefs"
         )
 
-    def _constant(self, term: Term) -> View:
+    def _constant(self, term: Term) -> TorchView:
         if not term.attrs.value.array.size:
-            return View(None, term.shape, term.dtype)
+            return TorchView(None, term.shape, term.dtype)
         data, name = self.names.fresh("CONSTANT", numbered=True), self.names.fresh("weights", numbered=True)
         if not self.quiet:
             text = base64.b64encode(term.attrs.value.array.tobytes()).decode()
             self.constants.append(f'{data} = stored("{text}", {torch_type(term.dtype)}, {listed(term.shape)})')
         self.emit(f"{name} = {data}(device)")
-        return views.whole(Buffer(name, term.dtype, term.shape))
+        return views.whole(TorchBuffer(name, term.dtype, term.shape))
 
     def _structured(self, term: Term) -> Held:
         results = [self.writable(arg, keep=False) for arg in term.args[term.attrs.maps.inputs :]]
@@ -252,11 +256,11 @@ class HostWriter:
             self.launch(structured_kernel(self.view, term.attrs, extents(term), operands, results))
         return results if term.kind == "tuple" else results[0]
 
-    def _plain(self, term: Term) -> View:
+    def _plain(self, term: Term) -> TorchView:
         view = self.view(term)
         return view if view.guard is True else self.duplicate(view)
 
-    def _transfer(self, term: Term) -> View:
+    def _transfer(self, term: Term) -> TorchView:
         attrs, mask, lanes = term.attrs, mask_of(term), None
         if mask is not None and mask.op is not CREATE_MASK:
             lanes = self.view(mask).reindexed(attrs.shape, projection(attrs.spanned))
@@ -267,9 +271,9 @@ class HostWriter:
         source = self._plain(term.args[0]).transferred(attrs, mask, term.args[1])
         if lanes is None:
             return self.duplicate(source)
-        return self.copy(source, self.duplicate(View(term.args[1], term.shape, term.dtype)), lanes)
+        return self.copy(source, self.duplicate(TorchView(term.args[1], term.shape, term.dtype)), lanes)
 
-    def _gathered(self, term: Term) -> View:
+    def _gathered(self, term: Term) -> TorchView:
         args, attrs, zeros = term.args, term.attrs, [0] * term.args[0].ndim
         if term.op is CONCAT:
             whole, offsets = self.allocate(term.shape, term.dtype), list[Size](zeros)
@@ -338,7 +342,7 @@ class HostWriter:
             if size is DYNAMIC:
                 self.frames[-1].atoms[atom_of(shape[axis])] = f"{name}.shape[{axis}]"
         torch_type(type_.dtype)
-        return views.whole(Buffer(name, type_.dtype, tuple(shape)))
+        return views.whole(TorchBuffer(name, type_.dtype, tuple(shape)))
 
     def _assign(self, names: list[str], term: Term) -> None:
         def tensors(part: Term, mine: bool) -> list[str]:
@@ -360,7 +364,7 @@ class HostWriter:
         counters = [self.names.fresh("i", numbered=True) for _ in scope.ranges]
         headers = [f"for {c} in range({', '.join(map(self.text.size, r))}):" for c, r in zip(counters, scope.ranges)]
         self.frames.append(
-            Frame(scope, [], {carried_by(loop): held}, dict(zip(map(atom_of, scope.variables), counters)))
+            HostFrame(scope, [], {carried_by(loop): held}, dict(zip(map(atom_of, scope.variables), counters)))
         )
         self.region(loop.args[1])
         self._assign(names, loop.args[1])
@@ -375,7 +379,7 @@ class HostWriter:
             [f"if {self.text.condition(term.attrs.then.condition)}:", "else:"],
         )
         for header, scope, result in zip(headers, term.attrs, term.args):
-            self.frames.append(Frame(scope))
+            self.frames.append(HostFrame(scope))
             self.region(result)
             self._assign(names, result)
             lines = self.frames.pop().lines

@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from eqsat_tensor.codegen.triton import scalars
-from eqsat_tensor.codegen.triton.scalars import Value
+from eqsat_tensor.codegen.triton.scalars import TritonValue
 from eqsat_tensor.codegen.triton.text import IndexText, Names, indented, listed, split, wrapped
-from eqsat_tensor.codegen.triton.views import Buffer, View, at
+from eqsat_tensor.codegen.triton.views import TorchBuffer, TorchView, at
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
 from eqsat_tensor.ir.scope import Range, Scope
@@ -34,10 +34,10 @@ class NotAKernel(Exception):
 
 
 @dataclass(eq=False)
-class Region:
+class KernelRegion:
     """One loop or branch of the kernel. Its stores come after all its other lines, so that they spoil no load."""
 
-    parent: Region | None
+    parent: KernelRegion | None
     scope: Scope | None = None
     loops: dict[Atom, Range] = field(default_factory=dict)
     in_grid: bool = False
@@ -48,7 +48,7 @@ class Region:
     atoms: dict[Atom, str | Size] = field(default_factory=dict)
 
     @property
-    def chain(self) -> list[Region]:
+    def chain(self) -> list[KernelRegion]:
         return [*(self.parent.chain if self.parent else ()), self]
 
     @property
@@ -61,16 +61,16 @@ class Touch:
     """A load or a store of one block of lanes."""
 
     role: Literal["left", "right", "load", "store"]
-    buffer: Buffer
+    buffer: TorchBuffer
     place: Size
     conditions: list[Condition]
     lanes: tuple[Index, ...]
-    region: Region
+    region: KernelRegion
     transposed: bool = False
 
 
 class Computation(NamedTuple):
-    region: Region
+    region: KernelRegion
     simple: float = 0.0
     special: float = 0.0
     reductions: int = 0  # results that are each combined from many lanes
@@ -93,11 +93,11 @@ def power_of_two(size: int) -> int:
 class KernelWriter:
     """`outside(term)` is the launcher's view of a term that is computed before the kernel runs."""
 
-    def __init__(self, outside: Callable[[Term], View], kind: str) -> None:
+    def __init__(self, outside: Callable[[Term], TorchView], kind: str) -> None:
         self.outside, self.kind = outside, kind
         self.names = Names(["block"])
-        self.top = self.region = Region(None)
-        self.buffers: dict[Buffer, str] = {}
+        self.top = self.region = KernelRegion(None)
+        self.buffers: dict[TorchBuffer, str] = {}
         self.sizes: dict[Atom, str] = {}
         self.grid: list[tuple[str, Range]] = []
         self.warps, self.stages = 4, 1
@@ -111,7 +111,7 @@ class KernelWriter:
         self._text = IndexText(self._leaf, device=True)
 
     @contextmanager
-    def within(self, region: Region) -> Iterator[Region]:
+    def within(self, region: KernelRegion) -> Iterator[KernelRegion]:
         outer, self.region = self.region, region
         try:
             yield region
@@ -179,9 +179,9 @@ class KernelWriter:
 
     def open_loops(
         self, variables: Sequence[Index], ranges: Sequence[Range], in_grid: bool
-    ) -> tuple[Region, list[str]]:
+    ) -> tuple[KernelRegion, list[str]]:
         """A region inside the current one, and the `for` lines that lead to it. Loops of one trip need none."""
-        region, headers = Region(self.region, in_grid=in_grid), []
+        region, headers = KernelRegion(self.region, in_grid=in_grid), []
         for variable, written in zip(variables, ranges):
             span = Range(*map(self.settled, written))
             if span.trips == 1:
@@ -206,18 +206,20 @@ class KernelWriter:
 
     # Values
 
-    def scalar(self, term: Term) -> Value:
+    def scalar(self, term: Term) -> TritonValue:
         if term.op is CONSTANT:
             return scalars.constant(term)
         if term.op is INDEX_VALUE:
             wide = IndexText(lambda atom: f"tl.cast({self._leaf(atom)}, tl.int64)", device=True)
-            return Value(f"tl.cast({wide.size(self.settled(term.attrs.value))}, tl.int64)", "index")
+            return TritonValue(f"tl.cast({wide.size(self.settled(term.attrs.value))}, tl.int64)", "index")
         if term.op is TRUTH:
-            return Value(f"tl.cast({self.condition(term.attrs.value)}, tl.int1)", "i1")
+            return TritonValue(f"tl.cast({self.condition(term.attrs.value)}, tl.int1)", "i1")
         return self.load(self.outside(term), (), ())[0]
 
-    def _address(self, view: View, point: Sequence[Size], lanes: Sequence[Index], stores: bool) -> tuple[str, Size]:
-        assert isinstance(view.source, Buffer)
+    def _address(
+        self, view: TorchView, point: Sequence[Size], lanes: Sequence[Index], stores: bool
+    ) -> tuple[str, Size]:
+        assert isinstance(view.source, TorchBuffer)
         if view.source not in self.buffers:
             written = stores or view.version is not None
             self.buffers[view.source] = self.names.fresh("out" if written else "in", numbered=True)
@@ -241,17 +243,17 @@ class KernelWriter:
         return " & ".join(map(wrapped, parts)) if len(parts) > 1 else parts[0] if parts else None
 
     def load(
-        self, view: View, point: Sequence[Size], lanes: Sequence[Index], live: Cond = True, mask: str | None = None
-    ) -> tuple[Value, Touch | None]:
+        self, view: TorchView, point: Sequence[Size], lanes: Sequence[Index], live: Cond = True, mask: str | None = None
+    ) -> tuple[TritonValue, Touch | None]:
         """The view's elements at `point`. Lanes that are not `live` or are masked hold its filler, or anything."""
         conditions = split(self.settled(ix.all_of([at(view.guard, point), live])))
         guard, shape = self.mask(conditions, mask), listed(map(lane_count, lanes))
-        if not isinstance(view.source, Buffer):
+        if not isinstance(view.source, TorchBuffer):
             value = self.scalar(view.source) if view.source is not None else None
-            value = value or Value(f"tl.full((), 0, tl.int32).to({scalars.triton_type(view.dtype)})", view.dtype)
+            value = value or TritonValue(f"tl.full((), 0, tl.int32).to({scalars.triton_type(view.dtype)})", view.dtype)
             if guard and view.filler is not None:
-                value = Value(f"tl.where({guard}, {value.text}, {self.scalar(view.filler).text})", view.dtype)
-            return Value(f"spread({value.text}, {shape})", view.dtype) if lanes else value, None
+                value = TritonValue(f"tl.where({guard}, {value.text}, {self.scalar(view.filler).text})", view.dtype)
+            return TritonValue(f"spread({value.text}, {shape})", view.dtype) if lanes else value, None
         address, place = self._address(view, point, lanes, stores=False)
         options = f", mask={guard}" if guard else ""
         if guard and view.filler is not None:
@@ -260,15 +262,21 @@ class KernelWriter:
         elif guard:
             options += ", other=0"
         self.touches.append(Touch("load", view.source, place, conditions or [], tuple(lanes), self.region))
-        return Value(self.assign("x", f"tl.load({address}{options})"), view.dtype), self.touches[-1]
+        return TritonValue(self.assign("x", f"tl.load({address}{options})"), view.dtype), self.touches[-1]
 
     def store(
-        self, view: View, point: Sequence[Size], lanes: Sequence[Index], text: str, live: Cond, mask: str | None = None
+        self,
+        view: TorchView,
+        point: Sequence[Size],
+        lanes: Sequence[Index],
+        text: str,
+        live: Cond,
+        mask: str | None = None,
     ) -> Touch | None:
         conditions = split(self.settled(ix.all_of([at(view.guard, point), live])))
         if conditions is None:
             return None
-        assert isinstance(view.source, Buffer)
+        assert isinstance(view.source, TorchBuffer)
         (address, place), guard = self._address(view, point, lanes, stores=True), self.mask(conditions, mask)
         self.region.stores.append(f"tl.store({address}, {text}{f', mask={guard}' if guard else ''})")
         self.touches.append(Touch("store", view.source, place, conditions, tuple(lanes), self.region))
@@ -278,20 +286,20 @@ class KernelWriter:
         self,
         body: Body,
         roots: Sequence[Term],
-        element: Callable[[int], Value],
+        element: Callable[[int], TritonValue],
         position: Callable[[int], Size],
         lanes: int,
-    ) -> list[Value]:
+    ) -> list[TritonValue]:
         """Some terms of a scalar body, for all `lanes` at once."""
         steps = list(walk(roots))
         uses = Counter([*(arg for step in steps for arg in step.args), *roots])
-        values: dict[Term, Value] = {}
+        values: dict[Term, TritonValue] = {}
         simple = special = 0
         for step in steps:
             if step.op is ELEMENT:
                 value = element(step.attrs.operand)
             elif step.op is POSITION:
-                value = Value(f"tl.cast({self.size(position(step.attrs.loop))}, tl.int64)", "index")
+                value = TritonValue(f"tl.cast({self.size(position(step.attrs.loop))}, tl.int64)", "index")
             elif step.op is ARITH:
                 name, args = (
                     ("fma", body.fma_operands(step)) if step in body.multiply_adds else (step.attrs.name, step.args)
@@ -301,7 +309,7 @@ class KernelWriter:
             else:
                 value = scalars.constant(step)
             if value.constant is None and (uses[step] > 1 or len(value.text) > _INLINE_COLUMNS) and step not in roots:
-                value = Value(self.assign("t", value.text), value.dtype)
+                value = TritonValue(self.assign("t", value.text), value.dtype)
             values[step] = value
         self.computations.append(Computation(self.region, simple * lanes, special * lanes))
         return [values[root] for root in roots]

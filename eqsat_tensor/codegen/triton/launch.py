@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from eqsat_tensor.codegen.triton import views
-from eqsat_tensor.codegen.triton.blocks import Block, aligned, real_axes
-from eqsat_tensor.codegen.triton.kernel import NotAKernel, Region, lane_count
+from eqsat_tensor.codegen.triton.blocks import TritonBlock, aligned, real_axes
+from eqsat_tensor.codegen.triton.kernel import KernelRegion, NotAKernel, lane_count
 from eqsat_tensor.codegen.triton.vectors import VectorWriter, last_in_memory
-from eqsat_tensor.codegen.triton.views import VIEW_OPS, View
+from eqsat_tensor.codegen.triton.views import VIEW_OPS, TorchView
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import scope_of
@@ -35,10 +35,12 @@ def hint(term: Term, name: str) -> int | None:
 
 
 class LaunchWriter(VectorWriter):
-    def __init__(self, loop: Term, results: Sequence[View], outside: Callable[[Term], View], tf32: bool) -> None:
+    def __init__(
+        self, loop: Term, results: Sequence[TorchView], outside: Callable[[Term], TorchView], tf32: bool
+    ) -> None:
         """`results` hold the loop's initial values, and are overwritten."""
         super().__init__(loop, outside, tf32)
-        self._bodies: dict[Region, Term] = {}
+        self._bodies: dict[KernelRegion, Term] = {}
         if any(getattr(type_, "kind", "") != "tensor" for type_ in flatten(loop.type)):
             raise NotAKernel("the loop yields something other than tensors")
         try:
@@ -52,7 +54,7 @@ class LaunchWriter(VectorWriter):
             self.kind = "transpose"
         self.warps, self.stages = hint(loop, WARPS) or 4, hint(loop, STAGES) or (2 if products else 1)
 
-    def _store_all(self, term: Term, places: list[View]) -> None:
+    def _store_all(self, term: Term, places: list[TorchView]) -> None:
         items = unbundle(term)
         for owner in dict.fromkeys(map(_producer, items)):
             if owner is not None:
@@ -67,13 +69,13 @@ class LaunchWriter(VectorWriter):
             if _producer(item) is None:
                 self._store(item, place)
 
-    def _place_of(self, term: Term, place: View) -> tuple[int, View]:
+    def _place_of(self, term: Term, place: TorchView) -> tuple[int, TorchView]:
         while term.op is INSERT_SLICE:
             self._store(term.args[1], place)
             term, place = term.args[0], place.sliced(term.attrs)
         return term.attrs.item, place
 
-    def _store(self, term: Term, place: View) -> None:
+    def _store(self, term: Term, place: TorchView) -> None:
         """Makes `place` hold the tensor `term`."""
         op, args = term.op, term.args
         if op is EMPTY:
@@ -101,7 +103,7 @@ class LaunchWriter(VectorWriter):
             return self._copy(source, place)
         raise NotAKernel(f"{op} on tensors is not vectorized")
 
-    def _covers(self, write: Term, place: View) -> bool:
+    def _covers(self, write: Term, place: TorchView) -> bool:
         """Does it leave nothing of what the place should hold to its destination?"""
         attrs, mask = write.attrs, mask_of(write)
         if (mask is not None and mask.op is not CREATE_MASK) or any(at != 0 for at in attrs.indices):
@@ -115,20 +117,22 @@ class LaunchWriter(VectorWriter):
             for limit in limits
         )
 
-    def _copy(self, source: View, place: View) -> None:
+    def _copy(self, source: TorchView, place: TorchView) -> None:
         if source.source is None and source.guard is True:
             return
         if source.aliases(place):
             if source.guard is True or source.guard is place.guard:
                 return
             return self._write(
-                Block(self.scalar(_filler(source))), place.guarded(ix.negate(source.guard)), bounded=True
+                TritonBlock(self.scalar(_filler(source))), place.guarded(ix.negate(source.guard)), bounded=True
             )
         shape = _bounds(place.shape)
         inside = ix.all_of(ix.dim(axis) < size for axis, size in enumerate(place.shape) if not isinstance(size, int))
         self._write(self._load(replace(source, shape=shape).guarded(inside, source.filler)), place, bounded=True)
 
-    def _write(self, block: Block, place: View, mask: Block | None = None, bounded: bool = False) -> None:
+    def _write(
+        self, block: TritonBlock, place: TorchView, mask: TritonBlock | None = None, bounded: bool = False
+    ) -> None:
         if bounded:
             inside = (ix.dim(axis) < size for axis, size in enumerate(place.shape) if not isinstance(size, int))
             place = replace(place, shape=_bounds(place.shape)).guarded(ix.all_of(inside))
@@ -143,13 +147,13 @@ class LaunchWriter(VectorWriter):
             square = len(touch.lanes) > 1 and min(map(lane_count, touch.lanes)) > 1
             touch.transposed |= square and touch.role == "load" and last != last_in_memory(place, axes)
 
-    def _fence(self, place: View) -> None:
+    def _fence(self, place: TorchView) -> None:
         """Threads share a block's lanes out differently from one access to the next, so overlapping ones must wait."""
         earlier = [touch for touch in self.touches if touch.buffer is place.source]
         if earlier and self.region.stores[-1:] != [_BARRIER]:
             self.region.stores.append(_BARRIER)
 
-    def _store_control(self, term: Term, places: list[View]) -> None:
+    def _store_control(self, term: Term, places: list[TorchView]) -> None:
         if term.op is IF:
             lines = self._branches(term, lambda result: self._store_all(result, places))
             self.region.stores += lines
@@ -172,7 +176,7 @@ class LaunchWriter(VectorWriter):
             for term in region_terms([body], loop.scope)
         )
 
-    def _store_loop(self, loop: Term, places: list[View], in_grid: bool) -> None:
+    def _store_loop(self, loop: Term, places: list[TorchView], in_grid: bool) -> None:
         scope, carried = loop.attrs.scope, carried_by(loop)
         self._cropped |= any(place.guard is not True for place in places)
         region, headers = self.open_loops(scope.variables, scope.ranges, in_grid)
@@ -193,7 +197,7 @@ class LaunchWriter(VectorWriter):
         self.region.stores += self.nested(headers, region.body + [_BARRIER] * (serial and bool(headers)))
 
 
-def _moves_on(touches: Sequence[Any], region: Region) -> bool:
+def _moves_on(touches: Sequence[Any], region: KernelRegion) -> bool:
     """Does each iteration store somewhere else, as far as its addresses show?"""
     return all(region.loops.keys() <= ix.leaves(touch.place) for touch in touches if touch.role == "store")
 
@@ -205,7 +209,7 @@ def _producer(term: Term) -> Term | None:
     return term.args[0] if term.op is GET and term.args[0].op in (LOOP, IF) and term.scope.depth else None
 
 
-def inverted(term: Term, place: View) -> View:
+def inverted(term: Term, place: TorchView) -> TorchView:
     """Where the operand of a slice or a reshape goes, when its result goes to `place`."""
     source, attrs = term.args[0], term.attrs
     if term.op is CAST:
@@ -219,7 +223,7 @@ def inverted(term: Term, place: View) -> View:
     return place.reindexed(source.shape, [indices[axis] for axis in attrs.kept]).guarded(ix.all_of(inside))
 
 
-def _filler(view: View) -> Term:
+def _filler(view: TorchView) -> Term:
     assert view.filler is not None
     return view.filler
 

@@ -10,7 +10,7 @@ from eqsat_tensor.codegen.triton.host import HostWriter
 from eqsat_tensor.codegen.triton.prelude import helpers_for
 from eqsat_tensor.codegen.triton.scalars import torch_type
 from eqsat_tensor.codegen.triton.text import Names, indented, listed, wrapped
-from eqsat_tensor.codegen.triton.views import Buffer
+from eqsat_tensor.codegen.triton.views import TorchBuffer
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ops.leaves import INDEX_VALUE
@@ -75,7 +75,7 @@ def _check_arguments(program: Program, parameters: list[str], host: HostWriter) 
         if argument.kind == "scalar":
             host.emit(f"{name} = torch.as_tensor({name}, dtype={dtype}, device=device)")
         host.emit(f'{name} = checked("{name}", {name}, {dtype}, {argument.ndim})')
-        frame.values[argument] = views.whole(Buffer(name, argument.dtype, argument.shape))
+        frame.values[argument] = views.whole(TorchBuffer(name, argument.dtype, argument.shape))
     for atom, (number, axis) in size_bindings(program.inputs).items():
         name = parameters[number]
         if axis is not None:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from eqsat_tensor.codegen.triton import scalars
 from eqsat_tensor.codegen.triton.kernel import KernelWriter, power_of_two
-from eqsat_tensor.codegen.triton.scalars import Value
+from eqsat_tensor.codegen.triton.scalars import TritonValue
 from eqsat_tensor.codegen.triton.text import listed
-from eqsat_tensor.codegen.triton.views import View, at, unflat
+from eqsat_tensor.codegen.triton.views import TorchView, at, unflat
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import Range
@@ -23,7 +23,9 @@ _LANES = 1024
 class PlainWriter(KernelWriter):
     """A block takes some rows of the last axis, or a piece of one. All other axes are numbered as rows."""
 
-    def __init__(self, outside: Callable[[Term], View], kind: str, shape: Sequence[Size], lanes: int = _LANES) -> None:
+    def __init__(
+        self, outside: Callable[[Term], TorchView], kind: str, shape: Sequence[Size], lanes: int = _LANES
+    ) -> None:
         super().__init__(outside, kind)
         last = max((axis for axis, size in enumerate(shape) if size != 1), default=len(shape))
         extents = [product(shape[:last]), product(shape[last:])]
@@ -43,7 +45,7 @@ class PlainWriter(KernelWriter):
         self.count = tile[0] * tile[1]
         self.warps = max(1, min(4, self.count // 64))
 
-    def read(self, view: View, point: Sequence[Size], mask: str | None = None) -> Value:
+    def read(self, view: TorchView, point: Sequence[Size], mask: str | None = None) -> TritonValue:
         if isinstance(view.source, Term) and view.guard is True:
             return self.scalar(view.source)
         return self.load(view, point, self.block, self.live, mask)[0]
@@ -53,7 +55,9 @@ class PlainWriter(KernelWriter):
         return self
 
 
-def copy_kernel(outside: Callable[[Term], View], source: View, place: View, mask: View | None = None) -> KernelWriter:
+def copy_kernel(
+    outside: Callable[[Term], TorchView], source: TorchView, place: TorchView, mask: TorchView | None = None
+) -> KernelWriter:
     kernel = PlainWriter(outside, "copy", place.shape)
     kernel.live = ix.all_of([kernel.live, at(place.guard, kernel.point)])
     chosen = kernel.read(mask, kernel.point).text if mask else None
@@ -61,7 +65,7 @@ def copy_kernel(outside: Callable[[Term], View], source: View, place: View, mask
     return kernel.close()
 
 
-def scalar_kernel(outside: Callable[[Term], View], term: Term, place: View) -> KernelWriter:
+def scalar_kernel(outside: Callable[[Term], TorchView], term: Term, place: TorchView) -> KernelWriter:
     kernel = PlainWriter(outside, "scalar", ())
     value = scalars.apply(term.attrs.name, term.attrs.option, [kernel.scalar(arg) for arg in term.args])
     kernel.store(place, (), (), value.text, True)
@@ -69,11 +73,11 @@ def scalar_kernel(outside: Callable[[Term], View], term: Term, place: View) -> K
 
 
 def structured_kernel(
-    outside: Callable[[Term], View],
+    outside: Callable[[Term], TorchView],
     attrs: Structured,
     sizes: Sequence[Size],
-    operands: Sequence[View],
-    results: Sequence[View],
+    operands: Sequence[TorchView],
+    results: Sequence[TorchView],
 ) -> KernelWriter:
     maps, body, origin = attrs
     order = [loop for loop in maps.dims[-1] if loop is not None]
@@ -86,12 +90,12 @@ def structured_kernel(
     def where(operand: int) -> list[Size]:
         return [at(result, point) for result in maps.maps[operand]]
 
-    totals: dict[int, Value] = {}
+    totals: dict[int, TritonValue] = {}
 
-    def element(operand: int) -> Value:
+    def element(operand: int) -> TritonValue:
         return totals[operand] if operand in totals else kernel.read(operands[operand], where(operand))
 
-    def compute(roots: Sequence[Term]) -> list[Value]:
+    def compute(roots: Sequence[Term]) -> list[TritonValue]:
         return kernel.compute(body, roots, element, lambda loop: origin[loop] + point[loop], kernel.count)
 
     outputs = range(maps.inputs, len(operands))
@@ -106,15 +110,15 @@ def structured_kernel(
 
         for operand in outputs:
             start = element(operand)
-            start = Value(scalars.wide(start), "f32") if combiners and start.dtype in HALF_FLOATS else start
-            totals[operand] = Value(kernel.names.fresh("total", numbered=True), start.dtype)
+            start = TritonValue(scalars.wide(start), "f32") if combiners and start.dtype in HALF_FLOATS else start
+            totals[operand] = TritonValue(kernel.names.fresh("total", numbered=True), start.dtype)
             kernel.region.lines.append(f"{totals[operand].text} = {full(start.text)}")
         region, headers = kernel.open_loops(steps, [Range(0, sizes[loop]) for loop in maps.reductions], in_grid=False)
         with kernel.within(region):
             updates = compute([value for _, value in combiners] if combiners else body.results)
             if combiners:
                 updates = [
-                    scalars.apply(name, "", [total, Value(scalars.wide(update), total.dtype)])
+                    scalars.apply(name, "", [total, TritonValue(scalars.wide(update), total.dtype)])
                     for (name, _), total, update in zip(combiners, totals.values(), updates)
                 ]
             names = ", ".join(total.text for total in totals.values())

@@ -10,10 +10,10 @@ from eqsat_tensor.codegen.triton import views
 from eqsat_tensor.codegen.triton.describing import Describer
 from eqsat_tensor.codegen.triton.host import Held, HostWriter
 from eqsat_tensor.codegen.triton.text import Names
-from eqsat_tensor.codegen.triton.views import VIEW_OPS, Buffer
+from eqsat_tensor.codegen.triton.views import VIEW_OPS, TorchBuffer
 from eqsat_tensor.cost.frame import TYPICAL_SIZE, Estimate, Frame, contiguous
 from eqsat_tensor.cost.gpu import Price, price
-from eqsat_tensor.cost.gpu_kernel import Kernel
+from eqsat_tensor.cost.gpu_kernel import GpuKernel
 from eqsat_tensor.cost.work import arithmetic, bytes_moved
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
@@ -35,12 +35,12 @@ _MOST_NOTES = 12
 _LONGEST_TRACED = 1000
 
 
-class Launch(NamedTuple):
+class PricedLaunch(NamedTuple):
     """`kind` says what the kernel does, and `times` how often the launcher's loops and branches reach it."""
 
     kind: str
     term: Term
-    kernel: Kernel
+    kernel: GpuKernel
     times: float
     price: Price
 
@@ -107,21 +107,23 @@ class Recorder(HostWriter):
             strides = self.frame.view(term).strides
             if strides != contiguous(term.shape):  # type: ignore[arg-type]
                 place = sum(ix.dim(axis) * stride for axis, stride in enumerate(strides) if term.shape[axis] != 1)
-                return views.View(found.source, term.shape, term.dtype, place)
+                return views.TorchView(found.source, term.shape, term.dtype, place)
         return found
 
-    def priced(self) -> list[Launch]:
+    def priced(self) -> list[PricedLaunch]:
         found = []
         for launch in self.launches:
             kernel, times = Describer(launch.kernel, self.frame).describe(), self.frame.runs(launch.scope)
-            found.append(Launch(launch.kernel.kind, launch.term, kernel, times, price(kernel, self.target)))
+            found.append(PricedLaunch(launch.kernel.kind, launch.term, kernel, times, price(kernel, self.target)))
         return found
 
 
 def _in_memory(type_: Any) -> Held:
     if isinstance(type_, Tuple):
         return [_in_memory(item) for item in type_.items]
-    return views.whole(Buffer("given", type_.dtype, tuple(TYPICAL_SIZE if s is DYNAMIC else s for s in type_.shape)))
+    return views.whole(
+        TorchBuffer("given", type_.dtype, tuple(TYPICAL_SIZE if s is DYNAMIC else s for s in type_.shape))
+    )
 
 
 class GpuModel:
@@ -144,7 +146,7 @@ class GpuModel:
                     continue
         return host
 
-    def launches(self, root: Term, frame: Frame | None = None) -> list[Launch]:
+    def launches(self, root: Term, frame: Frame | None = None) -> list[PricedLaunch]:
         return self.record(root, frame or Frame().enter(root)).priced()
 
     def estimate(self, root: Term, frame: Frame) -> Estimate:

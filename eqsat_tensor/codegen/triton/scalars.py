@@ -37,7 +37,7 @@ _WORK |= dict.fromkeys(("powf", "atan2", "remf"), (60, 2))
 _WORK |= dict.fromkeys(("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi", "ceildivui"), (24, 1))
 
 
-class Value(NamedTuple):
+class TritonValue(NamedTuple):
     """`bare` is a Python number that may stand for it next to an f32 tensor."""
 
     text: str
@@ -65,14 +65,14 @@ def work_of(step: Term) -> tuple[int, int]:
     return simple * (2 if BITS[step.args[-1].dtype] == 64 else 1), special
 
 
-def constant(term: Term) -> Value:
+def constant(term: Term) -> TritonValue:
     return _constant(term)._replace(constant=term)
 
 
-def _constant(term: Term) -> Value:
+def _constant(term: Term) -> TritonValue:
     array, dtype = term.attrs.value.array, term.dtype
     if dtype not in FLOAT_BITS:
-        return Value(f"tl.full((), {int(array)}, {triton_type(dtype)})", dtype)
+        return TritonValue(f"tl.full((), {int(array)}, {triton_type(dtype)})", dtype)
     number = float(array)
     # Triton turns -0.0 into 0.0, and takes a tiny Python float for an f64.
     plain = (number == 0 and not np.signbit(number)) or 1e-37 < abs(number) < 1e38 or math.isinf(number)
@@ -80,25 +80,25 @@ def _constant(term: Term) -> Value:
     bare = (f'float("{digits}")' if math.isinf(number) else digits) if plain else None
     if bare is None or dtype == "bf16":
         bits = f"tl.full((), {int(array.view(f'u{array.itemsize}')):#x}, tl.uint{BITS[dtype]})"
-        return Value(f"{bits}.to({triton_type(dtype)}, bitcast=True)", dtype, bare)
-    return Value(f"tl.full((), {bare}, {triton_type(dtype)})", dtype, bare)
+        return TritonValue(f"{bits}.to({triton_type(dtype)}, bitcast=True)", dtype, bare)
+    return TritonValue(f"tl.full((), {bare}, {triton_type(dtype)})", dtype, bare)
 
 
-def wide(value: Value) -> str:
+def wide(value: TritonValue) -> str:
     """A 16-bit float as an f32; anything else as it is."""
     if value.dtype == "bf16":
         return f"from_bf16({value.text})"
     return f"{wrapped(value.text)}.to(tl.float32)" if value.dtype == "f16" else value.text
 
 
-def narrow(text: str, dtype: str) -> Value:
+def narrow(text: str, dtype: str) -> TritonValue:
     """The inverse of `wide`."""
     if dtype == "bf16":
-        return Value(f"to_bf16({text})", dtype)
-    return Value(f"{wrapped(text)}.to(tl.float16)" if dtype == "f16" else text, dtype)
+        return TritonValue(f"to_bf16({text})", dtype)
+    return TritonValue(f"{wrapped(text)}.to(tl.float16)" if dtype == "f16" else text, dtype)
 
 
-def apply(name: str, option: str, operands: Sequence[Value]) -> Value:
+def apply(name: str, option: str, operands: Sequence[TritonValue]) -> TritonValue:
     function, dtype = FUNCTIONS[name], operands[-1].dtype
     known = [operand.constant for operand in operands if operand.constant is not None]
     if name == "select" and operands[1].constant is not None and operands[1].constant is operands[2].constant:
@@ -106,7 +106,7 @@ def apply(name: str, option: str, operands: Sequence[Value]) -> Value:
     if name == "extf" and known:
         return constant(leaves.constant(known[0].attrs.value.array.astype(numpy_dtype(option)), Scalar(option)))
     if name == "select":
-        return Value(f"tl.where({', '.join(operand.text for operand in operands)})", dtype)
+        return TritonValue(f"tl.where({', '.join(operand.text for operand in operands)})", dtype)
     if function.result not in ("same", "bool"):
         return _cast(name, operands[0], option)
     if function.domain == "integer":
@@ -115,7 +115,7 @@ def apply(name: str, option: str, operands: Sequence[Value]) -> Value:
     typed = typed and (name in _INFIX or name in ("cmpf", "maximumf", "minimumf", "maxnumf", "minnumf"))
     texts = [operand.bare if typed and operand.bare else wide(operand) for operand in operands]
     if name == "cmpf":
-        return Value(_compare(option, *map(wrapped, texts)), "i1")
+        return TritonValue(_compare(option, *map(wrapped, texts)), "i1")
     return narrow(_real(name, texts, dtype), dtype)
 
 
@@ -151,35 +151,37 @@ def _compare(predicate: str, a: str, b: str) -> str:
     return f"~({a} {_RELATIONS[_OPPOSITES[relation]]} {b})"
 
 
-def _whole_number(value: Value, unsigned: bool) -> str:
+def _whole_number(value: TritonValue, unsigned: bool) -> str:
     text = wrapped(value.text)
     if unsigned:
         return f"{text}.to(tl.uint{max(8, BITS[value.dtype])})"
     return f"(-{text}.to(tl.int8))" if value.dtype == "i1" else text
 
 
-def _to_integer(text: str, dtype: str) -> Value:
-    return Value(f"({wrapped(text)} & 1) != 0" if dtype == "i1" else f"{wrapped(text)}.to({triton_type(dtype)})", dtype)
+def _to_integer(text: str, dtype: str) -> TritonValue:
+    return TritonValue(
+        f"({wrapped(text)} & 1) != 0" if dtype == "i1" else f"{wrapped(text)}.to({triton_type(dtype)})", dtype
+    )
 
 
-def _integer(name: str, predicate: str, operands: Sequence[Value]) -> Value:
+def _integer(name: str, predicate: str, operands: Sequence[TritonValue]) -> TritonValue:
     dtype, unsigned = operands[0].dtype, name.endswith("ui") or predicate.startswith("u")
     if name in ("andi", "ori", "xori"):
-        return Value(f" {_INFIX[name]} ".join(wrapped(operand.text) for operand in operands), dtype)
+        return TritonValue(f" {_INFIX[name]} ".join(wrapped(operand.text) for operand in operands), dtype)
     texts = [_whole_number(operand, unsigned) for operand in operands]
     a, b = texts[0], texts[-1]
     if name == "cmpi":
-        return Value(f"{a} {_RELATIONS[predicate[-2:]]} {b}", "i1")
+        return TritonValue(f"{a} {_RELATIONS[predicate[-2:]]} {b}", "i1")
     if name.startswith("ceildiv"):
         text = f"{f'{a} // {b}' if unsigned else f'floor_divide({a}, {b})'} + ({a} % {b} != 0)"
     else:
         text = f"{a} {_INFIX[name]} {b}" if name in _INFIX else f"{_CALLS[name]}({', '.join(texts)})"
-    return Value(text, dtype) if name in _INFIX and not unsigned and dtype != "i1" else _to_integer(text, dtype)
+    return TritonValue(text, dtype) if name in _INFIX and not unsigned and dtype != "i1" else _to_integer(text, dtype)
 
 
-def _cast(name: str, operand: Value, dtype: str) -> Value:
+def _cast(name: str, operand: TritonValue, dtype: str) -> TritonValue:
     if name == "bitcast":
-        return Value(f"{wrapped(operand.text)}.to({triton_type(dtype)}, bitcast=True)", dtype)
+        return TritonValue(f"{wrapped(operand.text)}.to({triton_type(dtype)}, bitcast=True)", dtype)
     if operand.dtype in FLOAT_BITS:
         text, in_f32 = wide(operand), operand.dtype != "f64"
     else:
@@ -189,5 +191,5 @@ def _cast(name: str, operand: Value, dtype: str) -> Value:
     if dtype not in FLOAT_BITS:
         return _to_integer(text, dtype)
     if dtype == "f64" or (dtype == "f16" and not in_f32):
-        return Value(f"{wrapped(text)}.to({triton_type(dtype)})", dtype)
+        return TritonValue(f"{wrapped(text)}.to({triton_type(dtype)})", dtype)
     return narrow(text if in_f32 else f"{wrapped(text)}.to(tl.float32)", dtype)

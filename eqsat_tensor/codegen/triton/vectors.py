@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from eqsat_tensor.codegen.triton import scalars, views
-from eqsat_tensor.codegen.triton.blocks import Block, StructuredWriter, aligned, filled, real_axes, static
-from eqsat_tensor.codegen.triton.kernel import KernelWriter, NotAKernel, Region, lane_count, power_of_two
-from eqsat_tensor.codegen.triton.scalars import Value
+from eqsat_tensor.codegen.triton.blocks import StructuredWriter, TritonBlock, aligned, filled, real_axes, static
+from eqsat_tensor.codegen.triton.kernel import KernelRegion, KernelWriter, NotAKernel, lane_count, power_of_two
+from eqsat_tensor.codegen.triton.scalars import TritonValue
 from eqsat_tensor.codegen.triton.text import indented, listed, split
-from eqsat_tensor.codegen.triton.views import VIEW_OPS, View
+from eqsat_tensor.codegen.triton.views import VIEW_OPS, TorchView
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Index, Size
 from eqsat_tensor.ir.term import Term, remake
@@ -28,18 +28,18 @@ from eqsat_tensor.ops.transfers import CREATE_MASK, READ, mask_of
 
 
 class VectorWriter(KernelWriter):
-    def __init__(self, loop: Term, outside: Callable[[Term], View], tf32: bool) -> None:
+    def __init__(self, loop: Term, outside: Callable[[Term], TorchView], tf32: bool) -> None:
         super().__init__(outside, "elementwise")
         self.tf32, self.block_scope = tf32, loop.scope
         self._storing: list[Term] = []  # the carried values of the open serial loops that store
         self._cropped = False
 
-    def _home(self, term: Term) -> Region | None:
+    def _home(self, term: Term) -> KernelRegion | None:
         return next((region for region in reversed(self.region.chain) if region.scope is term.scope), None)
 
     # Tensors that are read
 
-    def view(self, term: Term) -> View:
+    def view(self, term: Term) -> TorchView:
         if (found := views.implicit(term)) is not None:
             return found
         home = self._home(term)
@@ -47,7 +47,7 @@ class VectorWriter(KernelWriter):
             return self.outside(term)
         if term in home.values or (term.op is GET and term.args[0].op is CARRIED):
             held = self._held(term, home)
-            if isinstance(held, View):
+            if isinstance(held, TorchView):
                 return held
         if term.op in VIEW_OPS and term.args[0].kind == "tensor":
             return views.derived(term, self.view(term.args[0]))
@@ -56,7 +56,7 @@ class VectorWriter(KernelWriter):
         raise NotAKernel(f"a tensor made by {term.op} is read inside the loop")
 
     @staticmethod
-    def _held(term: Term, home: Region) -> Any:
+    def _held(term: Term, home: KernelRegion) -> Any:
         return home.values[term] if term in home.values else home.values[term.args[0]][term.attrs.item]
 
     def _geometry(self, shape: Sequence[Size], axes: Sequence[int]) -> tuple[list[Size], tuple[Index, ...], Cond]:
@@ -66,7 +66,7 @@ class VectorWriter(KernelWriter):
         point: list[Size] = [lanes[axes.index(axis)] if axis in axes else 0 for axis in range(len(shape))]
         return point, lanes, ix.all_of(lane < sizes[axis] for lane, axis in zip(lanes, axes))
 
-    def _load(self, view: View, mask: Block | None = None) -> Block:
+    def _load(self, view: TorchView, mask: TritonBlock | None = None) -> TritonBlock:
         if view.version is not None:
             if self._cropped:
                 raise NotAKernel("a tensor is read that is only partly kept")
@@ -79,34 +79,34 @@ class VectorWriter(KernelWriter):
         point, lanes, live = self._geometry(view.shape, axes)
         value, touch = self.load(view, point, lanes, live, mask and aligned(mask.value.text, mask.axes, axes))
         last = last_in_memory(view, axes)
-        return Block(value, tuple(axes), ((touch, last),) if touch and last is not None else ())
+        return TritonBlock(value, tuple(axes), ((touch, last),) if touch and last is not None else ())
 
     # Vectors and scalars
 
-    def scalar(self, term: Term) -> Value:
+    def scalar(self, term: Term) -> TritonValue:
         if term.op in (CONSTANT, INDEX_VALUE, TRUTH) or self._home(term) is None:
             return super().scalar(term)
         return self.block(term).value
 
-    def block(self, term: Term, zero_sign: bool = True) -> Block:
+    def block(self, term: Term, zero_sign: bool = True) -> TritonBlock:
         if not zero_sign and term.op is READ and _is_zero(term.args[1]):
             # A load that fills with zeros can go straight to shared memory.
             term = remake(term, [term.args[0], scalar(0.0, term.dtype), *term.args[2:]])
         found = self._value(term)
-        assert isinstance(found, Block)
+        assert isinstance(found, TritonBlock)
         return found
 
-    def _value(self, term: Term) -> Block | list[Block]:
+    def _value(self, term: Term) -> TritonBlock | list[TritonBlock]:
         home = self._home(term)
         if term.op in (CONSTANT, INDEX_VALUE, TRUTH) and term.kind == "scalar":
-            return Block(super().scalar(term))
+            return TritonBlock(super().scalar(term))
         with self.within(home or self.top) as region:
             if term not in region.values:
                 region.values[term] = self._compute(term) if home else self._load(self.view(term))
-            found: Block | list[Block] = region.values[term]
+            found: TritonBlock | list[TritonBlock] = region.values[term]
             return found
 
-    def _compute(self, term: Term) -> Block | list[Block]:
+    def _compute(self, term: Term) -> TritonBlock | list[TritonBlock]:
         op, args = term.op, term.args
         if any(getattr(type_, "kind", "vector") != "vector" or type_.dtype == "state" for type_ in flatten(term.type)):
             raise NotAKernel(f"{op} yields {term.type} where a block holds only vectors")
@@ -120,7 +120,7 @@ class VectorWriter(KernelWriter):
             return self._load(view)
         if op is ARITH:
             value = scalars.apply(term.attrs.name, term.attrs.option, [self.scalar(arg) for arg in args])
-            return Block(Value(self.assign("s", value.text), value.dtype))
+            return TritonBlock(TritonValue(self.assign("s", value.text), value.dtype))
         if op is READ:
             view = _filling(self.view(args[0]), args[1]).transferred(term.attrs, mask_of(term), args[1])
             mask = self._mask_block(term)
@@ -139,27 +139,27 @@ class VectorWriter(KernelWriter):
             return results if term.kind == "tuple" else results[0]
         raise NotAKernel(f"{op} on {term.type} has no counterpart on a block")
 
-    def _lanes_below(self, mask: Term) -> Block:
+    def _lanes_below(self, mask: Term) -> TritonBlock:
         limits = [self.settled(limit) for limit in mask.attrs.limits]
         axes = [axis for axis in real_axes(mask.shape) if (limits[axis] >= mask.shape[axis]) is not True]
         point, lanes, _ = self._geometry(mask.shape, axes)
         conditions = split(ix.all_of(at < limit for at, limit in zip(point, limits)))
         if not conditions:
-            return Block(scalars.constant(scalar(conditions is not None, "i1")))
+            return TritonBlock(scalars.constant(scalar(conditions is not None, "i1")))
         text = self.mask(conditions) or ""
         if any(all(lane.atom not in each.leaves for each in conditions) for lane in lanes):
             text = f"spread({text}, {listed(map(lane_count, lanes))})"
-        return Block(Value(text, "i1"), tuple(axes))
+        return TritonBlock(TritonValue(text, "i1"), tuple(axes))
 
-    def _mask_block(self, transfer: Term) -> Block | None:
+    def _mask_block(self, transfer: Term) -> TritonBlock | None:
         """A mask that is not a `create_mask`, over the vector's axes."""
         mask = mask_of(transfer)
         if mask is None or mask.op is CREATE_MASK:
             return None
         block = self.block(mask)
-        return Block(block.value, tuple(transfer.attrs.spanned[axis] for axis in block.axes))
+        return TritonBlock(block.value, tuple(transfer.attrs.spanned[axis] for axis in block.axes))
 
-    def _reshaped(self, term: Term) -> Block:
+    def _reshaped(self, term: Term) -> TritonBlock:
         source = term.args[0]
         if _sizes(source) == _sizes(term):
             return self._renamed(source, term)
@@ -167,23 +167,25 @@ class VectorWriter(KernelWriter):
         if term.op not in (EXPAND, COLLAPSE) or any(size != power_of_two(size) for size in sizes):
             raise NotAKernel(f"{term.op} takes some lanes out of a vector")
         text = f"tl.reshape({self._full(source)}, {listed(_sizes(term))})"
-        return Block(Value(self.assign("v", text), term.dtype), real_axes(term.shape))
+        return TritonBlock(TritonValue(self.assign("v", text), term.dtype), real_axes(term.shape))
 
-    def _renamed(self, source: Term, result: Term) -> Block:
+    def _renamed(self, source: Term, result: Term) -> TritonBlock:
         """The same lanes, among other axes of size 1."""
         block, axes = self.block(source), dict(zip(real_axes(source.shape), real_axes(result.shape)))
-        return Block(block.value, tuple(axes[a] for a in block.axes), tuple((t, axes[a]) for t, a in block.loads))
+        return TritonBlock(block.value, tuple(axes[a] for a in block.axes), tuple((t, axes[a]) for t, a in block.loads))
 
     def _full(self, term: Term) -> str:
         block = self.block(term)
         return filled(block.value.text, block.axes, real_axes(term.shape), static(term.shape))
 
-    def _variables(self, term: Term) -> tuple[list[str], list[Block]]:
+    def _variables(self, term: Term) -> tuple[list[str], list[TritonBlock]]:
         types = flatten(term.type)
         if len(types) != len(unbundle(term)):
             raise NotAKernel("results are nested")
         names = [self.names.fresh("total" if term.op is LOOP else "v", numbered=True) for _ in types]
-        return names, [Block(Value(name, type_.dtype), real_axes(type_.shape)) for name, type_ in zip(names, types)]
+        return names, [
+            TritonBlock(TritonValue(name, type_.dtype), real_axes(type_.shape)) for name, type_ in zip(names, types)
+        ]
 
     def _set(self, names: list[str], values: Term) -> None:
         texts = [self._full(value) for value in unbundle(values)]
@@ -193,7 +195,7 @@ class VectorWriter(KernelWriter):
         else:
             lines.append(f"{', '.join(names)} = {', '.join(texts)}")
 
-    def _carry(self, loop: Term) -> list[Block]:
+    def _carry(self, loop: Term) -> list[TritonBlock]:
         names, blocks = self._variables(loop)
         texts = [self._full(value) for value in unbundle(loop.args[0])]
         region, headers = self.open_loops(loop.attrs.scope.variables, loop.attrs.scope.ranges, in_grid=False)
@@ -203,7 +205,7 @@ class VectorWriter(KernelWriter):
         self.region.lines += [f"{', '.join(names)} = {', '.join(texts)}", *self.nested(headers, region.body)]
         return blocks
 
-    def _choose(self, term: Term) -> list[Block]:
+    def _choose(self, term: Term) -> list[TritonBlock]:
         names, blocks = self._variables(term)
         lines = self._branches(term, lambda result: self._set(names, result))
         self.region.lines += lines
@@ -214,13 +216,13 @@ class VectorWriter(KernelWriter):
         for header, scope, result in zip(
             (f"if {self.condition(term.attrs.then.condition)}:", "else:"), term.attrs, term.args
         ):
-            with self.within(Region(self.region, scope, condition=self.settled(scope.condition))) as region:
+            with self.within(KernelRegion(self.region, scope, condition=self.settled(scope.condition))) as region:
                 write(result)
             lines += [header, *indented(region.body)]
         return lines
 
 
-def _filling(view: View, filler: Term) -> View:
+def _filling(view: TorchView, filler: Term) -> TorchView:
     if view.guard is not True and view.filler is not filler:
         raise NotAKernel("one load would need two fillers")
     return view
@@ -234,6 +236,6 @@ def _sizes(term: Term) -> list[int]:
     return [size for size in static(term.shape) if size > 1]
 
 
-def last_in_memory(view: View, axes: Sequence[int]) -> int | None:
+def last_in_memory(view: TorchView, axes: Sequence[int]) -> int | None:
     strides = {atom.parts[0]: abs(factor) for atom, factor in ix.parts_of(view.place) if atom.kind == "dim"}
     return min(reversed(axes), key=lambda axis: strides.get(axis, 2**62), default=None)

@@ -23,7 +23,7 @@ VIEW_OPS = (EXTRACT_SLICE, EXTRACT, CAST, EXPAND, COLLAPSE, UNPACK)
 
 
 @dataclass(frozen=True, eq=False)
-class Buffer:
+class TorchBuffer:
     """A contiguous torch tensor in a variable of the launcher."""
 
     name: str
@@ -32,14 +32,14 @@ class Buffer:
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class TorchView:
     """`source` is a buffer, one scalar for every element, or None for arbitrary values.
 
     `place` and `guard` are over `ix.dim`. Where the guard fails, a read gives `filler` and a write is dropped.
     `version` is the carried value that the view was taken from, for a buffer that the kernel overwrites.
     """
 
-    source: Buffer | Term | None
+    source: TorchBuffer | Term | None
     shape: tuple[Size, ...]
     dtype: str
     place: Size = 0
@@ -47,29 +47,29 @@ class View:
     filler: Term | None = None
     version: Term | None = None
 
-    def reindexed(self, shape: Sequence[Size], indices: Sequence[Size]) -> View:
+    def reindexed(self, shape: Sequence[Size], indices: Sequence[Size]) -> TorchView:
         """The view whose element at `ix.dim` is this one's at `indices`."""
         if any(size == 1 for size in shape):
             point = [0 if size == 1 else ix.dim(axis) for axis, size in enumerate(shape)]
             indices = [ix.at_point(index, point) for index in indices]
         return replace(self, shape=tuple(shape), place=at(self.place, indices), guard=at(self.guard, indices))
 
-    def guarded(self, condition: Cond, filler: Term | None = None) -> View:
+    def guarded(self, condition: Cond, filler: Term | None = None) -> TorchView:
         if condition is True:
             return self
         return replace(self, guard=ix.all_of([self.guard, condition]), filler=filler)
 
-    def aliases(self, other: View) -> bool:
+    def aliases(self, other: TorchView) -> bool:
         """Does each element lie where the other's does?"""
-        return isinstance(self.source, Buffer) and self.source is other.source and bool(self.place == other.place)
+        return isinstance(self.source, TorchBuffer) and self.source is other.source and bool(self.place == other.place)
 
     @property
     def is_whole(self) -> bool:
-        if not isinstance(self.source, Buffer) or self.guard is not True:
+        if not isinstance(self.source, TorchBuffer) or self.guard is not True:
             return False
         return bool(product(self.shape) == product(self.source.shape)) and self.aliases(whole(self.source, self.shape))
 
-    def sliced(self, window: Window) -> View:
+    def sliced(self, window: Window) -> TorchView:
         axes = iter(projection(range(len(window.shape))))
         indices = [
             offset if axis in window.dropped else offset + stride * next(axes)
@@ -77,11 +77,11 @@ class View:
         ]
         return self.reindexed(window.shape, indices)
 
-    def expanded(self, groups: Groups, shape: Sequence[Size]) -> View:
+    def expanded(self, groups: Groups, shape: Sequence[Size]) -> TorchView:
         indices = [flat([ix.dim(axis) for axis in group], [shape[axis] for axis in group]) for group in groups]
         return self.reindexed(shape, indices or [0] * len(self.shape))
 
-    def collapsed(self, groups: Groups, shape: Sequence[Size]) -> View:
+    def collapsed(self, groups: Groups, shape: Sequence[Size]) -> TorchView:
         indices: list[Size] = [0] * len(self.shape)
         for merged, group in zip(projection(range(len(groups))), groups):
             real = [axis for axis in group if self.shape[axis] != 1]
@@ -99,7 +99,7 @@ class View:
             point[axis] = run if axis == axes[-1] else 0
         return self.guard is True and bool(at(self.place, point) == self.place)
 
-    def padded(self, low: Sequence[Size], shape: Sequence[Size], filler: Term | None) -> View:
+    def padded(self, low: Sequence[Size], shape: Sequence[Size], filler: Term | None) -> TorchView:
         indices = [ix.dim(axis) - amount for axis, amount in enumerate(low)]
         inside = [index >= 0 for index in indices]
         inside += [
@@ -107,7 +107,7 @@ class View:
         ]
         return self.reindexed(shape, indices).guarded(ix.all_of(inside), filler)
 
-    def transferred(self, attrs: Transfer, mask: Term | None, filler: Term | None = None) -> View:
+    def transferred(self, attrs: Transfer, mask: Term | None, filler: Term | None = None) -> TorchView:
         """The lanes of a read or a write, guarded by its bounds and by its mask, if that is a `create_mask`."""
         indices, live = list(attrs.indices), []
         for order, lane in enumerate(attrs.spanned):
@@ -145,12 +145,12 @@ def unflat(position: Size, sizes: Sequence[Size]) -> list[Size]:
     return indices
 
 
-def whole(buffer: Buffer, shape: Sequence[Size] | None = None) -> View:
+def whole(buffer: TorchBuffer, shape: Sequence[Size] | None = None) -> TorchView:
     sizes = buffer.shape if shape is None else tuple(shape)
-    return View(buffer, sizes, buffer.dtype, flat(projection(range(len(sizes))), sizes))
+    return TorchView(buffer, sizes, buffer.dtype, flat(projection(range(len(sizes))), sizes))
 
 
-def derived(term: Term, source: View) -> View:
+def derived(term: Term, source: TorchView) -> TorchView:
     """The result of one of `VIEW_OPS`."""
     attrs = term.attrs
     if term.op is EXTRACT_SLICE:
@@ -168,23 +168,23 @@ def derived(term: Term, source: View) -> View:
     return source.reindexed(term.shape, outer + [ix.dim(axis) % tile for axis, tile in tiles.items()])
 
 
-def implicit(term: Term) -> View | None:
+def implicit(term: Term) -> TorchView | None:
     """A value that needs no memory: an empty, a splat, a fill, a mask or an index."""
     if term.op is EMPTY:
-        return View(None, term.shape, term.dtype)
+        return TorchView(None, term.shape, term.dtype)
     if term.op in (INDEX_VALUE, TRUTH):
-        return View(term, (), term.dtype)
+        return TorchView(term, (), term.dtype)
     if term.op is CONSTANT and not term.attrs.value.array.ndim:
-        return View(constant(term.attrs.value.array, Scalar(term.dtype)), term.shape, term.dtype)
+        return TorchView(constant(term.attrs.value.array, Scalar(term.dtype)), term.shape, term.dtype)
     if term.op is CREATE_MASK:
         inside = ix.all_of(ix.dim(axis) < limit for axis, limit in enumerate(term.attrs.limits))
-        return View(scalar(1, "i1"), term.shape, "i1").guarded(inside, scalar(0, "i1"))
+        return TorchView(scalar(1, "i1"), term.shape, "i1").guarded(inside, scalar(0, "i1"))
     if term.op is STRUCTURED and term.kind != "tuple" and not term.attrs.maps.reductions:
         result = term.attrs.body.results[0]
         if result.op is ARITH and result.attrs.name == "extf" and result.args[0].op is CONSTANT:
             result = constant(result.args[0].attrs.value.array.astype(numpy_dtype(term.dtype)), Scalar(term.dtype))
         if result.op is CONSTANT:
-            return View(result, term.shape, term.dtype)
+            return TorchView(result, term.shape, term.dtype)
         if result.op is ELEMENT and term.args[result.attrs.operand].kind == "scalar":
-            return View(term.args[result.attrs.operand], term.shape, term.dtype)
+            return TorchView(term.args[result.attrs.operand], term.shape, term.dtype)
     return None

@@ -8,7 +8,7 @@ from eqsat_tensor.egraph.database import form, quoted
 from eqsat_tensor.egraph.encoding import Spelled
 from eqsat_tensor.egraph.provenance import Step
 from eqsat_tensor.egraph.schedules import roles
-from eqsat_tensor.egraph.schedules.printing import Printer, axis_of, ranges, variable
+from eqsat_tensor.egraph.schedules.printing import SchedulePrinter, axis_of, ranges, variable
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import ROOT
@@ -24,7 +24,7 @@ from eqsat_tensor.rules.patterns import can_cut, overwritten, windowed
 _PART = "(Part {axis} {extent} {size} step {kinds} summed {pace} {home})"
 
 
-def _may_cut(printer: Printer, op: Term, loop: int) -> list[str] | None:
+def _may_cut(printer: SchedulePrinter, op: Term, loop: int) -> list[str] | None:
     """The conditions of the statements behind a cut along a loop; None if they are not proved."""
     maps = op.attrs.maps
     uses = (sum(ix.dim(loop).atom in ix.leaves(result) for result in results) for results in maps.maps)
@@ -45,7 +45,7 @@ def _may_cut(printer: Printer, op: Term, loop: int) -> list[str] | None:
     return [*ranges(op) * bool(conditions), *conditions] if proved else None
 
 
-def structured_op(printer: Printer, op: Term, loop: int, suited: list[str]) -> None:
+def structured_op(printer: SchedulePrinter, op: Term, loop: int, suited: list[str]) -> None:
     """A slice of an op is the op on slices of its operands. `suited` are the conditions of a cut worth making."""
     maps, conditions, extent = op.attrs.maps, _may_cut(printer, op, loop), f"d{loop}_"
     if conditions is None:
@@ -74,7 +74,7 @@ def structured_op(printer: Printer, op: Term, loop: int, suited: list[str]) -> N
 
 
 def _pass(
-    printer: Printer,
+    printer: SchedulePrinter,
     name: str,
     op: Term,
     query: list[str],
@@ -103,7 +103,7 @@ def _pass(
     printer.declare(name, [*query, *answers], [answer], record)
 
 
-def empty_tensor(printer: Printer, term: Term) -> None:
+def empty_tensor(printer: SchedulePrinter, term: Term) -> None:
     shape = tuple(variable(f"d{axis}") for axis in range(term.ndim))
     whole = make(EMPTY, (), term.attrs._replace(type=term.type._replace(shape=shape)), scope=ROOT) if shape else term
     for axis, length in enumerate(shape if term.kind == "tensor" else ()):
@@ -113,7 +113,7 @@ def empty_tensor(printer: Printer, term: Term) -> None:
         _pass(printer, "tile-of-empty", whole, query, [], body, ["(set-empty)"], ["(set-empty)"])
 
 
-def whole_read(printer: Printer, term: Term) -> None:
+def whole_read(printer: SchedulePrinter, term: Term) -> None:
     """A slice of the read of a whole tensor is the read of a slice."""
     shape = tuple(variable(f"d{axis}") for axis in range(term.ndim))
     if len(term.args) > 2 or term.args[0].ndim != len(shape):
@@ -131,7 +131,7 @@ def whole_read(printer: Printer, term: Term) -> None:
         _pass(printer, "slice-of-read", whole, query, ["c"], body, ["binds0_"], ["names0_"])
 
 
-def unpacked(printer: Printer, term: Term) -> None:
+def unpacked(printer: SchedulePrinter, term: Term) -> None:
     """A slice of an unpacked tensor is the unpacking of fewer tiles, or of one thinner tile."""
     axes, order, rank = term.attrs.axes, term.attrs.order, term.ndim
     plain, outer = ([variable(f"{stem}{axis}") for axis in range(rank)] for stem in "dw")

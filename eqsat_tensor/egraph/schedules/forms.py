@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from eqsat_tensor.egraph.database import form
 from eqsat_tensor.egraph.schedules import roles
-from eqsat_tensor.egraph.schedules.printing import REDUCED, Printer, axis_of, generic, ranges, variable
+from eqsat_tensor.egraph.schedules.printing import REDUCED, SchedulePrinter, axis_of, generic, ranges, variable
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term, remake
 from eqsat_tensor.ir.types import Scalar, Shaped
@@ -13,13 +13,13 @@ from eqsat_tensor.ops.packing import unpack
 from eqsat_tensor.ops.structured import extents
 from eqsat_tensor.ops.transfers import read, transfer, write
 from eqsat_tensor.programs.rebuild import Rebuilder
-from eqsat_tensor.programs.rule import Use
+from eqsat_tensor.programs.rule import Suggestion
 from eqsat_tensor.rules import fillers, fusion, padding, panels, reduction_forms, reductions, tiling, transfers, vectors
 from eqsat_tensor.rules.patterns import is_contraction, overwritten, windowed
 from eqsat_tensor.rules.windows import plain_form
 
 
-def vectorize(printer: Printer, op: Term) -> None:
+def vectorize(printer: SchedulePrinter, op: Term) -> None:
     relaxed = printer.apply(reductions.relax_op, op, reductions.relax_use(op))
     relaxed = op if relaxed is None else relaxed
     result = printer.apply(vectors.vectorize_op, relaxed, vectors.vectorize_use(relaxed, {}, printer.rewriter.exact))
@@ -27,7 +27,7 @@ def vectorize(printer: Printer, op: Term) -> None:
     printer.rewrite("vectorize", op, result, ['(try e "vectorize" l next kinds summed)', *static])
 
 
-def unwindow(printer: Printer, op: Term) -> None:
+def unwindow(printer: SchedulePrinter, op: Term) -> None:
     """Once a window's own loops take one step at a time, it is a smaller read."""
     maps = op.attrs.maps
     if not maps.projections:
@@ -45,25 +45,25 @@ def unwindow(printer: Printer, op: Term) -> None:
         printer.rewrite("window-as-slice", windows, None if result is windows else result, filled)
 
 
-def pack(printer: Printer, op: Term) -> None:
+def pack(printer: SchedulePrinter, op: Term) -> None:
     """A panel that several rows share is copied so that the lanes are adjacent, if it is a parameter."""
     maps, lane = op.attrs.maps, roles.result_loops(op.attrs.maps)[-1]
     for number in roles.panels(maps):
         dims = maps.dims[number]
         if maps.is_projection(number) and not set(maps.parallel) <= set(dims):
             order = tuple(sorted(range(len(dims)), key=lambda axis: dims[axis] == lane))
-            if (packed := printer.apply(fusion.pack, op, Use((maps, number, order)))) is not None:
+            if (packed := printer.apply(fusion.pack, op, Suggestion((maps, number, order)))) is not None:
                 query = ['(try e "pack" l next kinds summed)', f"(= x{number}_ (Param name z))"]
                 opened = f"(set (stage {printer.text(packed.args[number])}) {len(printer.stages.pins)})"
                 printer.rewrite("pack-operand", op, packed, query, actions=[opened])
 
 
-def lay_out(printer: Printer, op: Term) -> None:
+def lay_out(printer: SchedulePrinter, op: Term) -> None:
     """A constant is stored as the panels that a loop along the lanes will take."""
     maps, lane = op.attrs.maps, roles.result_loops(op.attrs.maps)[-1]
     for number in (n for n in roles.panels(maps) if maps.dims[n][-1] == lane):
         operand, width = op.args[number], variable("width", 1)
-        use = Use((operand.ndim, operand.ndim - 1), {"width": width, "filler": scalar(0, operand.dtype)})
+        use = Suggestion((operand.ndim, operand.ndim - 1), {"width": width, "filler": scalar(0, operand.dtype)})
         if (laid_out := printer.apply(panels.into_panels, operand, use)) is not None:
             loop = form("Over order", axis_of(op, lane), "(Num n) (Num s)")
             query = [f'(try e "peel" {loop} next kinds summed)', f"(constant x{number}_)"]
@@ -71,7 +71,7 @@ def lay_out(printer: Printer, op: Term) -> None:
             printer.rewrite("lay-out-panels", op, Rebuilder(terms={operand: laid_out})(op), query, given)
 
 
-def unfuse(printer: Printer, op: Term) -> bool:
+def unfuse(printer: SchedulePrinter, op: Term) -> bool:
     """A reduction whose inputs have no neutral filler computes its values first, which can then be masked."""
     loops = op.attrs.maps.reductions
     if not loops or is_contraction(op) or fillers.suggest(op, loops, printer.rewriter.exact) is not None:
@@ -81,7 +81,7 @@ def unfuse(printer: Printer, op: Term) -> bool:
     return result is not None
 
 
-def split(printer: Printer, op: Term, action: str) -> None:
+def split(printer: SchedulePrinter, op: Term, action: str) -> None:
     """Into lanes; or, to be shared among blocks, into runs that each start as well aligned as the whole."""
     lanes = action == "split"
     multiple = "s" if lanes else f"(* s {printer.stages.lanes(op.attrs.body.dtypes)})"
@@ -94,7 +94,7 @@ def split(printer: Printer, op: Term, action: str) -> None:
     printer.rewrite("split-reduction", whole, result, query, given)
 
 
-def pad(printer: Printer, op: Term, loop: int) -> None:
+def pad(printer: SchedulePrinter, op: Term, loop: int) -> None:
     """A reduction grows by fillers that z3 has shown to be neutral."""
     if not windowed(op.attrs.maps, [loop]):
         op = generic(op, least=0 if op.attrs.maps.projections else 1)
@@ -118,17 +118,17 @@ def pad(printer: Printer, op: Term, loop: int) -> None:
         )
 
 
-def one_tile(printer: Printer, term: Term) -> None:
+def one_tile(printer: SchedulePrinter, term: Term) -> None:
     """A single tile is a slice. That it is no shorter than its part of the result is the unpack's promise."""
     axes, order, plain = term.attrs.axes, term.attrs.order, [variable(f"d{axis}", 1) for axis in range(term.ndim)]
     tiles = {plain[axis] + variable(f"more{axis}"): f"t{axis}_" for axis in axes}
     shape = (*(1 if axis in axes else plain[axis] for axis in order), *tiles)
     single = unpack(input_("x0_", Shaped("tensor", shape, term.dtype)), axes, list(tiles), plain, order)
-    result = printer.apply(panels.one_tile.directions[0], single, Use((axes, order)))
+    result = printer.apply(panels.one_tile.directions[0], single, Suggestion((axes, order)))
     printer.rewrite("one-tile", single, result, ["(= i (stage e))"], tiles, ruleset="analysis")
 
 
-def forward_write(printer: Printer, term: Term) -> None:
+def forward_write(printer: SchedulePrinter, term: Term) -> None:
     """What an op has written whole is handed on in registers, and need not be written if it is overwritten."""
     shape = tuple(variable(f"d{axis}") for axis in range(term.ndim))
     where, target = transfer([0] * len(shape), shape), input_("x0_", Shaped("tensor", shape, term.dtype))
@@ -139,12 +139,14 @@ def forward_write(printer: Printer, term: Term) -> None:
         (vectors.read_of_write, again, (len(shape), False)),
         (transfers.overwritten_write, twice, (plain_form(len(shape)),)),
     ):
-        printer.rewrite(rule.name, left, printer.apply(rule.directions[0], left, Use(params)), [], ruleset="analysis")
+        printer.rewrite(
+            rule.name, left, printer.apply(rule.directions[0], left, Suggestion(params)), [], ruleset="analysis"
+        )
 
 
-def forget_destination(printer: Printer, op: Term) -> None:
+def forget_destination(printer: SchedulePrinter, op: Term) -> None:
     """Users write their rules for ops on empty tensors, but a tile overwrites a part of its loop's result."""
     maps = op.attrs.maps
     if maps.outputs == 1 and overwritten(op):
-        result = printer.apply(tiling.forget_destination, op, Use((maps,)))
+        result = printer.apply(tiling.forget_destination, op, Suggestion((maps,)))
         printer.rewrite("fresh-destination", op, result, [f"(= x{maps.inputs}_ (Param name z))"])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from eqsat_tensor.egraph.encoding import Head, Node
+from eqsat_tensor.egraph.encoding import Head, NodeLabel
 from eqsat_tensor.egraph.provenance import Step
 from eqsat_tensor.egraph.snapshot import Snapshot
 from eqsat_tensor.ir import term as ir
@@ -42,7 +42,7 @@ class Argument:
         return f"{self.parameter.attrs.name}: {self.parameter.type}"
 
 
-class Value(NamedTuple):
+class ValueName(NamedTuple):
     """A value that a kernel computes, as the name of the parameters that are parts of it. `result` is as for a
     `Bind`. A `blank` one is an empty tensor."""
 
@@ -52,7 +52,7 @@ class Value(NamedTuple):
 
 
 class Param(NamedTuple):
-    name: Argument | Value
+    name: Argument | ValueName
 
     @property
     def children(self) -> tuple[int, ...]:
@@ -60,8 +60,8 @@ class Param(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Op:
-    node: Node
+class OpNode:
+    node: NodeLabel
     children: tuple[int, ...]
 
     @property
@@ -77,14 +77,14 @@ class Op:
 class Bind(NamedTuple):
     """`pace` and `result` are as loops.egg describes them."""
 
-    name: Argument | Value
+    name: Argument | ValueName
     operand: int
     axis: int
     pace: int
     result: int
 
 
-class Loop(NamedTuple):
+class LoopNode(NamedTuple):
     """`bodies` has each body's class, with the length that it was cut to. `moves` gives each origin its start."""
 
     kind: str
@@ -101,14 +101,14 @@ class Loop(NamedTuple):
         return (*(body for _, body in self.bodies), *(bind.operand for bind in self.binds))
 
 
-Member = Param | Op | Loop
+Member = Param | OpNode | LoopNode
 
 
 def steps_of(member: Member) -> list[Step]:
     """One rule makes each kind of loop, so a loop's row is its own record. So is a write of a run-time length."""
-    if type(member) is Op and member.op is WRITE and not is_static(member.fields[0].shape):
+    if type(member) is OpNode and member.op is WRITE and not is_static(member.fields[0].shape):
         return [Step("mask", native=True)]
-    if type(member) is not Loop:
+    if type(member) is not LoopNode:
         return []
     first, *others = LOOPS[member.kind]
     divides = (member.extent % member.step == 0,) * (member.kind == "Tile" and not isinstance(member.extent, int))
@@ -134,8 +134,8 @@ def read_schedules(snapshot: Snapshot, heads: Container[Head], numbers: Sequence
     nodes = [node for held in snapshot.members.values() for node in held if node.node.head in heads]
     blank = {eclass for eclass, node, _ in nodes if node.head.op is EMPTY}
 
-    def value(eclass: int, result: int) -> Value:
-        return Value(eclass, result, eclass in blank)
+    def value(eclass: int, result: int) -> ValueName:
+        return ValueName(eclass, result, eclass in blank)
 
     tables.read_terms("Name", {"Argument": snapshot.encoding.value_of, "Value": value, "Origin": lambda size: size})
     tables.read_terms("Binding", {"Bind": Bind, "Move": lambda *sizes: sizes})
@@ -145,19 +145,19 @@ def read_schedules(snapshot: Snapshot, heads: Container[Head], numbers: Sequence
         members[eclass].append(Param(name))
     # Of two ops that cost the same, the first is taken. That should be the one that works in place.
     for eclass, node, children in sorted(nodes, key=lambda node: not blank.isdisjoint(node.operands[-1:])):
-        members[eclass].append(Op(node, children))
+        members[eclass].append(OpNode(node, children))
     for kind in LOOPS:
         for eclass, (over, *cells, bindings) in tables.rows(kind):
             binds = sorted((each for each in bindings if type(each) is Bind), key=lambda bind: bind[1:])
             moves = sorted((each for each in bindings if type(each) is not Bind), key=repr)
             fields = kind, *over, tuple(zip(cells[::2], cells[1::2])), tuple(binds), tuple(moves)
-            members[eclass].append(Loop._make(fields))
+            members[eclass].append(LoopNode._make(fields))
     classes = {number: eclass for eclass, (number,) in tables.rows("closed")}
     roots = [classes[number] for number in numbers]
     reached = dict.fromkeys(roots)
     for eclass in (pending := list(reached)):
         for member in members[eclass]:
-            if type(member) is Op and not types.keys() >= set(member.children):
+            if type(member) is OpNode and not types.keys() >= set(member.children):
                 for child, type_ in zip(member.children, member.fields[1]):
                     types.setdefault(child, type_)
             pending += [child for child in member.children if child not in reached]

@@ -14,8 +14,8 @@ from eqsat_tensor.egraph.provenance import Provenance
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.schedules import block_roles, cuts, forms, roles
 from eqsat_tensor.egraph.schedules.offers import UNBOUNDED, Stages
-from eqsat_tensor.egraph.schedules.printing import REDUCED, Printer, axis_of, generic, ranges
-from eqsat_tensor.egraph.schedules.roles import Role
+from eqsat_tensor.egraph.schedules.printing import REDUCED, SchedulePrinter, axis_of, generic, ranges
+from eqsat_tensor.egraph.schedules.roles import LoopRole
 from eqsat_tensor.ir.term import Op, Term, walk
 from eqsat_tensor.ir.types import BITS as WIDTHS
 from eqsat_tensor.ir.types import Tuple
@@ -25,7 +25,7 @@ from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.transfers import READ, WRITE
 from eqsat_tensor.rules.patterns import overwritten
 
-_OTHER_OPS: dict[Op, list[Callable[[Printer, Term], None]]] = {
+_OTHER_OPS: dict[Op, list[Callable[[SchedulePrinter, Term], None]]] = {
     EMPTY: [cuts.empty_tensor],
     READ: [cuts.whole_read],
     WRITE: [forms.forward_write],
@@ -40,7 +40,7 @@ def _product(factors: Iterable[str]) -> str:
 class OpRules:
     def __init__(self, provenance: Provenance, rewriter: Rewriter, stages: Stages) -> None:
         self.encoding, self.stages = provenance.encoding, stages
-        self.printer = Printer(provenance, rewriter, stages, self.learn)
+        self.printer = SchedulePrinter(provenance, rewriter, stages, self.learn)
         self._unwritten: list[Callable[[], None] | None] = []
         self.heads: set[Head] = set()
         self.for_users = False  # whether users' rules will run in tiles
@@ -138,7 +138,7 @@ class OpRules:
             rule()
         return bool(wanted)
 
-    def _give_roles(self, op: Term, listed: Sequence[Role], condition: str) -> None:
+    def _give_roles(self, op: Term, listed: Sequence[LoopRole], condition: str) -> None:
         maps, width = op.attrs.maps, self.stages.lanes(op.attrs.body.dtypes)
         depth = _product(f"m{loop}_" for loop in maps.reductions) if maps.reductions else "0"
         for after in dict.fromkeys(role.after for role in listed):

@@ -24,7 +24,7 @@ from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.leaves import INPUT, input_
 from eqsat_tensor.ops.structured import structured
-from eqsat_tensor.programs.rule import BITS, Direction, Rule, Use
+from eqsat_tensor.programs.rule import BITS, Direction, Rule, Suggestion
 from eqsat_tensor.prove.rules import is_proved
 from eqsat_tensor.rules import tiling
 
@@ -56,7 +56,7 @@ def axis_of(op: Term, loop: int) -> int:
     return loops.index(loop) if loop in loops else REDUCED + loop
 
 
-class Printer:
+class SchedulePrinter:
     def __init__(
         self, provenance: Provenance, rewriter: Rewriter, stages: Stages, made: Callable[[Term], None]
     ) -> None:
@@ -124,7 +124,7 @@ class Printer:
             self.encoding.database.rule(name, ruleset, [*query, f"(= e {root})"], actions, [record])
             self.made(result)
 
-    def apply(self, direction: Direction, term: Term, use: Use | None) -> Term | None:
+    def apply(self, direction: Direction, term: Term, use: Suggestion | None) -> Term | None:
         """The steps are kept for the rule that is written next."""
         with self.rewriter.recording() as steps:
             result = None if use is None else self.rewriter.apply(direction, term, use)

@@ -12,7 +12,7 @@ INITIALIZER, ELEMENTWISE, REDUCTION, CONTRACTION, OPAQUE, UNSLICED = range(6)
 _INITIALIZER_OPERATIONS = 2  # a broadcast, and a conversion of it
 
 
-class Role(NamedTuple):
+class LoopRole(NamedTuple):
     """`loop` is None for the op as a whole. It takes the role once the loops `after` have length 1.
 
     `lanes` is the loop that is counted in vector registers and not in elements.
@@ -46,25 +46,25 @@ def panels(maps: Maps) -> list[int]:
     return [number for number in summed_operands(maps) if not maps.loops_of(number).isdisjoint(result_loops(maps)[-1:])]
 
 
-def _in_order(name: str, loops: tuple[int, ...], lanes: int | None, after: tuple[int, ...] = ()) -> Iterator[Role]:
-    return (Role(name, loop, lanes, (*after, *loops[:at])) for at, loop in enumerate(loops))
+def _in_order(name: str, loops: tuple[int, ...], lanes: int | None, after: tuple[int, ...] = ()) -> Iterator[LoopRole]:
+    return (LoopRole(name, loop, lanes, (*after, *loops[:at])) for at, loop in enumerate(loops))
 
 
-def _elementwise(maps: Maps) -> Iterator[Role]:
+def _elementwise(maps: Maps) -> Iterator[LoopRole]:
     """lane: the result's last axis. line: the one before it. turned: the axis along which an input is adjacent."""
     *outer, lane = result_loops(maps) or [None]
-    yield Role("elementwise", None, lane)
+    yield LoopRole("elementwise", None, lane)
     adjacent = (dims[-1] for dims in maps.dims[: maps.inputs] if lane in dims[:-1])
     turned = next((loop for loop in adjacent if loop in outer), None)
     batch = tuple(loop for loop in (outer[:-1] if turned is None else outer) if loop not in (turned, None))
     yield from _in_order("batch", batch, lane)
     if turned is not None:
-        yield from (Role("turned", turned, turned, batch), Role("turned-lane", lane, lane, batch))
+        yield from (LoopRole("turned", turned, turned, batch), LoopRole("turned-lane", lane, lane, batch))
     elif lane is not None:
-        yield from (Role(name, loop, lane, batch) for name, loop in zip(("lane", "line"), (lane, *outer[-1:])))
+        yield from (LoopRole(name, loop, lane, batch) for name, loop in zip(("lane", "line"), (lane, *outer[-1:])))
 
 
-def _reducing(maps: Maps) -> Iterator[Role]:
+def _reducing(maps: Maps) -> Iterator[LoopRole]:
     """column and row: the axes of a sum of outer products. dot and dot-row: the same where lanes run along the sum."""
     loops, last = result_loops(maps), maps.reductions[-1]
     lane = loops[-1] if loops else None
@@ -75,32 +75,32 @@ def _reducing(maps: Maps) -> Iterator[Role]:
     yield from _in_order("batch", batch, lane)
     yield from _in_order("outer-row", rows[:-1], lane, batch)
     if rows or not across:
-        yield Role("product", None, lane)
-        yield from [] if lane is None else [Role("column", lane, lane, batch)]
-        yield from [Role("turned-column", lane, lane, batch)] * (lane not in adjacent and lane is not None)
-        yield from (Role("row", row, lane, batch) for row in rows)
+        yield LoopRole("product", None, lane)
+        yield from [] if lane is None else [LoopRole("column", lane, lane, batch)]
+        yield from [LoopRole("turned-column", lane, lane, batch)] * (lane not in adjacent and lane is not None)
+        yield from (LoopRole("row", row, lane, batch) for row in rows)
         for name in ("block-of-terms", "streamed-terms")[: 2 - across] if len(maps.reductions) == 1 else ():
-            yield Role(name, last, lane, batch)
+            yield LoopRole(name, last, lane, batch)
     if across:
-        yield from (Role("dots", None, None), Role("partial-sums", last, last, batch))
-        yield from [] if lane is None else [Role("dot" if rows else "sum", lane, None, batch)]
-        yield from (Role("dot-row", row, None, batch) for row in rows)
+        yield from (LoopRole("dots", None, None), LoopRole("partial-sums", last, last, batch))
+        yield from [] if lane is None else [LoopRole("dot" if rows else "sum", lane, None, batch)]
+        yield from (LoopRole("dot-row", row, None, batch) for row in rows)
 
 
-def roles_of(op: Structured, on_vectors: bool) -> Iterator[Role]:
+def roles_of(op: Structured, on_vectors: bool) -> Iterator[LoopRole]:
     maps = op.maps
     if on_vectors:  # term: a reduction to take one step at a time. terms: one that lanes run along.
         yield from _in_order("term", maps.reductions, None)
         if maps.reductions and any(role.name == "dots" for role in _reducing(maps)):
-            yield Role("terms", maps.reductions[-1], maps.reductions[-1], maps.reductions[:-1])
+            yield LoopRole("terms", maps.reductions[-1], maps.reductions[-1], maps.reductions[:-1])
         return
     yield from _reducing(maps) if maps.reductions else _elementwise(maps)
-    yield from (Role(f"loop {loop}", loop, None) for loop in range(maps.rank))
+    yield from (LoopRole(f"loop {loop}", loop, None) for loop in range(maps.rank))
 
 
-def group_roles(maps: Maps) -> Iterator[Role]:
+def group_roles(maps: Maps) -> Iterator[LoopRole]:
     """For an op with reductions among its producers. rows: the axis that all of them can be cut along together."""
     loops = result_loops(maps)
     rows = loops if maps.reductions or len(loops) == 1 else loops[:-1]
     yield from _in_order("batch-of-rows", rows[:-1], None)
-    yield from (Role("rows", loop, None, rows[:-1]) for loop in rows[-1:])
+    yield from (LoopRole("rows", loop, None, rows[:-1]) for loop in rows[-1:])

@@ -10,7 +10,7 @@ from importlib import resources
 from typing import Any
 
 from eqsat_tensor.egraph.database import form, quoted
-from eqsat_tensor.egraph.encoding import WITHIN, Node
+from eqsat_tensor.egraph.encoding import WITHIN, NodeLabel
 from eqsat_tensor.egraph.saturation import Saturation
 from eqsat_tensor.egraph.schedules.members import LOOPS, Argument, Schedules, read_schedules
 from eqsat_tensor.egraph.schedules.offers import UNBOUNDED, Offer, Stages
@@ -26,7 +26,7 @@ from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.kernels import CALL
 from eqsat_tensor.ops.leaves import INPUT, input_
 from eqsat_tensor.ops.slices import EXTRACT_SLICE
-from eqsat_tensor.programs.rule import Direction, Shape
+from eqsat_tensor.programs.rule import Direction, Pattern
 
 _ROUND = "(saturate analysis) (run offers) (saturate analysis) (run loops)"
 
@@ -156,10 +156,10 @@ class Space:
         sizes = self.database.sizes()
         ops = {head.op for head in self.rules.heads if sizes[head.name]}
 
-        def used(shape: Shape) -> set[ir.Op]:
-            return {shape.op}.union(*(used(below) for _, below in shape.operands))
+        def used(pattern: Pattern) -> set[ir.Op]:
+            return {pattern.op}.union(*(used(below) for _, below in pattern.operands))
 
-        return [each for each in directions if any(EXTRACT_SLICE in used(s) and used(s) <= ops for s in each.shapes)]
+        return [each for each in directions if any(EXTRACT_SLICE in used(s) and used(s) <= ops for s in each.patterns)]
 
     def run(self, directions: Sequence[Direction], ruleset: str) -> bool:
         """Fires other rules once on kernels, tiles and vector code. What they make is scheduled like the rest."""
@@ -172,7 +172,7 @@ class Space:
                 self._learn(node)
         return changed or len(self.rules.heads) > known
 
-    def _learn(self, node: Node) -> None:
+    def _learn(self, node: NodeLabel) -> None:
         if node.head.op not in (INPUT, WITHIN, CALL) and node.scope in (None, ROOT):
             _, types = node.head.fields(node.sizes, node.labels)
             with contextlib.suppress(ShapeError):

@@ -12,7 +12,7 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.mlir import tree
 from eqsat_tensor.mlir.export import indexes, vectors
 from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, element, emits, shaped_type, spelled, static
-from eqsat_tensor.mlir.tree import DYNAMIC, UNIT, Attribute, Ints, Operation, Raw, Shaped, Value
+from eqsat_tensor.mlir.tree import DYNAMIC, UNIT, Attribute, Ints, Operation, Raw, ShapedType, Value
 from eqsat_tensor.ops import xegpu
 from eqsat_tensor.ops.transfers import READ, WRITE
 
@@ -36,8 +36,10 @@ def _fitted(text: str, shape: Sequence[Any]) -> str:
     return _LAYOUT.sub(fit, text)
 
 
-def _descriptor_type(term: Term, shape: Sequence[Size], dtype: str) -> Shaped:
-    return Shaped(_KIND, static(shape), element(dtype), _fitted(dict(term.notes).get(xegpu.ENCODING, "")[1:-1], shape))
+def _descriptor_type(term: Term, shape: Sequence[Size], dtype: str) -> ShapedType:
+    return ShapedType(
+        _KIND, static(shape), element(dtype), _fitted(dict(term.notes).get(xegpu.ENCODING, "")[1:-1], shape)
+    )
 
 
 def _hints(term: Term, shape: Sequence[Size], shapes: dict[str, Sequence[Size]] | None = None) -> dict[str, Attribute]:
@@ -46,7 +48,7 @@ def _hints(term: Term, shape: Sequence[Size], shapes: dict[str, Sequence[Size]] 
 
 
 def _with_offsets(
-    out: Emitter, name: str, offsets: Sequence[Size], *operands: Value, results: Sequence[tree.Type] = ()
+    out: Emitter, name: str, offsets: Sequence[Size], *operands: Value, results: Sequence[tree.MlirType] = ()
 ) -> Operation:
     dynamic, listed = indexes.mixed(out, offsets, least=DYNAMIC + 1)
     rest: list[Any] = [[], []] if name == "create_nd_tdesc" else []
@@ -64,7 +66,7 @@ def _access(out: Emitter, name: str, term: Term, where: xegpu.Block, memref: Val
         descriptor, offsets = out.known[key], ()
     else:
         descriptor = out.beside("xegpu.create_nd_tdesc", of, memref, (), (), ())
-    results = [Shaped("vector", static(where.loaded_shape), element(dtype))] * (name == "load_nd")
+    results = [ShapedType("vector", static(where.loaded_shape), element(dtype))] * (name == "load_nd")
     op = _with_offsets(out, name, offsets, *stored, descriptor, results=results)
     op.attributes |= _hints(term, where.shape)
     op.attributes |= {"transpose": Ints((1, 0))} if where.transposed else {"packed": UNIT} if where.packing > 1 else {}

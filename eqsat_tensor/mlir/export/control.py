@@ -10,7 +10,7 @@ from eqsat_tensor.mlir.control_forms import FORALL_BOUNDS
 from eqsat_tensor.mlir.export import indexes
 from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, attributes_of, emits, is_absent, nested, spelled_leaves
 from eqsat_tensor.mlir.export.tensors import slice_operation
-from eqsat_tensor.mlir.tree import DYNAMIC, Block, Operation, Value
+from eqsat_tensor.mlir.tree import DYNAMIC, BasicBlock, Operation, Value
 from eqsat_tensor.ops.control import GET, IF, LOOP, TUPLE, carried_by, unbundle
 from eqsat_tensor.ops.shapes import CAST
 from eqsat_tensor.ops.slices import INSERT_SLICE
@@ -65,7 +65,7 @@ def _forall(out: Emitter, term: Term, initial: list[Value], chains: list[list[Te
     variables, carried = [Value("index", "i") for _ in starts], [Value(value.type, "out") for value in initial]
     with out.region(variables + carried) as body:
         _run_body(out, term, variables, carried)
-        inserts = Block()
+        inserts = BasicBlock()
         for target, chain in zip(carried, chains):
             for step in chain:
                 op = slice_operation(out, "tensor.parallel_insert_slice", step.attrs, out.raw(step.args[0]), target)
@@ -106,7 +106,7 @@ def _loop(out: Emitter, term: Term) -> Emitted:
 @emits(IF)
 def _if(out: Emitter, term: Term) -> Emitted:
     condition, types = indexes.condition(out, term.attrs.then.condition), spelled_leaves(term.type)
-    blocks: list[Block | None] = []
+    blocks: list[BasicBlock | None] = []
     for result, scope in zip(term.args, term.regions):
         with out.region() as block:
             out.run([result], scope)

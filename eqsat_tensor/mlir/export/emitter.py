@@ -16,13 +16,13 @@ from eqsat_tensor.ir.term import Notes, Op, Term, region_terms
 from eqsat_tensor.mlir import tree
 from eqsat_tensor.mlir.attributes import AttributeParser
 from eqsat_tensor.mlir.literals import literal
-from eqsat_tensor.mlir.provenance import ON_TERMINATOR, Provenance, Reading
-from eqsat_tensor.mlir.tree import Attribute, Block, Operation, Raw, Shaped, Value
+from eqsat_tensor.mlir.provenance import ON_TERMINATOR, Reading, TermTracer
+from eqsat_tensor.mlir.tree import Attribute, BasicBlock, Operation, Raw, ShapedType, Value
 
 # A `Value`; a tuple of these for a tuple; None for what MLIR has no value for: the state, or a vector with no lanes.
 Emitted: TypeAlias = Any
 Emit: TypeAlias = Callable[["Emitter", Term], Emitted]
-Group: TypeAlias = Value | Sequence[Value] | None
+OperandGroup: TypeAlias = Value | Sequence[Value] | None
 EMITTERS: dict[Op, Emit] = {}
 
 
@@ -35,7 +35,7 @@ def emits(*ops: Op) -> Callable[[Emit], Emit]:
 
 
 @lru_cache(maxsize=1024)
-def element(dtype: str) -> tree.Type:
+def element(dtype: str) -> tree.MlirType:
     return dtype if dtype in types.BITS else AttributeParser(dtype).type()
 
 
@@ -43,24 +43,24 @@ def static(sizes: Iterable[Size]) -> tuple[int | None, ...]:
     return tuple(size if isinstance(size, int) and size >= 0 else None for size in sizes)
 
 
-def shaped(kind: str, sizes: Iterable[Size], dtype: str) -> Shaped:
-    return Shaped(kind, static(sizes), element(dtype))
+def shaped(kind: str, sizes: Iterable[Size], dtype: str) -> ShapedType:
+    return ShapedType(kind, static(sizes), element(dtype))
 
 
-def spelled(type_: types.Scalar | types.Shaped) -> tree.Type:
+def spelled(type_: types.Scalar | types.Shaped) -> tree.MlirType:
     """The MLIR type that is static wherever this one is."""
     if isinstance(type_, types.Scalar):
         return element(type_.dtype)
     if type_.kind == "vector" and None in static(type_.shape):
         raise UnsupportedError(f"MLIR has no type for {type_}: a vector's sizes must be constants")
-    return Shaped(type_.kind, static(type_.shape), element(type_.dtype), type_.layout)
+    return ShapedType(type_.kind, static(type_.shape), element(type_.dtype), type_.layout)
 
 
 def is_absent(type_: types.Type) -> bool:
     return type_ == types.STATE or (isinstance(type_, types.Shaped) and type_.kind == "vector" and 0 in type_.shape)
 
 
-def spelled_leaves(type_: types.Type) -> list[tree.Type]:
+def spelled_leaves(type_: types.Type) -> list[tree.MlirType]:
     return [spelled(leaf) for leaf in types.flatten(type_) if not is_absent(leaf)]
 
 
@@ -78,8 +78,8 @@ def flat(emitted: Emitted) -> list[Value]:
     return [] if emitted is None else [emitted]
 
 
-def shaped_type(value: Value) -> Shaped:
-    assert isinstance(value.type, Shaped)
+def shaped_type(value: Value) -> ShapedType:
+    assert isinstance(value.type, ShapedType)
     return value.type
 
 
@@ -105,7 +105,7 @@ class Emitter:
 
     def __init__(self, spellings: Mapping[Term, Attribute], reading: Reading | None) -> None:
         self.spellings = spellings
-        self.provenance = Provenance(reading or Reading((), {}, frozenset()))
+        self.provenance = TermTracer(reading or Reading((), {}, frozenset()))
         # No rule makes the few ops that MLIR verifies but cannot lower, so a file that had one gets it back.
         self.from_mlir = reading is not None
         self.known: dict[Any, Emitted] = {}
@@ -113,11 +113,11 @@ class Emitter:
         self.producers: dict[Value, Operation] = {}
         self.effects: set[Operation] = set()
         self.foreign: set[Operation] = set()  # ops whose regions are the user's, and stay as they are
-        self._block = Block()
+        self._block = BasicBlock()
         self._added: list[Hashable] = []
-        self._homes: dict[Value, Block] = {}
+        self._homes: dict[Value, BasicBlock] = {}
         self._derived: dict[Hashable, Value] = {}
-        self._constants = Block()
+        self._constants = BasicBlock()
         self._principal: Operation | None = None
 
     def remember(self, key: Hashable, emitted: Emitted) -> Emitted:
@@ -133,16 +133,16 @@ class Emitter:
                 annotate(self.producers[value], notes)
 
     @contextmanager
-    def region(self, arguments: Sequence[Value] = ()) -> Iterator[Block]:
+    def region(self, arguments: Sequence[Value] = ()) -> Iterator[BasicBlock]:
         saved = self._block, self._added
-        self._block, self._added = Block(list(arguments)), []
+        self._block, self._added = BasicBlock(list(arguments)), []
         self._homes.update(dict.fromkeys(arguments, self._block))
         yield self._block
         for key in self._added:
             self.known.pop(key, None)
         self._block, self._added = saved
 
-    def append(self, op: Operation, block: Block | None = None) -> Operation:
+    def append(self, op: Operation, block: BasicBlock | None = None) -> Operation:
         block = block or self._block
         block.operations.append(op)
         for result in op.results:
@@ -152,23 +152,23 @@ class Emitter:
     def operation(
         self,
         name: str,
-        *groups: Group,
-        results: Sequence[tree.Type] = (),
-        regions: Sequence[Block | None] = (),
+        *groups: OperandGroup,
+        results: Sequence[tree.MlirType] = (),
+        regions: Sequence[BasicBlock | None] = (),
         **attributes: Attribute,
     ) -> Operation:
         """Adds an op. The last one that a term adds takes its notes."""
         self._principal = self.append(tree.make(name, *groups, results=results, attributes=attributes, regions=regions))
         return self._principal
 
-    def add(self, name: str, result: tree.Type, *groups: Group, **attributes: Any) -> Value:
+    def add(self, name: str, result: tree.MlirType, *groups: OperandGroup, **attributes: Any) -> Value:
         return self.operation(name, *groups, results=[result], **attributes).results[0]
 
-    def glue(self, name: str, result: tree.Type, *groups: Group, **attributes: Attribute) -> Value:
+    def glue(self, name: str, result: tree.MlirType, *groups: OperandGroup, **attributes: Attribute) -> Value:
         """Adds an op that takes no notes."""
         return self.append(tree.make(name, *groups, results=[result], attributes=attributes)).results[0]
 
-    def beside(self, name: str, result: tree.Type, source: Value, *more: Value | tuple[()]) -> Value:
+    def beside(self, name: str, result: tree.MlirType, source: Value, *more: Value | tuple[()]) -> Value:
         """An op that cannot fault, made once, in the block that defines `source`."""
         key = (name, result, source, more)
         if key not in self._derived:
@@ -176,7 +176,7 @@ class Emitter:
             self._derived[key] = self.append(op, self._homes[source]).results[0]
         return self._derived[key]
 
-    def constant(self, value: Any, of: tree.Type, key: Hashable = None, text: Attribute | None = None) -> Value:
+    def constant(self, value: Any, of: tree.MlirType, key: Hashable = None, text: Attribute | None = None) -> Value:
         """At the top of the function. `key` identifies a value that is an array."""
         key = (value if key is None else key, of)
         if key not in self._derived:
@@ -187,9 +187,9 @@ class Emitter:
             self._derived[key] = self.append(op, self._constants).results[0]
         return self._derived[key]
 
-    def cast(self, value: Value, to: tree.Type) -> Value:
+    def cast(self, value: Value, to: tree.MlirType) -> Value:
         have = value.type
-        if have == to or not isinstance(have, Shaped) or not isinstance(to, Shaped):
+        if have == to or not isinstance(have, ShapedType) or not isinstance(to, ShapedType):
             return value
         if any(a is not None and b is not None and a != b for a, b in zip(have.shape, to.shape)):
             value = self.cast(value, replace(have, shape=(None,) * len(have.shape)))
@@ -215,7 +215,7 @@ class Emitter:
         """The term's value, static exactly where its type is."""
         return self.cast(self.known[term], spelled(term.type))
 
-    def values(self, term: Term, wanted: Sequence[tree.Type]) -> list[Value]:
+    def values(self, term: Term, wanted: Sequence[tree.MlirType]) -> list[Value]:
         return [self.cast(value, to) for value, to in zip(flat(self.known[term]), wanted, strict=True)]
 
     def run(self, roots: Sequence[Term], scope: Scope) -> None:
@@ -230,12 +230,12 @@ class Emitter:
                 annotate(self._principal, written.notes)
             self.tag(term, emitted)
 
-    def finish(self, body: Block) -> None:
+    def finish(self, body: BasicBlock) -> None:
         """Puts the constants first, and drops the ops that a more direct spelling left unused."""
         body.operations[:0] = self._constants.operations
         self._sweep(body, set())
 
-    def _sweep(self, block: Block, used: set[Value]) -> None:
+    def _sweep(self, block: BasicBlock, used: set[Value]) -> None:
         kept = []
         for op in reversed(block.operations):
             if op in self.effects or not op.results or not used.isdisjoint(op.results):

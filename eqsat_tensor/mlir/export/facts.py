@@ -14,7 +14,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.mlir.export.indexes import affine
-from eqsat_tensor.mlir.tree import AffineExpr, AffineMap, Attribute, FunctionType, Operation, Shaped, Type
+from eqsat_tensor.mlir.tree import AffineExpr, AffineMap, Attribute, FunctionType, MlirType, Operation, ShapedType
 from eqsat_tensor.programs.program import size_bindings, symbol_of
 
 SIZES, SHAPE = "eqsat.sizes", "eqsat.shape"
@@ -65,9 +65,9 @@ def _expression(expression: AffineExpr, symbols: list[Size]) -> Size:
     return left + right if expression[0] == "+" else ix.OPERATIONS[expression[0].replace("*", "mul")](left, right)
 
 
-def _sizes(entries: Any, of: Type, symbols: dict[str, Size]) -> tuple[Size, ...]:
+def _sizes(entries: Any, of: MlirType, symbols: dict[str, Size]) -> tuple[Size, ...]:
     sizes = []
-    written = of.shape if isinstance(of, Shaped) else (None,) * (of == "index")
+    written = of.shape if isinstance(of, ShapedType) else (None,) * (of == "index")
     for entry, fixed in zip(entries, written, strict=True):
         if isinstance(entry, AffineMap):
             size = _expression(entry.results[0], list(symbols.values()))

@@ -14,7 +14,7 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.mlir.export import facts, indexes
 from eqsat_tensor.mlir.export.emitter import Emitter, spelled
 from eqsat_tensor.mlir.printer import print_operation
-from eqsat_tensor.mlir.tree import Attribute, Block, FunctionType, Operation, Raw, Value, make
+from eqsat_tensor.mlir.tree import Attribute, BasicBlock, FunctionType, Operation, Raw, Value, make
 from eqsat_tensor.ops.memory import INITIAL_STATE
 from eqsat_tensor.programs.program import Program, as_program, input_name, size_bindings
 
@@ -80,6 +80,6 @@ def to_mlir(program: Any, generic: bool = False) -> str:
         function = program.signature.restore(function)
     ops = [*_callees(function), function]
     if function.name == "gpu.func":
-        module = Operation("gpu.module", attributes={"sym_name": "kernels"}, regions=[[Block([], ops)]])
+        module = Operation("gpu.module", attributes={"sym_name": "kernels"}, regions=[[BasicBlock([], ops)]])
         ops = [replace(module, properties=("sym_name",))]
     return "".join(print_operation(op, generic) + "\n" for op in ops)

@@ -10,7 +10,7 @@ from eqsat_tensor.ir.types import BITS
 from eqsat_tensor.mlir.export import indexes, linalg, vectors
 from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, attributes_of, element, emits, shaped, spelled
 from eqsat_tensor.mlir.export.scalars import arithmetic, constant, fast_math, relaxed, unknown_step
-from eqsat_tensor.mlir.tree import Ints, Raw, Shaped, Value
+from eqsat_tensor.mlir.tree import Ints, Raw, ShapedType, Value
 from eqsat_tensor.ops.body import ELEMENT, POSITION
 from eqsat_tensor.ops.leaves import CONSTANT
 from eqsat_tensor.ops.scalars import ARITH
@@ -85,9 +85,9 @@ class _Spreader:
         if (product := self._outer_product(step, loops)) is not None:
             return _Lanes(product, loops)
         values = [value for value, _ in operands]
-        if any(isinstance(value.type, Shaped) for value in values):
+        if any(isinstance(value.type, ShapedType) for value in values):
             # `arith.select` takes a scalar condition as it is.
-            kept = int(step.attrs.name == "select" and not isinstance(values[0].type, Shaped))
+            kept = int(step.attrs.name == "select" and not isinstance(values[0].type, ShapedType))
             values[kept:] = [self.over(arg, loops) for arg in step.args[kept:]]
         return _Lanes(arithmetic(out, step, values, fast_math(self.term.attrs, step)), loops)
 

@@ -10,7 +10,7 @@ from eqsat_tensor.mlir.export import indexes
 from eqsat_tensor.mlir.export.emitter import Emitter, element, shaped_type
 from eqsat_tensor.mlir.export.names import recognise
 from eqsat_tensor.mlir.export.scalars import constant, relaxed, scalar_body
-from eqsat_tensor.mlir.tree import Attribute, Block, Ints, Shaped, Value
+from eqsat_tensor.mlir.tree import Attribute, BasicBlock, Ints, ShapedType, Value
 from eqsat_tensor.ops.body import ELEMENT
 from eqsat_tensor.ops.leaves import CONSTANT
 from eqsat_tensor.ops.structured import Maps, Structured, projection
@@ -24,7 +24,7 @@ def traits(maps: Maps) -> dict[str, Any]:
 
 
 def _shape(value: Value) -> tuple[int | None, ...]:
-    return value.type.shape if isinstance(value.type, Shaped) and value.type.kind == "tensor" else ()
+    return value.type.shape if isinstance(value.type, ShapedType) and value.type.kind == "tensor" else ()
 
 
 def _verifiable(out: Emitter, maps: Maps, operands: Sequence[Value]) -> list[Value]:
@@ -57,7 +57,7 @@ def _filler(out: Emitter, attrs: Structured, operands: Sequence[Value]) -> Value
     if maps.inputs == 0 and result.op is CONSTANT:
         return constant(out, result, result.dtype)
     copies = maps.inputs == 1 and result.op is ELEMENT and result.attrs.operand == 0
-    return operands[0] if copies and not isinstance(operands[0].type, Shaped) else None
+    return operands[0] if copies and not isinstance(operands[0].type, ShapedType) else None
 
 
 def _is_plain_reduction(maps: Maps, operands: Sequence[Value]) -> bool:
@@ -65,7 +65,7 @@ def _is_plain_reduction(maps: Maps, operands: Sequence[Value]) -> bool:
     return bool(maps.reductions) and maps.maps == plain and _sizes_spelled_alike(maps, operands)
 
 
-def _body(out: Emitter, attrs: Structured) -> Block:
+def _body(out: Emitter, attrs: Structured) -> BasicBlock:
     indexes.sizes(out, attrs.origin)
     names = ["in"] * attrs.maps.inputs + ["out"] * attrs.maps.outputs
     with out.region([Value(element(dtype), name) for dtype, name in zip(attrs.body.dtypes, names)]) as block:
@@ -84,9 +84,9 @@ def structured(out: Emitter, attrs: Structured, operands: Sequence[Value]) -> li
     if guess and guess[0] not in ("transpose", "broadcast") and not maps.reductions:
         # Later releases, and so IREE, have dropped these names, so only a function that used one gets it back.
         known = guess[0] == "copy" or f"linalg.{guess[0]}" in out.provenance.reading.op_names
-        guess = guess if known and all(isinstance(value.type, Shaped) for value in inputs) else None
+        guess = guess if known and all(isinstance(value.type, ShapedType) for value in inputs) else None
     elif guess and not maps.reductions:
-        guess = guess if isinstance(inputs[0].type, Shaped) and _sizes_spelled_alike(maps, operands) else None
+        guess = guess if isinstance(inputs[0].type, ShapedType) and _sizes_spelled_alike(maps, operands) else None
     attributes: dict[str, Attribute]
     regions = []
     if (filler := _filler(out, attrs, operands)) is not None:

@@ -11,7 +11,7 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS
 from eqsat_tensor.mlir import named, tree
 from eqsat_tensor.mlir.export.indexes import indexing_map
-from eqsat_tensor.mlir.tree import Attribute, Dense, Ints, Shaped, Value
+from eqsat_tensor.mlir.tree import Attribute, Dense, Ints, ShapedType, Value
 from eqsat_tensor.ops.body import ELEMENT, Body
 from eqsat_tensor.ops.scalar_functions import FUNCTIONS
 from eqsat_tensor.ops.scalars import ARITH
@@ -56,7 +56,7 @@ def _windows(maps: Maps, loops: str, letters: str) -> dict[str, Attribute] | Non
             expected = steps[0] * stride + steps[1] * dilation
         if result != expected:
             return None
-    return {key: Dense(Shaped("tensor", (len(f),), "i64"), str(f)) for key, f in factors.items() if set(f) - {1}}
+    return {key: Dense(ShapedType("tensor", (len(f),), "i64"), str(f)) for key, f in factors.items() if set(f) - {1}}
 
 
 def _by_subscripts(maps: Maps) -> Iterator[Guess]:

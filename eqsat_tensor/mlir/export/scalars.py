@@ -12,7 +12,7 @@ from eqsat_tensor.mlir import tree
 from eqsat_tensor.mlir.codecs import FLOAT_PREDICATES, INTEGER_PREDICATES
 from eqsat_tensor.mlir.export import indexes
 from eqsat_tensor.mlir.export.emitter import Emitter, attributes_of, emits, spelled
-from eqsat_tensor.mlir.tree import UNIT, AffineMap, Attribute, Raw, Shaped, Value
+from eqsat_tensor.mlir.tree import UNIT, AffineMap, Attribute, Raw, ShapedType, Value
 from eqsat_tensor.ops.body import ELEMENT, POSITION, Body
 from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, INPUT, TRUTH
 from eqsat_tensor.ops.scalar_functions import FUNCTIONS
@@ -29,7 +29,7 @@ def _input(out: Emitter, term: Term) -> Value:
     raise UnsupportedError(f"{term.attrs.name!r} is used, but is not among the program's inputs")
 
 
-def constant(out: Emitter, term: Term, of: tree.Type) -> Value:
+def constant(out: Emitter, term: Term, of: tree.MlirType) -> Value:
     array = term.attrs.value.array
     if of == "index":
         return indexes.size(out, int(array))
@@ -42,7 +42,7 @@ def constant(out: Emitter, term: Term, of: tree.Type) -> Value:
 @emits(CONSTANT)
 def _constant(out: Emitter, term: Term) -> Value:
     of = spelled(term.type)
-    if isinstance(of, Shaped) and None in of.shape:
+    if isinstance(of, ShapedType) and None in of.shape:
         return out.add("tensor.splat", of, constant(out, term, of.element), indexes.mixed(out, term.shape)[0])
     return constant(out, term, of)
 
@@ -78,8 +78,8 @@ def arithmetic(out: Emitter, step: Term, operands: Sequence[Value], flags: dict[
     if name in _PREDICATES:
         attributes["predicate"] = _PREDICATES[name].index(step.attrs.option)
 
-    def typed(dtype: str) -> tree.Type:
-        return replace(like, element=dtype) if isinstance(like, Shaped) else dtype
+    def typed(dtype: str) -> tree.MlirType:
+        return replace(like, element=dtype) if isinstance(like, ShapedType) else dtype
 
     source, result = step.args[-1].dtype, step.dtype
     if FUNCTIONS[name].result not in ("same", "bool"):

@@ -12,7 +12,7 @@ from eqsat_tensor.ir.types import is_static
 from eqsat_tensor.mlir.export import indexes
 from eqsat_tensor.mlir.export.emitter import Emitter, element, emits, shaped, shaped_type, spelled, static
 from eqsat_tensor.mlir.export.scalars import scalar_body
-from eqsat_tensor.mlir.tree import UNIT, Attribute, Ints, Operation, Shaped, Value, make
+from eqsat_tensor.mlir.tree import UNIT, Attribute, Ints, Operation, ShapedType, Value, make
 from eqsat_tensor.ops.control import loop
 from eqsat_tensor.ops.leaves import EMPTY, empty
 from eqsat_tensor.ops.packing import PACK, UNPACK
@@ -58,14 +58,14 @@ def slice_operation(out: Emitter, name: str, where: Window, *operands: Value) ->
     }
     if len(operands) == 2:
         whole = shaped_type(operands[1])
-        operands = out.cast(operands[0], Shaped("tensor", static(where.shape), whole.element)), operands[1]
+        operands = out.cast(operands[0], ShapedType("tensor", static(where.shape), whole.element)), operands[1]
     dynamic = [values for values, _ in lists.values()]
     return make(name, *operands, *dynamic, attributes={key: ints for key, (_, ints) in lists.items()})
 
 
 def extract_slice(out: Emitter, where: Window, whole: Value) -> Value:
     op = slice_operation(out, "tensor.extract_slice", where, whole)
-    result = Shaped("tensor", static(where.shape), shaped_type(whole).element)
+    result = ShapedType("tensor", static(where.shape), shaped_type(whole).element)
     return out.add(op.name, result, *op.groups(), **op.attributes)
 
 
@@ -109,7 +109,7 @@ def _pad(out: Emitter, term: Term) -> Value:
         is_static(pair) and pair[0] == pair[1] for pair in zip(term.attrs.low, term.shape)
     ):
         filler = out.value(term.args[1])
-        if isinstance(filler.type, Shaped):
+        if isinstance(filler.type, ShapedType):
             return filler
         return out.add("linalg.fill", spelled(term.type), filler, empty_tensor(out, term))
     low, static_low = indexes.mixed(out, term.attrs.low)
@@ -146,7 +146,7 @@ def regroup(out: Emitter, term: Term) -> Value:
     high = static(sizes) if groups else (1,) * len(sizes)
     parts: list[list[Any]] = [[high[axis] for axis in group] for group in groups]
     low = tuple(None if None in part else math.prod(part) for part in parts)
-    narrow, wide = (Shaped("tensor", shape, element(term.dtype)) for shape in (low, high))
+    narrow, wide = (ShapedType("tensor", shape, element(term.dtype)) for shape in (low, high))
     if not expands:
         return out.add("tensor.collapse_shape", narrow, out.cast(out.raw(source), wide), reassociation=groups)
     if not out.from_mlir and any(part.count(None) > 1 for part in parts):
@@ -173,7 +173,7 @@ def _pack(out: Emitter, term: Term) -> Value:
     attrs, source = term.attrs, out.value(term.args[0])
     if term.op is UNPACK:
         packed = (*shaped_type(source).shape[: len(attrs.order)], *static(attrs.tiles))
-        source = out.cast(source, Shaped("tensor", packed, element(term.dtype)))
+        source = out.cast(source, ShapedType("tensor", packed, element(term.dtype)))
     elif any(promise is False for promise, _ in term.promises):
         source = out.hide(source, attrs.axes)
     tiles, listed = indexes.mixed(out, attrs.tiles, least=1)

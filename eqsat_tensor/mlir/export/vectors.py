@@ -17,7 +17,7 @@ from eqsat_tensor.mlir import tree
 from eqsat_tensor.mlir.export import indexes, tensors
 from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, element, emits, shaped_type, spelled, static
 from eqsat_tensor.mlir.export.scalars import constant
-from eqsat_tensor.mlir.tree import AffineMap, Ints, Operation, Shaped, Value
+from eqsat_tensor.mlir.tree import AffineMap, Ints, Operation, ShapedType, Value
 from eqsat_tensor.ops.leaves import CONSTANT
 from eqsat_tensor.ops.scalars import convert
 from eqsat_tensor.ops.shapes import COLLAPSE, EXPAND
@@ -59,10 +59,10 @@ def permute(out: Emitter, vector: Value, order: Sequence[int]) -> Value:
 
 
 def broadcast(out: Emitter, value: Value, shape: Sequence[int | None]) -> Value:
-    wanted = Shaped("vector", tuple(shape), tree.element_type(value.type))
+    wanted = ShapedType("vector", tuple(shape), tree.element_type(value.type))
     if value.type == wanted:
         return value
-    if isinstance(value.type, Shaped):
+    if isinstance(value.type, ShapedType):
         source = _before_reshape(out, value)
         had, has = shaped_type(source).shape, shaped_type(value).shape
         if had == (1,) * (len(had) - len(has)) + has and len(had) <= len(shape):
@@ -72,14 +72,14 @@ def broadcast(out: Emitter, value: Value, shape: Sequence[int | None]) -> Value:
 
 def wrap(out: Emitter, scalar: Value) -> Value:
     """A scalar as a vector with no axes."""
-    return out.glue("vector.broadcast", Shaped("vector", (), scalar.type), scalar)
+    return out.glue("vector.broadcast", ShapedType("vector", (), scalar.type), scalar)
 
 
 def unwrap(out: Emitter, value: Value) -> Value:
-    if not isinstance(value.type, Shaped):
+    if not isinstance(value.type, ShapedType):
         return value
     source = _operand_of(out, value, "vector.broadcast")
-    if source is not None and not isinstance(source.type, Shaped):
+    if source is not None and not isinstance(source.type, ShapedType):
         return source
     return out.glue("vector.extract", value.type.element, value, [], static_position=Ints(()))
 
@@ -117,7 +117,7 @@ def read(out: Emitter, where: Transfer, source: Value, filler: Value, mask: Term
         lanes = permute(out, lanes, [where.spanned.index(lane) for lane in sorted(where.spanned)])
         units = [1 if axis is None else size for axis, size in zip(where.axes, where.shape)]
         return broadcast(out, reshape(out, lanes, static(units)), static(where.shape))
-    result = Shaped("vector", static(where.shape), filler.type)
+    result = ShapedType("vector", static(where.shape), filler.type)
     operands = source, indexes.sizes(out, where.indices), filler, _mask(out, mask)
     return out.add("vector.transfer_read", result, *operands, **_transfer_attributes(where))
 
@@ -188,8 +188,8 @@ def to_tensor(out: Emitter, vector: Value) -> Value:
     return write(out, _whole(vector), vector, out.glue("tensor.empty", of, [])).results[0]
 
 
-def from_tensor(out: Emitter, tensor: Value, of: tree.Type) -> Value:
-    assert isinstance(of, Shaped)
+def from_tensor(out: Emitter, tensor: Value, of: tree.MlirType) -> Value:
+    assert isinstance(of, ShapedType)
     tensor = out.cast(tensor, replace(of, kind="tensor"))
     if of.element == "i1":
         lanes = [out.glue("tensor.extract", "i1", tensor, indexes.sizes(out, at)) for at in _points(tensor)]

@@ -12,7 +12,7 @@ from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.ir.term import Notes, Term
 from eqsat_tensor.ir.types import BITS, element_bytes, numpy_dtype
 from eqsat_tensor.mlir.lift.context import Context, Handler, lifts, notes_of, require, shape_of, term_type
-from eqsat_tensor.mlir.tree import DYNAMIC, AffineMap, Block, Ints, Operation, Shaped, Value, make
+from eqsat_tensor.mlir.tree import DYNAMIC, AffineMap, BasicBlock, Ints, Operation, ShapedType, Value, make
 from eqsat_tensor.ops import leaves, xegpu
 
 _HINTS = ("l1_hint", "l2_hint", "l3_hint", "layout", "layout_a", "layout_b", "layout_cd")
@@ -43,8 +43,8 @@ def _hints(op: Operation) -> Notes:
 @lifts("xegpu.create_nd_tdesc")
 def _create(context: Context, op: Operation) -> list[Term]:
     memref, of = context.terms[op.operands[0]], op.results[0].type
-    require(isinstance(of, Shaped) and memref.kind == "memref" and op.attributes.keys() <= {"const_offsets"})
-    assert isinstance(of, Shaped)
+    require(isinstance(of, ShapedType) and memref.kind == "memref" and op.attributes.keys() <= {"const_offsets"})
+    assert isinstance(of, ShapedType)
     require(of.element == memref.dtype in BITS and None not in of.shape and "scatter" not in of.extra)
     require("array_length" not in of.extra)
     offsets, zeros = _offsets(context, op, len(of.shape)), (0,) * len(of.shape)
@@ -148,7 +148,7 @@ def with_moving_descriptors(lift_loop: Handler) -> Handler:
             return [value for number, value in enumerate(values) if number not in strides]
 
         *steps_inside, closing = op.body.operations
-        body = Block(
+        body = BasicBlock(
             [variable, *kept(arguments)], [*prologue, *steps_inside, make("scf.yield", kept(closing.operands))]
         )
         plain = make(op.name, *op.operands[:3], kept(op.operands[3:]), attributes=op.attributes, regions=[body])

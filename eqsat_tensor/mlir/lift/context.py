@@ -13,7 +13,7 @@ from eqsat_tensor.ir.term import Notes, Term
 from eqsat_tensor.mlir.dialects import SYNTAX
 from eqsat_tensor.mlir.provenance import ON_TERMINATOR, Tags
 from eqsat_tensor.mlir.spelling import Speller
-from eqsat_tensor.mlir.tree import DYNAMIC, Attribute, Operation, Resource, Shaped, Type, Value
+from eqsat_tensor.mlir.tree import DYNAMIC, Attribute, MlirType, Operation, Resource, ShapedType, Value
 from eqsat_tensor.mlir.verify import static
 from eqsat_tensor.ops.control import unbundle
 from eqsat_tensor.ops.leaves import as_size
@@ -44,16 +44,16 @@ def require(condition: object) -> None:
         raise NotModelled
 
 
-def is_plain(of: Type) -> bool:
+def is_plain(of: MlirType) -> bool:
     """Encodings and scalable sizes change what ops mean, so values of such types are only passed around."""
-    if not isinstance(of, Shaped):
+    if not isinstance(of, ShapedType):
         return "<*x" not in str(of)
     return of.kind == "memref" or (of.kind in ("tensor", "vector") and not of.extra and not of.scalable)
 
 
-def term_type(of: Type, sizes: Sequence[Size] | None = None) -> Any:
+def term_type(of: MlirType, sizes: Sequence[Size] | None = None) -> Any:
     """`sizes` has one entry for each axis; without it each `?` is `DYNAMIC`."""
-    if not isinstance(of, Shaped) or not is_plain(of):
+    if not isinstance(of, ShapedType) or not is_plain(of):
         return ir_types.Scalar(str(of))
     shape = [
         (sizes[axis] if sizes else ir_types.DYNAMIC) if size is None else size for axis, size in enumerate(of.shape)
@@ -63,7 +63,7 @@ def term_type(of: Type, sizes: Sequence[Size] | None = None) -> Any:
 
 def shape_of(value: Value) -> tuple[Any, ...]:
     """The written shape."""
-    if not isinstance(value.type, Shaped):
+    if not isinstance(value.type, ShapedType):
         raise NotModelled
     return value.type.shape
 
@@ -92,7 +92,7 @@ class Context:
     bodies: dict[Any, Any] = field(default_factory=dict)  # maps and bodies that were lifted before
     tags: dict[Term, tuple[Tags, ...]] = field(default_factory=dict)
 
-    def tag(self, term: Term, notes: Notes, cast: Type | None = None) -> None:
+    def tag(self, term: Term, notes: Notes, cast: MlirType | None = None) -> None:
         if notes and Tags(notes, cast) not in (earlier := self.tags.get(term, ())):
             self.tags[term] = (*earlier, Tags(notes, cast))
 

@@ -28,11 +28,11 @@ from eqsat_tensor.mlir.lift.context import (
     term_type,
 )
 from eqsat_tensor.mlir.lift.meanings import Callees, meaning, result_sizes
-from eqsat_tensor.mlir.outline import Outline, Span
+from eqsat_tensor.mlir.outline import FunctionSpan, Outline
 from eqsat_tensor.mlir.payload import Signature, Unmodelled
 from eqsat_tensor.mlir.provenance import Reading
 from eqsat_tensor.mlir.scanner import Invalid, Unreadable, watch
-from eqsat_tensor.mlir.tree import Attribute, Block, Operation, Resource, Shaped, Value
+from eqsat_tensor.mlir.tree import Attribute, BasicBlock, Operation, Resource, ShapedType, Value
 from eqsat_tensor.ops import control, leaves, memory, shapes, slices
 from eqsat_tensor.ops.scalars import convert
 from eqsat_tensor.programs.program import Program, size_bindings
@@ -58,7 +58,7 @@ _RESOURCE_ALIGNMENT_DIGITS = 8
 
 
 def lift_function(
-    span: Span, text: str, found: Outline, spellings: dict[Term, Attribute], callees: Callees, deadline: float
+    span: FunctionSpan, text: str, found: Outline, spellings: dict[Term, Attribute], callees: Callees, deadline: float
 ) -> Program:
     op = span.op
     assert op is not None
@@ -72,8 +72,8 @@ def lift_function(
         places = found.resources.get(attribute.key.strip('"'), [])
         start, end = next((place for place in places if place[0] > span.start), (0, 0))
         of = attribute.type
-        known = isinstance(of, Shaped) and of.element in literals.DTYPES and text.startswith("0x", start, end)
-        if not known or not isinstance(of, Shaped):
+        known = isinstance(of, ShapedType) and of.element in literals.DTYPES and text.startswith("0x", start, end)
+        if not known or not isinstance(of, ShapedType):
             return None
         try:
             return literals.from_bytes(literals.from_hex(text, start + 2 + _RESOURCE_ALIGNMENT_DIGITS, end), of, start)
@@ -87,7 +87,7 @@ def lift_function(
     written: Any = op.attributes["function_type"]
     state = None if context.state is memory.INITIAL_STATE else context.state
     program = Program(span.name, tuple(inputs), tuple(results), state)
-    header = replace(op, regions=[[Block(op.body.arguments, [replace(op.body.operations[-1], operands=[])])]])
+    header = replace(op, regions=[[BasicBlock(op.body.arguments, [replace(op.body.operations[-1], operands=[])])]])
     reading = Reading(program.roots, context.tags, frozenset(inner.name for inner in op.walk()))
     program = callees.programs[id(span)] = replace(program, signature=Signature(header, written, reading))
     return program
@@ -123,7 +123,7 @@ def _inputs(op: Operation) -> list[Term]:
     return inputs
 
 
-def lift_block(context: Context, block: Block, arguments: Sequence[Term]) -> list[Term]:
+def lift_block(context: Context, block: BasicBlock, arguments: Sequence[Term]) -> list[Term]:
     """The terms of what the block's terminator gives."""
     context.terms.update(zip(block.arguments, arguments))
     for op in block.operations[:-1]:

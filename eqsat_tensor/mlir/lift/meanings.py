@@ -16,10 +16,10 @@ from eqsat_tensor.ir.types import numpy_dtype
 from eqsat_tensor.ir.values import Array, moved
 from eqsat_tensor.mlir import named
 from eqsat_tensor.mlir.lift.context import Context
-from eqsat_tensor.mlir.outline import Span
+from eqsat_tensor.mlir.outline import FunctionSpan
 from eqsat_tensor.mlir.payload import Meaning
 from eqsat_tensor.mlir.spelling import symbol_text
-from eqsat_tensor.mlir.tree import DYNAMIC, Ints, Operation, Raw, Shaped, Value
+from eqsat_tensor.mlir.tree import DYNAMIC, Ints, Operation, Raw, ShapedType, Value
 from eqsat_tensor.mlir.verify import dropped_axes
 from eqsat_tensor.ops.memory import INITIAL_STATE, overwrite
 from eqsat_tensor.programs.arguments import bind
@@ -94,7 +94,7 @@ def _subview(op: Operation, results: Any, source: Array, *operands: Array) -> li
     )
     result = op.results[0].type
     written = [None if size == DYNAMIC else size for size in _ints(op, "static_sizes")]
-    dropped = dropped_axes(written, result.shape) if isinstance(result, Shaped) else None
+    dropped = dropped_axes(written, result.shape) if isinstance(result, ShapedType) else None
     if dropped is None or min(strides, default=1) < 1 or len(offsets) != source.data.ndim:
         raise UnsupportedError("this memref.subview cannot be run")
     where: list[Any] = []
@@ -169,10 +169,10 @@ _MEANINGS: dict[str, Callable[..., list[Any]]] = {
 class Callees:
     """The functions of a file that a call can be run through."""
 
-    def __init__(self, text: str, spans: Sequence[Span]) -> None:
+    def __init__(self, text: str, spans: Sequence[FunctionSpan]) -> None:
         self._text = text
         self.programs: dict[int, Program] = {}
-        self._spans: dict[tuple[int, str], list[Span]] = {}
+        self._spans: dict[tuple[int, str], list[FunctionSpan]] = {}
         for span in spans:
             self._spans.setdefault((span.chunk_start, symbol_text(span.name)), []).append(span)
 
@@ -180,7 +180,7 @@ class Callees:
     def _digest(self) -> str:
         return hashlib.blake2b(self._text.encode(errors="surrogatepass"), digest_size=12).hexdigest()
 
-    def find(self, caller: Span, symbol: str) -> tuple[Callable[[], Program | None], str]:
+    def find(self, caller: FunctionSpan, symbol: str) -> tuple[Callable[[], Program | None], str]:
         """The callee, which may not be lifted yet, and what tells it from another file's function of that name."""
         spans = self._spans.get((caller.chunk_start, symbol), [])
         if len(spans) != 1 or spans[0].is_declaration:

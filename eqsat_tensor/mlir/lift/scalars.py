@@ -18,7 +18,7 @@ from eqsat_tensor.mlir import literals
 from eqsat_tensor.mlir.codecs import FLOAT_PREDICATES, INTEGER_PREDICATES
 from eqsat_tensor.mlir.lift.context import Context, is_positive, lifts, notes_of, require, term_type
 from eqsat_tensor.mlir.provenance import PROMISES
-from eqsat_tensor.mlir.tree import AffineExpr, AffineMap, Operation, Resource, Shaped, element_type
+from eqsat_tensor.mlir.tree import AffineExpr, AffineMap, Operation, Resource, ShapedType, element_type
 from eqsat_tensor.ops import leaves
 from eqsat_tensor.ops.leaves import CONSTANT, TRUTH, as_condition, as_size, index_value, truth
 from eqsat_tensor.ops.scalar_functions import FUNCTIONS
@@ -146,7 +146,7 @@ def constant(context: Context, op: Operation) -> list[Term]:
     require(array is not None and getattr(of, "kind", "") != "memref")
     assert array is not None
     term = leaves.constant(array, term_type(of))
-    if isinstance(of, Shaped) and (array.ndim or isinstance(value, Resource)):
+    if isinstance(of, ShapedType) and (array.ndim or isinstance(value, Resource)):
         context.spellings.setdefault(term, value)
     context.tag(term, notes_of(op))
     return [term]

@@ -15,7 +15,7 @@ from eqsat_tensor.ir.types import FLOAT_BITS, Shaped
 from eqsat_tensor.mlir import named
 from eqsat_tensor.mlir.lift import scalars
 from eqsat_tensor.mlir.lift.context import RELAXED, Context, NotModelled, is_defined, lifts, notes_of, require
-from eqsat_tensor.mlir.tree import AffineMap, Block, Operation, Value
+from eqsat_tensor.mlir.tree import AffineMap, BasicBlock, Operation, Value
 from eqsat_tensor.ops import leaves, slices
 from eqsat_tensor.ops.body import Body, body_of, element, position, trace
 from eqsat_tensor.ops.control import unbundle
@@ -77,7 +77,7 @@ def _origins(context: Context, ops: Sequence[Operation], outside: Sequence[Value
 
 
 def lift_body(
-    context: Context, op: Operation, block: Block, maps: list[Any], operands: list[Term], outputs: int
+    context: Context, op: Operation, block: BasicBlock, maps: list[Any], operands: list[Term], outputs: int
 ) -> tuple[Maps, Body, list[Term], list[Size]]:
     """Scalars from outside become operands after the inputs; constants, given either way, move into the body."""
     ops, outside = block.operations, op.captures() if op.regions else []

@@ -15,13 +15,13 @@ from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.ops.holes import splat
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, empty
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice, window
-from eqsat_tensor.programs.rule import Sees, Statement, Use, schema, shape
+from eqsat_tensor.programs.rule import Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import RANKS, any_window, scalar, sizes, tensor
 
 Item = TypeVar("Item")
 # The lengths of the two halves. An unrolling is given the first.
 FIRST, SECOND = ix.symbol("first", 1), ix.symbol("second", 1)
-JOINED = shape(INSERT_SLICE, {1: shape(INSERT_SLICE, {1: EMPTY})})
+JOINED = pattern(INSERT_SLICE, {1: pattern(INSERT_SLICE, {1: EMPTY})})
 
 
 def put(items: Sequence[Item], axis: int, item: Item) -> tuple[Item, ...]:
@@ -55,22 +55,24 @@ def joined(first: Term, second: Term, axis: int) -> Term:
     return _inserted(first, second, whole, [0] * first.ndim, axis)
 
 
-class Halves(NamedTuple):
+class SplitOperand(NamedTuple):
     whole: Term
     first: Term
     second: Term
 
 
-def halves(name: str, lengths: Sequence[Size], axis: int | None, gathered: bool, dtype: str = "?T") -> Halves:
+def split_operand(
+    name: str, lengths: Sequence[Size], axis: int | None, gathered: bool, dtype: str = "?T"
+) -> SplitOperand:
     """An operand and its halves along `axis`. When gathering, the halves are the variables; else the whole is."""
     if axis is None:
-        return Halves(*[vector(name, lengths, dtype)] * 3)
+        return SplitOperand(*[vector(name, lengths, dtype)] * 3)
     low, high = half_windows([0] * len(lengths), lengths, axis)
     if gathered:
         first, second = vector(f"{name}_first", low.sizes, dtype), vector(f"{name}_second", high.sizes, dtype)
-        return Halves(joined(first, second, axis), first, second)
+        return SplitOperand(joined(first, second, axis), first, second)
     whole = vector(name, lengths, dtype)
-    return Halves(whole, extract_slice(whole, low), extract_slice(whole, high))
+    return SplitOperand(whole, extract_slice(whole, low), extract_slice(whole, high))
 
 
 def directed(whole: Term, parts: Term, gathered: bool, **rest: Any) -> Statement:
@@ -108,7 +110,7 @@ def as_joined(term: Term) -> tuple[Term, Term, int] | None:
 @schema("slice-of-half", lambda: [(*place, later) for place in each_axis() for later in (False, True)])
 def slice_of_half(rank: int, axis: int, later: bool) -> Statement:
     """A slice that lies within one half of a joined vector is a slice of that half."""
-    value, part = halves("x", whole_shape(rank, axis), axis, True), any_window("part", rank, strided=False)
+    value, part = split_operand("x", whole_shape(rank, axis), axis, True), any_window("part", rank, strided=False)
     taken, at = extract_slice(value.whole, part), part.offsets[axis]
     if not later:
         return Statement(taken, extract_slice(value.first, part), at + part.sizes[axis] <= FIRST)
@@ -116,36 +118,36 @@ def slice_of_half(rank: int, axis: int, later: bool) -> Statement:
     return Statement(taken, extract_slice(value.second, moved), at >= FIRST)
 
 
-@slice_of_half.forward(shape(EXTRACT_SLICE, {0: JOINED}))
-def pick_half(term: Term, _: Any) -> Iterator[Use]:
+@slice_of_half.forward(pattern(EXTRACT_SLICE, {0: JOINED}))
+def pick_half(term: Term, _: Any) -> Iterator[Suggestion]:
     if term.kind == "vector":
-        yield from (Use((term.ndim, axis, later)) for axis in range(term.ndim) for later in (False, True))
+        yield from (Suggestion((term.ndim, axis, later)) for axis in range(term.ndim) for later in (False, True))
 
 
 @schema("insert-halves", each_axis)
 def insert_halves(rank: int, axis: int) -> Statement:
     """Inserting a joined vector is inserting one half and then the other."""
-    value, into = halves("x", whole_shape(rank, axis), axis, True), vector("into", sizes("n", rank))
+    value, into = split_operand("x", whole_shape(rank, axis), axis, True), vector("into", sizes("n", rank))
     at = sizes("at", rank, None)
     together = insert_slice(value.whole, into, window(at, value.whole.shape))
     return Statement(together, _inserted(value.first, value.second, into, at, axis))
 
 
-@insert_halves.forward(shape(INSERT_SLICE, {0: JOINED}), grows=True, sees=Sees.SIZES)
-def flatten_inserts(term: Term, _: Any) -> Iterator[Use]:
+@insert_halves.forward(pattern(INSERT_SLICE, {0: JOINED}), grows=True, sees=Sees.SIZES)
+def flatten_inserts(term: Term, _: Any) -> Iterator[Suggestion]:
     if is_plain(term) and (found := as_joined(term.args[0])):
-        yield Use((term.ndim, found[2]))
+        yield Suggestion((term.ndim, found[2]))
 
 
 @insert_halves.backward(
-    shape(INSERT_SLICE, {1: INSERT_SLICE}), grows=True, sees=Sees.SIZES, shows=(EMPTY, INSERT_SLICE)
+    pattern(INSERT_SLICE, {1: INSERT_SLICE}), grows=True, sees=Sees.SIZES, shows=(EMPTY, INSERT_SLICE)
 )
-def pair_inserts(term: Term, _: Any) -> Iterator[Use]:
+def pair_inserts(term: Term, _: Any) -> Iterator[Suggestion]:
     """The earliest pair of a row goes first, so that the rows of all operands are joined alike."""
     below, start = term.args[1], term.args[1].args[1]
     waits = start.op is INSERT_SLICE and _neighbours(start, below) is not None
     if (axis := _neighbours(below, term)) is not None and not waits and as_joined(term) is None:
-        yield Use((term.ndim, axis))
+        yield Suggestion((term.ndim, axis))
 
 
 @schema("join-slices", each_axis)
@@ -158,11 +160,11 @@ def join_slices(rank: int, axis: int) -> Statement:
 
 
 @join_slices.forward(
-    shape(INSERT_SLICE, {0: EXTRACT_SLICE, 1: shape(INSERT_SLICE, {0: EXTRACT_SLICE, 1: EMPTY})}), sees=Sees.SIZES
+    pattern(INSERT_SLICE, {0: EXTRACT_SLICE, 1: pattern(INSERT_SLICE, {0: EXTRACT_SLICE, 1: EMPTY})}), sees=Sees.SIZES
 )
-def merge_slices(term: Term, _: Any) -> Iterator[Use]:
+def merge_slices(term: Term, _: Any) -> Iterator[Suggestion]:
     if found := as_joined(term):
-        yield Use((term.ndim, found[2]))
+        yield Suggestion((term.ndim, found[2]))
 
 
 @schema("join-uniform", lambda: [(*place, defined) for place in each_axis() for defined in (True, False)])
@@ -175,12 +177,12 @@ def join_uniform(rank: int, axis: int, defined: bool) -> Statement:
 
 
 @join_uniform.forward(
-    *(shape(INSERT_SLICE, {0: op, 1: shape(INSERT_SLICE, {0: op, 1: EMPTY})}) for op in (CONSTANT, EMPTY)),
+    *(pattern(INSERT_SLICE, {0: op, 1: pattern(INSERT_SLICE, {0: op, 1: EMPTY})}) for op in (CONSTANT, EMPTY)),
     sees=Sees.SIZES,
 )
-def merge_uniform(term: Term, _: Any) -> Iterator[Use]:
+def merge_uniform(term: Term, _: Any) -> Iterator[Suggestion]:
     if found := as_joined(term):
-        yield Use((term.ndim, found[2], found[0].op is CONSTANT))
+        yield Suggestion((term.ndim, found[2], found[0].op is CONSTANT))
 
 
 RULES = [slice_of_half, insert_halves, join_slices, join_uniform]
