@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from eqsat_tensor.cost.frame import Frame
-from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import element_bytes, flatten
 from eqsat_tensor.ops.body import body_weight
 from eqsat_tensor.ops.control import CARRIED
+from eqsat_tensor.ops.leaves import INDEX_VALUE, TRUTH
+from eqsat_tensor.ops.memory import LOAD, MEMORY_READ, MEMORY_WRITE, OPAQUE, STORE
 from eqsat_tensor.ops.scalar_functions import weight
 from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.shapes import COLLAPSE, EXPAND
+from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE
 from eqsat_tensor.ops.structured import STRUCTURED, extents
 from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, mask_of
 from eqsat_tensor.targets import CpuTarget
 
 _LATENCY = 4.0  # of a floating-point add or multiply-add
 _ISSUE_WIDTH = 4.5
-_SCALAR_OPS = frozenset({"extract", "insert", "load", "store", "index", "truth", "opaque"})
+_SCALAR_INSTRUCTIONS = 2  # an address or an operand, and the op itself
+_SHUFFLED_SHARE = 0.25  # most slices and reshapes of vectors only rename registers
 
 
 @dataclass
@@ -77,6 +83,8 @@ def _transfer(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None
 
 
 def _structured(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None:
+    if term.args[-1].kind != "vector":
+        return
     maps, body, sizes = term.attrs.maps, term.attrs.body, [frame.count(size) for size in extents(term)]
     lanes = min(_lanes(dtype, target) for dtype in body.dtypes if dtype != "i1" or len(set(body.dtypes)) == 1)
     along = maps.dims[-1][-1] if maps.dims[-1] else None
@@ -110,19 +118,43 @@ def _orderless(term: Term) -> bool:
     return all(name[:3] in ("max", "min") for name, _ in term.attrs.body.combiners or [("", None)])
 
 
+def _arith(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None:
+    slots.arithmetic += weight(term.attrs.name)
+
+
+def _scalar(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None:
+    slots.scalar += _SCALAR_INSTRUCTIONS
+
+
+def _mask(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None:
+    if term.symbolic:  # any other mask is a constant
+        slots.scalar += _SCALAR_INSTRUCTIONS
+
+
+def _memory_transfer(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None:
+    slots.loads += pieces(tuple(map(frame.count, term.attrs.shape)), "f32", target)
+
+
+def _rearrange(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None:
+    if term.kind == "vector":
+        slots.shuffles += _SHUFFLED_SHARE
+
+
+ISSUES: dict[Op, Callable[[Term, Frame, CpuTarget, Slots], None]] = {
+    **dict.fromkeys((READ, WRITE), _transfer),
+    STRUCTURED: _structured,
+    ARITH: _arith,
+    **dict.fromkeys((EXTRACT, INSERT, LOAD, STORE, INDEX_VALUE, TRUTH, OPAQUE), _scalar),
+    CREATE_MASK: _mask,
+    **dict.fromkeys((MEMORY_READ, MEMORY_WRITE), _memory_transfer),
+    **dict.fromkeys((EXTRACT_SLICE, INSERT_SLICE, EXPAND, COLLAPSE), _rearrange),
+}
+
+
 def issue(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None:
-    if term.op in (READ, WRITE):
-        _transfer(term, frame, target, slots)
-    elif term.op is STRUCTURED and term.args[-1].kind == "vector":
-        _structured(term, frame, target, slots)
-    elif term.op is ARITH:
-        slots.arithmetic += weight(term.attrs.name)
-    elif term.op.name in _SCALAR_OPS or (term.op is CREATE_MASK and term.symbolic):
-        slots.scalar += 2
-    elif term.op.name in ("memory_read", "memory_write"):
-        slots.loads += pieces(tuple(map(frame.count, term.attrs.shape)), "f32", target)
-    elif term.kind == "vector" and term.op.name in ("extract_slice", "insert_slice", "expand", "collapse"):
-        slots.shuffles += 0.25
+    """Adds a straight-line op's instructions. `cpu.py` prices loops, branches, and whole tensors by their bytes."""
+    if count := ISSUES.get(term.op):
+        count(term, frame, target, slots)
 
 
 def vector_registers(terms: list[Term], frame: Frame, target: CpuTarget) -> int:

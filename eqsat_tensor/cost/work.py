@@ -3,7 +3,23 @@
 from __future__ import annotations
 
 from eqsat_tensor.cost.frame import Frame
-from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.term import Op, Term
+from eqsat_tensor.ops import xegpu
+from eqsat_tensor.ops.control import CARRIED, GET, IF, LOOP, TUPLE
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INDEX_VALUE, INPUT, TRUTH
+from eqsat_tensor.ops.memory import OPAQUE
+from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
+from eqsat_tensor.ops.slices import EXTRACT_SLICE
+from eqsat_tensor.ops.transfers import CREATE_MASK
+
+# The ops that state no work. Any other has `operations` or `bytes_moved`.
+NO_WORK: frozenset[Op] = frozenset(
+    {INPUT, CONSTANT, EMPTY, INDEX_VALUE, TRUTH, CREATE_MASK}  # values that are given, or follow from indices
+    | {EXTRACT_SLICE, CAST, EXPAND, COLLAPSE}  # views
+    | {TUPLE, GET, CARRIED, LOOP, IF}  # the ops in their regions do the work
+    | {*xegpu.BLOCK_OPS, xegpu.DPAS}  # `blocks.py` prices them as instructions
+    | {OPAQUE}  # unknown, and the same in every candidate
+)
 
 
 def arithmetic(term: Term, frame: Frame) -> float:

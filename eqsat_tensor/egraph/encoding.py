@@ -33,7 +33,7 @@ _NO_FIELDS = (tuple, (tuple,), (tuple,))
 
 
 # A value of an outer scope as a member of a class of an inner one, so that what holds only there never leaks out.
-WITHIN = Op("within", infer=lambda _, value: value.type, evaluate=lambda _, value: value)
+WITHIN = Op("within", infer=lambda _, value: value.type, evaluate=lambda _, value: value, only_in="an e-graph")
 
 
 # A value that may stand for the first operand, which is its own class, but not the other way round: it gives values to

@@ -62,6 +62,6 @@ class Interpreter:
                 self.values[part] = self._step(part)
             return self.values[meaning]
         if term.op.evaluate is None:
-            raise UnsupportedError(f"{term.op} has no meaning outside a rule or a body")
+            raise UnsupportedError(term.op.refusal("the interpreter"))
         attrs = map_attrs(term.attrs, self.number) if term.symbolic else term.attrs
         return term.op.evaluate(attrs, *[self.values[arg] for arg in term.args])

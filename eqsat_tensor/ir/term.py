@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -45,6 +45,7 @@ class Op:
 
     `floats` ops sit in the innermost scope of their operands; all others in the scope that was current when they were
     built. A `given` op is not computed: its value is an argument, or what a loop carries.
+    An op that is never a step of a program says what it is `only_in`, and every back end then declines it.
     """
 
     name: str
@@ -60,12 +61,18 @@ class Op:
     fold: Callable[..., Term | None] | None = None
     floats: bool = False
     given: bool = False
+    only_in: str = ""
 
     def __post_init__(self) -> None:
         OPS[self.name] = self
 
     def __repr__(self) -> str:
         return self.name
+
+    def refusal(self, back_end: str, declined: Mapping[Op, str] | None = None) -> str:
+        """Why a back end has no entry for this op. `declined` has its reasons for those that it leaves out."""
+        reason = f"it belongs in {self.only_in}" if self.only_in else (declined or {}).get(self, "it has no entry")
+        return f"{back_end} cannot take the op `{self.name}`: {reason}"
 
 
 class Term(Operators, Interned):

@@ -108,7 +108,7 @@ class LogicRegion:
         self.world.solver.tick()
         encode = term.op.encode or (term.op.expansion and _encode_expansion)
         if encode is None:
-            raise NoMeaning(f"{term.op} has no meaning in proofs")
+            raise NoMeaning(term.op.refusal("the prover"))
         for value in term.symbolic:
             self.demand(f"`{value}` has a divisor that is not positive, or an undefined value", self.computable(value))
         for condition, broken in term.promises:

@@ -33,8 +33,8 @@ class Position(NamedTuple):
     loop: int
 
 
-ELEMENT = Op("element", infer=lambda attrs: Scalar(attrs.dtype), floats=True)
-POSITION = Op("position", infer=lambda _: INDEX, floats=True)
+ELEMENT = Op("element", infer=lambda attrs: Scalar(attrs.dtype), floats=True, only_in="a structured op's body")
+POSITION = Op("position", infer=lambda _: INDEX, floats=True, only_in="a structured op's body")
 
 
 def element(operand: int, dtype: str) -> Term:

@@ -205,7 +205,7 @@ def compute(attrs: Arith, *args: Array) -> Array:
     return Array(result, poison if poison.any() else None)
 
 
-# In multiples of one addition, as polynomial or iterative code takes them.
+# In multiples of one addition, as polynomial or iterative code takes them. Every other function is one instruction.
 _WEIGHTS = {"divf": 8, "sqrt": 10, "rsqrt": 18, "exp": 16, "exp2": 14, "tanh": 28, "erf": 32, "log": 24}
 _WEIGHTS |= {"maximumf": 2, "minimumf": 2, "maxnumf": 2, "minnumf": 2}
 _WEIGHTS |= dict.fromkeys(("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi", "ceildivui"), 40)

@@ -215,6 +215,8 @@ DESCRIPTOR = Op(
     "descriptor", infer=lambda attrs, _: attrs.type, evaluate=lambda _, block: block, encode=_encode_descriptor
 )
 
+BLOCK_OPS = (LOAD_BLOCK, STORE_BLOCK, PREFETCH_BLOCK, BLOCK, JOIN_BLOCKS, DESCRIPTOR)
+
 
 def block(memref: Term, where: Described, notes: Notes = ()) -> Term:
     return make(BLOCK, (memref,), where, notes)

@@ -128,6 +128,11 @@ _FLOATS = {
         for name, mode in {"floor": "RTN", "ceil": "RTP", "trunc": "RTZ", "round": "RNA", "roundeven": "RNE"}.items()
     },
 }
+# These stay unknown functions in every proof, which therefore holds however they are computed.
+UNINTERPRETED = frozenset(
+    {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "powf", "rsqrt", "erf", "remf"}
+    | {"sin", "cos", "tan", "tanh", "atan", "atan2"}
+)
 _INEXACT = "(distinct (bvsrem a b) zero)"
 _INTEGERS = {
     **{f"{name}i": f"(bv{name} a b)" for name in ("add", "sub", "mul", "and", "or", "xor")},
@@ -177,6 +182,8 @@ def _template(expr: Expr) -> str | None:
         return _comparison(expr)
     if REAL in (source, target):
         return reals.template(expr)
+    if attrs.name in UNINTERPRETED:
+        return None
     if attrs.option:
         return _conversion(attrs.name, source, target)
     return (_FLOATS if source in _FORMATS else _INTEGERS).get(attrs.name)

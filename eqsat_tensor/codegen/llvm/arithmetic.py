@@ -32,6 +32,12 @@ _INTRINSICS = {
     **{name: name for name in ("copysign", "sqrt", "floor", "ceil", "trunc", "round")},
     "roundeven": "nearbyint",
 }
+# Called lane by lane, in double precision.
+_C_LIBRARY = {
+    **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf")},
+    **{name: name for name in ("sin", "cos", "tan", "tanh", "atan", "atan2")},
+    "powf": "pow",
+}
 _EXTREMES = ("maximumf", "minimumf", "maxnumf", "minnumf")
 _RESIZES = {"extsi": "sext", "index_cast": "sext", "extui": "zext", "index_castui": "zext", "trunci": "trunc"}
 
@@ -134,8 +140,10 @@ class Arithmetic:
             return b.multiply_add(*operands)
         if name == "rsqrt":
             return b.binary("fdiv", constant(operands[0].element, 1.0, x.width), b.intrinsic("sqrt", operands[0]))
+        if name not in _C_LIBRARY:
+            raise UnsupportedError(f"the LLVM back end has no entry for the scalar function `{name}`")
         lanes = [[b.lane(operand, lane) for operand in operands] for lane in range(x.width)]
-        return b.assemble([b.call("double", name.replace("powf", "pow"), *lane) for lane in lanes], x.width)
+        return b.assemble([b.call("double", _C_LIBRARY[name], *lane) for lane in lanes], x.width)
 
     def _extreme(self, name: str, x: Register, y: Register) -> Register:
         b, larger = self.builder, name.startswith("max")

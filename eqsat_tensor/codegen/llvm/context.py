@@ -30,6 +30,7 @@ from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import Shaped, is_static
 from eqsat_tensor.ir.values import NDArray
+from eqsat_tensor.ops import xegpu
 from eqsat_tensor.ops.control import get
 from eqsat_tensor.targets.kinds import CpuTarget
 
@@ -39,6 +40,9 @@ Lowered: TypeAlias = Register | Vector | View | None
 Lowering: TypeAlias = Callable[["Lowerer", Term], Sequence[Lowered]]
 # A vector of more registers than this lives in memory, as a tensor does.
 _MOST_PIECES = 256
+DECLINED: dict[Op, str] = dict.fromkeys(
+    (xegpu.BLOCK, xegpu.JOIN_BLOCKS, xegpu.DESCRIPTOR), "only an Intel GPU has descriptors of blocks as values"
+)
 
 
 class Lowerer:
@@ -91,7 +95,7 @@ class Lowerer:
         region = self.region
         for term in region.schedule.order:
             if term.op not in self.handlers:
-                raise UnsupportedError(f"{term.op} cannot be compiled for a CPU")
+                raise UnsupportedError(term.op.refusal("the LLVM back end", DECLINED))
             self.check(term)
             for leaf, value in enumerate(self.handlers[term.op](self, term)):
                 region.define((term, leaf), value)

@@ -19,10 +19,12 @@ from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Size
 from eqsat_tensor.ir.scope import ROOT, Scope
-from eqsat_tensor.ir.term import Term, region_terms, walk
+from eqsat_tensor.ir.term import Op, Term, region_terms, walk
 from eqsat_tensor.ir.types import DYNAMIC, Tuple
+from eqsat_tensor.ops import xegpu
 from eqsat_tensor.ops.control import GET, IF, LOOP, TUPLE, carried_by, unbundle
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT
+from eqsat_tensor.ops.memory import LOAD, MEMORY_READ, MEMORY_WRITE, OPAQUE, STORE
 from eqsat_tensor.ops.packing import PACK
 from eqsat_tensor.ops.scalars import ARITH
 from eqsat_tensor.ops.shapes import CONCAT, product
@@ -199,45 +201,29 @@ class HostWriter:
         return self.held(root)
 
     def op(self, term: Term) -> Held:
-        op, args, attrs = term.op, term.args, term.attrs
-        if op is TUPLE:
-            return [self.held(arg) for arg in args]
-        if op is GET:
-            return self.held(args[0])[attrs.item]
         if term.kind != "tuple" and (found := views.implicit(term)) is not None:
             return found
-        if op in VIEW_OPS:
-            return views.derived(term, self.view(args[0]))
-        if op is CONSTANT:
-            return self._constant(term)
-        if op is ARITH:
-            place = self.allocate((), term.dtype)
-            self.launch(scalar_kernel(self.view, term, place))
-            return place
-        if op is STRUCTURED:
-            return self._structured(term)
-        if op is INSERT_SLICE:
-            part = args[0]
-            lent = any(user.op is EXTRACT_SLICE and self._lent(user) for user, _ in self.users[args[1]][:2])
-            whole = self.writable(args[1], owned=lent or None)
-            self.copy(self.view(part), whole.sliced(attrs))
-            return whole
-        if op is INSERT:
-            whole = self.writable(args[1])
-            self.copy(self.view(args[0]), whole.reindexed((), attrs.indices))
-            return whole
-        if op in (READ, WRITE):
-            return self._transfer(term)
-        if op in (PAD, PACK, CONCAT):
-            return self._gathered(term)
-        if op is LOOP:
-            return self._launched(term) or self._loop(term)
-        if op is IF:
-            return self._branch(term)
-        name = getattr(getattr(attrs, "payload", None), "name", op.name)
-        raise UnsupportedError(
-            f"the Triton back end cannot run `{name}`", hint="it takes tensor and vector ops, and no memrefs"
-        )
+        if term.op not in HANDLERS:
+            which = f", `{term.attrs.payload.name}`" if term.op is OPAQUE else ""
+            raise UnsupportedError(term.op.refusal("the Triton back end", DECLINED) + which)
+        return HANDLERS[term.op](self, term)
+
+    def _scalar(self, term: Term) -> TorchView:
+        place = self.allocate((), term.dtype)
+        self.launch(scalar_kernel(self.view, term, place))
+        return place
+
+    def _insert_slice(self, term: Term) -> TorchView:
+        part, into = term.args
+        lent = any(user.op is EXTRACT_SLICE and self._lent(user) for user, _ in self.users[into][:2])
+        whole = self.writable(into, owned=lent or None)
+        self.copy(self.view(part), whole.sliced(term.attrs))
+        return whole
+
+    def _insert(self, term: Term) -> TorchView:
+        whole = self.writable(term.args[1])
+        self.copy(self.view(term.args[0]), whole.reindexed((), term.attrs.indices))
+        return whole
 
     def _constant(self, term: Term) -> TorchView:
         if not term.attrs.value.array.size:
@@ -385,6 +371,27 @@ class HostWriter:
             lines = self.frames.pop().lines
             self.frames[-1].lines += [header, *indented(lines)]
         return held
+
+
+HANDLERS: dict[Op, Callable[[HostWriter, Term], Held]] = {
+    TUPLE: lambda host, term: [host.held(arg) for arg in term.args],
+    GET: lambda host, term: host.held(term.args[0])[term.attrs.item],
+    **dict.fromkeys(VIEW_OPS, lambda host, term: views.derived(term, host.view(term.args[0]))),
+    CONSTANT: HostWriter._constant,
+    ARITH: HostWriter._scalar,
+    STRUCTURED: HostWriter._structured,
+    INSERT_SLICE: HostWriter._insert_slice,
+    INSERT: HostWriter._insert,
+    **dict.fromkeys((READ, WRITE), HostWriter._transfer),
+    **dict.fromkeys((PAD, PACK, CONCAT), HostWriter._gathered),
+    LOOP: lambda host, term: host._launched(term) or host._loop(term),
+    IF: HostWriter._branch,
+}
+DECLINED: dict[Op, str] = {
+    **dict.fromkeys((LOAD, STORE, MEMORY_READ, MEMORY_WRITE), "it takes tensors and vectors, and no memrefs"),
+    **dict.fromkeys(xegpu.BLOCK_OPS, "XeGPU's blocks lie in memrefs"),
+    OPAQUE: "the program holds an MLIR op that is not modelled",
+}
 
 
 def _holds_grid(loop: Term) -> bool:

@@ -30,7 +30,7 @@ from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.transfers import READ, WRITE
 from eqsat_tensor.targets import GpuTarget
 
-_LAUNCHING = (STRUCTURED, PAD, PACK, CONCAT, INSERT_SLICE, INSERT, READ, WRITE, ARITH)
+LAUNCHING = (STRUCTURED, PAD, PACK, CONCAT, INSERT_SLICE, INSERT, READ, WRITE, ARITH)
 _MOST_NOTES = 12
 _LONGEST_TRACED = 1000
 
@@ -190,7 +190,7 @@ class GpuModel:
         if term.op is LOOP:
             return runs * self.target.calibration.launch_us * 1e-6 * (term.attrs.scope.kind == "forall" and not in_grid)
         on_tensors = term.op in (STRUCTURED, PACK, CONCAT) and term.args[-1].kind == "tensor"
-        if term.op not in _LAUNCHING or (term.scope.depth and not on_tensors and (in_grid or term.kind != "tensor")):
+        if term.op not in LAUNCHING or (term.scope.depth and not on_tensors and (in_grid or term.kind != "tensor")):
             return runs * self._roofline(term, frame)
         key = (term.op, term.attrs, *((arg.type, arg.op, arg.attrs if arg.op in VIEW_OPS else 0) for arg in term.args))
         if key not in self._nodes:

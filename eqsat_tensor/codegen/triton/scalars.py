@@ -28,6 +28,8 @@ _CALLS |= dict.fromkeys(("maxnumf", "maxsi", "maxui"), "tl.maximum")
 _CALLS |= dict.fromkeys(("minnumf", "minsi", "minui"), "tl.minimum")
 _CALLS |= {"floor": "tl.floor", "ceil": "tl.ceil", "erf": "tl.erf", "floordivsi": "floor_divide"}
 _CALLS |= {"remf": "libdevice.fmod", "powf": "libdevice.pow", "roundeven": "libdevice.rint"}
+_CALLS |= {name: f"libdevice.{name}" for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p")}
+_CALLS |= {name: f"libdevice.{name}" for name in ("sin", "cos", "tan", "tanh", "atan", "atan2", "trunc", "copysign")}
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _OPPOSITES = {"eq": "ne", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 # (plain f32 operations, operations of the special-function unit) in the code that each op compiles to.
@@ -135,7 +137,13 @@ def _real(name: str, texts: list[str], dtype: str) -> str:
         return f"tl.where(tl.abs({a} - {whole}) >= 0.5, {whole} + tl.where({a} < 0, -1, 1), {whole})"
     if name == "exp" and dtype in HALF_FLOATS:
         return f"tl.exp({texts[0]})"
-    return f"{_CALLS.get(name, f'libdevice.{name}')}({', '.join(texts)})"
+    return _call(name, texts)
+
+
+def _call(name: str, operands: list[str]) -> str:
+    if name not in _CALLS:
+        raise UnsupportedError(f"the Triton back end has no entry for the scalar function `{name}`")
+    return f"{_CALLS[name]}({', '.join(operands)})"
 
 
 def _compare(predicate: str, a: str, b: str) -> str:
@@ -175,7 +183,7 @@ def _integer(name: str, predicate: str, operands: Sequence[TritonValue]) -> Trit
     if name.startswith("ceildiv"):
         text = f"{f'{a} // {b}' if unsigned else f'floor_divide({a}, {b})'} + ({a} % {b} != 0)"
     else:
-        text = f"{a} {_INFIX[name]} {b}" if name in _INFIX else f"{_CALLS[name]}({', '.join(texts)})"
+        text = f"{a} {_INFIX[name]} {b}" if name in _INFIX else _call(name, texts)
     return TritonValue(text, dtype) if name in _INFIX and not unsigned and dtype != "i1" else _to_integer(text, dtype)
 
 

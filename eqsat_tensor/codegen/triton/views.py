@@ -19,6 +19,7 @@ from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, Window
 from eqsat_tensor.ops.structured import STRUCTURED, projection
 from eqsat_tensor.ops.transfers import CREATE_MASK, Transfer
 
+IMPLICIT_OPS = (EMPTY, INDEX_VALUE, TRUTH, CREATE_MASK)  # `implicit` answers for every term of these
 VIEW_OPS = (EXTRACT_SLICE, EXTRACT, CAST, EXPAND, COLLAPSE, UNPACK)
 
 

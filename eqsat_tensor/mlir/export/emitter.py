@@ -222,7 +222,7 @@ class Emitter:
         """Writes, into the open block, what one run of `scope` computes for `roots`."""
         for term in region_terms(roots, scope, self.known):
             if term.op not in EMITTERS:
-                raise UnsupportedError(f"{term.op} has no MLIR form: it belongs in a rule or in a structured op's body")
+                raise UnsupportedError(term.op.refusal("the MLIR writer"))
             self._principal = None
             written = self.provenance.as_promised(term)
             emitted = self.remember(term, None if _has_no_lanes(term) else EMITTERS[term.op](self, written))
