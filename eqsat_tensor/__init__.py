@@ -21,10 +21,11 @@ _EXPORTS = {
     "programs.evaluation": "evaluate",
     "programs.rule": "rule",
     "builders.sizes": "ceildiv dim index size",
-    "builders.creation": "empty fill full scalar tensor zeros",
+    "builders.creation": "arange empty fill full scalar tensor zeros",
     "builders.pointwise": "abs ceil constant cos equal erf exp floor fma log maximum minimum not_equal rsqrt"
     " sin sqrt tanh where",
     "builders.indexing": "extract_element extract_slice insert_element insert_slice",
+    "builders.gathering": "take take_along_axis",
     "builders.reshaping": "broadcast_to cast collapse_shape concatenate expand_shape pack pad reshape transpose unpack",
     "builders.contractions": "conv2d matmul",
     "builders.reductions": "max mean min reduce softmax sum",

@@ -15,6 +15,7 @@ from eqsat_tensor.ir.types import BITS, FLOAT_BITS, numpy_dtype
 from eqsat_tensor.ir.values import Array
 from eqsat_tensor.ops.body import ELEMENT, POSITION, Body, element
 from eqsat_tensor.ops.leaves import scalar
+from eqsat_tensor.ops.lookups import LENIENT, LOOKUP, is_table
 from eqsat_tensor.ops.structured import Maps
 from eqsat_tensor.programs.rule import Lemma
 
@@ -46,13 +47,24 @@ def _probes(dtype: str, turn: int) -> Array:
     return Array(np.roll(values, turn).astype(numpy_dtype(dtype)))
 
 
+def _looked_up(step: Term, indices: Sequence[Array]) -> Array:
+    """Only the index 0 is in range in any table."""
+    if any(mode != LENIENT and index.data.any() for mode, index in zip(step.attrs.modes, indices)):
+        raise UndefinedBehaviorError("an index may be out of range")
+    return _probes(step.dtype, len(indices))
+
+
 def _plausible(lemma: Lemma, signed_zeros: bool) -> bool:
     """A few values rule out most fillers before z3 is asked."""
     values: dict[Term, Array] = {}
     try:
         with np.errstate(all="ignore"):
             for step in walk([side for side in lemma if side is not None]):
-                if step.op in (ELEMENT, POSITION):
+                if is_table(step.dtype):
+                    continue
+                if step.op is LOOKUP:
+                    values[step] = _looked_up(step, [values[arg] for arg in step.args[1:]])
+                elif step.op in (ELEMENT, POSITION):
                     values[step] = _probes(step.dtype, step.attrs[0])
                 elif step.op.evaluate is not None:
                     values[step] = step.op.evaluate(step.attrs, *(values[arg] for arg in step.args))
@@ -79,10 +91,10 @@ def _choices(
 def suggest(term: Term, loops: Sequence[int], exact: bool, skip: Collection[int] = ()) -> dict[str, Term] | None:
     """Values for the variables `filler0`, `filler1`, ... that are likely to pass the lemmas."""
     maps, body = term.attrs.maps, term.attrs.body
-    if not all(dtype in BITS for dtype in body.dtypes):
+    if not body.is_numeric:
         return None
     padded = tuple(n for n in range(len(maps.maps)) if n not in skip and not maps.loops_of(n).isdisjoint(loops))
-    chosen = {number: _candidates(dtype)[0] for number, dtype in enumerate(body.dtypes)}
+    chosen = {number: _candidates(dtype)[0] for number, dtype in enumerate(body.dtypes) if dtype in BITS}
     for fillers in _choices(maps, body, tuple(loops), padded, exact):
         return {f"filler{number}": value for number, value in (chosen | fillers).items()}
     return None

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from eqsat_tensor.builders.pointwise import as_term
-from eqsat_tensor.builders.sizes import as_sizes, size
+import numpy as np
+from numpy.typing import DTypeLike
+
+from eqsat_tensor.builders.pointwise import as_term, astype
+from eqsat_tensor.builders.sizes import as_size, as_sizes, size
 from eqsat_tensor.errors import ShapeError
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.index import Index, Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Scalar, Shaped, dtype_name
 from eqsat_tensor.ops import leaves
+from eqsat_tensor.ops.body import position
+from eqsat_tensor.ops.scalars import convert
 from eqsat_tensor.ops.structured import maps_of, projection, structured
 
 
@@ -47,3 +55,34 @@ def full(shape: Any, value: Any, dtype: Any = None, kind: str = "tensor") -> Ter
 
 def zeros(shape: Any, dtype: Any = "f32") -> Term:
     return full(shape, 0, dtype)
+
+
+Bound = float | Index | Term | str
+
+
+def _counted(count: Size, start: Size, step: int, dtype: str) -> Term:
+    """The start is the op's origin where it can be, which leaves the body a bare position."""
+    maps, result = maps_of([projection([0])]), empty([count], dtype)
+    if step == 1:
+        return structured(maps, lambda _: convert(position(0), dtype), [result], [start])
+    if isinstance(start, int):
+        return structured(maps, lambda _: convert(position(0) * step + start, dtype), [result])
+    maps, first = maps_of([(), projection([0])]), leaves.index_value(start)
+    return structured(maps, lambda at, _: convert(position(0) * step + at, dtype), [first, result])
+
+
+def arange(start: Bound, stop: Bound | None = None, step: float = 1, dtype: DTypeLike | None = None) -> Term:
+    """As NumPy's. The bounds may be sizes, if the step is an int. Integers give i64, and floats f32."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    if step == 0 or not isinstance(step, int | float | np.number):
+        raise ShapeError(f"arange needs a step that is a number other than zero, but got {step!r}")
+    given = (start, stop, step)
+    if any(isinstance(each, float | np.floating) for each in given):
+        known = [float(each) for each in given if isinstance(each, int | float | np.number) and math.isfinite(each)]
+        if len(known) < len(given):
+            raise ShapeError(f"arange over floats needs finite numbers, but got {start}, {stop} and {step}")
+        count = max(0, math.ceil((known[1] - known[0]) / known[2]))
+        return astype(_counted(count, 0, 1, "f64") * known[2] + known[0], dtype or "f32")
+    first, last, pace = as_size(start), as_size(stop), int(step)
+    length = ix.maximum(0, ix.ceildiv(last - first if pace > 0 else first - last, abs(pace)))
+    return _counted(length, first, pace, dtype_name(dtype or "i64"))

@@ -6,6 +6,7 @@ import builtins
 from collections.abc import Sequence
 from typing import Any
 
+from eqsat_tensor.builders import gathering
 from eqsat_tensor.builders.pointwise import as_term, with_unit_axes
 from eqsat_tensor.builders.sizes import as_size, as_sizes, checked
 from eqsat_tensor.errors import ShapeError
@@ -44,14 +45,36 @@ def _reversed(x: Term, axis: int) -> Term:
     return structured(maps_of([flipped, same]), lambda item, _: item, [x, leaves.empty(x.type)])
 
 
+def _advanced(x: Term, keys: list[Any], dots: int, spare: int) -> Term:
+    """The slices are taken first. The indices' shape goes in their place if they stand together, and else in front."""
+    expect(x, "tensor", "what is indexed by a tensor")
+    places = [n for n, item in enumerate(keys) if not (item is None or item is ... or isinstance(item, slice))]
+    together = places[-1] - places[0] < len(places)
+    keys = [*keys[:dots], *[slice(None)] * spare, *keys[dots + 1 :]]
+    basic = [slice(None) if gathering.is_index_array(item) else item for item in keys]
+    indices, axis, first = {}, 0, None
+    for item in keys:
+        if item is None or isinstance(item, slice):
+            axis += 1
+            continue
+        first = axis if first is None else first
+        if gathering.is_index_array(item):
+            indices[axis], axis = item, axis + 1
+    sliced = subscript(x, tuple(basic))
+    terms = {axis: gathering.as_indices(item, sliced, axis) for axis, item in indices.items()}
+    return gathering.gather(sliced, terms, (first or 0) * together)
+
+
 def subscript(x: Term, key: Any) -> Term:
-    """NumPy's basic indexing. An index on every axis gives a scalar."""
+    """NumPy's indexing. An integer on every axis gives a scalar."""
     expect(x, "tensor vector", "what is indexed")
     keys = list(key) if isinstance(key, tuple) else [key]
     spare = x.ndim - builtins.sum(item is not None and item is not ... for item in keys)
     dots = [number for number, item in enumerate(keys) if item is ...] or [len(keys)]
     if spare < 0 or len(dots) > 1:
         raise ShapeError(f"too many indices for {x.type}")
+    if any(map(gathering.is_index_array, keys)):
+        return _advanced(x, keys, dots[0], spare)
     keys[dots[0] : dots[0] + 1] = [slice(None)] * spare
     spans: list[tuple[Size, Size, Size]] = []
     for axis, item in enumerate(item for item in keys if item is not None):

@@ -63,7 +63,7 @@ def with_unit_axes(core: Term, present: Sequence[bool]) -> Term:
     return expand(core, groups, [next(sizes) if kept else 1 for kept in present])
 
 
-def _core(operand: Term, shape: Sequence[Size]) -> tuple[Term, list[int]]:
+def without_unit_axes(operand: Term, shape: Sequence[Size]) -> tuple[Term, list[int]]:
     """The operand without the unit axes that broadcasting or `keepdims` gave it, and the result axes that it has."""
     first = len(shape) - operand.ndim
     if operand.op is EXPAND:
@@ -98,7 +98,7 @@ def elementwise(function: Callable[..., Term], *operands: Term, shape: Sequence[
     full = broadcast_shape(operands) if shape is None else list(shape)
     inlined = [operand.op is leaves.CONSTANT and operand.kind == "scalar" for operand in operands]
     sources = list(dict.fromkeys(operand for operand, inline in zip(operands, inlined) if not inline))
-    cores = [_core(source, full) for source in sources]
+    cores = [without_unit_axes(source, full) for source in sources]
     present = [shape is not None or any(axis in axes for _, axes in cores) for axis in range(len(full))]
     loops = [axis for axis, kept in enumerate(present) if kept]
 

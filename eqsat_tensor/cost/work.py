@@ -7,6 +7,7 @@ from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ops import xegpu
 from eqsat_tensor.ops.control import CARRIED, GET, IF, LOOP, TUPLE
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INDEX_VALUE, INPUT, TRUTH
+from eqsat_tensor.ops.lookups import TABLE
 from eqsat_tensor.ops.memory import OPAQUE
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE
@@ -15,7 +16,7 @@ from eqsat_tensor.ops.transfers import CREATE_MASK
 # The ops that state no work. Any other has `operations` or `bytes_moved`.
 NO_WORK: frozenset[Op] = frozenset(
     {INPUT, CONSTANT, EMPTY, INDEX_VALUE, TRUTH, CREATE_MASK}  # values that are given, or follow from indices
-    | {EXTRACT_SLICE, CAST, EXPAND, COLLAPSE}  # views
+    | {EXTRACT_SLICE, CAST, EXPAND, COLLAPSE, TABLE}  # views
     | {TUPLE, GET, CARRIED, LOOP, IF}  # the ops in their regions do the work
     | {*xegpu.BLOCK_OPS, xegpu.DPAS}  # `blocks.py` prices them as instructions
     | {OPAQUE}  # unknown, and the same in every candidate

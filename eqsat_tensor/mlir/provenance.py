@@ -26,6 +26,7 @@ from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.transfers import Transfer
 from eqsat_tensor.programs.rebuild import Rebuilder
 
+ASSERTED = ("eqsat.asserted", "unit")  # a note on a lookup whose bounds the file asserts
 PROMISES = ("overflowFlags", "isExact", "nonNeg")
 # Starts the name of a note that belongs to a region's terminator; the region's number and the real name follow.
 ON_TERMINATOR = "terminator of region "

@@ -12,8 +12,9 @@ from eqsat_tensor.ir.arith import DIVISIONS
 from eqsat_tensor.ir.interning import Interned, Table
 from eqsat_tensor.ir.scope import ROOT, inside
 from eqsat_tensor.ir.term import Op, Term, make, walk
-from eqsat_tensor.ir.types import HALF_FLOATS, INDEX, Scalar
+from eqsat_tensor.ir.types import BITS, HALF_FLOATS, INDEX, Scalar
 from eqsat_tensor.ops.leaves import CONSTANT
+from eqsat_tensor.ops.lookups import LOOKUP, is_table
 from eqsat_tensor.ops.scalar_functions import weight
 from eqsat_tensor.ops.scalars import ARITH
 
@@ -47,7 +48,7 @@ def position(loop: int) -> Term:
 
 
 class Body(Interned):
-    """Interned. `results` are terms over `element`, `position`, `constant` and `arith`; in a rule, `hole` too.
+    """Interned. `results` are terms over `element`, `position`, `constant`, `arith`, `lookup` and a rule's `hole`.
 
     A `relaxed` body lets a back end reduce in any order, and leave its `summed_products` unrounded. Every other step
     matches the interpreter bit for bit, transcendentals aside. The interpreter ignores the flag.
@@ -58,10 +59,11 @@ class Body(Interned):
         self.steps = tuple(walk(results))
         self.used = frozenset(step.attrs.operand for step in self.steps if step.op is ELEMENT)
         self.positions = frozenset(step.attrs.loop for step in self.steps if step.op is POSITION)
-        self.operations = tuple(step for step in self.steps if step.op is ARITH)
+        self.operations = tuple(step for step in self.steps if step.op in (ARITH, LOOKUP))
+        self.lookups = tuple(step for step in self.operations if step.op is LOOKUP)
         for step in self.steps:
             if step.kind != "scalar" or (
-                step.op not in (ELEMENT, POSITION, CONSTANT, ARITH) and step.op.name != "hole"
+                step.op not in (ELEMENT, POSITION, CONSTANT, ARITH, LOOKUP) and step.op.name != "hole"
             ):
                 raise ShapeError(
                     f"a body may use only its elements, constants and scalar arithmetic, but uses {step.op}",
@@ -74,7 +76,28 @@ class Body(Interned):
 
     @property
     def can_fault(self) -> bool:
-        return any(step.attrs.name in DIVISIONS for step in self.operations)
+        divides = any(step.attrs.name in DIVISIONS for step in self.operations)
+        return divides or any(step.attrs.can_fault for step in self.lookups)
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether it takes only numbers and tables of them, and no value of a type that we do not model."""
+        return all(dtype in BITS or is_table(dtype) for dtype in self.dtypes)
+
+    @cached_property
+    def data_steps(self) -> tuple[Term, ...]:
+        """The steps that do more than work out where a lookup reads."""
+        found = set(self.results)
+        for step in reversed(self.steps):
+            found.update(step.args if step in found and step.op is not LOOKUP else ())
+        return tuple(step for step in self.steps if step in found)
+
+    @cached_property
+    def lane_dtypes(self) -> tuple[str, ...]:
+        """The types that decide how many lanes fill a register. An index does not: often one serves a whole row."""
+        indexing = {step.attrs.operand for step in set(self.steps) - set(self.data_steps) if step.op is ELEMENT}
+        operands = (dtype for number, dtype in enumerate(self.dtypes) if number not in indexing)
+        return (*operands, *(step.dtype for step in self.lookups if step in self.data_steps))
 
     @cached_property
     def combiners(self) -> tuple[tuple[str, Term], ...] | None:

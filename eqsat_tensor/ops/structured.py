@@ -99,10 +99,14 @@ class Structured(NamedTuple):
 
 
 def extents(term: Term) -> tuple[Size, ...]:
+    return loop_extents(term.attrs.maps, term.args)
+
+
+def loop_extents(maps: Maps, operands: Sequence[Term]) -> tuple[Size, ...]:
     """Each loop's size: the first static one that an operand gives, or else the first."""
     found = []
-    for users in term.attrs.maps.users:
-        sizes = [term.args[operand].type.shape[axis] for operand, axis in users]
+    for users in maps.users:
+        sizes = [operands[operand].type.shape[axis] for operand, axis in users]
         found.append(next((size for size in sizes if isinstance(size, int)), sizes[0]))
     return tuple(found)
 

@@ -15,7 +15,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.ir.term import Term, make, map_attrs, remake
-from eqsat_tensor.ir.types import Shaped, Tuple, is_static
+from eqsat_tensor.ir.types import Scalar, Shaped, Tuple, is_static
 from eqsat_tensor.ops.control import bundle, if_, unbundle
 from eqsat_tensor.ops.leaves import EMPTY, empty, input_, scalar
 from eqsat_tensor.ops.scalars import arith
@@ -100,7 +100,7 @@ class Ops:
         """Those with which the proved statement masks these loops of such an op."""
         types = (Shaped("tensor", (1,) * len(dims), dtype) for dims, dtype in zip(attrs.maps.dims, attrs.body.dtypes))
         operands = [
-            input_("x", scalar(0, type_.dtype).type if kind == "scalar" else type_) for type_, kind in zip(types, kinds)
+            input_("x", Scalar(type_.dtype) if kind == "scalar" else type_) for type_, kind in zip(types, kinds)
         ]
         op = generic(structured(attrs.maps, attrs.body, operands), least=1)
         lanes = {loop: extents(op)[loop] + ix.symbol(f"more{loop}") for loop in masked}

@@ -51,7 +51,7 @@ def fits(member: Member, stages: Stages) -> bool:
         return True
     attrs, types = member.fields
     points = math.prod(ix.bounds(types[n].shape[axis])[1] for (n, axis), *_ in attrs.maps.users)
-    return bool(attrs.maps.projections and points <= stages.most_unrolled * stages.lanes(attrs.body.dtypes))
+    return bool(attrs.maps.projections and points <= stages.most_unrolled * stages.lanes(attrs.body.lane_dtypes))
 
 
 class Prices:

@@ -15,7 +15,6 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term, make, map_attrs, walk
-from eqsat_tensor.ir.types import BITS
 from eqsat_tensor.ops.kernels import Layout
 from eqsat_tensor.ops.leaves import EMPTY, input_
 from eqsat_tensor.ops.packing import UNPACK
@@ -51,7 +50,7 @@ def on_tensors(term: Term) -> bool:
 
 
 def can_schedule(term: Term) -> bool:
-    return on_tensors(term) and all(dtype in BITS for dtype in term.attrs.body.dtypes) and 0 not in extents(term)
+    return on_tensors(term) and term.attrs.body.is_numeric and 0 not in extents(term)
 
 
 def _kind(term: Term) -> int:

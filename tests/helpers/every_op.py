@@ -10,7 +10,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.numeric import number
 from eqsat_tensor.ir.scope import ROOT, Range, inside
 from eqsat_tensor.ir.types import Shaped, numpy_dtype
-from eqsat_tensor.ops import control, leaves, shapes, slices, transfers
+from eqsat_tensor.ops import control, leaves, lookups, shapes, slices, transfers
 from eqsat_tensor.ops.body import position, trace
 from eqsat_tensor.ops.control import unbundle
 from eqsat_tensor.ops.packing import pack, unpack
@@ -143,6 +143,27 @@ def _products(draw, kind):
     return [contractions.matmul(draw.value(kind, left, narrow), draw.value(kind, right, narrow), draw.dtype)]
 
 
+def _lookups(draw, kind):
+    source = draw.value("tensor", [draw.index(draw.randint(1, 6)) for _ in range(draw.randint(1, 3))])
+    sizes = draw.shape(kind, 1)
+    loops = range(len(sizes))
+    kept, own = draw.subset(loops) if draw.random() < 0.3 else list(loops), draw.subset(loops)
+    own += [loop for loop in loops if loop not in kept and loop not in own]
+    ids = draw.value(kind, [sizes[loop] for loop in own], draw.choice(["i8", "i32", "i64"]))
+
+    def body(table, number, total):
+        indices, modes = [], [draw.choice([lookups.CHECKED, lookups.WRAPPED, lookups.LENIENT]) for _ in source.shape]
+        for mode, size in zip(modes, map(draw.number, source.shape)):
+            at = draw.choice([convert(number, "index"), position(draw.choice(loops)), position(loops[-1]) + 1])
+            if mode != lookups.LENIENT:
+                at = pointwise.minimum(pointwise.maximum(at, -size if mode == lookups.WRAPPED else 0), size - 1)
+            indices.append(at)
+        return total + lookups.lookup(table, draw.dtype, indices, modes)
+
+    operands = [lookups.table(source, sizes), ids, draw.value(kind, [sizes[loop] for loop in kept])]
+    return [structured(maps_of([(), projection(own), projection(kept)]), body, operands)]
+
+
 def _pads(draw, kind):
     source = draw.value("tensor", draw.shape("tensor", 1))
     low, high = ([draw.index(draw.randint(0, 2)) for _ in source.shape] for _ in range(2))
@@ -223,6 +244,7 @@ FAMILIES = {
         _structured,
         _windows,
         _products,
+        _lookups,
         _loops,
         _branches,
         _pads,

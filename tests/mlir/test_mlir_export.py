@@ -66,7 +66,8 @@ def has_own_spelling(program):
     return True
 
 
-@pytest.mark.parametrize("family", [name for name in every_op.FAMILIES if name.endswith("tensor")])
+# A lookup that gives 0 out of range is written with selects, and is read as those.
+@pytest.mark.parametrize("family", [name for name in every_op.FAMILIES if "tensor" in name and "lookups" not in name])
 def test_print_then_read_gives_the_same_term(family):
     programs = [program for seed in SEEDS if has_own_spelling(program := every_op.case(family, seed)[0])]
     assert len(programs) >= len(SEEDS) // 4

@@ -278,6 +278,8 @@ def test_descriptors_are_equal_just_where_the_interpreter_says():
 def test_every_op_has_a_meaning_that_is_tested():
     programs = [every_op.case(family, seed)[0] for family in every_op.FAMILIES for seed in range(6)]
     seen = {term.op.name for p in programs + [memory_case(seed)[0] for seed in range(2)] for term in walk([p.root])}
+    bodies = (term.attrs.body for p in programs for term in walk([p.root]) if term.op.name == "structured")
+    seen |= {step.op.name for body in bodies for step in body.lookups}
     in_bodies, in_searches, unknown = (
         {"element", "position"},
         {"kernel", "plan", "call", "within"},

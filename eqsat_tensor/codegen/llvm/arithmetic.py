@@ -21,6 +21,7 @@ from eqsat_tensor.ir.types import BITS, FLOAT_BITS
 from eqsat_tensor.ir.values import NDArray
 from eqsat_tensor.ops.body import ELEMENT, POSITION, Body
 from eqsat_tensor.ops.leaves import CONSTANT
+from eqsat_tensor.ops.lookups import LOOKUP, is_table
 
 _INSTRUCTIONS = {
     **{"addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv", "remf": "frem"},
@@ -58,9 +59,13 @@ def is_elementary(step: Term) -> bool:
 
 
 class BodyRun(NamedTuple):
-    """`leaf` gives a body's elements and positions, `width` lanes wide. The first `live` lanes matter."""
+    """`leaf` gives a body's elements and positions, `width` lanes wide. The first `live` lanes matter.
+
+    `look_up` gives the value of a lookup at some indices.
+    """
 
     leaf: Callable[[Term], Register]
+    look_up: Callable[[Term, Sequence[Register]], Register]
     width: int = 1
     live: int = 1
 
@@ -79,16 +84,19 @@ class Arithmetic:
         """
         b = self.builder
         found: list[dict[Term, Register]] = [{} for _ in runs]
-        for step in (step for step in steps if step not in body.multiply_adds.values()):
+        for step in (step for step in steps if step not in body.multiply_adds.values() and not is_table(step.dtype)):
             fused = step in body.multiply_adds
             args = body.fma_operands(step) if fused else step.args
             chains: list[Lines] = []
-            for (leaf, width, live), values in zip(runs, found):
+            for (leaf, look_up, width, live), values in zip(runs, found):
                 if step.op is CONSTANT:
                     values[step] = b.splat(literal(step.attrs.value.array, step.dtype), width)
                     continue
                 if step.op in (ELEMENT, POSITION):
                     values[step] = leaf(step)
+                    continue
+                if step.op is LOOKUP:
+                    values[step] = look_up(step, [values[arg] for arg in args[1:]])
                     continue
                 operands = [values[arg] for arg in args]
                 key = (step, width, live, *(operand.text for operand in operands))

@@ -11,6 +11,7 @@ from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import is_static
 from eqsat_tensor.ops.control import TUPLE
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT, constant
+from eqsat_tensor.ops.lookups import TABLE
 from eqsat_tensor.ops.shapes import CAST, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE
 from eqsat_tensor.ops.structured import STRUCTURED
@@ -55,7 +56,7 @@ def constant_parts(program: Program) -> list[Term]:
         term, user = uses.pop()
         if term not in closed:
             continue
-        if term.scope is not ROOT or term.op is TUPLE:
+        if term.scope is not ROOT or term.op in (TUPLE, TABLE):
             uses += [(need, term) for need in term.needs if term not in seen]
             seen.add(term)
         elif term.kind == "tensor" and is_static(term.shape) and not _is_free(term) and not _is_start(term, user):

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from eqsat_tensor.codegen.llvm import control, data, memrefs, nests, transfers
+from eqsat_tensor.codegen.llvm import control, data, lookups, memrefs, nests, transfers
 from eqsat_tensor.codegen.llvm.builder import Register, pointer
 from eqsat_tensor.codegen.llvm.context import Lowered, Lowerer, Lowering
 from eqsat_tensor.codegen.llvm.views import Buffer, View, dense
@@ -27,6 +27,7 @@ HANDLERS: dict[Op, Lowering] = {
     INPUT: lambda context, term: (),  # the function has defined it
     **data.HANDLERS,
     **transfers.HANDLERS,
+    **lookups.HANDLERS,
     **nests.HANDLERS,
     **control.HANDLERS,
     **memrefs.HANDLERS,

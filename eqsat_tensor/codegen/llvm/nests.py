@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from eqsat_tensor.codegen.llvm.arithmetic import BodyRun
 from eqsat_tensor.codegen.llvm.builder import Register
 from eqsat_tensor.codegen.llvm.context import Lowered, Lowerer, Lowering
+from eqsat_tensor.codegen.llvm.lookups import Lookups
 from eqsat_tensor.codegen.llvm.transfers import as_view, load_vector
 from eqsat_tensor.codegen.llvm.unrolling import Unrolled, can_unroll
 from eqsat_tensor.codegen.llvm.vectors import uniform
@@ -18,15 +19,23 @@ from eqsat_tensor.ops.body import ELEMENT
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents
 
 
+def _scalar(context: Lowerer, term: Term) -> Register:
+    """A table stands as its address. It is read through `Lookups`."""
+    value: Register | View = context.value(term)
+    return value.pointer if isinstance(value, View) else value
+
+
 def _structured(context: Lowerer, term: Term) -> Sequence[Lowered]:
     if can_unroll(context, term):
         operands = [
-            uniform(context.value(arg), arg.dtype, ()) if arg.kind == "scalar" else context.value(arg)
+            uniform(_scalar(context, arg), arg.dtype, ()) if arg.kind == "scalar" else context.value(arg)
             for arg in term.args
         ]
         return Unrolled(context, term, operands).results()
     maps = term.attrs.maps
-    inputs = [context.value(arg) if arg.kind == "scalar" else as_view(context, arg) for arg in term.args[: maps.inputs]]
+    inputs = [
+        _scalar(context, arg) if arg.kind == "scalar" else as_view(context, arg) for arg in term.args[: maps.inputs]
+    ]
     outputs = [_output(context, term, leaf, inputs) for leaf in range(maps.outputs)]
     _emit_nest(context, term, [*inputs, *outputs])
     return [
@@ -95,7 +104,7 @@ def _emit_nest(context: Lowerer, term: Term, operands: Sequence[Register | View]
                     context.require((at >= 0) & (at < size), f"the map result `{result}` is out of bounds", term.scope)
             return memory.load(operand, place)
 
-        (values,) = context.arithmetic.evaluate(body, body.steps, [BodyRun(leaf)], {})
+        (values,) = context.arithmetic.evaluate(body, body.steps, [BodyRun(leaf, Lookups(context, term).read)], {})
         return [values[result] for result in body.results]
 
     def update(point: list[Size], _: list[Register]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from eqsat_tensor.codegen.llvm.arithmetic import BodyRun, is_elementary
 from eqsat_tensor.codegen.llvm.builder import Register, constants, i64
 from eqsat_tensor.codegen.llvm.context import Lowerer
+from eqsat_tensor.codegen.llvm.lookups import Lookups
 from eqsat_tensor.codegen.llvm.vectors import (
     Gatherer,
     Piece,
@@ -36,7 +38,7 @@ _CHAINS = 4
 
 def _lanes(context: Lowerer, term: Term) -> int:
     body = term.attrs.body
-    return lanes_for((step.dtype for step in body.steps), context.target.vector_bytes)
+    return lanes_for((step.dtype for step in body.data_steps), context.target.vector_bytes)
 
 
 def can_unroll(context: Lowerer, term: Term) -> bool:
@@ -58,6 +60,7 @@ class Unrolled:
         self.lanes = _lanes(context, term)
         self.gatherers = [Gatherer(self.builder, operand) for operand in operands]
         self.memo: dict[tuple[object, ...], Register] = {}
+        self.lookups = Lookups(context, term)
         self.outputs = range(self.maps.inputs, len(operands))
 
     def results(self) -> list[Vector]:
@@ -127,7 +130,9 @@ class Unrolled:
             first = b.splat(self.context.indexes.size(self.origin[loop] + start[loop]), width)
             return b.binary("add", first, constants([i64(lane) for lane in range(width)])) if loop == axis else first
 
-        return BodyRun(leaf, width, segment.count_)
+        return BodyRun(
+            leaf, functools.partial(self.lookups.read, loop=axis, live=segment.count_), width, segment.count_
+        )
 
     def _evaluate(self, steps: Sequence[Term], runs: Sequence[BodyRun]) -> Iterator[dict[Term, Register]]:
         together = _CHAINS if any(map(is_elementary, self.body.operations)) else 1

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from eqsat_tensor.codegen.triton import scalars
 from eqsat_tensor.codegen.triton.kernel import Computation, KernelWriter, NotAKernel, Touch, power_of_two
+from eqsat_tensor.codegen.triton.lookups import TableReader
 from eqsat_tensor.codegen.triton.scalars import TritonValue
 from eqsat_tensor.codegen.triton.text import listed, wrapped
 from eqsat_tensor.ir import index as ix
@@ -17,6 +18,7 @@ from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import BITS, HALF_FLOATS, element_bytes
 from eqsat_tensor.ops.body import ELEMENT, POSITION, Body
+from eqsat_tensor.ops.lookups import is_table
 from eqsat_tensor.ops.scalars import ARITH
 from eqsat_tensor.ops.structured import extents
 
@@ -83,6 +85,7 @@ class StructuredWriter:
     ) -> None:
         self.kernel, self.operand, self.tf32 = kernel, operand, tf32
         self.maps, self.body, self.origin = term.attrs
+        self.args = term.args
         if not self.maps.projections:
             raise NotAKernel("a vector op has a window or a diagonal")
         self.sizes = [static([size])[0] for size in extents(term)]
@@ -120,7 +123,7 @@ class StructuredWriter:
         return TritonBlock(value, tuple(map(dims.index, order)), loads)
 
     def _loops_of(self, roots: Sequence[Term]) -> set[int]:
-        steps = list(walk(roots))
+        steps = [step for step in walk(roots) if not is_table(step.dtype)]
         loops = {step.attrs.loop for step in steps if step.op is POSITION and self.sizes[step.attrs.loop] > 1}
         return loops.union(*(self._over_loops(step.attrs.operand).axes for step in steps if step.op is ELEMENT))
 
@@ -148,7 +151,9 @@ class StructuredWriter:
             start: Size = self.origin[loop]
             return start + counter
 
-        values = self.kernel.compute(self.body, roots, element, position, math.prod(shape))
+        lanes = self.kernel.lanes(shape) if self.body.lookups else ()
+        tables = TableReader(self.kernel, self.maps, lambda n: self.kernel.table(self.args[n]), position, lanes)
+        values = self.kernel.compute(self.body, roots, element, position, tables, math.prod(shape))
         if given is None and len(values) == 1 and values[0].constant is not None:
             return [TritonBlock(values[0])]
         # An op that ignores an operand, such as a comparison that is always true, may give fewer axes than were found.
@@ -249,7 +254,8 @@ class StructuredWriter:
     def _in_order(self) -> list[TritonBlock]:
         """One step of the reduction at a time, as the interpreter does it. Each picks its lanes out of the operands."""
         kernel, outputs = self.kernel, range(self.maps.inputs, len(self.maps.maps))
-        inputs = {number: self._over_loops(number) for number in sorted(self.body.used) if number not in outputs}
+        used = (number for number in sorted(self.body.used) if not is_table(self.body.dtypes[number]))
+        inputs = {number: self._over_loops(number) for number in used if number not in outputs}
         given, names = {}, [kernel.names.fresh("total", numbered=True) for _ in outputs]
         for number, name in zip(outputs, names):
             start = self._over_loops(number)

@@ -24,6 +24,7 @@ from eqsat_tensor.ir.types import DYNAMIC, Tuple
 from eqsat_tensor.ops import xegpu
 from eqsat_tensor.ops.control import GET, IF, LOOP, TUPLE, carried_by, unbundle
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT
+from eqsat_tensor.ops.lookups import TABLE
 from eqsat_tensor.ops.memory import LOAD, MEMORY_READ, MEMORY_WRITE, OPAQUE, STORE
 from eqsat_tensor.ops.packing import PACK
 from eqsat_tensor.ops.scalars import ARITH
@@ -377,6 +378,7 @@ HANDLERS: dict[Op, Callable[[HostWriter, Term], Held]] = {
     TUPLE: lambda host, term: [host.held(arg) for arg in term.args],
     GET: lambda host, term: host.held(term.args[0])[term.attrs.item],
     **dict.fromkeys(VIEW_OPS, lambda host, term: views.derived(term, host.view(term.args[0]))),
+    TABLE: lambda host, term: host._plain(term.args[0]),
     CONSTANT: HostWriter._constant,
     ARITH: HostWriter._scalar,
     STRUCTURED: HostWriter._structured,

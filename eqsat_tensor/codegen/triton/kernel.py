@@ -22,6 +22,7 @@ from eqsat_tensor.ir.scope import Range, Scope
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.body import ELEMENT, POSITION, Body
 from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, TRUTH
+from eqsat_tensor.ops.lookups import LOOKUP, is_table
 from eqsat_tensor.ops.scalars import ARITH
 from eqsat_tensor.ops.shapes import product
 
@@ -216,9 +217,10 @@ class KernelWriter:
             return TritonValue(f"tl.cast({self.condition(term.attrs.value)}, tl.int1)", "i1")
         return self.load(self.outside(term), (), ())[0]
 
-    def _address(
-        self, view: TorchView, point: Sequence[Size], lanes: Sequence[Index], stores: bool
-    ) -> tuple[str, Size]:
+    def table(self, term: Term) -> TorchView:
+        return self.outside(term)
+
+    def address(self, view: TorchView, point: Sequence[Size], lanes: Sequence[Index], stores: bool) -> tuple[str, Size]:
         assert isinstance(view.source, TorchBuffer)
         if view.source not in self.buffers:
             written = stores or view.version is not None
@@ -254,7 +256,7 @@ class KernelWriter:
             if guard and view.filler is not None:
                 value = TritonValue(f"tl.where({guard}, {value.text}, {self.scalar(view.filler).text})", view.dtype)
             return TritonValue(f"spread({value.text}, {shape})", view.dtype) if lanes else value, None
-        address, place = self._address(view, point, lanes, stores=False)
+        address, place = self.address(view, point, lanes, stores=False)
         options = f", mask={guard}" if guard else ""
         if guard and view.filler is not None:
             filler = self.scalar(view.filler)
@@ -277,7 +279,7 @@ class KernelWriter:
         if conditions is None:
             return None
         assert isinstance(view.source, TorchBuffer)
-        (address, place), guard = self._address(view, point, lanes, stores=True), self.mask(conditions, mask)
+        (address, place), guard = self.address(view, point, lanes, stores=True), self.mask(conditions, mask)
         self.region.stores.append(f"tl.store({address}, {text}{f', mask={guard}' if guard else ''})")
         self.touches.append(Touch("store", view.source, place, conditions, tuple(lanes), self.region))
         return self.touches[-1]
@@ -288,10 +290,11 @@ class KernelWriter:
         roots: Sequence[Term],
         element: Callable[[int], TritonValue],
         position: Callable[[int], Size],
+        look_up: Callable[[Term, Sequence[TritonValue]], TritonValue],
         lanes: int,
     ) -> list[TritonValue]:
         """Some terms of a scalar body, for all `lanes` at once."""
-        steps = list(walk(roots))
+        steps = [step for step in walk(roots) if not is_table(step.dtype)]
         uses = Counter([*(arg for step in steps for arg in step.args), *roots])
         values: dict[Term, TritonValue] = {}
         simple = special = 0
@@ -300,6 +303,8 @@ class KernelWriter:
                 value = element(step.attrs.operand)
             elif step.op is POSITION:
                 value = TritonValue(f"tl.cast({self.size(position(step.attrs.loop))}, tl.int64)", "index")
+            elif step.op is LOOKUP:
+                value = look_up(step, [values[arg] for arg in step.args[1:]])
             elif step.op is ARITH:
                 name, args = (
                     ("fma", body.fma_operands(step)) if step in body.multiply_adds else (step.attrs.name, step.args)

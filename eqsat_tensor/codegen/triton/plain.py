@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from eqsat_tensor.codegen.triton import scalars
 from eqsat_tensor.codegen.triton.kernel import KernelWriter, power_of_two
+from eqsat_tensor.codegen.triton.lookups import TableReader
 from eqsat_tensor.codegen.triton.scalars import TritonValue
 from eqsat_tensor.codegen.triton.text import listed
 from eqsat_tensor.codegen.triton.views import TorchView, at, unflat
@@ -95,8 +96,12 @@ def structured_kernel(
     def element(operand: int) -> TritonValue:
         return totals[operand] if operand in totals else kernel.read(operands[operand], where(operand))
 
+    def position(loop: int) -> Size:
+        return origin[loop] + point[loop]
+
     def compute(roots: Sequence[Term]) -> list[TritonValue]:
-        return kernel.compute(body, roots, element, lambda loop: origin[loop] + point[loop], kernel.count)
+        tables = TableReader(kernel, maps, operands.__getitem__, position, kernel.block)
+        return kernel.compute(body, roots, element, position, tables, kernel.count)
 
     outputs = range(maps.inputs, len(operands))
     if not maps.reductions:

@@ -13,8 +13,10 @@ from eqsat_tensor.ir.index import Atom, Size
 from eqsat_tensor.ir.numeric import number
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import FLOAT_BITS
+from eqsat_tensor.ops.addressing import known_inside
 from eqsat_tensor.ops.body import ELEMENT, POSITION, trace
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INDEX_VALUE
+from eqsat_tensor.ops.lookups import LENIENT, LOOKUP, TABLE, is_table
 from eqsat_tensor.ops.packing import PACK, UNPACK, decompose
 from eqsat_tensor.ops.scalars import ARITH, multiply_add
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, CONCAT, EXPAND
@@ -107,6 +109,8 @@ class _Writer:
         args = [self.value(arg) for arg in term.args]
         if op is ARITH:
             return _arithmetic(term, args)
+        if op is TABLE:
+            return args[0]
         if op in (CAST, EXPAND, COLLAPSE):
             return f"{args[0]}.reshape({self.shape(term)})"
         if op is EXTRACT_SLICE:
@@ -139,6 +143,18 @@ class _Writer:
         steps = [strides.get(loop, 0) for loop in range(len(sizes))]
         return f"{name}.flatten()[{ix.constant_of(place)}:].as_strided({shape}, {steps})"
 
+    def _lookup(self, op: Term, step: Term, table: str, *indices: str) -> str:
+        """torch counts a negative index from the end by itself."""
+        point, inside = list(indices), []
+        for axis, (at, mode) in enumerate(zip(indices, step.attrs.modes)):
+            if mode == LENIENT and not known_inside(op, step)[axis]:
+                inside.append(f"({at} >= 0) & ({at} < {table}.shape[{axis}])")
+                point[axis] = f"{at} % {table}.shape[{axis}]"
+        found = self.assign(f"{table}[{', '.join(point)}]")
+        return (
+            self.assign(f"torch.where({' & '.join(inside)}, {found}, torch.zeros_like({found}))") if inside else found
+        )
+
     def _structured(self, term: Term) -> str:
         maps, body, origin = term.attrs
         sizes, out = [self.number(size) for size in extents(term)], maps.dims[-1]
@@ -153,7 +169,11 @@ class _Writer:
         else:
             values: dict[Term, str] = {}
             for step in walk([root]):
-                if step.op is ELEMENT:
+                if step.op is LOOKUP:
+                    values[step] = self._lookup(term, step, *(values[arg] for arg in step.args))
+                elif is_table(step.dtype):
+                    values[step] = self.value(term.args[step.attrs.operand])
+                elif step.op is ELEMENT:
                     values[step] = self.assign(self._over_loops(term, step.attrs.operand, sizes))
                 elif step.op is POSITION:
                     loop = step.attrs.loop

@@ -55,6 +55,12 @@ class VectorWriter(KernelWriter):
             return _filling(self.view(term.args[0]), term.args[1]).padded(term.attrs.low, term.shape, term.args[1])
         raise NotAKernel(f"a tensor made by {term.op} is read inside the loop")
 
+    def table(self, term: Term) -> TorchView:
+        view = self.view(term.args[0]) if self._home(term) else self.outside(term)
+        if view.guard is not True or view.version is not None:
+            raise NotAKernel("a table is padded, or is written by the same loop")
+        return view
+
     @staticmethod
     def _held(term: Term, home: KernelRegion) -> Any:
         return home.values[term] if term in home.values else home.values[term.args[0]][term.attrs.item]

@@ -84,7 +84,7 @@ def unfuse(printer: SchedulePrinter, op: Term) -> bool:
 def split(printer: SchedulePrinter, op: Term, action: str) -> None:
     """Into lanes; or, to be shared among blocks, into runs that each start as well aligned as the whole."""
     lanes = action == "split"
-    multiple = "s" if lanes else f"(* s {printer.stages.lanes(op.attrs.body.dtypes)})"
+    multiple = "s" if lanes else f"(* s {printer.stages.lanes(op.attrs.body.lane_dtypes)})"
     loop, parts, steps = op.attrs.maps.reductions[-1], variable("parts", 1), variable("steps")
     whole = generic(op, {loop: parts * steps})
     result = printer.apply(reductions.split, whole, reductions.split_use(whole, parts, steps, lanes))

@@ -17,7 +17,6 @@ from eqsat_tensor.egraph.schedules.offers import UNBOUNDED, Stages
 from eqsat_tensor.egraph.schedules.printing import REDUCED, SchedulePrinter, axis_of, generic, ranges
 from eqsat_tensor.egraph.schedules.roles import LoopRole
 from eqsat_tensor.ir.term import Op, Term, walk
-from eqsat_tensor.ir.types import BITS as WIDTHS
 from eqsat_tensor.ir.types import Tuple
 from eqsat_tensor.ops.leaves import EMPTY, INPUT
 from eqsat_tensor.ops.packing import UNPACK
@@ -57,7 +56,7 @@ class OpRules:
             if head not in self.heads:
                 self.heads.add(head)
                 self._analysis(head, term)
-                if term.op is STRUCTURED and all(dtype in WIDTHS for dtype in term.attrs.body.dtypes):
+                if term.op is STRUCTURED and term.attrs.body.is_numeric:
                     self._structured(generic(term))
                 elif term.op in _OTHER_OPS and not (term.op is UNPACK and self.stages.nests):
                     for write_rules in _OTHER_OPS[term.op]:
@@ -139,7 +138,7 @@ class OpRules:
         return bool(wanted)
 
     def _give_roles(self, op: Term, listed: Sequence[LoopRole], condition: str) -> None:
-        maps, width = op.attrs.maps, self.stages.lanes(op.attrs.body.dtypes)
+        maps, width = op.attrs.maps, self.stages.lanes(op.attrs.body.lane_dtypes)
         depth = _product(f"m{loop}_" for loop in maps.reductions) if maps.reductions else "0"
         for after in dict.fromkeys(role.after for role in listed):
             actions = []

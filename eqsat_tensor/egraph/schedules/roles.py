@@ -29,7 +29,7 @@ def kind_of(op: Structured) -> int:
     if maps.reductions:
         reuses = any(len(maps.loops_of(number)) < maps.rank for number in summed_operands(maps))
         return CONTRACTION if reuses else REDUCTION
-    spreads = all(len(maps.maps[number]) < maps.rank for number in body.used)
+    spreads = not body.lookups and all(len(maps.maps[number]) < maps.rank for number in body.used)
     return INITIALIZER if spreads and len(body.operations) <= _INITIALIZER_OPERATIONS else ELEMENTWISE
 
 

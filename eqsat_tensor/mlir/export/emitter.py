@@ -213,7 +213,8 @@ class Emitter:
 
     def value(self, term: Term) -> Value:
         """The term's value, static exactly where its type is."""
-        return self.cast(self.known[term], spelled(term.type))
+        found: Value = self.known[term]
+        return found if term.kind == "scalar" else self.cast(found, spelled(term.type))
 
     def values(self, term: Term, wanted: Sequence[tree.MlirType]) -> list[Value]:
         return [self.cast(value, to) for value, to in zip(flat(self.known[term]), wanted, strict=True)]

@@ -165,7 +165,7 @@ def _on_vectors(out: Emitter, term: Term) -> list[Value]:
     operands = [out.raw(arg) for arg in term.args]
     if None in operands:
         return operands[maps.inputs :]
-    if all(maps.is_projection(operand) for operand in body.used):
+    if not body.lookups and all(maps.is_projection(operand) for operand in body.used):
         if not maps.reductions:
             spreader = _Spreader(out, term, maps.dims[maps.inputs])
             return [spreader.compute(*each) for each in zip(body.results, maps.dims[maps.inputs :])]
@@ -175,7 +175,7 @@ def _on_vectors(out: Emitter, term: Term) -> list[Value]:
     copies = [
         vectors.to_tensor(out, value) if arg.kind == "vector" else value for value, arg in zip(operands, term.args)
     ]
-    results = linalg.structured(out, term.attrs, copies)
+    results = linalg.structured(out, term, copies)
     return [vectors.from_tensor(out, value, spelled(arg.type)) for value, arg in zip(results, term.args[maps.inputs :])]
 
 
@@ -184,5 +184,5 @@ def _structured(out: Emitter, term: Term) -> Emitted:
     if term.args[-1].kind == "vector":
         results = _on_vectors(out, term)
     else:
-        results = linalg.structured(out, term.attrs, [out.value(arg) for arg in term.args])
+        results = linalg.structured(out, term, [out.value(arg) for arg in term.args])
     return tuple(results) if term.kind == "tuple" else results[0]

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.term import Term
 from eqsat_tensor.mlir.export import indexes
 from eqsat_tensor.mlir.export.emitter import Emitter, element, shaped_type
 from eqsat_tensor.mlir.export.names import recognise
 from eqsat_tensor.mlir.export.scalars import constant, relaxed, scalar_body
 from eqsat_tensor.mlir.tree import Attribute, BasicBlock, Ints, ShapedType, Value
+from eqsat_tensor.ops.addressing import known_inside
 from eqsat_tensor.ops.body import ELEMENT
 from eqsat_tensor.ops.leaves import CONSTANT
-from eqsat_tensor.ops.structured import Maps, Structured, projection
+from eqsat_tensor.ops.lookups import is_table
+from eqsat_tensor.ops.structured import Maps, Structured, maps_of, projection
 
 
 def traits(maps: Maps) -> dict[str, Any]:
@@ -65,22 +69,30 @@ def _is_plain_reduction(maps: Maps, operands: Sequence[Value]) -> bool:
     return bool(maps.reductions) and maps.maps == plain and _sizes_spelled_alike(maps, operands)
 
 
-def _body(out: Emitter, attrs: Structured) -> BasicBlock:
+def _body(out: Emitter, term: Term, tables: Mapping[int, Value]) -> BasicBlock:
+    attrs = term.attrs
     indexes.sizes(out, attrs.origin)
     names = ["in"] * attrs.maps.inputs + ["out"] * attrs.maps.outputs
-    with out.region([Value(element(dtype), name) for dtype, name in zip(attrs.body.dtypes, names)]) as block:
+    arguments = {n: Value(element(dtype), names[n]) for n, dtype in enumerate(attrs.body.dtypes) if n not in tables}
+    with out.region(list(arguments.values())) as block:
         results = scalar_body(
-            out, attrs, block.arguments.__getitem__, lambda loop: out.glue("linalg.index", "index", dim=loop)
+            out,
+            attrs,
+            {**arguments, **tables}.__getitem__,
+            lambda loop: out.glue("linalg.index", "index", dim=loop),
+            partial(known_inside, term),
         )
         out.operation("linalg.yield", results)
     return block
 
 
-def structured(out: Emitter, attrs: Structured, operands: Sequence[Value]) -> list[Value]:
-    maps = attrs.maps
-    operands = _verifiable(out, maps, operands)
+def structured(out: Emitter, term: Term, operands: Sequence[Value]) -> list[Value]:
+    """A table is no operand in MLIR: the body reads it from outside."""
+    attrs, tables = term.attrs, {n: value for n, value in enumerate(operands) if is_table(term.args[n].dtype)}
+    maps = maps_of([results for n, results in enumerate(attrs.maps.maps) if n not in tables], attrs.maps.outputs)
+    operands = _verifiable(out, maps, [value for n, value in enumerate(operands) if n not in tables])
     inputs, outputs = operands[: maps.inputs], operands[maps.inputs :]
-    guess = recognise(maps, attrs.body)
+    guess = None if tables else recognise(maps, attrs.body)
     if guess and guess[0] not in ("transpose", "broadcast") and not maps.reductions:
         # Later releases, and so IREE, have dropped these names, so only a function that used one gets it back.
         known = guess[0] == "copy" or f"linalg.{guess[0]}" in out.provenance.reading.op_names
@@ -89,14 +101,14 @@ def structured(out: Emitter, attrs: Structured, operands: Sequence[Value]) -> li
         guess = guess if isinstance(inputs[0].type, ShapedType) and _sizes_spelled_alike(maps, operands) else None
     attributes: dict[str, Attribute]
     regions = []
-    if (filler := _filler(out, attrs, operands)) is not None:
+    if not tables and (filler := _filler(out, attrs, operands)) is not None:
         name, attributes, inputs = "fill", {}, [filler]
     elif guess is not None:
         name, attributes = guess
-    elif _is_plain_reduction(maps, operands):
-        name, attributes, regions = "reduce", {"dimensions": Ints(maps.reductions)}, [_body(out, attrs)]
+    elif not tables and _is_plain_reduction(maps, operands):
+        name, attributes, regions = "reduce", {"dimensions": Ints(maps.reductions)}, [_body(out, term, tables)]
     else:
-        name, attributes, regions = "generic", traits(maps), [_body(out, attrs)]
+        name, attributes, regions = "generic", traits(maps), [_body(out, term, tables)]
     op = out.operation(f"linalg.{name}", inputs, outputs, results=list(map(shaped_type, outputs)), regions=regions)
     op.attributes = attributes | relaxed(attrs.body)
     return op.results

@@ -12,9 +12,11 @@ from eqsat_tensor.mlir import tree
 from eqsat_tensor.mlir.codecs import FLOAT_PREDICATES, INTEGER_PREDICATES
 from eqsat_tensor.mlir.export import indexes
 from eqsat_tensor.mlir.export.emitter import Emitter, attributes_of, emits, spelled
+from eqsat_tensor.mlir.export.lookups import read_element
 from eqsat_tensor.mlir.tree import UNIT, AffineMap, Attribute, Raw, ShapedType, Value
 from eqsat_tensor.ops.body import ELEMENT, POSITION, Body
 from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, INPUT, TRUTH
+from eqsat_tensor.ops.lookups import LOOKUP
 from eqsat_tensor.ops.scalar_functions import FUNCTIONS
 from eqsat_tensor.ops.scalars import ARITH
 from eqsat_tensor.ops.structured import Structured
@@ -106,8 +108,13 @@ def unknown_step(step: Term) -> UnsupportedError:
 
 
 def scalar_body(
-    out: Emitter, attrs: Structured, elements: Callable[[int], Value], counters: Callable[[int], Value]
+    out: Emitter,
+    attrs: Structured,
+    elements: Callable[[int], Value],
+    counters: Callable[[int], Value],
+    inside: Callable[[Term], Sequence[bool]],
 ) -> list[Value]:
+    """`inside` says of each index of a lookup whether it is known to be in range."""
     values: dict[Term, Value] = {}
     for step in attrs.body.steps:
         if step.op is ELEMENT:
@@ -121,6 +128,9 @@ def scalar_body(
             values[step] = constant(out, step, step.dtype)
         elif step.op is ARITH:
             values[step] = arithmetic(out, step, [values[arg] for arg in step.args], fast_math(attrs, step))
+        elif step.op is LOOKUP:
+            table, *indices = (values[arg] for arg in step.args)
+            values[step] = read_element(out, step, table, indices, inside(step))
         else:
             raise unknown_step(step)
     return [values[result] for result in attrs.body.results]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from eqsat_tensor.ir.scope import Range, inside
@@ -13,6 +14,7 @@ from eqsat_tensor.mlir.export import indexes
 from eqsat_tensor.mlir.export.emitter import Emitter, element, emits, shaped, shaped_type, spelled, static
 from eqsat_tensor.mlir.export.scalars import scalar_body
 from eqsat_tensor.mlir.tree import UNIT, Attribute, Ints, Operation, ShapedType, Value, make
+from eqsat_tensor.ops.addressing import known_inside
 from eqsat_tensor.ops.control import loop
 from eqsat_tensor.ops.leaves import EMPTY, empty
 from eqsat_tensor.ops.packing import PACK, UNPACK
@@ -97,7 +99,9 @@ def _filler_at(out: Emitter, filler: Term, point: Sequence[Value]) -> Value:
         maps, used = filler.attrs.maps, filler.attrs.body.used
         if not maps.reductions and all(filler.args[operand].kind == "scalar" for operand in used):
             attrs, counters = out.provenance.as_promised(filler).attrs, dict(zip(maps.dims[-1], point))
-            return scalar_body(out, attrs, lambda n: out.value(filler.args[n]), counters.__getitem__)[0]
+            return scalar_body(
+                out, attrs, lambda n: out.value(filler.args[n]), counters.__getitem__, partial(known_inside, filler)
+            )[0]
     return out.glue("tensor.extract", element(filler.dtype), out.raw(filler), point)
 
 

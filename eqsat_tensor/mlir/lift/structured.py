@@ -15,12 +15,13 @@ from eqsat_tensor.ir.types import FLOAT_BITS, Shaped
 from eqsat_tensor.mlir import named
 from eqsat_tensor.mlir.lift import scalars
 from eqsat_tensor.mlir.lift.context import RELAXED, Context, NotModelled, is_defined, lifts, notes_of, require
+from eqsat_tensor.mlir.lift.lookups import Reads
 from eqsat_tensor.mlir.tree import AffineMap, BasicBlock, Operation, Value
 from eqsat_tensor.ops import leaves, slices
 from eqsat_tensor.ops.body import Body, body_of, element, position, trace
 from eqsat_tensor.ops.control import unbundle
 from eqsat_tensor.ops.scalars import ARITH
-from eqsat_tensor.ops.structured import Maps, maps_of, projection, structured
+from eqsat_tensor.ops.structured import Maps, loop_extents, maps_of, projection, structured
 
 _SUMS = [("+", a, b) for a, b in (("d0", "d1"), ("d0", "s0"), ("s0", "s1"), ("d1", "d0"), ("s0", "d0"), ("s1", "s0"))]
 
@@ -34,10 +35,9 @@ def _is_inlined(term: Term) -> bool:
     return term.op is leaves.CONSTANT and term.kind == "scalar"
 
 
-def lift_steps(
-    context: Context, ops: Sequence[Operation], terms: dict[Value, Term], relaxed: bool = False
-) -> list[Term]:
+def lift_steps(context: Context, reads: Reads, terms: dict[Value, Term], relaxed: bool = False) -> list[Term]:
     """What a scalar block yields, given a term for each value that it does not define."""
+    ops = reads.ops
     with inside(ROOT):
         for op in ops[:-1]:
             require(op.segments is not None and len(op.results) == 1 and isinstance(op.results[0].type, str))
@@ -54,6 +54,8 @@ def lift_steps(
                 term = position(loop)
             elif op.name in ("affine.apply", "affine.min", "affine.max"):
                 term = scalars.affine_term(op, operands)
+            elif op.name == "tensor.extract":
+                term = reads.step(op, *operands)
             else:
                 raise NotModelled
             terms[op.results[0]] = term
@@ -80,13 +82,16 @@ def lift_body(
     context: Context, op: Operation, block: BasicBlock, maps: list[Any], operands: list[Term], outputs: int
 ) -> tuple[Maps, Body, list[Term], list[Size]]:
     """Scalars from outside become operands after the inputs; constants, given either way, move into the body."""
-    ops, outside = block.operations, op.captures() if op.regions else []
+    reads = Reads(context, block.operations, op.captures() if op.regions else [])
+    ops, outside = reads.ops, reads.outside
     origins = _origins(context, ops, outside)
     if origins:
         used = {value for inner in ops if inner not in origins for value in inner.operands}
         outside = [value for value in outside if value in used]
-    captured = [context.terms[value] for value in outside]
-    require(all(term.kind == "scalar" for term in captured))
+    lengths, offsets = loop_extents(maps_of(maps, outputs), operands), dict(origins.values())
+    origin = [offsets.get(loop, 0) for loop in range(len(lengths))]
+    reads.over(origin, lengths)
+    captured = list(map(reads.operand, outside))
     at = len(operands) - outputs
     values = [*block.arguments[:at], *outside, *block.arguments[at:]]
     maps, operands = [*maps[:at], *[()] * len(outside), *maps[at:]], [*operands[:at], *captured, *operands[at:]]
@@ -97,10 +102,9 @@ def lift_body(
         terms = dict(zip(values, operands))
         terms |= {values[old]: element(new, operands[old].dtype) for new, old in enumerate(kept)}
         terms |= {user.results[0]: position(loop) for user, (loop, _) in origins.items()}
-        results = lift_steps(context, ops, terms, RELAXED in op.attributes)
+        results = lift_steps(context, reads, terms, RELAXED in op.attributes)
         body = context.bodies[key] = body_of([operands[n].dtype for n in kept], results, RELAXED in op.attributes)
-    offsets = dict(origins.values())
-    return indexing, body, [operands[number] for number in kept], [offsets.get(n, 0) for n in range(indexing.rank)]
+    return indexing, body, [operands[number] for number in kept], origin
 
 
 def lift_maps(context: Context, maps: Sequence[AffineMap]) -> list[tuple[Size, ...]]:
@@ -148,15 +152,16 @@ def _softmax(context: Context, op: Operation) -> list[Term]:
 
 def by_position(context: Context, op: Operation, result: Shaped) -> tuple[Body, list[Term]]:
     """The body of `tensor.generate` or `tensor.pad`, whose arguments are the position, and its inputs."""
-    outside = op.captures()
-    inputs = list(dict.fromkeys(term for value in outside if not _is_inlined(term := context.terms[value])))
-    require(all(term.kind == "scalar" for term in inputs))
+    reads = Reads(context, op.body.operations, op.captures())
+    reads.over([0] * len(result.shape), result.shape)
+    outside = {value: reads.operand(value) for value in reads.outside}
+    inputs = list(dict.fromkeys(term for term in outside.values() if not _is_inlined(term)))
     elements = {term: element(number, term.dtype) for number, term in enumerate(inputs)}
-    terms = {value: elements.get(context.terms[value], context.terms[value]) for value in outside}
+    terms = {value: elements.get(term, term) for value, term in outside.items()}
     terms |= {value: position(loop) for loop, value in enumerate(op.body.arguments)}
     require(not any(inner.name == "linalg.index" for inner in op.body.operations))
     dtypes = [*(term.dtype for term in inputs), result.dtype]
-    return body_of(dtypes, lift_steps(context, op.body.operations, terms)), inputs
+    return body_of(dtypes, lift_steps(context, reads, terms)), inputs
 
 
 def generate(body: Body, inputs: Sequence[Term], result: Shaped) -> Term:

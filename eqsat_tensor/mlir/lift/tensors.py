@@ -122,7 +122,7 @@ def _pad(context: Context, op: Operation) -> Term:
     padded = source.type._replace(shape=tuple(a + size + b for a, size, b in zip(low, source.shape, high)))
     body, inputs = by_position(context, op, padded)
     require(not body.can_fault)  # the filler is computed everywhere, and the region only outside the source
-    filler = generate(body, inputs, padded) if body.positions else body(inputs)[0]
+    filler = generate(body, inputs, padded) if body.positions or body.lookups else body(inputs)[0]
     return slices.pad(source, low, high, filler, "nofold" in op.attributes)
 
 
