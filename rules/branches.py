@@ -15,7 +15,7 @@ from eqsat_tensor.ops.shapes import CAST, cast
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, extract_slice
 from eqsat_tensor.ops.structured import STRUCTURED, Maps
 from eqsat_tensor.ops.transfers import READ, read
-from eqsat_tensor.programs.rule import ANY, Sees, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import ANY, RuleContext, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.pads import any_pad, is_foldable, is_idle
 from eqsat_tensor.rules.patterns import (
     ANYTHING,
@@ -46,7 +46,7 @@ def decided_branch(taken: bool) -> Statement:
 
 
 @decided_branch.forward(IF)
-def decide_branch(term: Term, context: Any) -> Iterator[Suggestion]:
+def decide_branch(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     for taken, region in zip((True, False), term.regions):
         if context.holds(region.condition, term.scope):
             yield Suggestion((taken,))
@@ -59,12 +59,12 @@ def equal_branches() -> Statement:
 
 
 @equal_branches.forward(IF)
-def merge_equal_branches(term: Term, _: Any) -> Iterator[Suggestion]:
+def merge_equal_branches(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if term.args[0].op is term.args[1].op:
         yield Suggestion()
 
 
-def _is_open(condition: Cond, term: Term, context: Any) -> bool:
+def _is_open(condition: Cond, term: Term, context: RuleContext) -> bool:
     return not (context.holds(condition, term.scope) or context.holds(ix.negate(condition), term.scope))
 
 
@@ -85,13 +85,13 @@ def split_pad(rank: int, positional: bool, casts: bool) -> Statement:
 
 
 @split_pad.forward(PAD, grows=True, sees=Sees.SIZES)
-def skip_pad(term: Term, context: Any) -> Iterator[Suggestion]:
+def skip_pad(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     if is_foldable(term) and _is_open(is_idle(term), term, context):
         yield Suggestion((term.ndim, term.args[1].kind == "tensor", True))
 
 
 @split_pad.backward(pattern(IF, {1: PAD}), grows=True)
-def merge_pad_branches(term: Term, _: Any) -> Iterator[Suggestion]:
+def merge_pad_branches(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     fast, padded = term.args
     yield Suggestion((padded.ndim, padded.args[1].kind == "tensor", fast is not padded.args[0]))
 
@@ -121,14 +121,14 @@ def _padded(op: Term) -> tuple[int, ...]:
 
 
 @fast_path.forward(pattern(STRUCTURED, {ANY: PAD}), grows=True, sees=Sees.SIZES, shows=(PAD,))
-def add_fast_path(term: Term, context: Any) -> Iterator[Suggestion]:
+def add_fast_path(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     padded = tuple(n for n in _padded(term) if is_idle(term.args[n]) is not False)
     if padded and _is_open(ix.all_of(is_idle(term.args[n]) for n in padded), term, context):
         yield Suggestion((term.attrs.maps, padded, padded))
 
 
 @fast_path.backward(pattern(IF, {0: STRUCTURED, 1: pattern(STRUCTURED, {ANY: PAD})}), grows=True)
-def drop_fast_path(term: Term, _: Any) -> Iterator[Suggestion]:
+def drop_fast_path(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     fast, slow = term.args
     if fast.attrs.maps is slow.attrs.maps:
         padded = tuple(n for n in _padded(slow) if fast.args[n] is not slow.args[n])
@@ -156,7 +156,7 @@ def op_into_branches(maps: Maps, chosen: tuple[int, ...]) -> Statement:
 
 
 @op_into_branches.forward(pattern(STRUCTURED, {ANY: IF}), grows=True)
-def sink_op(term: Term, _: Any) -> Iterator[Suggestion]:
+def sink_op(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     choices = {n: arg.attrs for n, arg in enumerate(term.args) if _is_local_choice(arg, term)}
     for branches in dict.fromkeys(choices.values()):
         yield Suggestion((term.attrs.maps, tuple(n for n in choices if choices[n] == branches)))
@@ -167,7 +167,7 @@ def _is_local_choice(value: Term, user: Term) -> bool:
 
 
 @op_into_branches.backward(pattern(IF, {0: STRUCTURED, 1: STRUCTURED}), grows=True)
-def lift_op(term: Term, _: Any) -> Iterator[Suggestion]:
+def lift_op(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     first, second = term.args
     if first.attrs[:2] == second.attrs[:2]:
         differ = (a is not b or not term.scope.within(a.scope) for a, b in zip(first.args, second.args))
@@ -186,13 +186,13 @@ def slice_into_branches(rank: int, dropped: tuple[int, ...]) -> Statement:
 
 
 @slice_into_branches.forward(pattern(EXTRACT_SLICE, {0: IF}), grows=True)
-def sink_slice(term: Term, _: Any) -> Iterator[Suggestion]:
+def sink_slice(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if _is_local_choice(term.args[0], term):
         yield Suggestion((term.args[0].ndim, term.attrs.dropped))
 
 
 @slice_into_branches.backward(pattern(IF, {0: EXTRACT_SLICE, 1: EXTRACT_SLICE}), grows=True)
-def lift_slice(term: Term, _: Any) -> Iterator[Suggestion]:
+def lift_slice(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     yield Suggestion((len(term.args[0].attrs.sizes), term.args[0].attrs.dropped))
 
 
@@ -204,13 +204,13 @@ def read_into_branches(form: Form) -> Statement:
 
 
 @read_into_branches.forward(pattern(READ, {0: IF}), grows=True)
-def sink_read(term: Term, _: Any) -> Iterator[Suggestion]:
+def sink_read(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if _is_local_choice(term.args[0], term):
         yield Suggestion((form_of(term),))
 
 
 @read_into_branches.backward(pattern(IF, {0: READ, 1: READ}), grows=True)
-def lift_read(term: Term, _: Any) -> Iterator[Suggestion]:
+def lift_read(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     yield Suggestion((form_of(term.args[0]),))
 
 

@@ -15,7 +15,7 @@ from eqsat_tensor.ops.holes import hole
 from eqsat_tensor.ops.leaves import EMPTY, empty
 from eqsat_tensor.ops.shapes import permute
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, structured
-from eqsat_tensor.programs.rule import ANY, Lemma, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import ANY, Lemma, Params, RuleContext, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import (
     ANYTHING,
     CONTRACTIONS,
@@ -48,7 +48,7 @@ def _with_operands(op: AnyOp, maps: list[Any], operands: list[Term], elements: A
     return structured(maps_of(maps, op.maps.outputs), body, operands, op.origin)
 
 
-def _neighbours() -> Iterator[tuple[Any, ...]]:
+def _neighbours() -> Iterator[Params]:
     for consumer in (*PARALLEL, *CONTRACTIONS[:5], *REDUCTIONS[:4]):
         for operand in range(consumer.inputs):
             rank = len(consumer.maps[operand])
@@ -102,7 +102,7 @@ def _fusions(term: Term) -> Iterator[tuple[Term, bool, Suggestion]]:
             yield producer, once, Suggestion((maps, operand, source, not overwritten(producer)))
 
 
-def _is_laid_out(term: Term, context: Any) -> bool:
+def _is_laid_out(term: Term, context: RuleContext) -> bool:
     """A contraction may be faster on an operand that is laid out for it."""
     return bool(term.attrs.maps.reductions and term.attrs.maps.inputs > 1 and context.target.kind != "generic")
 
@@ -118,20 +118,20 @@ def _spreads(producer: Term) -> bool:
 
 
 @fuse_producer.forward(pattern(STRUCTURED, {ANY: STRUCTURED}), chains=True)
-def fuse_sole_producer(term: Term, context: Any) -> Iterator[Suggestion]:
+def fuse_sole_producer(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     for producer, once, use in () if _is_laid_out(term, context) else _fusions(term):
         if once or _only_moves(producer):
             yield use if _spreads(producer) else use._replace(unless=((is_shared, producer),))
 
 
 @fuse_producer.forward(pattern(STRUCTURED, {ANY: STRUCTURED}), chains=True, grows=True)
-def fuse_any_producer(term: Term, context: Any) -> Iterator[Suggestion]:
+def fuse_any_producer(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     for producer, once, use in _fusions(term):
         if (once or not producer.attrs.body.operations) and (_is_laid_out(term, context) or not _spreads(producer)):
             yield use
 
 
-def _packings() -> Iterator[tuple[Any, ...]]:
+def _packings() -> Iterator[Params]:
     for maps in (*CONTRACTIONS[:5], *WINDOWS[:2]):
         for operand in (0, 1):
             if maps.is_projection(operand):
@@ -165,7 +165,7 @@ def fuse_transposed_result(maps: Maps, order: tuple[int, ...]) -> Statement:
 
 
 @fuse_transposed_result.forward(pattern(STRUCTURED, {0: STRUCTURED, 1: EMPTY}), grows=True)
-def fuse_result_transpose(term: Term, _: Any) -> Iterator[Suggestion]:
+def fuse_result_transpose(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     maps, producer = term.attrs.maps, term.args[0]
     if is_copy(term) and maps.projections and producer.ndim == term.ndim and producer.attrs.maps.reductions:
         yield Suggestion((producer.attrs.maps, tuple(maps.dims[0].index(loop) for loop in maps.dims[1])))
@@ -181,7 +181,7 @@ def merge_operands(maps: Maps, first: int, second: int) -> Statement:
 
 
 @merge_operands.forward(STRUCTURED)
-def merge_repeated(term: Term, _: Any) -> Iterator[Suggestion]:
+def merge_repeated(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     maps, seen = term.attrs.maps, {}  # type: ignore[var-annotated]
     for number, operand in enumerate(term.args[: maps.inputs]):
         first = seen.setdefault((operand, maps.maps[number]), number)
@@ -199,7 +199,7 @@ def unused_input(maps: Maps, operand: int) -> Statement:
 
 
 @unused_input.forward(STRUCTURED)
-def drop_unused_input(term: Term, _: Any) -> Iterator[Suggestion]:
+def drop_unused_input(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     maps = term.attrs.maps
     for operand in sorted(set(range(maps.inputs)) - term.attrs.body.used):
         try:
@@ -217,7 +217,7 @@ def unused_output(maps: Maps, operand: int) -> Statement:
 
 
 @unused_output.forward(pattern(STRUCTURED, {ANY: STRUCTURED}))
-def drop_overwritten(term: Term, _: Any) -> Iterator[Suggestion]:
+def drop_overwritten(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     yield from (
         Suggestion((term.attrs.maps, operand)) for operand in overwritten(term) if term.args[operand].op is STRUCTURED
     )
@@ -231,7 +231,7 @@ def plain_copy(maps: Maps) -> Statement:
 
 
 @plain_copy.forward(STRUCTURED)
-def drop_copy(term: Term, _: Any) -> Iterator[Suggestion]:
+def drop_copy(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     maps = term.attrs.maps
     if is_copy(term) and maps.maps[0] == maps.maps[1] and term.args[0].kind == term.kind and not term.notes:
         yield Suggestion((maps,))

@@ -23,12 +23,12 @@ from eqsat_tensor.ops.shapes import CONCAT
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, PAD, Window, extract_slice, insert_slice
 from eqsat_tensor.ops.structured import STRUCTURED, maps_of, projection, structured
 from eqsat_tensor.ops.transfers import READ, WRITE, create_mask, live_counts, read, write
-from eqsat_tensor.programs.rule import Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import Params, RuleContext, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.branches import CHOICE
 from eqsat_tensor.rules.patterns import ANYTHING, any_window, scalar, sizes
 from eqsat_tensor.rules.peeling import INITIAL, any_ranges, loop_kinds, runs
 from eqsat_tensor.rules.slices import is_fill
-from eqsat_tensor.rules.windows import Form, apart, defined, form_of, plain_form, touched
+from eqsat_tensor.rules.windows import Form, defined, disjoint, form_of, plain_form, touched
 
 _MOST_AT_ONCE = 8
 _COSTLY = (STRUCTURED, LOOP, PAD, PACK, UNPACK, CONCAT, READ, WRITE, INSERT_SLICE)
@@ -73,7 +73,7 @@ def _only_if_run(ranges: Sequence[Range], guarded: bool, hoisted: Callable[[], T
     return if_(runs(ranges), hoisted, lambda: initial) if guarded else hoisted()
 
 
-def _accumulators() -> Iterator[tuple[Any, ...]]:
+def _accumulators() -> Iterator[Params]:
     for rank in (2, 1, 3, 4):
         for form in (plain_form(rank), None, plain_form(rank, mask="limits")):
             yield from (((Access(rank, form),), 1, 0, guarded) for guarded in (False, True))
@@ -116,7 +116,7 @@ def hoist_accumulator(accesses: tuple[Access, ...], count: int, which: int, guar
         return stored(unbundle(loop(ranges, bundle([*rest, *loads(x)]), after)), x)
 
     places = [access.footprint(name, x) for access, name in zip(accesses, names)]
-    guard = ix.all_of(itertools.starmap(apart, itertools.combinations(places, 2)))
+    guard = ix.all_of(itertools.starmap(disjoint, itertools.combinations(places, 2)))
     guard &= guarded or runs(ranges) | defined(*walk(loads(x)))
     return Statement(loop(ranges, initial, before), _only_if_run(ranges, guarded, hoisted, initial), guard)
 
@@ -132,12 +132,12 @@ def _stores(result: Term, whole: Term, scope: Scope) -> list[Term]:
     return chain[::-1] if result is whole else []
 
 
-def _options(term: Term, context: Any) -> tuple[bool, ...]:
+def _options(term: Term, context: RuleContext) -> tuple[bool, ...]:
     return (False,) if context.holds(runs(term.attrs.scope.ranges), term.scope) else (False, True)
 
 
 @hoist_accumulator.forward(*(pattern(LOOP, {1: op}) for op in (WRITE, INSERT_SLICE, TUPLE)))
-def carry_accumulator(term: Term, context: Any) -> Iterator[Suggestion]:
+def carry_accumulator(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     scope, body, wholes = term.attrs.scope, term.args[1], unbundle(carried_by(term))
     for which, (result, whole) in enumerate(zip(unbundle(body), wholes) if scope.kind == "for" else ()):
         stores = _stores(result, whole, scope)
@@ -196,7 +196,7 @@ def _invariants(body: Term, scope: Scope) -> list[Term]:
 
 
 @hoist_invariant.forward(LOOP)
-def hoist_values(term: Term, context: Any) -> Iterator[Suggestion]:
+def hoist_values(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     scope = term.attrs.scope
     if values := _invariants(term.args[1], scope)[:_MOST_AT_ONCE]:
         given = {f"body#{number}": value for number, value in enumerate(values, 1)}
@@ -221,7 +221,7 @@ def unswitch() -> Statement:
 
 
 @unswitch.forward(pattern(LOOP, {1: IF}), grows=True)
-def hoist_condition(term: Term, _: Any) -> Iterator[Suggestion]:
+def hoist_condition(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if term.scope.within(scope_of(term.args[1].attrs.then.condition)):
         yield Suggestion()
 
@@ -233,7 +233,7 @@ def idle_loop(kind: str, rank: int) -> Statement:
 
 
 @idle_loop.forward(pattern(LOOP, {1: CARRIED}))
-def drop_idle_loop(term: Term, _: Any) -> Iterator[Suggestion]:
+def drop_idle_loop(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     yield Suggestion((term.attrs.scope.kind, len(term.attrs.scope.ranges)))
 
 

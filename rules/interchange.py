@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Index, Size
@@ -13,7 +12,7 @@ from eqsat_tensor.ops.control import LOOP, loop
 from eqsat_tensor.ops.holes import hole
 from eqsat_tensor.ops.slices import INSERT_SLICE, extract_slice, insert_slice, window
 from eqsat_tensor.ops.structured import STRUCTURED, Maps
-from eqsat_tensor.programs.rule import Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import RuleContext, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import CONTRACTIONS, REDUCTIONS, any_op, sizes, spelled, tensor
 from eqsat_tensor.rules.peeling import any_ranges
 from eqsat_tensor.rules.untiling import moving_axes
@@ -59,7 +58,7 @@ def interchange(rank: int, axes: Axes) -> Statement:
 
 
 @interchange.forward(_NEST, grows=True)
-def swap_loops(term: Term, _: Any) -> Iterator[Suggestion]:
+def swap_loops(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if (axes := _axes(term)) is not None and None not in axes:
         yield Suggestion((term.ndim, axes))
 
@@ -87,7 +86,7 @@ def interchange_reduction(maps: Maps, axes: Axes) -> Statement:
 
 
 @interchange_reduction.forward(_NEST, grows=True)
-def swap_with_reduction(term: Term, _: Any) -> Iterator[Suggestion]:
+def swap_with_reduction(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     op, axes = term.args[1].args[1].args[0], _axes(term)
     if (
         axes is not None

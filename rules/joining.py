@@ -17,7 +17,7 @@ from eqsat_tensor.ir.types import INDEX
 from eqsat_tensor.ops.control import GET, LOOP
 from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, as_size, index_value
 from eqsat_tensor.programs.rebuild import Rebuilder
-from eqsat_tensor.programs.rule import Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import RuleContext, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.peeling import INITIAL, any_loop, any_ranges, peel
 
 
@@ -28,7 +28,7 @@ def _are_sizes(terms: Sequence[Term]) -> bool:
 class _Merger(Rebuilder):
     """Rebuilds one body so that each of its sizes becomes its partner's where `early` does not hold."""
 
-    def __init__(self, scope: Scope, partners: dict[Term, Term], early: Cond, context: Any) -> None:
+    def __init__(self, scope: Scope, partners: dict[Term, Term], early: Cond, context: RuleContext) -> None:
         super().__init__(scope, scope)
         self.partners, self.early, self.context = partners, early, context
 
@@ -51,7 +51,7 @@ class _Merger(Rebuilder):
         return super().build(old, tuple(operands), attrs, scope)
 
 
-def _common_loop(first: Term, second: Term, context: Any) -> Term | None:
+def _common_loop(first: Term, second: Term, context: RuleContext) -> Term | None:
     """A loop over both ranges, whose body differs from either's only in sizes that the range decides."""
     (early,), (late,) = first.attrs.scope.ranges, second.attrs.scope.ranges
     scope = second.scope.loop((late._replace(start=early.start),))
@@ -83,7 +83,7 @@ def join_loops(remainder: bool) -> Statement:
 
 
 @join_loops.backward(pattern(LOOP, {0: LOOP}), grows=True)
-def join(term: Term, context: Any) -> Iterator[Suggestion]:
+def join(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     first = term.args[0]
     a, b = first.attrs.scope, term.attrs.scope
     if a.kind == b.kind == "for" and a.parent is b.parent and first.notes == term.notes and not context.shared(first):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
@@ -12,7 +11,7 @@ from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.ir.term import Term, region_terms, remake
 from eqsat_tensor.ops.control import GET, LOOP, bundle, carried_by, loop, unbundle
 from eqsat_tensor.ops.holes import hole
-from eqsat_tensor.programs.rule import Statement, Suggestion, schema
+from eqsat_tensor.programs.rule import RuleContext, Statement, Suggestion, schema
 from eqsat_tensor.rules.patterns import ANYTHING
 from eqsat_tensor.rules.peeling import INITIAL, any_loop, any_ranges
 
@@ -55,7 +54,7 @@ def _is_short_and_scalar(term: Term) -> bool:
     return 0 < len(body) <= _LONGEST_BODY and plain and ix.bounds(scope.ranges[0].trips)[1] >= 2
 
 
-def _factors(term: Term, context: Any, divide: bool) -> Iterator[Suggestion]:
+def _factors(term: Term, context: RuleContext, divide: bool) -> Iterator[Suggestion]:
     if context.target.kind != "generic" and _is_short_and_scalar(term):
         ((start, stop, step),) = term.attrs.scope.ranges
         for factor in FACTORS:
@@ -91,7 +90,7 @@ def _first_turns(results: Sequence[Term], carried: Term, factor: int) -> Iterato
 
 
 @unroll_loop.backward(LOOP, grows=True)
-def roll_up(term: Term, _: Any) -> Iterator[Suggestion]:
+def roll_up(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     scope = term.attrs.scope
     for factor in FACTORS if scope.kind == "for" else ():
         if ix.divisor(scope.ranges[0].step) % factor == 0:

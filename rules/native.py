@@ -13,6 +13,7 @@ from eqsat_tensor.ops import xegpu
 from eqsat_tensor.ops.memory import MEMORY_READ, MEMORY_WRITE
 from eqsat_tensor.ops.structured import STRUCTURED, extents
 from eqsat_tensor.ops.transfers import READ, WRITE
+from eqsat_tensor.programs.rule import RuleContext
 from eqsat_tensor.targets import CpuTarget, GpuTarget, Target
 
 TRANSFERS = (READ, WRITE, MEMORY_READ, MEMORY_WRITE)
@@ -132,5 +133,5 @@ def _checked(shape: Any) -> tuple[int, ...] | None:
     return None if shape is None else tuple(shape)
 
 
-def cuts(term: Term, context: Any) -> list[tuple[int, int]]:
+def cuts(term: Term, context: RuleContext) -> list[tuple[int, int]]:
     return list((context.unrolling or Unrolling()).cuts(term, context.target))

@@ -12,7 +12,7 @@ from eqsat_tensor.ir.types import BITS, is_static
 from eqsat_tensor.ops.leaves import scalar as number
 from eqsat_tensor.ops.packing import PACK, UNPACK, pack, unpack
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, pad
-from eqsat_tensor.programs.rule import Sees, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import RuleContext, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.padding import bound_of, corner
 from eqsat_tensor.rules.patterns import scalar, sizes, tensor
 from eqsat_tensor.rules.windows import equal
@@ -109,7 +109,7 @@ def pad_unpack(layout: PackedLayout, grows: bool) -> Statement:
 
 
 @pad_unpack.forward(UNPACK, grows=True, sees=Sees.SIZES)
-def unpack_whole_tiles(term: Term, context: Any) -> Iterator[Suggestion]:
+def unpack_whole_tiles(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     packed = term.args[0].shape
     if context.edges not in (None, "pad"):
         return
@@ -122,7 +122,7 @@ def unpack_whole_tiles(term: Term, context: Any) -> Iterator[Suggestion]:
 
 
 @pad_unpack.backward(pattern(EXTRACT_SLICE, {0: UNPACK}), grows=True, shows=(PAD,))
-def unpack_less(term: Term, _: Any) -> Iterator[Suggestion]:
+def unpack_less(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     yield Suggestion((_layout(term.args[0]), False))
     if term.args[0].args[0].op is PAD:
         yield Suggestion((_layout(term.args[0]), True))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
@@ -13,7 +12,7 @@ from eqsat_tensor.ops.control import bundle, unbundle
 from eqsat_tensor.ops.leaves import CONSTANT, empty
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, extract_slice, pad, window
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents
-from eqsat_tensor.programs.rule import ANY, Sees, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import ANY, Params, RuleContext, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules import fillers
 from eqsat_tensor.rules.patterns import (
     CONTRACTIONS,
@@ -50,7 +49,7 @@ def corner(whole: Term, shape: tuple[Size, ...]) -> Term:
     return extract_slice(whole, window([0] * len(shape), shape))
 
 
-def _padded_ops() -> Iterator[tuple[Any, ...]]:
+def _padded_ops() -> Iterator[Params]:
     for maps in NAMED:
         outputs = tuple(range(maps.inputs, len(maps.maps)))
         choices = (
@@ -114,18 +113,18 @@ def pad_use(term: Term, grown: dict[int, Size], exact: bool) -> Suggestion | Non
 pad_operands = pad_op.step()
 
 
-def bound_of(size: Size, term: Term, context: Any) -> int | None:
+def bound_of(size: Size, term: Term, context: RuleContext) -> int | None:
     """The least constant that z3 shows a size never exceeds where the term runs, if padding to it could pay."""
     bound = context.upper_bound(size, term.scope)
     return bound if bound is not None and bound <= _LARGEST_BOUND else None
 
 
-def _may_pad(term: Term, context: Any) -> bool:
+def _may_pad(term: Term, context: RuleContext) -> bool:
     return context.edges in (None, "pad") and term.args[-1].kind == "tensor" and not is_fill(term)
 
 
 @pad_op.forward(STRUCTURED, grows=True, sees=Sees.SIZES, shows=(EXTRACT_SLICE,))
-def pad_to_bound(term: Term, context: Any) -> Iterator[Suggestion]:
+def pad_to_bound(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     """Makes every loop of a tile static."""
     loose = {loop: size for loop, size in enumerate(extents(term)) if not isinstance(size, int)}
     if loose and _may_pad(term, context):
@@ -136,7 +135,7 @@ def pad_to_bound(term: Term, context: Any) -> Iterator[Suggestion]:
 
 
 @pad_op.forward(STRUCTURED, grows=True, sees=Sees.SIZES, shows=(EXTRACT_SLICE,))
-def pad_to_align(term: Term, context: Any) -> Iterator[Suggestion]:
+def pad_to_align(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     """Makes each row of a contraction's operands a whole number of a GPU's widest loads."""
     maps, lengths = term.attrs.maps, extents(term)
     if context.target.kind == "gpu" and maps.reductions and maps.inputs > 1 and _may_pad(term, context):
@@ -161,14 +160,14 @@ def _unpadding(op: Term, wanted: tuple[Size, ...]) -> Iterator[Suggestion]:
 
 
 @pad_op.backward(pattern(EXTRACT_SLICE, {0: pattern(STRUCTURED, {ANY: PAD})}), sees=Sees.SIZES, shows=(PAD, CONSTANT))
-def unpad(term: Term, _: Any) -> Iterator[Suggestion]:
+def unpad(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     op, where = term.args[0], term.attrs
     if where == window([0] * op.ndim, where.sizes):
         yield from (use._replace(unless=((is_shared, op),)) for use in _unpadding(op, where.sizes))
 
 
 @pad_op.backward(pattern(STRUCTURED, {ANY: PAD}), sees=Sees.SIZES, shows=(PAD, CONSTANT))
-def unpad_reduction(term: Term, _: Any) -> Iterator[Suggestion]:
+def unpad_reduction(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if term.kind == "tensor":
         uses = _unpadding(term, term.shape)
         yield from (use for use in uses if set(use.params[1]) <= set(term.attrs.maps.reductions))  # type: ignore[call-overload]

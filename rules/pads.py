@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
@@ -13,10 +12,10 @@ from eqsat_tensor.ops.shapes import CAST, cast
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, Window, extract_slice, pad, window
 from eqsat_tensor.ops.structured import structured
 from eqsat_tensor.ops.transfers import READ, read
-from eqsat_tensor.programs.rule import Sees, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import RuleContext, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import RANKS, any_window, scalar, sizes, tensor
 from eqsat_tensor.rules.slices import Axes, fill_maps
-from eqsat_tensor.rules.windows import Form, apart, contains, form_of, is_dense, plain_form, shown
+from eqsat_tensor.rules.windows import Form, contains, disjoint, form_of, is_dense, plain_form, shown
 
 
 def any_pad(rank: int, name: str = "", dtype: str = "?T", positional: bool = False, source: Term | None = None) -> Term:
@@ -59,7 +58,7 @@ def idle_pad(rank: int, positional: bool, casts: bool) -> Statement:
 
 
 @idle_pad.forward(PAD, sees=Sees.SIZES)
-def drop_pad(term: Term, context: Any) -> Iterator[Suggestion]:
+def drop_pad(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     if is_foldable(term) and shown(is_idle(term), term, context):
         casts = any(isinstance(new, int) and new != old for new, old in zip(term.shape, term.args[0].shape))
         yield Suggestion((term.ndim, _is_positional(term), casts))
@@ -102,7 +101,7 @@ def slice_of_filler(rank: int, positional: bool, dropped: Axes) -> Statement:
         filled = extract_slice(filler, where)
     else:
         filled = structured(fill_maps(taken.ndim, 1), lambda item, _: item, [filler, empty(taken.type)])
-    return Statement(taken, filled, apart(_interior(padded), where))
+    return Statement(taken, filled, disjoint(_interior(padded), where))
 
 
 slice_filler = slice_of_filler.matching(pattern(EXTRACT_SLICE, {0: PAD}), params=_params)
@@ -127,9 +126,9 @@ def slice_of_pad(rank: int, positional: bool) -> Statement:
 
 
 @slice_of_pad.forward(pattern(EXTRACT_SLICE, {0: PAD}), grows=True, sees=Sees.SIZES)
-def swap_slice_and_pad(term: Term, _: Any) -> Iterator[Suggestion]:
+def swap_slice_and_pad(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     inside, where = _interior(term.args[0]), term.attrs
-    mixed = apart(inside, where) is not True and contains(inside, where) is not True
+    mixed = disjoint(inside, where) is not True and contains(inside, where) is not True
     if mixed and is_dense(where) and not where.dropped:
         yield Suggestion(_params(term)[:2])
 
@@ -170,7 +169,7 @@ def read_of_pad(form: Form, lanes: Axes) -> Statement:
 
 
 @read_of_pad.forward(pattern(READ, {0: PAD}), grows=True, sees=Sees.SIZES)
-def fold_pad_into_read(term: Term, context: Any) -> Iterator[Suggestion]:
+def fold_pad_into_read(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     padded, where = term.args[0], term.attrs
     if is_foldable(padded) and not _is_positional(padded):
         ends = [low + size for low, size in zip(padded.attrs.low, padded.args[0].shape)]

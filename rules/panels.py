@@ -11,7 +11,7 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.packing import UNPACK, Packing, pack, unpack
 from eqsat_tensor.ops.shapes import permute
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, Window, extract_slice, window
-from eqsat_tensor.programs.rule import Sees, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import RuleContext, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import scalar, sizes, tensor
 
 _LAYOUTS = (*itertools.product([(0, 1), (1, 0)], repeat=2), ((0,), (0,)))
@@ -34,7 +34,7 @@ def tile_of_unpack(axes: tuple[int, ...], order: tuple[int, ...]) -> Statement:
 
 
 @tile_of_unpack.forward(pattern(EXTRACT_SLICE, {0: UNPACK}), grows=True)
-def narrow_unpack(term: Term, _: Any) -> Iterator[Suggestion]:
+def narrow_unpack(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     packing = term.args[0].attrs
     step = dict(zip(packing.axes, packing.tiles))
     yield Suggestion(
@@ -56,7 +56,7 @@ def one_tile(axes: tuple[int, ...], order: tuple[int, ...]) -> Statement:
 
 
 @one_tile.forward(UNPACK, grows=True, sees=Sees.SIZES)
-def unpack_one_tile(term: Term, _: Any) -> Iterator[Suggestion]:
+def unpack_one_tile(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     packing, packed = term.attrs, term.args[0].shape
     if all(ix.bounds(packed[packing.order.index(axis)])[0] <= 1 for axis in packing.axes):
         yield Suggestion((packing.axes, packing.order))
@@ -90,7 +90,7 @@ def part_of_tile(axes: tuple[int, ...], order: tuple[int, ...], axis: int) -> St
 
 
 @part_of_tile.forward(pattern(EXTRACT_SLICE, {0: UNPACK}), grows=True)
-def thin_tiles(term: Term, _: Any) -> Iterator[Suggestion]:
+def thin_tiles(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     packing = term.args[0].attrs
     yield from (Suggestion((packing.axes, packing.order, axis)) for axis in packing.axes)
 

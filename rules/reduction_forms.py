@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term
@@ -15,7 +14,7 @@ from eqsat_tensor.ops.scalars import arith
 from eqsat_tensor.ops.shapes import cast, collapse, expand
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, projection, structured
 from eqsat_tensor.ops.transfers import transfer, write
-from eqsat_tensor.programs.rule import Lemma, Statement, Suggestion, schema
+from eqsat_tensor.programs.rule import Lemma, Params, Statement, Suggestion, schema
 from eqsat_tensor.rules.patterns import (
     CONTRACTIONS,
     NAMED,
@@ -47,7 +46,7 @@ def unit_loop(maps: Maps) -> Statement:
 add_unit_loop = unit_loop.step()
 
 
-def _mapped_reductions() -> Iterator[tuple[Any, ...]]:
+def _mapped_reductions() -> Iterator[Params]:
     for maps in map(spelled, ("ab->a", "ab,a->a", "abc->ab", "abc,ab->ab", "a->.", "abcd->abc")):
         yield from ((maps, combiner, "f32", True) for combiner in ("addf", "maximumf"))
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from eqsat_tensor.builders.creation import full
 from eqsat_tensor.ir import index as ix
@@ -19,7 +18,7 @@ from eqsat_tensor.ops.leaves import empty, scalar
 from eqsat_tensor.ops.scalars import arith, convert
 from eqsat_tensor.ops.shapes import expand
 from eqsat_tensor.ops.structured import Maps, maps_of, projection, structured
-from eqsat_tensor.programs.rule import BITS, REALS, REORDERED, Statement, Suggestion, schema
+from eqsat_tensor.programs.rule import BITS, REALS, REORDERED, Params, Statement, Suggestion, schema
 from eqsat_tensor.rules.patterns import (
     CONTRACTIONS,
     NAMED,
@@ -94,7 +93,7 @@ def _regrouped(dtype: str) -> str:
     return REORDERED if dtype in FLOAT_BITS else BITS
 
 
-def _splits() -> Iterator[tuple[Any, ...]]:
+def _splits() -> Iterator[Params]:
     for maps in (*CONTRACTIONS, *REDUCTIONS[:5]):
         for combiner in ("addf", "maximumf")[: 1 if maps in CONTRACTIONS else 2]:
             yield from ((maps, combiner, "f32", True, lanes) for lanes in (True, False))
@@ -147,7 +146,7 @@ def parts_loop(maps: Maps) -> int | None:
     return last if last in maps.parallel and any(a == last and b in maps.reductions for a, b in pairs) else None
 
 
-def _long_sums() -> list[tuple[Any, ...]]:
+def _long_sums() -> list[Params]:
     return [(maps, "addf", "f32", True) for maps in (*CONTRACTIONS, *REDUCTIONS[:5], *_LEADING_LOOP)]
 
 
@@ -169,7 +168,7 @@ def cut_use(term: Term, head: Size) -> Suggestion | None:
 cut = cut_reduction.step()
 
 
-def _staged_sums() -> Iterator[tuple[Any, ...]]:
+def _staged_sums() -> Iterator[Params]:
     yield from ((maps, "addf", "f32", True, loop) for maps in _SEVERAL_LOOPS for loop in maps.reductions)
 
 
@@ -193,7 +192,7 @@ def stage_use(term: Term, first: int) -> Suggestion | None:
 stage = reduce_in_stages.step()
 
 
-def _plain_sums() -> list[tuple[Any, ...]]:
+def _plain_sums() -> list[Params]:
     return [(maps, "addf", dtype, True) for maps in REDUCTIONS[:4] for dtype in ("f32", *HALF_FLOATS)]
 
 
@@ -210,7 +209,7 @@ def round_terms(maps: Maps, combiner: str, dtype: str, accumulator_first: bool) 
 keep_rounded = round_terms.step()
 
 
-def _narrow_reductions() -> Iterator[tuple[Any, ...]]:
+def _narrow_reductions() -> Iterator[Params]:
     for dtype in HALF_FLOATS:
         yield from ((maps, "addf", dtype, True, 2) for maps in (*CONTRACTIONS, *WINDOWS[:2]))
         yield from ((maps, "addf", dtype, True, 1) for maps in (*REDUCTIONS[:5], _SEVERAL_LOOPS[0]))

@@ -10,7 +10,7 @@ from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.ops.leaves import EMPTY, empty
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND, Groups, Regroup, cast, product
 from eqsat_tensor.ops.structured import STRUCTURED, structured
-from eqsat_tensor.programs.rule import Lemma, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import Lemma, RuleContext, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import RANKS, any_op, sizes, tensor
 from eqsat_tensor.rules.slices import fill_maps, is_fill
 
@@ -68,7 +68,7 @@ def reshape_back(groups: Groups, expands: bool) -> Statement:
 
 
 @reshape_back.forward(pattern(COLLAPSE, {0: EXPAND}), pattern(EXPAND, {0: COLLAPSE}))
-def cancel_reshapes(term: Term, _: Any) -> Iterator[Suggestion]:
+def cancel_reshapes(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if term.attrs.groups:
         yield Suggestion((term.attrs.groups, term.op is COLLAPSE))
 
@@ -90,7 +90,7 @@ def reshape_of_reshape(coarse: Groups, fine: Groups, expands: bool) -> Statement
 
 
 @reshape_of_reshape.forward(pattern(EXPAND, {0: EXPAND}), pattern(COLLAPSE, {0: COLLAPSE}))
-def merge_reshapes(term: Term, _: Any) -> Iterator[Suggestion]:
+def merge_reshapes(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     first, second, expands = term.args[0].attrs.groups, term.attrs.groups, term.op is EXPAND
     if first and second and term.kind == "tensor":
         yield Suggestion((first, second, True) if expands else (second, first, False))
@@ -104,7 +104,7 @@ def reshape_of_empty(groups: Groups, expands: bool) -> Statement:
 
 
 @reshape_of_empty.forward(pattern(EXPAND, {0: EMPTY}), pattern(COLLAPSE, {0: EMPTY}))
-def make_reshaped(term: Term, _: Any) -> Iterator[Suggestion]:
+def make_reshaped(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if term.attrs.groups:
         yield Suggestion((term.attrs.groups, term.op is EXPAND))
 
@@ -119,7 +119,7 @@ def reshape_of_fill(groups: Groups, expands: bool, scalars: int) -> Statement:
 
 
 @reshape_of_fill.forward(pattern(EXPAND, {0: STRUCTURED}), pattern(COLLAPSE, {0: STRUCTURED}))
-def fill_reshaped(term: Term, _: Any) -> Iterator[Suggestion]:
+def fill_reshaped(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if term.attrs.groups and term.kind == "tensor" and is_fill(term.args[0]):
         yield Suggestion((term.attrs.groups, term.op is EXPAND, len(term.args[0].args) - 1))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term
@@ -24,12 +23,22 @@ from eqsat_tensor.ops.slices import (
     window,
 )
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, projection, structured
-from eqsat_tensor.programs.rule import Lemma, Sees, Statement, Suggestion, is_known, pattern, schema
+from eqsat_tensor.programs.rule import (
+    Lemma,
+    Params,
+    RuleContext,
+    Sees,
+    Statement,
+    Suggestion,
+    is_known,
+    pattern,
+    schema,
+)
 from eqsat_tensor.rules.patterns import RANKS, any_op, any_window, overwritten, scalar, sizes, subsets, tensor
 from eqsat_tensor.rules.windows import (
-    apart,
     contains,
     defined,
+    disjoint,
     ends_long_chain,
     equal,
     is_parallel_insert,
@@ -49,7 +58,7 @@ def compose(outer: Window, inner: Window) -> Window:
     return window(offsets, lengths, strides, [*outer.dropped, *(outer.kept[axis] for axis in inner.dropped)])
 
 
-def _two_windows() -> Iterator[tuple[Any, ...]]:
+def _two_windows() -> Iterator[Params]:
     for rank in RANKS:
         for first in subsets(range(rank)):
             yield from ((rank, first, second) for second in subsets(range(rank - len(first))) if len(first) < rank)
@@ -67,7 +76,7 @@ def slice_of_slice(rank: int, first: tuple[int, ...], second: tuple[int, ...]) -
 
 
 @slice_of_slice.forward(pattern(EXTRACT_SLICE, {0: EXTRACT_SLICE}))
-def fold_slices(term: Term, _: Any) -> Iterator[Suggestion]:
+def fold_slices(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     """A strided slice of a single element equals its source, so folding it would multiply the stride for ever."""
     first = term.args[0].attrs
     kept = (each for each in (term, term.args[0]) if each.kind == "tensor" and not each.attrs.dropped)
@@ -99,7 +108,7 @@ def whole_slice(rank: int) -> Statement:
 
 
 @whole_slice.forward(EXTRACT_SLICE)
-def drop_whole_slice(term: Term, _: Any) -> Iterator[Suggestion]:
+def drop_whole_slice(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     """A slice that is static where its source is not says more than the source."""
     if not any(is_known(size) and not is_known(old) for size, old in zip(term.shape, term.args[0].shape)):
         yield Suggestion((term.ndim,))
@@ -114,7 +123,7 @@ def whole_insert(rank: int) -> Statement:
 
 
 @whole_insert.forward(INSERT_SLICE)
-def drop_whole_insert(term: Term, _: Any) -> Iterator[Suggestion]:
+def drop_whole_insert(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     yield Suggestion((term.ndim,), unless=((is_parallel_insert, term),))
 
 
@@ -139,7 +148,7 @@ def insert_of_insert(rank: int, first: Axes, second: Axes) -> Statement:
 
 
 @insert_of_insert.forward(pattern(INSERT_SLICE, {0: INSERT_SLICE}))
-def fold_inserts(term: Term, _: Any) -> Iterator[Suggestion]:
+def fold_inserts(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     """Inserts that can never both be in bounds would prove any guard, and are passed on as they are."""
     yield Suggestion((*_slice_params(term), term.args[0].attrs.dropped), when=defined(term.args[0], term))
 
@@ -155,7 +164,7 @@ def insert_through_slice(strides: tuple[int, ...], first: Axes, second: Axes) ->
 
 
 @insert_through_slice.forward(pattern(INSERT_SLICE, {0: pattern(INSERT_SLICE, {1: EXTRACT_SLICE})}), sees=Sees.SIZES)
-def fold_insert_through(term: Term, _: Any) -> Iterator[Suggestion]:
+def fold_insert_through(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if is_static(term.attrs.strides):
         yield Suggestion((term.attrs.strides, term.attrs.dropped, term.args[0].attrs.dropped))
 
@@ -202,7 +211,7 @@ def slice_within_insert(rank: int, first: Axes, second: Axes) -> Statement:
 
 
 @slice_within_insert.forward(pattern(EXTRACT_SLICE, {0: INSERT_SLICE}))
-def slice_the_part(term: Term, context: Any) -> Iterator[Suggestion]:
+def slice_the_part(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     written, taken = term.args[0].attrs, term.attrs
     if set(written.dropped) <= set(taken.dropped):
         yield Suggestion((len(taken.sizes), written.dropped, taken.dropped), unless=still_viewed(term.args[0], context))
@@ -213,11 +222,11 @@ def slice_beside_insert(rank: int, first: Axes, second: Axes) -> Statement:
     """A slice that an insert does not touch is a slice of the old destination."""
     x, written, taken = tensor("x", sizes("n", rank)), any_window("a", rank, first), any_window("b", rank, second)
     whole = insert_slice(tensor("part", written.shape), x, written)
-    return Statement(extract_slice(whole, taken), extract_slice(x, taken), apart(written, taken))
+    return Statement(extract_slice(whole, taken), extract_slice(x, taken), disjoint(written, taken))
 
 
 @slice_beside_insert.forward(pattern(EXTRACT_SLICE, {0: INSERT_SLICE}))
-def slice_the_destination(term: Term, context: Any) -> Iterator[Suggestion]:
+def slice_the_destination(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     store = term.args[0]
     unless = () if term.kind == "vector" else (*still_viewed(store, context), (ends_long_chain, store))
     yield Suggestion((store.ndim, store.attrs.dropped, term.attrs.dropped), unless=unless)
@@ -230,7 +239,7 @@ def slice_of_empty(rank: int, dropped: Axes) -> Statement:
     return Statement(taken, empty(taken.type))
 
 
-def _bypass(term: Term, context: Any) -> Iterator[Suggestion]:
+def _bypass(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     yield Suggestion(_slice_params(term), unless=still_viewed(term.args[0], context))
 
 
@@ -269,7 +278,7 @@ def slice_of_fill(rank: int, dropped: Axes, scalars: int) -> Statement:
 
 
 @slice_of_fill.forward(pattern(EXTRACT_SLICE, {0: STRUCTURED}))
-def shrink_fill(term: Term, context: Any) -> Iterator[Suggestion]:
+def shrink_fill(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     if is_fill(fill := term.args[0]):
         yield Suggestion((*_slice_params(term), len(fill.args) - 1), unless=still_viewed(fill, context))
 
@@ -308,7 +317,7 @@ def slice_of_concat(rank: int, dropped: Axes, axis: int, count: int, which: int)
 
 
 @slice_of_concat.forward(pattern(EXTRACT_SLICE, {0: CONCAT}), sees=Sees.SIZES)
-def slice_one_part(term: Term, context: Any) -> Iterator[Suggestion]:
+def slice_one_part(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     parts, axis, where = term.args[0].args, term.args[0].attrs.axis, term.attrs
     first = where.offsets[axis]
     for which, part in enumerate(parts):
@@ -329,7 +338,7 @@ def element_of_slice(rank: int, dropped: Axes) -> Statement:
 
 
 @element_of_slice.forward(pattern(EXTRACT, {0: EXTRACT_SLICE}))
-def fold_element(term: Term, _: Any) -> Iterator[Suggestion]:
+def fold_element(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if term.args[0].kind == "tensor" or is_known(*term.attrs.indices):
         yield Suggestion(_slice_params(term.args[0]))
 
@@ -344,7 +353,7 @@ def element_of_insert(rank: int, same: bool) -> Statement:
 
 
 @element_of_insert.forward(pattern(EXTRACT, {0: INSERT}))
-def forward_element(term: Term, context: Any) -> Iterator[Suggestion]:
+def forward_element(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     store = term.args[0]
     yield from (Suggestion((store.ndim, True)), Suggestion((store.ndim, False), unless=still_viewed(store, context)))
 

@@ -17,7 +17,7 @@ from eqsat_tensor.ops.holes import any_body
 from eqsat_tensor.ops.leaves import EMPTY, empty
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, projection, structured
-from eqsat_tensor.programs.rule import Lemma, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import Lemma, Params, RuleContext, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import any_window, scalar, sizes, spelled, tensor
 from eqsat_tensor.rules.tiles import NotATile
 from eqsat_tensor.rules.windows import defined, is_dense
@@ -92,7 +92,7 @@ def _update(parts: Sequence[StackedPart], out: StackedPart, state: Term, offset:
     return terms[-1] if out.kind == "carried" else insert_slice(terms[-1], state, _window("out", out, offset, count))
 
 
-def _rows_times_a_matrix() -> list[tuple[Any, ...]]:
+def _rows_times_a_matrix() -> list[Params]:
     row, out = (StackedPart(kind, "?T0", 1, 0, (0,), 0) for kind in ("slice", "target"))
     op = StackedPart("op", "?T0", 1, 0, operands=(0, 1, 2), maps=spelled("b,ba->a"))
     return [((row, StackedPart("whole", "?T0", 2), out, op), out, kind) for kind in ("for", "forall")]
@@ -173,7 +173,7 @@ class _Reading:
 
 
 @stack_rows.forward(pattern(LOOP, {1: STRUCTURED}), pattern(LOOP, {1: pattern(INSERT_SLICE, {0: STRUCTURED})}))
-def stack_loop(term: Term, _: Any) -> Iterator[Suggestion]:
+def stack_loop(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     scope = term.attrs.scope
     if len(scope.ranges) == 1 and scope.ranges[0].step == 1 and term.kind == "tensor" and not term.notes:
         with contextlib.suppress(NotATile):

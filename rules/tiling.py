@@ -17,7 +17,16 @@ from eqsat_tensor.ops.control import LOOP, bundle
 from eqsat_tensor.ops.leaves import EMPTY, empty
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, extract_slice, window
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents, maps_of, structured
-from eqsat_tensor.programs.rule import BITS, REORDERED, Sees, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import (
+    BITS,
+    REORDERED,
+    RuleContext,
+    Sees,
+    Statement,
+    Suggestion,
+    pattern,
+    schema,
+)
 from eqsat_tensor.programs.tiles import Span, over_tiles
 from eqsat_tensor.rules.patterns import (
     NAMED,
@@ -70,7 +79,7 @@ tile_loop = tile.step()
 
 
 @tile.backward(pattern(LOOP, {1: STRUCTURED}))
-def untile_reduction(term: Term, _: Any) -> Iterator[Suggestion]:
+def untile_reduction(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     maps = term.args[1].attrs.maps
     yield from (Suggestion((maps, number, True)) for number in maps.reductions if can_cut(maps, [number]))
 
@@ -114,7 +123,7 @@ def slice_of_op(maps: Maps, loops: tuple[int, ...]) -> Statement:
 
 
 @slice_of_op.forward(pattern(EXTRACT_SLICE, {0: STRUCTURED}), grows=True, sees=Sees.SIZES)
-def push_slice(term: Term, _: Any) -> Iterator[Suggestion]:
+def push_slice(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     producer, where = term.args[0], term.attrs
     maps = producer.attrs.maps
     spans = zip(maps.dims[-1], where.offsets, where.sizes, producer.shape)
@@ -152,7 +161,7 @@ def window_as_slice(maps: Maps, units: tuple[int, ...]) -> Statement:
 
 
 @window_as_slice.forward(STRUCTURED, grows=True, sees=Sees.SIZES)
-def unwindow(term: Term, _: Any) -> Iterator[Suggestion]:
+def unwindow(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     maps, lengths = term.attrs.maps, extents(term)
     mixed = [result for results in maps.maps for result in results if ix.dim_of(result) is None]
     if not mixed or not all(map(is_rising, mixed)):

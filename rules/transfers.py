@@ -11,13 +11,13 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.shapes import CAST, cast
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice, window
 from eqsat_tensor.ops.transfers import READ, WRITE, Transfer, read, write
-from eqsat_tensor.programs.rule import Sees, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import Params, RuleContext, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import RANKS, any_window, scalar, sizes, tensor
 from eqsat_tensor.rules.slices import Axes, compose
 from eqsat_tensor.rules.windows import (
     COMMON_FORMS,
     Form,
-    apart,
+    disjoint,
     ends_long_chain,
     equal,
     form_of,
@@ -90,7 +90,7 @@ def write_through_slice(form: Form, dropped: Axes) -> Statement:
 
 
 @write_through_slice.forward(pattern(INSERT_SLICE, {0: pattern(WRITE, {1: EXTRACT_SLICE})}))
-def fold_write_through(term: Term, _: Any) -> Iterator[Suggestion]:
+def fold_write_through(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     yield Suggestion((form_of(term.args[0]), term.attrs.dropped), unless=((is_parallel_insert, term),))
 
 
@@ -109,7 +109,7 @@ def insert_of_write(form: Form, dropped: Axes) -> Statement:
 
 
 @insert_of_write.forward(pattern(INSERT_SLICE, {0: WRITE}))
-def fold_covering_write(term: Term, _: Any) -> Iterator[Suggestion]:
+def fold_covering_write(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if (form := form_of(term.args[0])).mask != "any":
         yield Suggestion((form, term.attrs.dropped), unless=((is_parallel_insert, term),))
 
@@ -120,7 +120,7 @@ def _own_slice(form: Form) -> tuple[Term, Transfer, Window, Transfer, Cond]:
     return x, where, touched(where, x.shape, None), where._replace(indices=(0,) * form.rank), filled
 
 
-def _split(term: Term, _: Any) -> Iterator[Suggestion]:
+def _split(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     whole = term.args[term.op is WRITE].shape
     if form_of(term).is_whole:
         yield Suggestion(_form(term), when=may_differ(touched(term.attrs, whole, None).sizes, whole))
@@ -152,7 +152,7 @@ def _fitting(where: Transfer, whole: tuple[Size, ...], lanes: Axes) -> Cond:
     return ix.all_of(axis is None or where.indices[axis] + count <= whole[axis] for axis, count in axes)
 
 
-def _loose_forms() -> Iterator[tuple[Any, ...]]:
+def _loose_forms() -> Iterator[Params]:
     for rank, lanes in ((1, (0,)), (2, (0, 1)), (2, (0,)), (2, (1,)), (3, (2,)), (4, (3,))):
         yield from ((plain_form(rank, in_bounds=False), lanes, writes) for writes in (False, True))
 
@@ -167,7 +167,7 @@ def in_bounds(form: Form, lanes: Axes, writes: bool) -> Statement:
 
 
 @in_bounds.forward(READ, WRITE, sees=Sees.SIZES)
-def mark_in_bounds(term: Term, context: Any) -> Iterator[Suggestion]:
+def mark_in_bounds(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     where, whole = term.attrs, term.args[term.op is WRITE].shape
     loose = (lane for lane, flag in enumerate(where.in_bounds) if not flag)
     if lanes := tuple(lane for lane in loose if context.holds(_fitting(where, whole, (lane,)), term.scope)):
@@ -187,7 +187,7 @@ def _is_full(mask: Any) -> Cond:
 
 
 @full_mask.forward(READ, WRITE)
-def drop_full_mask(term: Term, _: Any) -> Iterator[Suggestion]:
+def drop_full_mask(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if (form := form_of(term)).mask == "limits":
         yield Suggestion((form, term.op is WRITE))
 
@@ -210,7 +210,7 @@ def read_back(form: Form) -> Statement:
 
 
 @read_back.forward(pattern(READ, {0: WRITE}))
-def forward_vector(term: Term, _: Any) -> Iterator[Suggestion]:
+def forward_vector(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if form_of(term).is_whole:
         yield Suggestion(_form(term))
 
@@ -226,11 +226,11 @@ def read_beside_write(first: Form, second: Form) -> Statement:
     x = tensor("x", sizes("n", first.rank))
     (written, write_mask), (taken, mask) = first.pattern("a_"), second.pattern("b_")
     later = read(write(_vector(written), x, written, write_mask), taken, FILLER, mask)
-    return Statement(later, read(x, taken, FILLER, mask), apart(_footprint(written), _footprint(taken)))
+    return Statement(later, read(x, taken, FILLER, mask), disjoint(_footprint(written), _footprint(taken)))
 
 
 @read_beside_write.forward(pattern(READ, {0: WRITE}))
-def read_old_tensor(term: Term, _: Any) -> Iterator[Suggestion]:
+def read_old_tensor(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if (written := term.args[0]).scope is term.scope:
         yield Suggestion((form_of(written), form_of(term)), unless=((ends_long_chain, written),))
 
@@ -254,7 +254,7 @@ drop_write_back = write_back.matching(pattern(WRITE, {0: READ}), params=_form)
 
 
 @copy_by_transfers.forward(pattern(WRITE, {0: READ}))
-def drop_transfer_copy(term: Term, _: Any) -> Iterator[Suggestion]:
+def drop_transfer_copy(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if form_of(term).mask != "any":
         yield Suggestion(_form(term))
 

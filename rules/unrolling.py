@@ -20,7 +20,19 @@ from eqsat_tensor.ops.scalars import arith
 from eqsat_tensor.ops.slices import INSERT_SLICE, extract_slice
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents, structured
 from eqsat_tensor.ops.transfers import READ, WRITE, Transfer, read, transfer, write
-from eqsat_tensor.programs.rule import ANY, BITS, REORDERED, Direction, Sees, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import (
+    ANY,
+    BITS,
+    REORDERED,
+    Direction,
+    Params,
+    RuleContext,
+    Sees,
+    Statement,
+    Suggestion,
+    pattern,
+    schema,
+)
 from eqsat_tensor.rules import native
 from eqsat_tensor.rules.patterns import NAMED, scalar, sizes, tensor
 from eqsat_tensor.rules.vector_splits import (
@@ -76,7 +88,7 @@ def _cut_op(
     return directed(structured(maps, body, whole, origin), parts, gathered, over=over)
 
 
-def _op_cuts() -> list[tuple[Any, ...]]:
+def _op_cuts() -> list[tuple[Maps, int, tuple[int, ...], Reordering]]:
     return [(maps, loop, (), None) for maps in NAMED if maps.projections for loop in range(maps.rank)]
 
 
@@ -92,7 +104,7 @@ def gather_op(maps: Maps, loop: int, vectors: tuple[int, ...], reordering: Reord
     return _cut_op(maps, loop, vectors, reordering, counts, True)
 
 
-def _op_params(term: Term, loop: int) -> tuple[Any, ...] | None:
+def _op_params(term: Term, loop: int) -> Params | None:
     maps, body = term.attrs.maps, term.attrs.body
     if not maps.projections:
         return None
@@ -104,7 +116,7 @@ def _op_params(term: Term, loop: int) -> tuple[Any, ...] | None:
 
 
 @unroll_op.forward(STRUCTURED, grows=True, sees=Sees.SIZES)
-def halve_op(term: Term, context: Any) -> Iterator[Suggestion]:
+def halve_op(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     for loop, length in sorted(native.cuts(term, context), key=lambda cut: cut[0] in term.attrs.maps.reductions):
         if params := _op_params(term, loop):
             yield Suggestion(params, {"first": length})
@@ -120,7 +132,7 @@ def side_by_side(op: Any) -> Any:
 
 
 @gather_op.forward(side_by_side(STRUCTURED), pattern(STRUCTURED, {ANY: STRUCTURED}), grows=True, sees=Sees.SIZES)
-def gather_ops(term: Term, _: Any) -> Iterator[Suggestion]:
+def gather_ops(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if (found := as_joined(term)) and _alike(*found[:2]):
         op, loops = found[0], [found[0].attrs.maps.dims[-1][found[2]]]
     elif term.kind == "vector" and term.op is STRUCTURED and _alike(term, term.args[-1]):
@@ -185,7 +197,7 @@ def _cut_write(
     return directed(store(start, 0), store(store(start, 1), 2), gathered)
 
 
-def _transfer_cuts() -> Iterator[tuple[Any, ...]]:
+def _transfer_cuts() -> Iterator[Params]:
     for rank, lane in each_axis():
         for memory in (False, True):
             for inside, masked in ((True, False), (False, False), (True, True)):
@@ -216,12 +228,12 @@ def gather_write(*params: Any) -> Statement:
     return _cut_write(*params, gathered=True)  # type: ignore[misc]
 
 
-def _transfer_params(term: Term, lane: int) -> tuple[Any, ...]:
+def _transfer_params(term: Term, lane: int) -> Params:
     where, memory = term.attrs, term.op in (MEMORY_READ, MEMORY_WRITE)
     return memory, len(where.indices), where.axes, where.in_bounds, len(term.args) == 3 + memory, lane
 
 
-def _halve_transfer(term: Term, context: Any) -> Iterator[Suggestion]:
+def _halve_transfer(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     for lane, length in native.cuts(term, context)[:1]:
         yield Suggestion(_transfer_params(term, lane), {"first": length})
 
@@ -241,7 +253,7 @@ def _next_lanes(first: Term, second: Term) -> Iterator[Suggestion]:
 
 
 @gather_read.forward(side_by_side(READ), grows=True, sees=Sees.SIZES)
-def gather_reads(term: Term, _: Any) -> Iterator[Suggestion]:
+def gather_reads(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if found := as_joined(term):
         yield from _next_lanes(*found[:2])
 
@@ -253,7 +265,7 @@ def loads_in_a_row(term: Term) -> tuple[Term, Term] | None:
     return None
 
 
-def _gather_memory_reads(term: Term, _: Any) -> Iterator[Suggestion]:
+def _gather_memory_reads(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if loads := loads_in_a_row(term):
         yield from _next_lanes(*loads)
 
@@ -263,7 +275,7 @@ gather_memory_reads = Direction(gather_read, False, (pattern(TUPLE),), _gather_m
 
 
 @gather_write.forward(pattern(WRITE, {1: WRITE}), pattern(MEMORY_WRITE, {0: MEMORY_WRITE}), grows=True, sees=Sees.SIZES)
-def gather_writes(term: Term, _: Any) -> Iterator[Suggestion]:
+def gather_writes(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     yield from _next_lanes(term.args[term.op is WRITE], term)
 
 

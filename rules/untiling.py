@@ -18,7 +18,17 @@ from eqsat_tensor.ops.control import IF, LOOP, bundle, carried_by, if_, loop, un
 from eqsat_tensor.ops.leaves import input_
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice
 from eqsat_tensor.ops.structured import STRUCTURED, extents
-from eqsat_tensor.programs.rule import BITS, REORDERED, Sees, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import (
+    BITS,
+    REORDERED,
+    Params,
+    RuleContext,
+    Sees,
+    Statement,
+    Suggestion,
+    pattern,
+    schema,
+)
 from eqsat_tensor.rules import tiles
 from eqsat_tensor.rules.branches import CHOICE
 from eqsat_tensor.rules.patterns import CONTRACTIONS, REDUCTIONS, pointwise, sizes
@@ -85,7 +95,7 @@ def _order(nodes: Sequence[TileNode], whole: Term) -> tuple[Cond, str]:
     return ix.all_of(extents(op)[each] == 1 for each in tiles.earlier_reductions(root.maps, root.loops)), BITS
 
 
-def _tiled_ops() -> Iterator[tuple[Any, ...]]:
+def _tiled_ops() -> Iterator[tuple[tuple[TileNode, ...], Nest]]:
     matmul = CONTRACTIONS[0]
     for maps in (matmul, REDUCTIONS[0], *(pointwise(rank, 1) for rank in (2, 1, 3, 4))):
         for number in range(maps.rank):
@@ -198,7 +208,7 @@ def _accumulates(nodes: Sequence[TileNode]) -> bool:
     return root.loops[0] not in root.maps.reductions or reads == list(root.operands[root.maps.inputs :])
 
 
-def _untilings(term: Term, context: Any) -> Iterator[Suggestion]:
+def _untilings(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     scope, body, state, branch = term.attrs.scope, term.args[1], carried_by(term), ""
     if body.op is IF and body.args[1] is state:
         body, branch = body.args[0], "around"
@@ -220,7 +230,7 @@ def _untilings(term: Term, context: Any) -> Iterator[Suggestion]:
 
 
 @untile.forward(LOOP)
-def untile_loop(term: Term, context: Any) -> Iterator[Suggestion]:
+def untile_loop(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     """A loop that is mapped to a GPU is kept, unless the target will tile the op anew."""
     if not term.notes or context.target.kind != "generic":
         with contextlib.suppress(NotATile):
@@ -230,7 +240,7 @@ def untile_loop(term: Term, context: Any) -> Iterator[Suggestion]:
 _ON_SLICE = pattern(STRUCTURED, {0: EXTRACT_SLICE})
 
 
-def _adjacent_tiles() -> Iterator[tuple[Any, ...]]:
+def _adjacent_tiles() -> Iterator[Params]:
     for nodes, nest in _tiled_ops():
         if nest.kind == "for":
             yield nodes, nest.inserts, False
@@ -280,7 +290,7 @@ def _follows(first: Term, second: Term) -> list[int]:
 
 
 @join_tiles.forward(pattern(INSERT_SLICE, {0: STRUCTURED, 1: pattern(INSERT_SLICE, {0: STRUCTURED})}), sees=Sees.TERMS)
-def join_inserted(term: Term, _: Any) -> Iterator[Suggestion]:
+def join_inserted(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     op, middle = term.args
     for axis in _follows(middle, term) if _alike(op, middle.args[0]) else ():
         for source in (middle, middle.args[1]):
@@ -293,7 +303,7 @@ def join_inserted(term: Term, _: Any) -> Iterator[Suggestion]:
 
 
 @join_tiles.forward(*(pattern(STRUCTURED, {0: EXTRACT_SLICE, at: _ON_SLICE}) for at in (1, 2)), sees=Sees.TERMS)
-def join_accumulated(term: Term, _: Any) -> Iterator[Suggestion]:
+def join_accumulated(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     maps, first = term.attrs.maps, term.args[-1]
     for axis in _follows(first.args[0], term.args[0]) if maps.reductions and _alike(term, first) else ():
         if maps.dims[0][axis] in maps.reductions:
@@ -303,7 +313,7 @@ def join_accumulated(term: Term, _: Any) -> Iterator[Suggestion]:
 
 
 @join_guarded_tiles.forward(pattern(IF, {1: IF}))
-def join_guarded(term: Term, _: Any) -> Iterator[Suggestion]:
+def join_guarded(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     middle = term.args[1]
     first, (op, inserts) = _split(middle.args[0])[0], _split(term.args[0])
     pairs = zip(first.args, op.args, op.attrs.maps.dims) if _alike(op, first) else ()

@@ -15,7 +15,7 @@ from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.ops.holes import splat
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, empty
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice, window
-from eqsat_tensor.programs.rule import Sees, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import RuleContext, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import RANKS, any_window, scalar, sizes, tensor
 
 Item = TypeVar("Item")
@@ -119,7 +119,7 @@ def slice_of_half(rank: int, axis: int, later: bool) -> Statement:
 
 
 @slice_of_half.forward(pattern(EXTRACT_SLICE, {0: JOINED}))
-def pick_half(term: Term, _: Any) -> Iterator[Suggestion]:
+def pick_half(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if term.kind == "vector":
         yield from (Suggestion((term.ndim, axis, later)) for axis in range(term.ndim) for later in (False, True))
 
@@ -134,7 +134,7 @@ def insert_halves(rank: int, axis: int) -> Statement:
 
 
 @insert_halves.forward(pattern(INSERT_SLICE, {0: JOINED}), grows=True, sees=Sees.SIZES)
-def flatten_inserts(term: Term, _: Any) -> Iterator[Suggestion]:
+def flatten_inserts(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if is_plain(term) and (found := as_joined(term.args[0])):
         yield Suggestion((term.ndim, found[2]))
 
@@ -142,7 +142,7 @@ def flatten_inserts(term: Term, _: Any) -> Iterator[Suggestion]:
 @insert_halves.backward(
     pattern(INSERT_SLICE, {1: INSERT_SLICE}), grows=True, sees=Sees.SIZES, shows=(EMPTY, INSERT_SLICE)
 )
-def pair_inserts(term: Term, _: Any) -> Iterator[Suggestion]:
+def pair_inserts(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     """The earliest pair of a row goes first, so that the rows of all operands are joined alike."""
     below, start = term.args[1], term.args[1].args[1]
     waits = start.op is INSERT_SLICE and _neighbours(start, below) is not None
@@ -162,7 +162,7 @@ def join_slices(rank: int, axis: int) -> Statement:
 @join_slices.forward(
     pattern(INSERT_SLICE, {0: EXTRACT_SLICE, 1: pattern(INSERT_SLICE, {0: EXTRACT_SLICE, 1: EMPTY})}), sees=Sees.SIZES
 )
-def merge_slices(term: Term, _: Any) -> Iterator[Suggestion]:
+def merge_slices(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if found := as_joined(term):
         yield Suggestion((term.ndim, found[2]))
 
@@ -180,7 +180,7 @@ def join_uniform(rank: int, axis: int, defined: bool) -> Statement:
     *(pattern(INSERT_SLICE, {0: op, 1: pattern(INSERT_SLICE, {0: op, 1: EMPTY})}) for op in (CONSTANT, EMPTY)),
     sees=Sees.SIZES,
 )
-def merge_uniform(term: Term, _: Any) -> Iterator[Suggestion]:
+def merge_uniform(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if found := as_joined(term):
         yield Suggestion((term.ndim, found[2], found[0].op is CONSTANT))
 

@@ -7,7 +7,6 @@ as a vector. The slices that this tiling takes then fold into the reads.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
@@ -19,7 +18,7 @@ from eqsat_tensor.ops.scalars import arith
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, extract_slice, window
 from eqsat_tensor.ops.structured import Maps, maps_of, projection, structured
 from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, create_mask, mask_of, read, transfer, write
-from eqsat_tensor.programs.rule import Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import Params, RuleContext, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules import fillers
 from eqsat_tensor.rules.padding import grown_shape
 from eqsat_tensor.rules.patterns import (
@@ -73,7 +72,7 @@ def vectorize(maps: Maps, fresh: tuple[int, ...], tensors: tuple[int, ...]) -> S
     return _vectorized(maps, (), fresh, tensors)
 
 
-def _masked_ops() -> Iterator[tuple[Any, ...]]:
+def _masked_ops() -> Iterator[Params]:
     for maps in NAMED:
         last = maps.parallel[-2:]
         choices = [*((loop,) for loop in last), last, *[tuple(range(maps.rank))] * maps.projections]
@@ -129,7 +128,7 @@ def slice_of_read(rank: int, masked: bool, strided: bool) -> Statement:
 
 
 @slice_of_read.forward(pattern(EXTRACT_SLICE, {0: READ}))
-def narrow_read(term: Term, _: Any) -> Iterator[Suggestion]:
+def narrow_read(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     source, mask = term.args[0], mask_of(term.args[0])
     if _is_plain(source) and not term.attrs.dropped and (mask is None or mask.op is CREATE_MASK):
         yield Suggestion((source.ndim, mask is not None, False))
@@ -162,7 +161,7 @@ def read_of_write(rank: int, masked: bool) -> Statement:
 
 
 @read_of_write.forward(pattern(READ, {0: WRITE}))
-def forward_write(term: Term, _: Any) -> Iterator[Suggestion]:
+def forward_write(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if _is_plain(term):
         yield Suggestion((term.ndim, mask_of(term) is not None))
 

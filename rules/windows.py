@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
@@ -11,7 +11,7 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.control import CARRIED, GET
 from eqsat_tensor.ops.slices import INSERT_SLICE, Window
 from eqsat_tensor.ops.transfers import CREATE_MASK, WRITE, Transfer, create_mask, live_counts, mask_of, transfer
-from eqsat_tensor.programs.rule import Mark, is_known
+from eqsat_tensor.programs.rule import Mark, RuleContext, is_known
 from eqsat_tensor.rules.patterns import sizes, tensor
 
 _LONGEST_CHAIN = 32
@@ -67,7 +67,7 @@ def touched(where: Transfer, whole: tuple[Size, ...], mask: Term | None) -> Wind
     return Window(where.indices, tuple(counts.get(axis, 1) for axis in range(len(whole))), (1,) * len(whole))
 
 
-def apart(a: Window, b: Window) -> Cond:
+def disjoint(a: Window, b: Window) -> Cond:
     """On some axis, one window ends before the other starts."""
     return ix.any_of(
         at + (size - 1) * stride < other
@@ -100,11 +100,11 @@ def defined(*terms: Term) -> Cond:
     return ix.all_of(promise for term in terms for promise, _ in term.promises)
 
 
-def shown(condition: Cond, term: Term, context: Any) -> bool:
+def shown(condition: Cond, term: Term, context: RuleContext) -> bool:
     """Whether a condition holds wherever the term is defined."""
     if isinstance(condition, bool):
         return condition
-    return bool(context.holds(ix.negate(defined(term)) | condition, term.scope))
+    return context.holds(ix.negate(defined(term)) | condition, term.scope)
 
 
 def may_differ(a: Iterable[Size], b: Iterable[Size]) -> Cond:
@@ -113,12 +113,12 @@ def may_differ(a: Iterable[Size], b: Iterable[Size]) -> Cond:
     return ix.negate(same) if is_known(same) else True
 
 
-def is_shared(term: Term, context: Any) -> bool:
+def is_shared(term: Term, context: RuleContext) -> bool:
     """something else uses the operand too"""
-    return bool(context.shared(term))
+    return context.shared(term)
 
 
-def is_parallel_insert(term: Term, _: Any = None) -> bool:
+def is_parallel_insert(term: Term, _: RuleContext | None = None) -> bool:
     """only another insert may take the place of one into what a forall carries"""
     if term.scope.kind != "forall" or term.op is not INSERT_SLICE:
         return False
@@ -127,15 +127,15 @@ def is_parallel_insert(term: Term, _: Any = None) -> bool:
     return term.op is CARRIED and term.scope.kind == "forall"
 
 
-def ends_long_chain(store: Term, _: Any = None) -> bool:
+def ends_long_chain(store: Term, _: RuleContext | None = None) -> bool:
     """passing each of a long chain of inserts or writes would take quadratic time"""
-    for _ in range(_LONGEST_CHAIN):
+    for _link in range(_LONGEST_CHAIN):
         if store.op not in (INSERT_SLICE, WRITE):
             return False
         store = store.args[1]
     return True
 
 
-def still_viewed(producer: Term, context: Any) -> tuple[tuple[Mark, Term], ...]:
+def still_viewed(producer: Term, context: RuleContext) -> tuple[tuple[Mark, Term], ...]:
     """What keeps a slice a view of `producer`. One that is updated in place and inserted again must stay one."""
     return () if producer.kind == "vector" or context.target.kind == "generic" else ((is_shared, producer),)

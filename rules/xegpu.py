@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term
@@ -13,7 +12,7 @@ from eqsat_tensor.ops.scalars import multiply_add
 from eqsat_tensor.ops.structured import STRUCTURED, structured
 from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, create_mask, mask_of, read, transfer, write
 from eqsat_tensor.ops.xegpu import BLOCK, DPAS, JOIN_BLOCKS, LOAD_BLOCK, MATMUL, PREFETCH_BLOCK, STORE_BLOCK, Block
-from eqsat_tensor.programs.rule import Direction, Sees, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import Direction, Params, RuleContext, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules import native
 from eqsat_tensor.rules.patterns import scalar, sizes, tensor
 from eqsat_tensor.rules.unrolling import MEMORY, cut_load, loads_in_a_row, side_by_side
@@ -27,6 +26,7 @@ from eqsat_tensor.rules.vector_splits import (
     vector,
     whole_shape,
 )
+from eqsat_tensor.targets import GpuTarget
 
 _AXES = [(1, 0), (2, 0), (2, 1)]
 _DPAS_TYPES = [("f16", "f16", "f32"), ("bf16", "bf16", "f32"), ("i8", "i8", "i32"), ("f32",) * 3, ("f16",) * 3]
@@ -101,11 +101,11 @@ def unroll_descriptor(rank: int, axis: int) -> Statement:
     return Statement(whole, xegpu.join_blocks(first, second, axis))
 
 
-def _params(term: Term, axis: int) -> tuple[Any, ...]:
+def _params(term: Term, axis: int) -> Params:
     return (len(term.attrs.shape), axis, *([term.attrs.transposed] if term.op is LOAD_BLOCK else []))
 
 
-def _halve(term: Term, context: Any) -> Iterator[Suggestion]:
+def _halve(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     if term.op is not BLOCK or xegpu.ANCHORED in dict(term.notes):  # without offsets, a descriptor names no place yet
         yield from (
             Suggestion(_params(term, axis), {"first": length}) for axis, length in native.cuts(term, context)[:1]
@@ -118,7 +118,7 @@ halve_prefetch = unroll_prefetch.forward(PREFETCH_BLOCK, grows=True, sees=Sees.S
 halve_descriptor = unroll_descriptor.forward(BLOCK, grows=True, sees=Sees.SIZES)(_halve)
 
 
-def _may_gather(first: Term, second: Term, context: Any) -> bool:
+def _may_gather(first: Term, second: Term, context: RuleContext) -> bool:
     """For a device, only ops that it will cut to size again may grow."""
     if first.op is not second.op or first.notes != second.notes or native.is_distributed(first):
         return False
@@ -126,17 +126,17 @@ def _may_gather(first: Term, second: Term, context: Any) -> bool:
     return is_cut or context.target.kind == "generic"
 
 
-def _next_block(first: Term, second: Term, context: Any) -> Iterator[Suggestion]:
+def _next_block(first: Term, second: Term, context: RuleContext) -> Iterator[Suggestion]:
     if first.op in native.BLOCKS and _may_gather(first, second, context):
         axis = adjacent(first.attrs.offsets, first.attrs.shape, second.attrs.offsets)
         yield from [] if axis is None else [Suggestion(_params(first, axis), {"notes of": first})]
 
 
-def _in_a_row(term: Term, context: Any) -> Iterator[Suggestion]:
+def _in_a_row(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     return _next_block(term.args[0], term, context)
 
 
-def _loaded_in_a_row(term: Term, context: Any) -> Iterator[Suggestion]:
+def _loaded_in_a_row(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     if (loads := loads_in_a_row(term)) and loads[0].op is LOAD_BLOCK:
         yield from _next_block(loads[0], loads[1], context)
 
@@ -150,7 +150,7 @@ gather_prefetches = unroll_prefetch.backward(pattern(PREFETCH_BLOCK, {0: PREFETC
 
 
 @unroll_descriptor.backward(pattern(JOIN_BLOCKS, {0: BLOCK, 1: BLOCK}), grows=True, sees=Sees.SIZES)
-def gather_descriptors(term: Term, context: Any) -> Iterator[Suggestion]:
+def gather_descriptors(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     return _next_block(term.args[0], term.args[1], context)
 
 
@@ -167,7 +167,7 @@ def _cut_dpas(dtypes: tuple[str, ...], loop: int, gathered: bool) -> Statement:
     )
 
 
-def _dpas_cuts() -> list[tuple[Any, ...]]:
+def _dpas_cuts() -> list[Params]:
     return [(dtypes, loop) for dtypes in _DPAS_TYPES for loop in range(3)]
 
 
@@ -188,12 +188,12 @@ def _dtypes(term: Term) -> tuple[str, ...]:
 
 
 @unroll_dpas.forward(DPAS, grows=True, sees=Sees.SIZES)
-def halve_dpas(term: Term, context: Any) -> Iterator[Suggestion]:
+def halve_dpas(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     yield from (Suggestion((_dtypes(term), loop), {"first": length}) for loop, length in native.cuts(term, context)[:1])
 
 
 @gather_dpas.forward(side_by_side(DPAS), pattern(DPAS, {2: DPAS}), grows=True, sees=Sees.SIZES)
-def gather_products(term: Term, context: Any) -> Iterator[Suggestion]:
+def gather_products(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     found = (term.args[2], term, 2) if term.op is DPAS else as_joined(term)
     if found and _may_gather(found[0], found[1], context):
         yield Suggestion((_dtypes(found[0]), found[2]), {"notes of": found[0]})
@@ -207,8 +207,9 @@ def contract_as_dpas(dtypes: tuple[str, ...]) -> Statement:
     return Statement(structured(MATMUL, multiply_add, [a, b, c]), xegpu.dpas(a, b, c))
 
 
-def _as_dpas(term: Term, context: Any) -> Iterator[Suggestion]:
-    if term.attrs.maps is MATMUL and term.kind == "vector" and context.target.native_shape(term.args[0].dtype):
+def _as_dpas(term: Term, context: RuleContext) -> Iterator[Suggestion]:
+    target, on_vectors = context.target, term.attrs.maps is MATMUL and term.kind == "vector"
+    if on_vectors and isinstance(target, GpuTarget) and target.native_shape(term.args[0].dtype):
         yield Suggestion((_dtypes(term),))
 
 
@@ -231,7 +232,7 @@ def mask_as_edge(writes: bool) -> Statement:
     return Statement(masked, plain, same)
 
 
-def _as_edge(term: Term, _: Any) -> Iterator[Suggestion]:
+def _as_edge(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if (mask := mask_of(term)) is not None and mask.op is CREATE_MASK:
         yield Suggestion((term.op is WRITE,))
 

@@ -17,7 +17,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Op, Term
-from eqsat_tensor.programs.rule import ANY, BITS, Direction, Lemma, Pattern, Statement, Suggestion
+from eqsat_tensor.programs.rule import ANY, BITS, Cutter, Direction, Lemma, Pattern, Statement, Suggestion
 from eqsat_tensor.programs.undefined import Undefined, computes, exposed
 from eqsat_tensor.prove import conditions, store
 from eqsat_tensor.prove.rules import is_proved
@@ -48,10 +48,7 @@ def may_refine(direction: Direction, statement: Statement) -> bool:
 
 
 class Rewriter:
-    """Also what a rule's `suggest` function may consult: the target, the pins, and the facts of a scope.
-
-    `shared(term)` says whether something other than the op being rewritten is known to use a term.
-    """
+    """It is also the `RuleContext` that directions consult."""
 
     def __init__(
         self, target: Target, exact: bool = False, tile: tuple[Size, ...] | None = None, edges: str | None = None
@@ -60,7 +57,7 @@ class Rewriter:
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self.shared: Callable[[Term], bool] = lambda _: False
         self.allowed: Callable[[Direction], bool] = lambda _: True
-        self.unrolling: Any = None  # the user's `rules.native.Unrolling`, if there is one
+        self.unrolling: Cutter | None = None
         self.last_failure = ""
         self.undefined = Undefined()
         self.refinements = 0  # how many rewrites may have given values to elements that were undefined
@@ -87,14 +84,14 @@ class Rewriter:
     def record(self, steps: Iterable[Step]) -> None:
         self._steps += steps
 
-    def apply(self, direction: Direction, term: Term, use: Suggestion) -> Term | None:
+    def apply(self, direction: Direction, term: Term, suggestion: Suggestion) -> Term | None:
         """The rewritten term, if the statement matches, is proved, and its guards hold. It may be of an outer scope."""
         if not self.allowed(direction):
             self.last_failure = f"the rule {direction.name} is not among the chosen rules"
             return None
         tally, start = self.tallies[direction.name], time.perf_counter()
         try:
-            outcome = self._attempt(direction, direction.statement(use.params), term, use)
+            outcome = self._attempt(direction, direction.statement(suggestion.params), term, suggestion)
         except (Mismatch, ShapeError):
             self.last_failure = f"{direction.name} does not match"
             return None
@@ -108,14 +105,14 @@ class Rewriter:
         tally.fired += 1
         return outcome
 
-    def unify(self, direction: Direction, term: Term, use: Suggestion, generic: bool = False) -> Match:
-        """Raises `Mismatch`, or gives a match whose conditions include the statement's guard and the use's."""
-        statement = direction.statement(use.params)
-        match = Match(statement.lhs, term, use.given, direction.rule.vectors, generic)
+    def unify(self, direction: Direction, term: Term, suggestion: Suggestion, generic: bool = False) -> Match:
+        """Raises `Mismatch`, or gives a match whose conditions include the statement's guard and the suggestion's."""
+        statement = direction.statement(suggestion.params)
+        match = Match(statement.lhs, term, suggestion.given, direction.rule.vectors, generic)
         guard = ix.substitute(statement.when, match.leaf)
         for atom in statement.symbols:
             match.leaf(atom)
-        wanted = (*match.conditions, (guard, term.scope), (use.when, term.scope))
+        wanted = (*match.conditions, (guard, term.scope), (suggestion.when, term.scope))
         match.conditions = [(part, scope) for condition, scope in wanted for part in ix.conjuncts(condition)]
         return match
 
@@ -129,9 +126,9 @@ class Rewriter:
                 return "no filler is proved neutral and free of undefined behaviour"
         return None if direction.rule.assumed or is_proved(statement) else "z3 could not prove this instance"
 
-    def _attempt(self, direction: Direction, statement: Statement, term: Term, use: Suggestion) -> Term | str:
-        match = self.unify(direction, term, use)
-        if marks := [mark.__doc__ for mark, part in use.unless if mark(part, self)]:
+    def _attempt(self, direction: Direction, statement: Statement, term: Term, suggestion: Suggestion) -> Term | str:
+        match = self.unify(direction, term, suggestion)
+        if marks := [mark.__doc__ for mark, part in suggestion.unless if mark(part, self)]:
             return f"it would not pay: {marks[0]}"
         facts = match.facts if match.conditions else []
         for goal, scope in match.conditions:
@@ -149,8 +146,8 @@ class Rewriter:
     def results(self, direction: Direction, term: Term) -> Iterator[Term]:
         """What each of the direction's own suggestions makes of the term."""
         if any(fits(pattern, term) for pattern in direction.patterns):
-            for use in direction.suggest(term, self):
-                result = self.apply(direction, term, use)
+            for suggestion in direction.suggest(term, self):
+                result = self.apply(direction, term, suggestion)
                 if result is not None and result is not term:
                     yield result
 

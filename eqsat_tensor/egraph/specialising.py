@@ -60,10 +60,10 @@ def _equated(goal: Cond) -> Iterator[tuple[Size, Size]]:
 class NativeRule:
     """One statement on one generic term. It is declared once its proof is at hand, which may take a first match."""
 
-    def __init__(self, owner: Specialiser, direction: Direction, left: Term, use: Suggestion) -> None:
-        self.owner, self.direction, self.left, self.use = owner, direction, left, use
-        self.encoding, self.statement = owner.structure.encoding, direction.statement(use.params)
-        self.match = owner.structure.rewriter.unify(direction, left, use, generic=True)
+    def __init__(self, owner: Specialiser, direction: Direction, left: Term, suggestion: Suggestion) -> None:
+        self.owner, self.direction, self.left, self.suggestion = owner, direction, left, suggestion
+        self.encoding, self.statement = owner.structure.encoding, direction.statement(suggestion.params)
+        self.match = owner.structure.rewriter.unify(direction, left, suggestion, generic=True)
         self.right = Instantiator(self.match)(self.statement.rhs)
         evident = set(self.match.shape_facts)
         goals = [goal for goal in dict.fromkeys(goal for goal, _ in self.match.conditions) if goal not in evident]
@@ -95,7 +95,7 @@ class NativeRule:
         spellings = {key: variable(f"answer{number}") for number, key in enumerate(answered, 1)}
         rewrite = Rewrite(structure.provenance, self.left, spellings, self.same)
         rewrite.require(ix.all_of(self.guards))
-        for mark, term in self.use.unless:
+        for mark, term in self.suggestion.unless:
             rewrite.query.append(structure.unmarked(mark, self.encoding.node(term).head, rewrite.classes[term]))
         for shielded in exposed(self.statement):
             rewrite.query.append(structure.defined(rewrite.classes[self.match.terms[shielded]]))
@@ -204,13 +204,13 @@ class Specialiser:
         self._seen.add(key)
         return is_new
 
-    def _rule(self, direction: Direction, left: Term, use: Suggestion) -> NativeRule | None:
-        key = (direction, left, use.params, *use.given.items())
+    def _rule(self, direction: Direction, left: Term, suggestion: Suggestion) -> NativeRule | None:
+        key = (direction, left, suggestion.params, *suggestion.given.items())
         if key not in self._rules:
             self._rules[key] = None
             with contextlib.suppress(Mismatch, ShapeError):
-                if not self.structure.rewriter.exact or direction.statement(use.params).over == BITS:
-                    self._rules[key] = NativeRule(self, direction, left, use)
+                if not self.structure.rewriter.exact or direction.statement(suggestion.params).over == BITS:
+                    self._rules[key] = NativeRule(self, direction, left, suggestion)
         return self._rules[key]
 
     def specialise(self, direction: Direction, tree: Tree) -> bool:
@@ -227,9 +227,9 @@ class Specialiser:
 
     def _compile(self, direction: Direction, left: Term) -> bool:
         declared = False
-        for use in direction.suggest(left, self.structure.rewriter):
-            if rule := self._rule(direction, left, use):
-                if not rule.needs_answer and (not use.params or rule.statement.fingerprint in store.shipped()):
+        for suggestion in direction.suggest(left, self.structure.rewriter):
+            if rule := self._rule(direction, left, suggestion):
+                if not rule.needs_answer and (not suggestion.params or rule.statement.fingerprint in store.shipped()):
                     declared |= rule.declare()
                 else:
                     self._asking[rule.name], self._relations[rule.ask()] = rule, None
@@ -239,18 +239,18 @@ class Specialiser:
         """The direction chooses from the sizes, so the answer comes unasked. Sizes that it gives are variables too."""
         parts, answered = parts_of(tree, False), False
         fit = any(fits(pattern, parts[-1]) for pattern in direction.patterns)
-        for use in direction.suggest(parts[-1], self.structure.rewriter) if fit else ():
+        for suggestion in direction.suggest(parts[-1], self.structure.rewriter) if fit else ():
             general = outline(tree)
             generic, values = parts_of(general, True), bindings(general, tree)
             counterparts, given = dict(zip(parts, generic)), dict[str, Any]()
-            for name, value in use.given.items():
+            for name, value in suggestion.given.items():
                 if isinstance(value, Term):
                     given[name] = counterparts.get(value, value)
                 else:
                     given[name] = ix.symbol(name, None)
                     values[given[name].atom] = value
-            unless = tuple((mark, counterparts[term]) for mark, term in use.unless)
-            if rule := self._rule(direction, generic[-1], Suggestion(use.params, given, unless=unless)):
+            unless = tuple((mark, counterparts[term]) for mark, term in suggestion.unless)
+            if rule := self._rule(direction, generic[-1], Suggestion(suggestion.params, given, unless=unless)):
                 answered |= rule.answer(tree.top.scope or ROOT, values)
         return answered
 

@@ -6,18 +6,19 @@ import enum
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypedDict, Unpack
 
 from eqsat_tensor.digests import digest_of
 from eqsat_tensor.errors import RuleError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.index import Cond, Condition, Index, Size
-from eqsat_tensor.ir.scope import ROOT, inside
+from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
+from eqsat_tensor.ir.scope import ROOT, Scope, inside
 from eqsat_tensor.ir.term import Op, Term, count_terms, walk
 from eqsat_tensor.ir.types import compatible
 from eqsat_tensor.ops.control import IF, LOOP
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT, TRUTH
 from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.targets import Target
 
 # What a statement preserves, as docs/proofs.md defines it. `exact=True` admits only the first.
 BITS = "bits"  # every bit, a NaN's payload aside
@@ -57,7 +58,7 @@ class Statement:
         return digest_of(self)
 
     @cached_property
-    def symbols(self) -> list[Any]:
+    def symbols(self) -> list[Atom]:
         """The atoms of the size variables."""
         found = _variables([self.lhs, self.rhs], self.when)
         return sorted((item for item in found if not isinstance(item, Term) and item.key != "?"), key=repr)
@@ -100,9 +101,30 @@ def is_known(*sizes: Size | Cond) -> bool:
     return all(atom.key[0] + atom.key[-1] == "n'" for size in sizes for atom in ix.leaves(size))
 
 
+class Cutter(Protocol):
+    """Chooses where a vector op is cut in two: (axis, length of the first part). `et.Unrolling` is one."""
+
+    def cuts(self, term: Term, target: Target) -> Iterable[tuple[int, int]]: ...
+
+
+class RuleContext(Protocol):
+    """What a direction may ask of the search that runs it."""
+
+    target: Target
+    exact: bool
+    edges: str | None  # how the user has pinned the handling of ragged edges
+    unrolling: Cutter | None  # the user's choice, which overrides the target's
+    shared: Callable[[Term], bool]  # whether something other than the op being rewritten is known to use a term
+
+    def holds(self, condition: Cond, scope: Scope) -> bool:
+        """Whether the facts of the scope prove the condition."""
+
+    def upper_bound(self, size: Size, scope: Scope) -> int | None: ...
+
+
 # A property of a term and of the search around it, such as having several users. A class has it if a loaded term does.
 # The docstring says why a rewrite does not pay there.
-Mark: TypeAlias = Callable[[Term, Any], bool]
+Mark: TypeAlias = Callable[[Term, RuleContext], bool]
 
 
 class Suggestion(NamedTuple):
@@ -123,8 +145,7 @@ class Suggestion(NamedTuple):
     unless: tuple[tuple[Mark, Term], ...] = ()
 
 
-# (matched term, egraph.rewriter.Rewriter) -> suggestions
-Suggest: TypeAlias = Callable[[Term, Any], Iterable[Suggestion]]
+Suggest: TypeAlias = Callable[[Term, RuleContext], Iterable[Suggestion]]
 
 
 class Sees(enum.Enum):
@@ -161,6 +182,15 @@ class Direction:
         return forward.reversed if self.backward else forward
 
 
+class DirectionOptions(TypedDict, total=False):
+    """The fields of `Direction` that have defaults."""
+
+    grows: bool
+    sees: Sees
+    shows: tuple[Op, ...]
+    chains: bool
+
+
 # For each rule. Parameters such as a convolution's strides come from users' programs, so they have no end.
 _MOST_STATEMENTS_KEPT = 512
 
@@ -190,14 +220,16 @@ class Rule:
             found = self._statements[params] = _build_at_root(self.build, params)
         return found
 
-    def forward(self, *patterns: Pattern | Op, **options: Any) -> Callable[[Suggest], Direction]:
+    def forward(self, *patterns: Pattern | Op, **options: Unpack[DirectionOptions]) -> Callable[[Suggest], Direction]:
         """Decorates the function that suggests statements where a pattern fits. The options are `Direction`'s."""
         return self._direction(False, patterns, **options)
 
-    def backward(self, *patterns: Pattern | Op, **options: Any) -> Callable[[Suggest], Direction]:
+    def backward(self, *patterns: Pattern | Op, **options: Unpack[DirectionOptions]) -> Callable[[Suggest], Direction]:
         return self._direction(True, patterns, **options)
 
-    def matching(self, *patterns: Pattern | Op, params: Callable[[Term], Params], **options: Any) -> Direction:
+    def matching(
+        self, *patterns: Pattern | Op, params: Callable[[Term], Params], **options: Unpack[DirectionOptions]
+    ) -> Direction:
         """Forward, wherever the statement for the parameters that are read off the ops matches."""
         return self.forward(*patterns, **options)(lambda term, _: [Suggestion(params(term))])
 
@@ -206,7 +238,7 @@ class Rule:
         return self._direction(False, (), grows=True)(lambda *_: ())
 
     def _direction(
-        self, backward: bool, patterns: Sequence[Pattern | Op], **options: Any
+        self, backward: bool, patterns: Sequence[Pattern | Op], **options: Unpack[DirectionOptions]
     ) -> Callable[[Suggest], Direction]:
         listed = tuple(each if isinstance(each, Pattern) else Pattern(each) for each in patterns)
         if any(map(_has_region, listed)):
@@ -234,8 +266,8 @@ def schema(
     return lambda build: Rule(name, build, instances, " ".join((build.__doc__ or "").split()), vectors)
 
 
-def _variables(terms: Iterable[Term], when: Cond = True) -> set[Any]:
-    found: set[Any] = {atom for atom in ix.leaves(when) if atom.kind == "symbol"}
+def _variables(terms: Iterable[Term], when: Cond = True) -> set[Atom | Term]:
+    found: set[Atom | Term] = {atom for atom in ix.leaves(when) if atom.kind == "symbol"}
     for term in walk(terms):
         found.update(atom for value in term.symbolic for atom in value.leaves if atom.kind == "symbol")
         if term.op is INPUT:
