@@ -78,7 +78,7 @@ def pad_op(maps: Maps, loops: tuple[int, ...], reused: tuple[int, ...], fresh: t
             larger = tensor(f"whole{number}", shape, operand.dtype)
             operand = corner(larger, operand.shape)
         elif shape != operand.shape and number in fresh:
-            larger = empty(operand.type._replace(shape=shape))
+            larger = empty(operand.shaped._replace(shape=shape))
         elif shape != operand.shape:
             values[number] = scalar(f"filler{number}", operand.dtype)
             high = [new - old for new, old in zip(shape, operand.shape)]

@@ -223,7 +223,7 @@ def widen_accumulator(maps: Maps, combiner: str, dtype: str, accumulator_first: 
     (output,) = op.outputs
 
     def converted(source: Term, to: str) -> Term:
-        result = empty(source.type._replace(dtype=to))
+        result = empty(source.shaped._replace(dtype=to))
         return structured(pointwise(source.ndim, 1), lambda item, _: convert(item, to), [source, result])
 
     wide = [convert(value, "f32") for value in values]

@@ -15,11 +15,13 @@ from eqsat_tensor.ops.transfers import CREATE_MASK
 
 # The ops that state no work. Any other has `operations` or `bytes_moved`.
 NO_WORK: frozenset[Op] = frozenset(
-    {INPUT, CONSTANT, EMPTY, INDEX_VALUE, TRUTH, CREATE_MASK}  # values that are given, or follow from indices
-    | {EXTRACT_SLICE, CAST, EXPAND, COLLAPSE, TABLE}  # views
-    | {TUPLE, GET, CARRIED, LOOP, IF}  # the ops in their regions do the work
-    | {*xegpu.BLOCK_OPS, xegpu.DPAS}  # `blocks.py` prices them as instructions
-    | {OPAQUE}  # unknown, and the same in every candidate
+    (
+        *(INPUT, CONSTANT, EMPTY, INDEX_VALUE, TRUTH, CREATE_MASK),  # values that are given, or follow from indices
+        *(EXTRACT_SLICE, CAST, EXPAND, COLLAPSE, TABLE),  # views
+        *(TUPLE, GET, CARRIED, LOOP, IF),  # the ops in their regions do the work
+        *(*xegpu.BLOCK_OPS, xegpu.DPAS),  # `blocks.py` prices them as instructions
+        OPAQUE,  # unknown, and the same in every candidate
+    )
 )
 
 

@@ -115,9 +115,7 @@ class Instantiator(Simplifier):
         if isinstance(type_, Scalar):
             return bound
         root = self.match.root.type
-        vector = (
-            self.match.vectors and getattr(root.items[0] if isinstance(root, Tuple) else root, "kind", "") == "vector"
-        )
+        vector = self.match.vectors and (root.items[0] if isinstance(root, Tuple) else root).kind == "vector"
         return type_._replace(dtype=bound.dtype, kind="vector" if vector else type_.kind)
 
     def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:

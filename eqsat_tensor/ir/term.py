@@ -4,20 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Generic, Protocol, TypeAlias
+
+from typing_extensions import TypeVar
 
 from eqsat_tensor.digests import digest_of
 from eqsat_tensor.errors import ShapeError
-from eqsat_tensor.ir.index import Cond, Condition, Index, Size
+from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
 from eqsat_tensor.ir.interning import Interned, Table
 from eqsat_tensor.ir.operators import Operators
 from eqsat_tensor.ir.scope import ROOT, Scope, current_scope, scope_of
-from eqsat_tensor.ir.types import Shaped, Tuple, Type
+from eqsat_tensor.ir.types import Scalar, Shaped, Tuple, Type
 
 # Attributes that carry no meaning, such as a GPU mapping: sorted (name, MLIR attribute text) pairs.
 Notes: TypeAlias = tuple[tuple[str, str], ...]
 Promise: TypeAlias = tuple[Cond, str]
 OPS: dict[str, Op] = {}
+# The record of an op's attributes. `Term[Window]` is a slice; a plain `Term` may be of any op, and so goes unchecked.
+Attrs = TypeVar("Attrs", bound=tuple[Any, ...], default=Any)
+NoAttrs: TypeAlias = tuple[()]
 
 
 class Sizing(Protocol):
@@ -29,8 +34,10 @@ class Sizing(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Op:
+class Op(Generic[Attrs]):
     """One kind of term, with all that is known about it whatever the target. `ops/` holds the definitions.
+
+    `Op[Window]` is an op whose attributes are a `Window`.
 
     - `infer(attrs, *operands)` gives the type or raises `ShapeError`.
     - `promises(term)` lists the index conditions without which the behaviour is undefined.
@@ -51,13 +58,13 @@ class Op:
     name: str
     _: KW_ONLY
     infer: Callable[..., Type]
-    promises: Callable[[Term], Iterable[Promise]] | None = None
+    promises: Callable[[Term[Attrs]], Iterable[Promise]] | None = None
     evaluate: Callable[..., Any] | None = None
     run: Callable[..., Any] | None = None
     encode: Callable[..., Any] | None = None
-    expansion: Callable[[Term], Term] | None = None
-    operations: Callable[[Term, Sizing], float] | None = None
-    bytes_moved: Callable[[Term, Sizing], float] | None = None
+    expansion: Callable[[Term[Attrs]], Term] | None = None
+    operations: Callable[[Term[Attrs], Sizing], float] | None = None
+    bytes_moved: Callable[[Term[Attrs], Sizing], float] | None = None
     fold: Callable[..., Term | None] | None = None
     floats: bool = False
     given: bool = False
@@ -75,7 +82,7 @@ class Op:
         return f"{back_end} cannot take the op `{self.name}`: {reason}"
 
 
-class Term(Operators, Interned):
+class Term(Operators, Interned, Generic[Attrs]):
     """An op applied to operands, in a scope. Equal terms are the same object.
 
     `attrs` is the op's NamedTuple. `regions` are the scopes that the last operands run in: a loop's body, an if's
@@ -86,12 +93,12 @@ class Term(Operators, Interned):
         *("_promises", "args", "attrs", "hidden", "notes", "op", "regions", "scope"),
         *("symbolic", "type"),
     )
-    op: Op
+    op: Op[Attrs]
     args: tuple[Term, ...]
-    attrs: Any
+    attrs: Attrs
     scope: Scope
     notes: Notes
-    type: Any
+    type: Type
     regions: tuple[Scope, ...]
     hidden: tuple[Term, ...]
     symbolic: tuple[Index | Condition, ...]
@@ -99,12 +106,11 @@ class Term(Operators, Interned):
 
     @property
     def shape(self) -> tuple[Size, ...]:
-        shape: tuple[Size, ...] = self._single().shape
-        return shape
+        return self.single.shape
 
     @property
     def dtype(self) -> str:
-        return str(self._single().dtype)
+        return self.single.dtype
 
     @property
     def ndim(self) -> int:
@@ -113,14 +119,28 @@ class Term(Operators, Interned):
     @property
     def kind(self) -> str:
         """tensor, vector, memref, scalar or tuple."""
-        if isinstance(self.type, Shaped):
-            return self.type.kind
-        return "tuple" if isinstance(self.type, Tuple) else "scalar"
+        return self.type.kind
 
-    def _single(self) -> Any:
+    @property
+    def single(self) -> Scalar | Shaped:
+        """The type of a term that is known to be one value."""
         if isinstance(self.type, Tuple):
             raise ShapeError(f"expected one value, but got several: {self.type}")
         return self.type
+
+    @property
+    def shaped(self) -> Shaped:
+        """The type of a term that is known to be a tensor, a vector or a memref."""
+        if not isinstance(self.type, Shaped):
+            raise ShapeError(f"expected a tensor, a vector or a memref, but got {self.type}")
+        return self.type
+
+    @property
+    def item_types(self) -> tuple[Type, ...]:
+        """The types of a tuple's items."""
+        if not isinstance(self.type, Tuple):
+            raise ShapeError(f"expected several values, but got {self.type}")
+        return self.type.items
 
     @property
     def needs(self) -> tuple[Term, ...]:
@@ -135,7 +155,7 @@ class Term(Operators, Interned):
         return self._promises
 
     @property
-    def structure(self) -> tuple[Any, ...]:
+    def structure(self) -> tuple[object, ...]:
         return self.op.name, self.args, self.attrs, self.scope, self.notes
 
     @property
@@ -150,7 +170,7 @@ class Term(Operators, Interned):
 _TERMS: Table[Term] = Table()
 
 
-def _collect(value: tuple[Any, ...], symbolic: list[Any], regions: list[Scope]) -> None:
+def _collect(value: tuple[Any, ...], symbolic: list[Index | Condition], regions: list[Scope]) -> None:
     for item in value:
         kind = type(item)
         if kind is int or kind is str:
@@ -176,7 +196,13 @@ def map_attrs(value: Any, change: Any) -> Any:
     return value
 
 
-def make(op: Op, args: tuple[Term, ...], attrs: Any = (), notes: Notes = (), scope: Scope | None = None) -> Term:
+def make(
+    op: Op[Attrs],
+    args: tuple[Term, ...],
+    attrs: Attrs = (),  # type: ignore[assignment]
+    notes: Notes = (),
+    scope: Scope | None = None,
+) -> Term:
     """The term, type-checked, in `scope` or else the current one."""
     if op.fold is not None:
         folded = op.fold(attrs, *args)
@@ -196,7 +222,7 @@ def make(op: Op, args: tuple[Term, ...], attrs: Any = (), notes: Notes = (), sco
     term = Term()
     term.op, term.args, term.attrs, term.scope, term.notes = key
     term._digest = term._promises = None
-    symbolic: list[Any] = []
+    symbolic: list[Index | Condition] = []
     regions: list[Scope] = []
     _collect(attrs, symbolic, regions)
     term.symbolic, term.regions = tuple(symbolic), tuple(regions)
@@ -210,8 +236,8 @@ def make(op: Op, args: tuple[Term, ...], attrs: Any = (), notes: Notes = (), sco
     return _TERMS.add(key, term)
 
 
-def _hidden(symbolic: list[Any], scope: Scope, op: Op) -> tuple[Term, ...]:
-    found: set[Any] = set()
+def _hidden(symbolic: list[Index | Condition], scope: Scope, op: Op) -> tuple[Term, ...]:
+    found: set[Atom] = set()
     for value in symbolic:
         if not scope.within(scope_of(value)):
             raise ShapeError(f"{op} uses `{value}` outside the loop or branch that defines it")
@@ -269,11 +295,11 @@ def captures(owner: Term) -> list[Term]:
     return list(found)
 
 
-def expect(term: Term, kinds: str, what: str) -> Any:
+def expect(term: Term, kinds: str, what: str) -> Scalar | Shaped:
     """The operand's type, which must be of one of the space-separated kinds."""
     if term.kind not in kinds:
         raise ShapeError(f"{what} must be a {kinds.replace(' ', ' or ')}, but got {term.type}")
-    return term.type
+    return term.single
 
 
 def same_shape(a: tuple[Size, ...], b: tuple[Size, ...], what: str) -> Iterator[Promise]:

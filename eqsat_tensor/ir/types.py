@@ -35,6 +35,10 @@ class Scalar(NamedTuple):
     dtype: str
 
     @property
+    def kind(self) -> str:
+        return "scalar"
+
+    @property
     def shape(self) -> tuple[Size, ...]:
         return ()
 
@@ -61,7 +65,11 @@ class Shaped(NamedTuple):
 class Tuple(NamedTuple):
     """Several results, or several carried values. Tuples may nest."""
 
-    items: tuple[Any, ...]
+    items: tuple[Type, ...]
+
+    @property
+    def kind(self) -> str:
+        return "tuple"
 
     def __repr__(self) -> str:
         return f"({', '.join(map(repr, self.items))})"

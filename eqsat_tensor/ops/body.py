@@ -34,8 +34,10 @@ class Position(NamedTuple):
     loop: int
 
 
-ELEMENT = Op("element", infer=lambda attrs: Scalar(attrs.dtype), floats=True, only_in="a structured op's body")
-POSITION = Op("position", infer=lambda _: INDEX, floats=True, only_in="a structured op's body")
+ELEMENT: Op[Element] = Op(
+    "element", infer=lambda attrs: Scalar(attrs.dtype), floats=True, only_in="a structured op's body"
+)
+POSITION: Op[Position] = Op("position", infer=lambda _: INDEX, floats=True, only_in="a structured op's body")
 
 
 def element(operand: int, dtype: str) -> Term:

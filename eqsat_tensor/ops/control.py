@@ -11,7 +11,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.interpreter import Interpreter
 from eqsat_tensor.ir.scope import Range, Scope, current_scope, inside, scope_of
-from eqsat_tensor.ir.term import Notes, Op, Promise, Term, expect, make, same_shape
+from eqsat_tensor.ir.term import NoAttrs, Notes, Op, Promise, Term, make, same_shape
 from eqsat_tensor.ir.types import DYNAMIC, Shaped, Tuple, Type, all_sizes, compatible
 from eqsat_tensor.ir.values import Array
 from eqsat_tensor.logic import expr as ex
@@ -24,8 +24,8 @@ class Item(NamedTuple):
     item: int
 
 
-def _infer_get(attrs: Item, whole: Term) -> Any:
-    items = expect(whole, "tuple", "what a result is taken from").items
+def _infer_get(attrs: Item, whole: Term) -> Type:
+    items = whole.item_types
     if not 0 <= attrs.item < len(items):
         raise ShapeError(f"{whole.type} has no result {attrs.item}")
     type_ = items[attrs.item]
@@ -35,7 +35,7 @@ def _infer_get(attrs: Item, whole: Term) -> Any:
     return type_._replace(shape=tuple(ix.extent_atom(whole, attrs.item, n) if s is DYNAMIC else s for n, s in sizes))
 
 
-def _fold_tuple(_: Any, *items: Term) -> Term | None:
+def _fold_tuple(_: NoAttrs, *items: Term) -> Term | None:
     whole = items[0].args[0] if items and items[0].op is GET else None
     if whole is None or whole.type != Tuple(tuple(item.type for item in items)):
         return None
@@ -43,7 +43,7 @@ def _fold_tuple(_: Any, *items: Term) -> Term | None:
     return whole if same else None
 
 
-TUPLE = Op(
+TUPLE: Op[NoAttrs] = Op(
     "tuple",
     infer=lambda _, *items: Tuple(tuple(i.type for i in items)),
     evaluate=lambda _, *items: items,
@@ -51,7 +51,7 @@ TUPLE = Op(
     fold=_fold_tuple,
     floats=True,
 )
-GET = Op(
+GET: Op[Item] = Op(
     "get",
     infer=_infer_get,
     evaluate=lambda attrs, whole: whole[attrs.item],
@@ -75,7 +75,7 @@ def bundle(items: Sequence[Term]) -> Term:
 
 
 def unbundle(term: Term) -> list[Term]:
-    return [get(term, item) for item in range(len(term.type.items))] if term.kind == "tuple" else [term]
+    return [get(term, item) for item in range(len(term.item_types))] if term.kind == "tuple" else [term]
 
 
 class Loop(NamedTuple):
@@ -85,7 +85,7 @@ class Loop(NamedTuple):
     type: Type
 
 
-def _infer_loop(attrs: Loop, initial: Term, body: Term) -> Any:
+def _infer_loop(attrs: Loop, initial: Term, body: Term) -> Type:
     if not compatible(initial.type, body.type) or not compatible(initial.type, attrs.type):
         raise ShapeError(f"the loop carries {initial.type}, but its body yields {body.type}")
     return initial.type
@@ -119,10 +119,10 @@ def _encode_loop(region: LogicRegion, term: Term, initial: Denotation) -> Denota
     return region.world.loop(region, term, initial)
 
 
-CARRIED = Op("carried", infer=lambda attrs: attrs.type, encode=lambda region, _: region.carried, given=True)
+CARRIED: Op[Typed] = Op("carried", infer=lambda attrs: attrs.type, encode=lambda region, _: region.carried, given=True)
 # Every iteration must yield the shapes that it was given. A forall's body is, for each carried tensor, a chain of
 # insert_slice into it; its iterations write disjoint windows and read of the carried tensors only their own.
-LOOP = Op("loop", infer=_infer_loop, promises=_loop_promises, run=_run_loop, encode=_encode_loop)
+LOOP: Op[Loop] = Op("loop", infer=_infer_loop, promises=_loop_promises, run=_run_loop, encode=_encode_loop)
 
 
 def carried(scope: Scope, type_: Type) -> Term:
@@ -150,10 +150,10 @@ class Branches(NamedTuple):
     otherwise: Scope
 
 
-def _merge(attrs: Branches, a: Any, b: Any) -> Any:
-    if isinstance(a, Tuple):
+def _merge(attrs: Branches, a: Type, b: Type) -> Type:
+    if isinstance(a, Tuple) and isinstance(b, Tuple):
         return Tuple(tuple(_merge(attrs, x, y) for x, y in zip(a.items, b.items)))
-    if not isinstance(a, Shaped):
+    if not isinstance(a, Shaped) or not isinstance(b, Shaped):
         return a
     sizes: list[Size] = []
     for x, y in zip(a.shape, b.shape):
@@ -162,13 +162,15 @@ def _merge(attrs: Branches, a: Any, b: Any) -> Any:
     return a._replace(shape=tuple(sizes))
 
 
-def _erased(type_: Any) -> Any:
+def _erased(type_: Type) -> Type:
     if isinstance(type_, Tuple):
         return Tuple(tuple(map(_erased, type_.items)))
-    return type_._replace(shape=(DYNAMIC,) * len(type_.shape)) if getattr(type_, "kind", "") == "tensor" else type_
+    if isinstance(type_, Shaped) and type_.kind == "tensor":
+        return type_._replace(shape=(DYNAMIC,) * len(type_.shape))
+    return type_
 
 
-def _infer_if(attrs: Branches, then: Term, otherwise: Term) -> Any:
+def _infer_if(attrs: Branches, then: Term, otherwise: Term) -> Type:
     if not compatible(_erased(then.type), otherwise.type):
         raise ShapeError(f"one branch yields {then.type} and the other {otherwise.type}")
     return _merge(attrs, then.type, otherwise.type)
@@ -196,7 +198,7 @@ def _encode_if(region: LogicRegion, term: Term) -> Denotation:
     return each(merge, results[0], results[-1])
 
 
-IF = Op("if", infer=_infer_if, run=_run_if, encode=_encode_if)
+IF: Op[Branches] = Op("if", infer=_infer_if, run=_run_if, encode=_encode_if)
 
 
 def if_(condition: Cond, then: Callable[[], Term], otherwise: Callable[[], Term], notes: Notes = ()) -> Term:

@@ -31,7 +31,7 @@ def _encode_hole(region: LogicRegion, term: Term, *operands: Denotation) -> Deno
     return region.call((name, result), f"{name} is undefined", type_, region.sizes(indices), operands)
 
 
-HOLE = Op("hole", infer=lambda attrs, *_: attrs.type, encode=_encode_hole, only_in="a rule")
+HOLE: Op[Hole] = Op("hole", infer=lambda attrs, *_: attrs.type, encode=_encode_hole, only_in="a rule")
 
 
 def hole(name: str, type_: Type, *operands: Term, indices: Sequence[Size] = (), result: int = 0) -> Term:
@@ -57,7 +57,7 @@ def _encode_splat(region: LogicRegion, term: Term, value: Tensor) -> Denotation:
     return Tensor(region.sizes(term.shape), value.element)
 
 
-SPLAT = Op("splat", infer=lambda attrs, _: attrs.type, encode=_encode_splat, only_in="a rule")
+SPLAT: Op[Typed] = Op("splat", infer=lambda attrs, _: attrs.type, encode=_encode_splat, only_in="a rule")
 
 
 def splat(value: Term, type_: Type) -> Term:

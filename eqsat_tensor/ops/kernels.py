@@ -46,4 +46,4 @@ class Call(NamedTuple):
     type: Any
 
 
-CALL = Op("call", infer=lambda attrs, *_: attrs.type, only_in="a search that is under way")
+CALL: Op[Call] = Op("call", infer=lambda attrs, *_: attrs.type, only_in="a search that is under way")

@@ -139,29 +139,29 @@ def _encode_truth(region: LogicRegion, term: Term) -> Denotation:
     return Tensor((), region.condition(term.attrs.value))
 
 
-INPUT = Op("input", infer=_declared, encode=_encode_input, floats=True, given=True)
-CONSTANT = Op(
+INPUT: Op[Input] = Op("input", infer=_declared, encode=_encode_input, floats=True, given=True)
+CONSTANT: Op[Constant] = Op(
     "constant",
     infer=_declared,
     evaluate=lambda attrs: Array(np.broadcast_to(attrs.value.array, attrs.type.shape)),
     encode=_encode_constant,
     floats=True,
 )
-EMPTY = Op(
+EMPTY: Op[Typed] = Op(
     "empty",
     infer=_declared,
     promises=lambda term: ((size >= 0, "a size is negative") for size in term.shape),
     evaluate=_poisoned,
     encode=_encode_empty,
 )
-INDEX_VALUE = Op(
+INDEX_VALUE: Op[Expression] = Op(
     "index",
     infer=lambda _: INDEX,
     evaluate=lambda attrs: Array(np.asarray(attrs.value, np.int64)),
     encode=_encode_index,
     fold=_fold_index,
 )
-TRUTH = Op(
+TRUTH: Op[Expression] = Op(
     "truth",
     infer=lambda _: Scalar("i1"),
     evaluate=lambda attrs: Array(np.asarray(attrs.value)),

@@ -78,7 +78,7 @@ def boxed(source: Array) -> Array:
     return Array(box)
 
 
-TABLE = Op(
+TABLE: Op[TableBound] = Op(
     "table",
     infer=_infer_table,
     promises=_table_promises,
@@ -144,7 +144,7 @@ def _encode_lookup(region: LogicRegion, term: Term, source: Tensor, *indices: Te
     return scalar(poison.guarded(ex.choose(ex.box(doubted, shape), found, zero), given))
 
 
-LOOKUP = Op(
+LOOKUP: Op[Lookup] = Op(
     "lookup", infer=_infer_lookup, evaluate=_evaluate_lookup, encode=_encode_lookup, only_in="a structured op's body"
 )
 

@@ -110,7 +110,7 @@ def _encode_write(
     return stored(region, state, memref, touched, vector.at(lanes))
 
 
-LOAD = Op(
+LOAD: Op[Point] = Op(
     "load",
     infer=lambda attrs, state, memref: after(state, slices.element_type(attrs, memref, "memref")),
     promises=slices.point_promises,
@@ -118,7 +118,7 @@ LOAD = Op(
     encode=_encode_load,
     bytes_moved=slices.one_element,
 )
-STORE = Op(
+STORE: Op[Point] = Op(
     "store",
     infer=_infer_store,
     promises=slices.point_promises,
@@ -126,7 +126,7 @@ STORE = Op(
     encode=_encode_store,
     bytes_moved=slices.one_element,
 )
-MEMORY_READ = Op(
+MEMORY_READ: Op[Transfer] = Op(
     "memory_read",
     infer=_infer_read,
     promises=lambda term: transfers.transfer_promises(term.attrs, term.args[1], mask_of(term)),
@@ -134,7 +134,7 @@ MEMORY_READ = Op(
     encode=_encode_read,
     bytes_moved=transfers.transferred_bytes,
 )
-MEMORY_WRITE = Op(
+MEMORY_WRITE: Op[Transfer] = Op(
     "memory_write",
     infer=_infer_write,
     promises=lambda term: transfers.transfer_promises(term.attrs, term.args[2], mask_of(term)),
@@ -185,7 +185,7 @@ def _encode_opaque(region: LogicRegion, term: Term, *operands: Denotation) -> De
     return region.call((payload.name, payload), f"{payload.name} is undefined", term.type, (), operands)
 
 
-OPAQUE = Op(
+OPAQUE: Op[Opaque] = Op(
     "opaque",
     infer=lambda attrs, state, *_: after(state, *attrs.results),
     evaluate=_evaluate_opaque,

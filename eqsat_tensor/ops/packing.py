@@ -64,7 +64,7 @@ def decompose(term: Term) -> Term:
         return permute(expand(source, groups, split), [merged.index(axis) for axis in range(len(merged))])
 
 
-def _packing(name: str) -> Op:
+def _packing(name: str) -> Op[Packing]:
     def infer(attrs: Packing, source: Term, filler: Term | None = None) -> Shaped:
         type_ = expect(source, "tensor", f"what is {name}ed")
         if not may_equal(*_packing_sides(name, attrs, source)):

@@ -96,7 +96,9 @@ def _encode(region: LogicRegion, term: Term, *operands: Tensor) -> Denotation:
     return scalar(operation(term.attrs, args, region.world.sort(term.dtype)))
 
 
-ARITH = Op("arith", infer=_infer, evaluate=compute, encode=_encode, operations=lambda term, _: weight(term.attrs.name))
+ARITH: Op[Arith] = Op(
+    "arith", infer=_infer, evaluate=compute, encode=_encode, operations=lambda term, _: weight(term.attrs.name)
+)
 
 
 def arith(name: str, *args: Term, option: str = "") -> Term:

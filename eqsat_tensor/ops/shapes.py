@@ -44,7 +44,7 @@ def _encode_cast(region: LogicRegion, term: Term, source: Tensor) -> Denotation:
     return Tensor(region.sizes(term.shape), source.element)
 
 
-CAST = Op(
+CAST: Op[Cast] = Op(
     "cast",
     infer=_infer_cast,
     promises=lambda term: same_shape(term.args[0].shape, term.shape, "the cast value has another shape"),
@@ -97,7 +97,7 @@ def _encode_collapse(region: LogicRegion, term: Term, source: Tensor) -> Denotat
     return Tensor(region.sizes(term.shape), source.at(point))
 
 
-def _regrouping(name: str, encode: Callable[..., Denotation]) -> Op:
+def _regrouping(name: str, encode: Callable[..., Denotation]) -> Op[Regroup]:
     def infer(attrs: Regroup, source: Term) -> Shaped:
         type_ = expect(source, "tensor vector", "what is reshaped")
         if not may_equal(*_sides(name, attrs, source)):
@@ -173,7 +173,7 @@ def encode_concat(region: LogicRegion, term: Term, *pieces: Tensor) -> Denotatio
     return Tensor(region.sizes(term.shape), element)
 
 
-CONCAT = Op(
+CONCAT: Op[Axis] = Op(
     "concat",
     infer=_infer_concat,
     promises=_concat_promises,

@@ -10,7 +10,7 @@ import numpy as np
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Op, Promise, Sizing, Term, expect, make, same_shape
-from eqsat_tensor.ir.types import Scalar, Shaped, compatible, may_equal
+from eqsat_tensor.ir.types import Scalar, Shaped, Type, compatible, may_equal
 from eqsat_tensor.ir.values import Array, NDArray, assigned, moved
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic.expr import Expr
@@ -68,7 +68,7 @@ def _where(attrs: Any) -> Any:
     return (*(slice(at, at + size * stride, stride) if size else slice(0, 0) for at, size, stride in spans), ...)
 
 
-def _infer_insert_slice(attrs: Window, part: Term, whole: Term) -> Any:
+def _infer_insert_slice(attrs: Window, part: Term, whole: Term) -> Type:
     expected = _infer_slice(attrs, whole)
     if not compatible(part.type, expected):
         raise ShapeError(f"the slice has type {expected}, but the inserted value has type {part.type}")
@@ -106,7 +106,7 @@ def _inserted_bytes(term: Term, sizing: Sizing) -> int:
     return 2 * sizing.bytes(term.args[0]) if term.kind == "tensor" else 0
 
 
-EXTRACT_SLICE = Op(
+EXTRACT_SLICE: Op[Window] = Op(
     "extract_slice",
     infer=_infer_slice,
     promises=_window_promises,
@@ -114,7 +114,7 @@ EXTRACT_SLICE = Op(
     encode=_encode_extract_slice,
     fold=_fold_whole,
 )
-INSERT_SLICE = Op(
+INSERT_SLICE: Op[Window] = Op(
     "insert_slice",
     infer=_infer_insert_slice,
     promises=_window_promises,
@@ -149,7 +149,7 @@ def point_promises(term: Term) -> Iterator[Promise]:
         yield (at >= 0) & (at < size), f"the index is out of bounds on axis {axis}"
 
 
-def infer_insert(attrs: Point, value: Term, whole: Term, kinds: str = "tensor vector") -> Any:
+def infer_insert(attrs: Point, value: Term, whole: Term, kinds: str = "tensor vector") -> Type:
     if value.type != element_type(attrs, whole, kinds):
         raise ShapeError(f"{whole.type} cannot hold an element of type {value.type}")
     return whole.type
@@ -177,7 +177,7 @@ def one_element(term: Term, sizing: Sizing) -> int:
     return 4
 
 
-EXTRACT = Op(
+EXTRACT: Op[Point] = Op(
     "extract",
     infer=element_type,
     promises=point_promises,
@@ -185,7 +185,7 @@ EXTRACT = Op(
     encode=_encode_extract,
     bytes_moved=one_element,
 )
-INSERT = Op(
+INSERT: Op[Point] = Op(
     "insert",
     infer=infer_insert,
     promises=point_promises,
@@ -245,7 +245,7 @@ def copied_bytes(term: Term, sizing: Sizing) -> int:
     return sizing.bytes(term) + sum(map(sizing.bytes, term.args))
 
 
-PAD = Op(
+PAD: Op[Padding] = Op(
     "pad",
     infer=_infer_pad,
     promises=_pad_promises,

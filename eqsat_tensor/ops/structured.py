@@ -106,7 +106,7 @@ def loop_extents(maps: Maps, operands: Sequence[Term]) -> tuple[Size, ...]:
     """Each loop's size: the first static one that an operand gives, or else the first."""
     found = []
     for users in maps.users:
-        sizes = [operands[operand].type.shape[axis] for operand, axis in users]
+        sizes = [operands[operand].shape[axis] for operand, axis in users]
         found.append(next((size for size in sizes if isinstance(size, int)), sizes[0]))
     return tuple(found)
 
@@ -287,7 +287,7 @@ def _bytes_moved(term: Term, sizing: Sizing) -> int:
     return sum(sizing.bytes(arg) * ((n in used) + (n >= maps.inputs)) for n, arg in enumerate(term.args))
 
 
-STRUCTURED = Op(
+STRUCTURED: Op[Structured] = Op(
     "structured",
     infer=_infer,
     promises=_promises,

@@ -12,7 +12,7 @@ from eqsat_tensor.errors import ShapeError, UndefinedBehaviorError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Op, Promise, Sizing, Term, expect, make
-from eqsat_tensor.ir.types import Scalar, Shaped, compatible, element_bytes
+from eqsat_tensor.ir.types import Scalar, Shaped, Type, compatible, element_bytes
 from eqsat_tensor.ir.values import Array, NDArray, assigned, moved
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic.expr import BOOL, Expr
@@ -79,7 +79,7 @@ def _encode_mask(region: LogicRegion, term: Term) -> Denotation:
     return Tensor(region.sizes(term.shape), ex.all_of(lane < limit for lane, limit in limits))
 
 
-CREATE_MASK = Op(
+CREATE_MASK: Op[Mask] = Op(
     "create_mask",
     infer=_infer_mask,
     promises=lambda term: ((size >= 0, "a size is negative") for size in term.shape),
@@ -111,7 +111,7 @@ def infer_read(attrs: Transfer, source: Term, filler: Term, mask: Term | None = 
     return result
 
 
-def infer_write(attrs: Transfer, vector: Term, target: Term, mask: Term | None = None, kind: str = "tensor") -> Any:
+def infer_write(attrs: Transfer, vector: Term, target: Term, mask: Term | None = None, kind: str = "tensor") -> Type:
     if not compatible(vector.type, _check(attrs, target, mask, kind)) or None in attrs.axes:
         raise ShapeError(f"{vector.type} cannot be written to {target.type} along the axes {list(attrs.axes)}")
     return target.type
@@ -262,7 +262,7 @@ def transferred_bytes(term: Term, sizing: Sizing) -> int:
     return math.prod(map(sizing.count, term.attrs.shape)) * element_bytes(held.dtype)
 
 
-READ = Op(
+READ: Op[Transfer] = Op(
     "read",
     infer=infer_read,
     promises=lambda term: transfer_promises(term.attrs, term.args[0], mask_of(term)),
@@ -270,7 +270,7 @@ READ = Op(
     encode=encode_read,
     bytes_moved=transferred_bytes,
 )
-WRITE = Op(
+WRITE: Op[Transfer] = Op(
     "write",
     infer=infer_write,
     promises=lambda term: transfer_promises(term.attrs, term.args[1], mask_of(term)),

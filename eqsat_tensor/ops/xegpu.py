@@ -17,7 +17,7 @@ import numpy as np
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import inside
-from eqsat_tensor.ir.term import Notes, Op, Term, expect, make, same_shape
+from eqsat_tensor.ir.term import NoAttrs, Notes, Op, Term, expect, make, same_shape
 from eqsat_tensor.ir.types import BITS, Scalar, Shaped, Type, compatible, dtype_name, may_equal
 from eqsat_tensor.ir.values import Array, NDArray, assigned, moved
 from eqsat_tensor.logic import expr as ex
@@ -135,14 +135,14 @@ def _encode_store(region: LogicRegion, term: Term, state: Tensor, vector: Tensor
     return stored(region, state, memref, ex.box(lanes, region.sizes(term.attrs.shape)), vector.at(lanes))
 
 
-LOAD_BLOCK = Op(
+LOAD_BLOCK: Op[Block] = Op(
     "load_block",
     infer=_infer_load,
     promises=_size_promises,
     evaluate=lambda attrs, _, *both: (None, moved(lambda data, zero: _taken(attrs, data, zero), *both)),
     encode=_encode_load,
 )
-STORE_BLOCK = Op(
+STORE_BLOCK: Op[Block] = Op(
     "store_block",
     infer=_infer_store,
     promises=lambda term: same_shape(
@@ -151,7 +151,7 @@ STORE_BLOCK = Op(
     evaluate=_evaluate_store,
     encode=_encode_store,
 )
-PREFETCH_BLOCK = Op(
+PREFETCH_BLOCK: Op[Block] = Op(
     "prefetch_block",
     infer=_infer_prefetch,
     promises=_size_promises,
@@ -198,20 +198,20 @@ def _encode_descriptor(region: LogicRegion, term: Term, block: Tensor) -> Denota
     return scalar(ex.apply("descriptor", [block.packed], term.dtype))
 
 
-BLOCK = Op(
+BLOCK: Op[Described] = Op(
     "block",
     infer=lambda attrs, memref: _lanes(attrs.block, memref)._replace(kind="block"),
     promises=_size_promises,
     evaluate=_evaluate_block,
     encode=_encode_block,
 )
-JOIN_BLOCKS = Op(
+JOIN_BLOCKS: Op[Axis] = Op(
     "join_blocks",
     infer=_infer_join,
     evaluate=lambda attrs, *both: moved(lambda *data: np.concatenate(data, attrs.axis), *both),
     encode=encode_concat,
 )
-DESCRIPTOR = Op(
+DESCRIPTOR: Op[Typed] = Op(
     "descriptor", infer=lambda attrs, _: attrs.type, evaluate=lambda _, block: block, encode=_encode_descriptor
 )
 
@@ -235,7 +235,7 @@ def _unpacked_shape(right: Term) -> tuple[Size, ...]:
     return right.shape if right.ndim != 3 else (right.shape[0] * right.shape[2], right.shape[1])
 
 
-def _infer_dpas(_: Any, left: Term, right: Term, total: Term) -> Any:
+def _infer_dpas(_: NoAttrs, left: Term, right: Term, total: Term) -> Type:
     ranks = [len(expect(operand, "vector", "an operand of dpas").shape) for operand in (left, right, total)]
     if ranks not in ([2, 2, 2], [2, 3, 2]) or not all(operand.dtype in BITS for operand in (left, right, total)):
         raise ShapeError(f"dpas takes matrices of numbers, but got {left.type}, {right.type} and {total.type}")
@@ -253,7 +253,7 @@ def _dpas_promises(term: Term) -> Any:
     return same_shape(left.shape + _unpacked_shape(right), _expected_shapes(left, total), "the matrices do not fit")
 
 
-def _evaluate_dpas(_: Any, left: Array, right: Array, total: Array) -> Any:
+def _evaluate_dpas(_: NoAttrs, left: Array, right: Array, total: Array) -> Any:
     if right.data.ndim == 3:
         right = moved(lambda data: data.transpose(0, 2, 1).reshape(-1, data.shape[1]), right)
     body = trace([dtype_name(operand.data.dtype) for operand in (left, right, total)], multiply_add)
@@ -270,7 +270,9 @@ def contraction(term: Term) -> Term:
         return structured(MATMUL, multiply_add, [left, right, total])
 
 
-DPAS = Op("dpas", infer=_infer_dpas, promises=_dpas_promises, evaluate=_evaluate_dpas, expansion=contraction)
+DPAS: Op[NoAttrs] = Op(
+    "dpas", infer=_infer_dpas, promises=_dpas_promises, evaluate=_evaluate_dpas, expansion=contraction
+)
 
 
 def dpas(left: Term, right: Term, total: Term, notes: Notes = ()) -> Term:

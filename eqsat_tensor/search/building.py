@@ -190,6 +190,6 @@ def grown(value: Term, axis: int, length: Size) -> Term:
     """Any filler will do for the lanes of a parallel loop, since the op cannot fault."""
     shape = (*value.shape[:axis], length, *value.shape[axis + 1 :])
     if value.op is EMPTY:
-        return empty(value.type._replace(shape=shape))
+        return empty(value.shaped._replace(shape=shape))
     high = [new - old for new, old in zip(shape, value.shape)]
     return pad(value, [0] * value.ndim, high, scalar(0, value.dtype))

@@ -48,7 +48,7 @@ def _constant(context: Lowerer, term: Term) -> list[Lowered]:
         return [View(Buffer("constant"), context.builder.data(str(value)), dtype, term.shape, (0,) * term.ndim)]
     if not array.ndim:
         return [literal(array, dtype) if term.kind == "scalar" else uniform(literal(array, dtype), dtype, term.shape)]
-    rows = [(row, np.resize(array[row.where], row.width)) for row in context.rows(term.type)]
+    rows = [(row, np.resize(array[row.where], row.width)) for row in context.rows(term.shaped)]
     parts = ((row, Piece(constants([literal(np.asarray(item), dtype) for item in items]))) for row, items in rows)
     return [from_segments(dtype, term.shape, parts)]
 

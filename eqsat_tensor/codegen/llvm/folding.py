@@ -71,5 +71,5 @@ def fold_constants(program: Program, run: Callable[[Program], Any]) -> Program:
         return program
     results = run(Program(program.name, (), tuple(parts)))
     arrays = [results] if len(parts) == 1 else results
-    folded = {part: constant(array, part.type) for part, array in zip(parts, arrays)}
+    folded = {part: constant(array, part.single) for part, array in zip(parts, arrays)}
     return program.with_root(Rebuilder(terms=folded)(program.root))

@@ -26,7 +26,7 @@ def refs(term: Term) -> list[Ref]:
     if term.op is TUPLE:
         return [ref for item in term.args for ref in refs(item)]
     if term.op is GET:
-        start = sum(len(flatten(item)) for item in term.args[0].type.items[: term.attrs.item])
+        start = sum(len(flatten(item)) for item in term.args[0].item_types[: term.attrs.item])
         return refs(term.args[0])[start : start + len(flatten(term.type))]
     return [(term, leaf) for leaf in range(len(flatten(term.type)))]
 

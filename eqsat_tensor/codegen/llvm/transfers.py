@@ -25,6 +25,7 @@ from eqsat_tensor.codegen.llvm.views import View, dot, from_stored, stored_as, t
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Condition, Size
 from eqsat_tensor.ir.term import Op, Term
+from eqsat_tensor.ir.types import flatten
 from eqsat_tensor.ops.memory import MEMORY_READ, MEMORY_WRITE
 from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, Transfer, live_counts, transfer
 
@@ -278,7 +279,7 @@ def _access(context: Lowerer, term: Term, view: View, in_memory: bool) -> Vector
 def _read(context: Lowerer, term: Term) -> list[Lowered]:
     source, filler, _ = _operands(term)
     state: list[Lowered] = [None] * (term.op is MEMORY_READ)
-    type_ = term.type.items[1] if state else term.type
+    type_ = flatten(term.type)[-1]
     access = _access(context, term, context.value(source), context.in_memory(type_))
     if not context.in_memory(type_):
         return [*state, access.read(context.value(filler))]
@@ -326,7 +327,7 @@ def _create_mask(context: Lowerer, term: Term) -> list[Lowered]:
             origin, row.width, lambda: _first_lanes(context, ix.select(live, count, 0), row.count_, row.width)
         )
 
-    return [from_segments("i1", term.shape, ((row, piece(row)) for row in context.rows(term.type)))]
+    return [from_segments("i1", term.shape, ((row, piece(row)) for row in context.rows(term.shaped)))]
 
 
 HANDLERS: dict[Op, Lowering] = {

@@ -62,7 +62,7 @@ class LaunchWriter(VectorWriter):
                 found = dict(
                     self._place_of(item, place) for item, place in zip(items, places) if _producer(item) is owner
                 )
-                if sorted(found) != list(range(len(owner.type.items))) or self._home(owner) is not self.region:
+                if sorted(found) != list(range(len(owner.item_types))) or self._home(owner) is not self.region:
                     raise NotAKernel("only some results of an inner loop are stored")
                 self._store_control(owner, [found[item] for item in sorted(found)])
         for item, place in zip(items, places):

@@ -105,7 +105,7 @@ def _pass(
 
 def empty_tensor(printer: SchedulePrinter, term: Term) -> None:
     shape = tuple(variable(f"d{axis}") for axis in range(term.ndim))
-    whole = make(EMPTY, (), term.attrs._replace(type=term.type._replace(shape=shape)), scope=ROOT) if shape else term
+    whole = make(EMPTY, (), term.attrs._replace(type=term.shaped._replace(shape=shape)), scope=ROOT) if shape else term
     for axis, length in enumerate(shape if term.kind == "tensor" else ()):
         asked = _PART.format(axis=axis, extent="n", size="s", kinds="kinds", pace="pace", home=0)
         query = ["(want e c)", f"(= c {asked})", printer.found(whole)[0]]

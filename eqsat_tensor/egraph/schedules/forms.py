@@ -34,7 +34,7 @@ def unwindow(printer: SchedulePrinter, op: Term) -> None:
         single = generic(op, {loop: 1 for loop in maps.reductions if windowed(maps, [loop])}, least=1)
         operands = list(single.args)
         for number in (n for n in range(maps.inputs) if not maps.is_projection(n)):
-            source = input_(f"x{number}_", operands[number].type._replace(kind="tensor"))
+            source = input_(f"x{number}_", operands[number].shaped._replace(kind="tensor"))
             filler = input_(f"filler{number}_", scalar(0, source.dtype).type)
             operands[number] = read(source, transfer([0] * source.ndim, source.shape), filler)
         windows = remake(single, operands)

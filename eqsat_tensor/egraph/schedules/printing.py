@@ -42,7 +42,7 @@ def generic(op: Term, lengths: Mapping[int, Size] | None = None, least: int = 0)
     operands = []
     for number, (operand, dims) in enumerate(zip(op.args, maps.dims)):
         shape = tuple(variable(f"w{number}.{at}") if loop is None else sizes[loop] for at, loop in enumerate(dims))
-        operands.append(input_(f"x{number}_", operand.type._replace(shape=shape) if shape else operand.type))
+        operands.append(input_(f"x{number}_", operand.shaped._replace(shape=shape) if shape else operand.type))
     origin = [ix.symbol(f"o{loop}_", None) for loop in range(maps.rank)]
     return structured(maps, op.attrs.body, operands, origin, op.notes)
 

@@ -94,7 +94,7 @@ def _dpas(out: Emitter, term: Term) -> Value:
     left, right, total = term.args
     attributes = _hints(term, term.shape, {"layout_a": left.shape, "layout_b": right.shape})
     operands = out.value(left), out.value(right), None if xegpu.is_zero(total) else out.value(total)
-    return out.glue("xegpu.dpas", spelled(term.type), *operands, **attributes)
+    return out.glue("xegpu.dpas", spelled(term.single), *operands, **attributes)
 
 
 @emits(xegpu.BLOCK)

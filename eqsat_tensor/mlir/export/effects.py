@@ -23,7 +23,7 @@ def _store(out: Emitter, term: Term) -> None:
 
 @emits(MEMORY_READ)
 def _read(out: Emitter, term: Term) -> Emitted:
-    if is_absent(term.type.items[1]):
+    if is_absent(term.item_types[1]):
         return None, None
     return None, vectors.read(out, term.attrs, out.raw(term.args[1]), out.value(term.args[2]), mask_of(term))
 

@@ -214,7 +214,7 @@ class Emitter:
     def value(self, term: Term) -> Value:
         """The term's value, static exactly where its type is."""
         found: Value = self.known[term]
-        return found if term.kind == "scalar" else self.cast(found, spelled(term.type))
+        return found if term.kind == "scalar" else self.cast(found, spelled(term.single))
 
     def values(self, term: Term, wanted: Sequence[tree.MlirType]) -> list[Value]:
         return [self.cast(value, to) for value, to in zip(flat(self.known[term]), wanted, strict=True)]

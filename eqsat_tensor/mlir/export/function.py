@@ -37,7 +37,7 @@ def to_operation(program: Program, spellings: Mapping[Term, Attribute] | None = 
     """A `func.func` of the program's signature. `spellings` gives constants the text that they were read from."""
     if program.signature is None:
         signature = FunctionType(
-            *(tuple(spelled(t.type) for t in terms) for terms in (program.inputs, program.results))
+            *(tuple(spelled(t.single) for t in terms) for terms in (program.inputs, program.results))
         )
     else:
         signature = program.signature.function_type

@@ -176,7 +176,9 @@ def _on_vectors(out: Emitter, term: Term) -> list[Value]:
         vectors.to_tensor(out, value) if arg.kind == "vector" else value for value, arg in zip(operands, term.args)
     ]
     results = linalg.structured(out, term, copies)
-    return [vectors.from_tensor(out, value, spelled(arg.type)) for value, arg in zip(results, term.args[maps.inputs :])]
+    return [
+        vectors.from_tensor(out, value, spelled(arg.single)) for value, arg in zip(results, term.args[maps.inputs :])
+    ]
 
 
 @emits(STRUCTURED)

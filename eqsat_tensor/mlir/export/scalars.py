@@ -36,14 +36,14 @@ def constant(out: Emitter, term: Term, of: tree.MlirType) -> Value:
     if of == "index":
         return indexes.size(out, int(array))
     value = out.constant(array, of, term.attrs.value, out.spellings.get(term))
-    if of == spelled(term.type):
+    if of == spelled(term.single):
         out.tag(term, value)
     return value
 
 
 @emits(CONSTANT)
 def _constant(out: Emitter, term: Term) -> Value:
-    of = spelled(term.type)
+    of = spelled(term.single)
     if isinstance(of, ShapedType) and None in of.shape:
         return out.add("tensor.splat", of, constant(out, term, of.element), indexes.mixed(out, term.shape)[0])
     return constant(out, term, of)

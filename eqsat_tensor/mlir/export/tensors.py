@@ -29,14 +29,14 @@ def empty_tensor(out: Emitter, term: Term) -> Value:
 
 @emits(EMPTY)
 def _empty(out: Emitter, term: Term) -> Value:
-    return empty_tensor(out, term) if term.kind == "tensor" else out.add("ub.poison", spelled(term.type))
+    return empty_tensor(out, term) if term.kind == "tensor" else out.add("ub.poison", spelled(term.single))
 
 
 @emits(CAST)
 def _cast(out: Emitter, term: Term) -> Value:
     source: Value = out.raw(term.args[0])
     tagged = any(tags.cast is None for tags in out.provenance.tags(term))
-    return out.add("tensor.cast", spelled(term.type), out.value(term.args[0])) if tagged else source
+    return out.add("tensor.cast", spelled(term.single), out.value(term.args[0])) if tagged else source
 
 
 def _refused(where: Window, whole: Value) -> list[int]:
@@ -115,14 +115,14 @@ def _pad(out: Emitter, term: Term) -> Value:
         filler = out.value(term.args[1])
         if isinstance(filler.type, ShapedType):
             return filler
-        return out.add("linalg.fill", spelled(term.type), filler, empty_tensor(out, term))
+        return out.add("linalg.fill", spelled(term.single), filler, empty_tensor(out, term))
     low, static_low = indexes.mixed(out, term.attrs.low)
     high, static_high = indexes.mixed(out, term.attrs.high)
     with out.region([Value("index", "i") for _ in term.shape]) as block:
         out.operation("tensor.yield", _filler_at(out, term.args[1], block.arguments))
     attributes: dict[str, Attribute] = {"static_low": static_low, "static_high": static_high}
     attributes |= {"nofold": UNIT} if term.attrs.nofold else {}
-    return out.add("tensor.pad", spelled(term.type), source, low, high, regions=[block], **attributes)
+    return out.add("tensor.pad", spelled(term.single), source, low, high, regions=[block], **attributes)
 
 
 def _expand_by_loops(out: Emitter, term: Term) -> Value:
@@ -169,7 +169,7 @@ def _concat(out: Emitter, term: Term) -> Value:
     columns = zip(*(shaped_type(part).shape for part in parts))
     if any(n != axis and len(set(column) - {None}) > 1 for n, column in enumerate(columns)):
         parts[1:] = [out.hide(part, set(range(term.ndim)) - {axis}) for part in parts[1:]]
-    return out.add("tensor.concat", spelled(term.type), parts, dim=axis)
+    return out.add("tensor.concat", spelled(term.single), parts, dim=axis)
 
 
 @emits(PACK, UNPACK)

@@ -144,7 +144,7 @@ def _as_bytes(out: Emitter, term: Term) -> Value:
 
 
 def transfer_read(out: Emitter, term: Term) -> Value:
-    spelled(term.type)
+    spelled(term.single)
     if term.dtype == "i1":
         return _as_bytes(out, term)
     return read(out, term.attrs, out.raw(term.args[0]), out.value(term.args[1]), mask_of(term))
@@ -161,7 +161,7 @@ def transfer_write(out: Emitter, term: Term) -> Emitted:
 
 @emits(CREATE_MASK)
 def _create_mask(out: Emitter, term: Term) -> Value:
-    limits, of = term.attrs.limits, spelled(term.type)
+    limits, of = term.attrs.limits, spelled(term.single)
     if not limits:
         return out.constant(True, of)
     if is_static(limits) and (not any(limits) or all(0 < limit <= size for limit, size in zip(limits, term.shape))):
@@ -237,7 +237,7 @@ def _extract_slice(out: Emitter, term: Term) -> Value:
     where, whole = term.attrs, out.raw(term.args[0])
     if term.kind == "tensor":
         return tensors.extract_slice(out, where, whole)
-    of, shape = spelled(term.type), term.args[0].shape
+    of, shape = spelled(term.single), term.args[0].shape
     if whole is None:
         return out.add("ub.poison", of)
     if _selects_rows(out, where, shape):
@@ -299,7 +299,7 @@ def _insert(out: Emitter, term: Term) -> Value:
     if term.kind == "vector" and not at:
         return constant(out, term.args[0], whole.type) if term.args[0].op is CONSTANT else wrap(out, value)
     if (listed := tensors.listed_elements(term)) is not None:
-        return out.add(f"{term.kind}.from_elements", spelled(term.type), [out.value(each) for each in listed])
+        return out.add(f"{term.kind}.from_elements", spelled(term.single), [out.value(each) for each in listed])
     if term.kind == "tensor":
         return out.add("tensor.insert", whole.type, value, whole, indexes.sizes(out, at))
     if not _lowers(out, at):
@@ -313,5 +313,5 @@ def _insert(out: Emitter, term: Term) -> Value:
 def _regroup(out: Emitter, term: Term) -> Value:
     if term.kind == "tensor":
         return tensors.regroup(out, term)
-    spelled(term.type)
+    spelled(term.single)
     return reshape(out, out.value(term.args[0]), static(term.shape))
