@@ -10,6 +10,7 @@ from types import ModuleType
 
 _OPS = "body control holes kernels leaves memory slices structured transfers"
 _PROGRAMS = "arguments ownership program rebuild rule serial text undefined"
+_ARRAYS = "sizes creation reshaping contractions images reductions"
 # For each old module, the modules that hold its names now.
 _HOMES = {
     **{f"ir.{name}": [f"ops.{name}"] for name in _OPS.split()},
@@ -18,7 +19,7 @@ _HOMES = {
     "ir.shapes": ["ops.shapes", "ops.packing"],
     "ir.xegpu": ["ops.xegpu", "programs.dpas"],
     "ir.pointwise": ["builders.pointwise"],
-    "ir.arrays": [f"builders.{name}" for name in ("sizes", "creation", "reshaping", "contractions", "reductions")],
+    "ir.arrays": [f"builders.{name}" for name in _ARRAYS.split()],
     "ir.loops": [f"builders.{name}" for name in ("loops", "vectors", "sizes", "reshaping", "indexing")],
     "cost.models": ["search.cost_models"],
 }

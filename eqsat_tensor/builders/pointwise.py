@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Condition, Index, Size
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.types import FLOAT_BITS, Scalar, Shaped, dtype_name, numpy_dtype
+from eqsat_tensor.ir.types import BITS, FLOAT_BITS, UNSIGNED_BITS, Scalar, Shaped, dtype_name, limits, numpy_dtype
 from eqsat_tensor.ops import leaves
 from eqsat_tensor.ops.body import trace
 from eqsat_tensor.ops.scalars import arith, convert
@@ -25,7 +26,10 @@ def constant(value: Any, dtype: Any = None) -> Term:
     """A copy of an array as a tensor, or a number as a scalar. Python floats become f32 unless `dtype` is given."""
     if isinstance(value, numbers.Real) and not isinstance(value, np.generic):
         default = "i1" if isinstance(value, bool) else "i64" if isinstance(value, int) else "f32"
-        return leaves.scalar(value, dtype_name(dtype or default))  # type: ignore[arg-type]
+        name = dtype_name(dtype or default)
+        if name in UNSIGNED_BITS and value < 0:
+            raise ShapeError(f"{value!r} is not a value of type {name}")
+        return leaves.scalar(value, name)  # type: ignore[arg-type]
     name = dtype_name(np.asarray(value).dtype if dtype is None else dtype)
     array = np.array(value, numpy_dtype(name))
     return leaves.constant(
@@ -112,22 +116,56 @@ def elementwise(function: Callable[..., Term], *operands: Term, shape: Sequence[
     return with_unit_axes(structured(maps_of(maps), apply, [*(core for core, _ in cores), output]), present)
 
 
+def common_dtype(name: str, operands: Sequence[Term]) -> str:
+    if len({operand.dtype for operand in operands}) > 1:
+        types = " and ".join(str(operand.type) for operand in operands)
+        raise ShapeError(f"{name} needs one element type, but got {types}", hint="convert with .astype(dtype)")
+    return operands[0].dtype
+
+
+def not_defined(name: str, dtype: str) -> ShapeError:
+    return ShapeError(f"{name} is not defined on {dtype}", hint="convert with .astype(dtype)")
+
+
+# What takes the place of an op on signed integers. NumPy's booleans are unsigned too, and their sum is `or`.
+_ON_UNSIGNED = {
+    "floordivsi": "divui",
+    "maxsi": "maxui",
+    "minsi": "minui",
+    "cmpi.slt": "cmpi.ult",
+    "cmpi.sle": "cmpi.ule",
+}
+_ON_BOOLEANS = _ON_UNSIGNED | {"maxsi": "ori", "minsi": "andi", "addi": "ori"}
+
+
 def _operation(name: str, on_floats: str | None, on_integers: str | None = None) -> Callable[..., Term]:
     def build(*values: Any) -> Term:
         operands = as_terms(*values)
-        dtypes = list(dict.fromkeys(operand.dtype for operand in operands))
-        if len(dtypes) > 1:
-            types = " and ".join(str(operand.type) for operand in operands)
-            raise ShapeError(f"{name} needs one element type, but got {types}", hint="convert with .astype(dtype)")
-        chosen = on_floats if dtypes[0] in FLOAT_BITS else on_integers
+        dtype = common_dtype(name, operands)
+        chosen = on_floats if dtype in FLOAT_BITS else on_integers
         if chosen is None:
-            raise ShapeError(f"{name} is not defined on {dtypes[0]}", hint="convert with .astype(dtype)")
-        op, _, option = chosen.partition(".")
-        if dtypes[0] == "i1":  # NumPy's booleans are unsigned
-            op, option = {"maxsi": "ori", "minsi": "andi", "addi": "ori"}.get(op, op), option.replace("s", "u")
+            raise not_defined(name, dtype)
+        replaced = _ON_BOOLEANS if dtype == "i1" else _ON_UNSIGNED if dtype in UNSIGNED_BITS else {}
+        op, _, option = replaced.get(chosen, chosen).partition(".")
         return elementwise(lambda *elements: arith(op, *elements, option=option), *operands)
 
     build.__name__, build.__doc__ = name, f"Elementwise, as NumPy's `{name}`, with broadcasting."
+    return build
+
+
+def _comparison(name: str, on_floats: str, on_integers: str) -> Callable[..., Term]:
+    """As in NumPy, an unsigned value may be compared with a number that its type cannot hold."""
+    compare = _operation(name, on_floats, on_integers)
+
+    @functools.wraps(compare)
+    def build(a: Any, b: Any) -> Term:
+        term, number = (a, b) if isinstance(a, Term) else (b, a)
+        is_unsigned = isinstance(term, Term) and term.dtype in UNSIGNED_BITS
+        if is_unsigned and isinstance(number, int) and not 0 <= number <= limits(term.dtype)[1]:
+            answer = bool(getattr(np, name)(*((0, number) if term is a else (number, 0))))
+            return elementwise(lambda _: constant(answer), term)
+        return compare(a, b)
+
     return build
 
 
@@ -138,14 +176,14 @@ divide = _operation("divide", "divf")
 floor_divide = _operation("floor_divide", None, "floordivsi")
 _maximum = _operation("maximum", "maximumf", "maxsi")
 _minimum = _operation("minimum", "minimumf", "minsi")
-less = _operation("less", "cmpf.olt", "cmpi.slt")
-less_equal = _operation("less_equal", "cmpf.ole", "cmpi.sle")
-equal = _operation("equal", "cmpf.oeq", "cmpi.eq")
-not_equal = _operation("not_equal", "cmpf.une", "cmpi.ne")
+less = _comparison("less", "cmpf.olt", "cmpi.slt")
+less_equal = _comparison("less_equal", "cmpf.ole", "cmpi.sle")
+equal = _comparison("equal", "cmpf.oeq", "cmpi.eq")
+not_equal = _comparison("not_equal", "cmpf.une", "cmpi.ne")
 bitwise_and = _operation("bitwise_and", None, "andi")
 bitwise_or = _operation("bitwise_or", None, "ori")
 bitwise_xor = _operation("bitwise_xor", None, "xori")
-abs = _operation("abs", "absf", "absi")
+_abs = _operation("abs", "absf", "absi")
 exp, log, sqrt, rsqrt, tanh, erf, sin, cos, floor, ceil, fma = (
     _operation(name, name)
     for name in ("exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sin", "cos", "floor", "ceil", "fma")
@@ -163,12 +201,42 @@ def minimum(a: Any, b: Any) -> Any:
     return ix.minimum(a, b) if isinstance(a, int | Index) and isinstance(b, int | Index) else _minimum(a, b)
 
 
+def abs(x: Any) -> Term:
+    """Elementwise, as NumPy's `abs`."""
+    term = as_term(x)
+    return term if term.dtype in UNSIGNED_BITS else _abs(term)
+
+
 def negative(x: Term) -> Term:
     return _negate(x) if x.dtype in FLOAT_BITS else subtract(0, x)
 
 
 def invert(x: Term) -> Term:
-    return bitwise_xor(x, -1)
+    return bitwise_xor(x, limits(x.dtype)[1] if x.dtype in UNSIGNED_BITS else -1)
+
+
+def _shift(name: str, value: Any, count: Any) -> Term:
+    """MLIR leaves a count outside the width undefined. NumPy then shifts every bit out, also for a negative count."""
+    operands = as_terms(value, count)
+    dtype = common_dtype(name, operands)
+    if dtype in FLOAT_BITS or dtype == "i1":
+        raise not_defined(name, dtype)
+    op = "shli" if name == "left_shift" else "shrui" if dtype in UNSIGNED_BITS else "shrsi"
+    last = constant(BITS[dtype] - 1, dtype)
+
+    def shifted(x: Term, by: Term) -> Term:
+        if by.op is leaves.CONSTANT and 0 <= by.attrs.value.array < BITS[dtype]:
+            return arith(op, x, by)
+        moved = arith(op, x, arith("minui", by, last))
+        if op == "shrsi":  # only copies of the sign are left
+            return moved
+        return arith("select", arith("cmpi", by, last, option="ule"), moved, constant(0, dtype))
+
+    return elementwise(shifted, *operands)
+
+
+left_shift = functools.partial(_shift, "left_shift")
+right_shift = functools.partial(_shift, "right_shift")
 
 
 def remainder(a: Any, b: Any) -> Term:

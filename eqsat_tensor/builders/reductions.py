@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
+
+from numpy.typing import DTypeLike
 
 from eqsat_tensor.builders.creation import full
 from eqsat_tensor.builders.pointwise import add, as_term, elementwise, exp, maximum, minimum, with_unit_axes
@@ -12,7 +13,7 @@ from eqsat_tensor.builders.sizes import as_axis
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term, expect
-from eqsat_tensor.ir.types import BITS, FLOAT_BITS, HALF_FLOATS
+from eqsat_tensor.ir.types import FLOAT_BITS, HALF_FLOATS, UNSIGNED_BITS, limits
 from eqsat_tensor.ops import leaves, shapes
 from eqsat_tensor.ops.scalars import convert
 from eqsat_tensor.ops.structured import maps_of, projection, structured
@@ -41,8 +42,10 @@ def reduce(
     return with_unit_axes(result, [number in kept for number in range(x.ndim)]) if keepdims else result
 
 
-def sum(x: Term, axis: Any = None, keepdims: bool = False) -> Term:
-    return reduce(x.astype("i64") if x.dtype == "i1" else x, add, 0, axis, keepdims)
+def sum(x: Term, axis: Any = None, keepdims: bool = False, dtype: DTypeLike | None = None) -> Term:
+    """The elements are converted to `dtype` first. Without one, booleans become i64 and unsigned integers u64."""
+    default = "i64" if x.dtype == "i1" else "u64" if x.dtype in UNSIGNED_BITS else x.dtype
+    return reduce(x.astype(default if dtype is None else dtype), add, 0, axis, keepdims)
 
 
 def _count(x: Term, axis: Any) -> Size:
@@ -53,8 +56,15 @@ def _sum_in_f32(x: Term, axis: Any, keepdims: bool) -> Term:
     return reduce(x, lambda total, item: total + convert(item, "f32"), leaves.scalar(0, "f32"), axis, keepdims)
 
 
-def mean(x: Term, axis: Any = None, keepdims: bool = False) -> Term:
-    """Of 16-bit floats, the sum and the count are taken in f32, since either may be too large for 16 bits."""
+def mean(x: Term, axis: Any = None, keepdims: bool = False, dtype: DTypeLike | None = None) -> Term:
+    """The elements are converted to `dtype` first. Without one, integers become f64.
+
+    Of 16-bit floats, the sum and the count are taken in f32, since either may be too large for 16 bits.
+    """
+    default = x.dtype if x.dtype in FLOAT_BITS else "f64"
+    x = x.astype(default if dtype is None else dtype)
+    if x.dtype not in FLOAT_BITS:
+        return (sum(x, axis, keepdims, x.dtype).astype("f64") / _count(x, axis)).astype(x.dtype)
     if x.dtype not in HALF_FLOATS:
         return sum(x, axis, keepdims) / _count(x, axis)
     total, count = _sum_in_f32(x, axis, keepdims), as_term(_count(x, axis), "f32")
@@ -62,13 +72,11 @@ def mean(x: Term, axis: Any = None, keepdims: bool = False) -> Term:
 
 
 def max(x: Term, axis: Any = None, keepdims: bool = False) -> Term:
-    lowest = -math.inf if x.dtype in FLOAT_BITS else 0 if x.dtype == "i1" else -(2 ** (BITS[x.dtype] - 1))
-    return reduce(x, maximum, lowest, axis, keepdims)
+    return reduce(x, maximum, limits(x.dtype)[0], axis, keepdims)
 
 
 def min(x: Term, axis: Any = None, keepdims: bool = False) -> Term:
-    highest = math.inf if x.dtype in FLOAT_BITS else 1 if x.dtype == "i1" else 2 ** (BITS[x.dtype] - 1) - 1
-    return reduce(x, minimum, highest, axis, keepdims)
+    return reduce(x, minimum, limits(x.dtype)[1], axis, keepdims)
 
 
 def softmax(x: Term, axis: int = -1) -> Term:

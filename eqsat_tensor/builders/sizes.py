@@ -9,6 +9,7 @@ from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Index, Size
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.types import signless
 from eqsat_tensor.ops import leaves
 from eqsat_tensor.ops.scalars import convert
 
@@ -30,7 +31,9 @@ def as_size(value: Any) -> Size:
     if isinstance(value, str):
         return size(value)
     if isinstance(value, Term):
-        return leaves.as_size(convert(value, "index") if value.dtype in ("i8", "i16", "i32", "i64") else value)
+        return leaves.as_size(
+            convert(value, "index") if signless(value.dtype) in ("i8", "i16", "i32", "i64") else value
+        )
     if isinstance(value, numbers.Integral):
         return int(value)
     raise ShapeError(f"a size or an index must be an int, a name or an et.size, but got {value!r}")

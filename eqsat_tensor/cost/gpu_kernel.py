@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 ITEMSIZE = {"i1": 1, "i8": 1, "i16": 2, "f16": 2, "bf16": 2, "i32": 4, "f32": 4, "i64": 8, "f64": 8, "index": 8}
+ITEMSIZE |= {"u8": 1, "u16": 2, "u32": 4, "u64": 8}
 LINE_BYTES = 128
 
 

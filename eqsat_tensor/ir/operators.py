@@ -48,6 +48,8 @@ class Operators:
     __and__, __rand__ = _both("bitwise_and")
     __or__, __ror__ = _both("bitwise_or")
     __xor__, __rxor__ = _both("bitwise_xor")
+    __lshift__, __rlshift__ = _both("left_shift")
+    __rshift__, __rrshift__ = _both("right_shift")
     __lt__, __gt__ = _both("less")
     __le__, __ge__ = _both("less_equal")
     __matmul__, __rmatmul__ = _both("matmul", "contractions")

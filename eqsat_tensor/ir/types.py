@@ -1,7 +1,12 @@
-"""Types. An element type is its MLIR name; one that we cannot compute with can still be moved around."""
+"""Types. An element type is its MLIR name; one that we cannot compute with can still be moved around.
+
+The unsigned types `u8` to `u64` hold the same bits as `i8` to `i64`, and a scalar op such as `divui` says for itself
+how it reads them. The type only tells a builder which op to choose, and which NumPy type the arrays have.
+"""
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple, TypeAlias
 
 import ml_dtypes
@@ -13,7 +18,8 @@ from eqsat_tensor.ir.index import Size
 
 FLOAT_BITS = {"f16": 16, "bf16": 16, "f32": 32, "f64": 64}
 HALF_FLOATS = ("f16", "bf16")
-INTEGER_BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "index": 64}
+UNSIGNED_BITS = {"u8": 8, "u16": 16, "u32": 32, "u64": 64}
+INTEGER_BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "index": 64} | UNSIGNED_BITS
 BITS = FLOAT_BITS | INTEGER_BITS
 _NUMPY: dict[str, np.dtype[Any]] = {
     "f16": np.dtype(np.float16),
@@ -26,6 +32,7 @@ _NUMPY: dict[str, np.dtype[Any]] = {
     "i32": np.dtype(np.int32),
     "i64": np.dtype(np.int64),
     "index": np.dtype(np.int64),
+    **{name: np.dtype(f"uint{bits}") for name, bits in UNSIGNED_BITS.items()},
 }
 
 
@@ -102,6 +109,19 @@ def dtype_name(dtype: Any) -> str:
         return next(name for name, known in _NUMPY.items() if known == wanted)
     except (TypeError, StopIteration):
         raise ShapeError(f"unknown element type {dtype!r}", hint=f"use one of {', '.join(_NUMPY)}") from None
+
+
+def signless(dtype: str) -> str:
+    """`i8` for `u8`, and so on. Any other type is its own."""
+    return f"i{UNSIGNED_BITS[dtype]}" if dtype in UNSIGNED_BITS else dtype
+
+
+def limits(dtype: str) -> tuple[float, float]:
+    """The least and the greatest value of a type."""
+    if dtype in FLOAT_BITS:
+        return -math.inf, math.inf
+    count = 2 ** BITS[dtype]
+    return (0, count - 1) if dtype in UNSIGNED_BITS or dtype == "i1" else (-count // 2, count // 2 - 1)
 
 
 def element_bytes(dtype: str) -> int:

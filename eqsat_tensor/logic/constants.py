@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eqsat_tensor.ir.types import BITS, FLOAT_BITS, numpy_dtype
+from eqsat_tensor.ir.types import BITS, FLOAT_BITS, numpy_dtype, signless
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic.expr import BOOL, INT, Expr, Sort
 
@@ -32,7 +32,7 @@ class ConstantTable(NamedTuple):
 
 
 def sort_of(dtype: str, reals: bool) -> Sort:
-    return REAL if reals and dtype in FLOAT_BITS else {"index": INT, "i1": BOOL}.get(dtype, dtype)
+    return REAL if reals and dtype in FLOAT_BITS else {"index": INT, "i1": BOOL}.get(dtype, signless(dtype))
 
 
 def constant(value: Any, dtype: str, reals: bool = False) -> Expr:
@@ -40,8 +40,10 @@ def constant(value: Any, dtype: str, reals: bool = False) -> Expr:
         return ex.number(int(value)) if dtype == "index" else ex.TRUE if value else ex.FALSE
     if reals and dtype in FLOAT_BITS:
         return ex.apply(_number(float(value) + 0.0, "f64"), (), REAL)
-    return ex.apply(_number(value, dtype), (), dtype)
+    return ex.apply(_number(value, dtype), (), signless(dtype))
 
 
 def _number(value: Any, dtype: str) -> ConstantBits:
+    if dtype not in FLOAT_BITS:
+        return ConstantBits(signless(dtype), int(value) % 2 ** BITS[dtype])
     return ConstantBits(dtype, int(np.asarray(value, numpy_dtype(dtype)).view(f"u{BITS[dtype] // 8}")))

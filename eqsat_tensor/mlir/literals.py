@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from eqsat_tensor.ir.types import BITS, numpy_dtype
+from eqsat_tensor.ir.types import BITS, UNSIGNED_BITS, numpy_dtype
 from eqsat_tensor.mlir.scanner import Invalid, integer_value
 from eqsat_tensor.mlir.tree import Attribute, Dense, MlirType, Number, ShapedType, element_type
 
-DTYPES: dict[MlirType, np.dtype[Any]] = {name: numpy_dtype(name) for name in BITS}
+DTYPES: dict[MlirType, np.dtype[Any]] = {name: numpy_dtype(name) for name in BITS if name not in UNSIGNED_BITS}
 _LONGEST_LIST = 256
 _HEX_STEP = 1 << 22
 _FLOAT = re.compile(r"-?[0-9]+\.[0-9]*(?:[eE][-+]?[0-9]+)?")

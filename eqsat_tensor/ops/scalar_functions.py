@@ -27,7 +27,7 @@ class ScalarFunction(NamedTuple):
 
 
 def _signed(x: NDArray) -> NDArray:
-    return -x.astype(np.int8) if x.dtype == np.bool_ else x
+    return -x.astype(np.int8) if x.dtype == np.bool_ else x.astype(f"i{x.itemsize}", copy=False)
 
 
 def _unsigned(x: NDArray) -> NDArray:
@@ -168,7 +168,7 @@ def _check_division(name: str, a: Array, b: Array) -> None:
         return
     if b.undefined.any() or not b.data.all():
         raise UndefinedBehaviorError(f"{name} divides by {'an undefined value' if b.undefined.any() else 'zero'}")
-    lowest = -1 if a.data.dtype == np.bool_ else np.iinfo(a.data.dtype).min
+    lowest = -1 if a.data.dtype == np.bool_ else -(2 ** (8 * a.data.itemsize - 1))
     if name.endswith("si") and name != "remsi" and ((_signed(a.data) == lowest) & (_signed(b.data) == -1)).any():
         raise UndefinedBehaviorError(f"{name} overflows on {lowest} / -1")
 

@@ -8,7 +8,7 @@ from typing import Any
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.arith import DIVISIONS, Arith
 from eqsat_tensor.ir.term import Op, Term, expect, make
-from eqsat_tensor.ir.types import BITS, FLOAT_BITS, INTEGER_BITS, Scalar
+from eqsat_tensor.ir.types import BITS, FLOAT_BITS, INTEGER_BITS, UNSIGNED_BITS, Scalar, signless
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic import poison
 from eqsat_tensor.logic.constants import REAL, ConstantBits, constant
@@ -61,6 +61,7 @@ def _on_indexes(attrs: Arith, a: Expr, b: Expr) -> Expr | None:
 
 
 def operation(attrs: Arith, args: Sequence[Expr], sort: Sort) -> Expr:
+    attrs = attrs._replace(option=signless(attrs.option))
     if attrs.name == "select":
         return poison.guarded(ex.choose(*args), args[:1])
     if (sort == REAL and attrs.name in ("extf", "truncf")) or attrs == Arith("bitcast", args[0].sort):
@@ -106,11 +107,14 @@ def arith(name: str, *args: Term, option: str = "") -> Term:
 
 
 def convert(value: Term, dtype: str, signed: bool = True) -> Term:
-    """The casts that turn a scalar into `dtype`, as MLIR's named ops choose them."""
+    """The casts that turn a scalar into `dtype`, as MLIR's named ops choose them. An unsigned type has no sign."""
     source = value.dtype
     if source == dtype:
         return value
-    if "index" in (source, dtype):
+    signed = signed and (dtype if source in FLOAT_BITS else source) not in UNSIGNED_BITS
+    if signless(source) == signless(dtype):
+        name = "bitcast"
+    elif "index" in (source, dtype):
         if source in FLOAT_BITS or dtype in FLOAT_BITS:
             return convert(convert(value, "i64", signed), dtype, signed)
         name = "index_cast" if signed else "index_castui"

@@ -8,7 +8,7 @@ import pytest
 import real_mlir
 
 import eqsat_tensor as et
-from eqsat_tensor.builders import contractions, creation, pointwise, reductions, reshaping
+from eqsat_tensor.builders import creation, images, pointwise, reductions, reshaping
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import Range
@@ -105,7 +105,7 @@ def test_declared_size_facts_survive():
         (reductions.sum(A, 1), ["fill", "reduce"]),
         (A * 2.0, ["generic"]),
         (
-            contractions.conv2d(creation.tensor("x", (1, 9, 9, 2)), creation.tensor("w", (3, 3, 2, 4)), (2, 1), 0, 2),
+            images.conv2d(creation.tensor("x", (1, 9, 9, 2)), creation.tensor("w", (3, 3, 2, 4)), (2, 1), 0, 2),
             ["fill", "conv_2d_nhwc_hwcf"],
         ),
     ],

@@ -16,7 +16,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ir.types import BITS, HALF_FLOATS, element_bytes
+from eqsat_tensor.ir.types import BITS, HALF_FLOATS, UNSIGNED_BITS, element_bytes, limits
 from eqsat_tensor.ops.body import ELEMENT, POSITION, Body
 from eqsat_tensor.ops.lookups import is_table
 from eqsat_tensor.ops.scalars import ARITH
@@ -24,7 +24,7 @@ from eqsat_tensor.ops.structured import extents
 
 _MAX_LANES = 2**20  # Triton's limit
 _REDUCERS = {"addf": "tl.sum", "addi": "tl.sum", "maximumf": "maximum_along", "maxnumf": "tl.max", "minnumf": "tl.min"}
-_REDUCERS |= {"maxsi": "tl.max", "minsi": "tl.min"}
+_REDUCERS |= {"maxsi": "tl.max", "minsi": "tl.min", "maxui": "tl.max", "minui": "tl.min"}
 # Operand type: the accumulator that `tl.dot` gives, and its least depth.
 DOTS = {"f16": ("f32", 16), "bf16": ("f32", 16), "f32": ("f32", 8), "f64": ("f64", 16), "i8": ("i32", 32)}
 
@@ -42,6 +42,8 @@ class TritonBlock(NamedTuple):
 
 def may_reorder(body: Body, combiner: str) -> bool:
     """May a block reduce with this in any order, and does Triton have a reduction for it?"""
+    if combiner.endswith("si" if body.dtypes[-1] in UNSIGNED_BITS else "ui"):  # Triton orders by the type's own sign
+        return False
     return combiner in _REDUCERS and "i1" not in body.dtypes[-1:] and (body.relaxed or combiner != "addf")
 
 
@@ -184,7 +186,7 @@ class StructuredWriter:
             text = f"tl.where({kernel.condition(inside)}, {text}, {_neutral(name, dtype)})"
         for axis in reversed(range(len(kept), len(loops))):
             text = f"{_REDUCERS[name]}({text}, {axis})"
-        if dtype in ("i8", "i16"):  # Triton reduces these in 32 bits
+        if dtype in ("i8", "i16", "u8", "u16"):  # Triton reduces these in 32 bits
             text = f"{text}.to({scalars.triton_type(dtype)})"
         lanes = math.prod(shape)
         kernel.largest_bytes = max(kernel.largest_bytes, lanes * max(4, element_bytes(dtype)))
@@ -300,7 +302,6 @@ def _reshaped(text: str, old: list[int], new: list[int]) -> str:
 
 
 def _neutral(name: str, dtype: str) -> str:
-    if name in ("maxsi", "minsi"):
-        limit = 2 ** (BITS[dtype] - 1)
-        return f"tl.full((), {-limit if name == 'maxsi' else limit - 1}, {scalars.triton_type(dtype)})"
+    if name in ("maxsi", "minsi", "maxui", "minui"):
+        return f"tl.full((), {limits(dtype)[name.startswith('min')]}, {scalars.triton_type(dtype)})"
     return {"addf": "0.0", "addi": "0", "maximumf": 'float("-inf")'}.get(name, 'float("nan")')

@@ -12,7 +12,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Size
 from eqsat_tensor.ir.numeric import number
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ir.types import FLOAT_BITS
+from eqsat_tensor.ir.types import FLOAT_BITS, UNSIGNED_BITS
 from eqsat_tensor.ops.addressing import known_inside
 from eqsat_tensor.ops.body import ELEMENT, POSITION, trace
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INDEX_VALUE
@@ -30,6 +30,7 @@ _CALLS |= {"maximumf": "maximum", "minimumf": "minimum", "maxnumf": "fmax", "min
 _CALLS |= {name: name for name in ("sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf")}
 _CALLS |= {name: name for name in ("sin", "cos", "tan", "tanh", "atan", "atan2", "floor", "ceil", "trunc", "copysign")}
 _CASTS = ("extf", "truncf", "extsi", "trunci", "sitofp", "fptosi", "index_cast")
+_UNSIGNED_CASTS = ("extui", "uitofp")
 _UNORDERED = {"ugt": "le", "uge": "lt", "ult": "ge", "ule": "gt"}  # each is the opposite of an ordered comparison
 _REDUCERS = {"addf": "sum", "addi": "sum", "maximumf": "amax", "minimumf": "amin", "maxsi": "amax", "minsi": "amin"}
 _HEADER = '''"""The problem in plain torch, written by eqsat-tensor. With `wide`, every float is a float64."""
@@ -219,7 +220,8 @@ class _Writer:
 
 def _arithmetic(step: Term, operands: list[str]) -> str:
     name, option = step.attrs
-    if name in _CASTS and step.args[0].dtype != "i1":
+    is_unsigned = step.args[0].dtype == "i1" or step.args[0].dtype in UNSIGNED_BITS
+    if name in (_UNSIGNED_CASTS if is_unsigned else _CASTS):
         return f"{operands[0]}.to({_dtype(option)})"
     if name == "fma":
         return f"{operands[0]} * {operands[1]} + {operands[2]}"

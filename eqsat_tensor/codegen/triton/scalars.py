@@ -14,12 +14,13 @@ import numpy as np
 from eqsat_tensor.codegen.triton.text import wrapped
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.types import BITS, FLOAT_BITS, HALF_FLOATS, Scalar, numpy_dtype
+from eqsat_tensor.ir.types import BITS, FLOAT_BITS, HALF_FLOATS, UNSIGNED_BITS, Scalar, numpy_dtype
 from eqsat_tensor.ops import leaves
 from eqsat_tensor.ops.scalar_functions import FUNCTIONS
 
 _NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64", "index": "int64"}
 _NAMES |= {f"i{bits}": f"int{bits}" for bits in (1, 8, 16, 32, 64)}
+_NAMES |= {name: f"uint{bits}" for name, bits in UNSIGNED_BITS.items()}
 _INFIX = {"addf": "+", "subf": "-", "mulf": "*", "addi": "+", "subi": "-", "muli": "*", "andi": "&", "ori": "|"}
 _INFIX |= {"xori": "^", "shli": "<<", "shrsi": ">>", "shrui": ">>", "divsi": "//", "divui": "//"}
 _INFIX |= {"remsi": "%", "remui": "%"}
@@ -161,6 +162,8 @@ def _compare(predicate: str, a: str, b: str) -> str:
 
 def _whole_number(value: TritonValue, unsigned: bool) -> str:
     text = wrapped(value.text)
+    if value.dtype in UNSIGNED_BITS:
+        return text if unsigned else f"{text}.to(tl.int{BITS[value.dtype]})"
     if unsigned:
         return f"{text}.to(tl.uint{max(8, BITS[value.dtype])})"
     return f"(-{text}.to(tl.int8))" if value.dtype == "i1" else text
@@ -174,6 +177,7 @@ def _to_integer(text: str, dtype: str) -> TritonValue:
 
 def _integer(name: str, predicate: str, operands: Sequence[TritonValue]) -> TritonValue:
     dtype, unsigned = operands[0].dtype, name.endswith("ui") or predicate.startswith("u")
+    unsigned |= dtype in UNSIGNED_BITS and not (name.endswith("si") or predicate.startswith("s"))
     if name in ("andi", "ori", "xori"):
         return TritonValue(f" {_INFIX[name]} ".join(wrapped(operand.text) for operand in operands), dtype)
     texts = [_whole_number(operand, unsigned) for operand in operands]
@@ -184,7 +188,8 @@ def _integer(name: str, predicate: str, operands: Sequence[TritonValue]) -> Trit
         text = f"{f'{a} // {b}' if unsigned else f'floor_divide({a}, {b})'} + ({a} % {b} != 0)"
     else:
         text = f"{a} {_INFIX[name]} {b}" if name in _INFIX else _call(name, texts)
-    return TritonValue(text, dtype) if name in _INFIX and not unsigned and dtype != "i1" else _to_integer(text, dtype)
+    keeps_type = name in _INFIX and unsigned == (dtype in UNSIGNED_BITS) and dtype != "i1"
+    return TritonValue(text, dtype) if keeps_type else _to_integer(text, dtype)
 
 
 def _cast(name: str, operand: TritonValue, dtype: str) -> TritonValue:

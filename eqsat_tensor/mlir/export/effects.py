@@ -40,4 +40,4 @@ def _opaque(out: Emitter, term: Term) -> Emitted:
     operands = [out.cast(out.raw(arg), of) for arg, of in zip(term.args[1:], payload.operand_types, strict=True)]
     op = out.effect(out.append(payload.instantiate(operands)))
     out.foreign.add(op)
-    return nested(term.type, op.results)
+    return nested(term.type, map(out.signless, op.results))

@@ -13,7 +13,8 @@ from eqsat_tensor.ir import types
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Notes, Op, Term, region_terms
-from eqsat_tensor.mlir import tree
+from eqsat_tensor.mlir import tree, unsigned
+from eqsat_tensor.mlir.affine import projection
 from eqsat_tensor.mlir.attributes import AttributeParser
 from eqsat_tensor.mlir.literals import literal
 from eqsat_tensor.mlir.provenance import ON_TERMINATOR, Reading, TermTracer
@@ -36,7 +37,7 @@ def emits(*ops: Op) -> Callable[[Emit], Emit]:
 
 @lru_cache(maxsize=1024)
 def element(dtype: str) -> tree.MlirType:
-    return dtype if dtype in types.BITS else AttributeParser(dtype).type()
+    return types.signless(dtype) if dtype in types.BITS else AttributeParser(dtype).type()
 
 
 def static(sizes: Iterable[Size]) -> tuple[int | None, ...]:
@@ -117,6 +118,7 @@ class Emitter:
         self._added: list[Hashable] = []
         self._homes: dict[Value, BasicBlock] = {}
         self._derived: dict[Hashable, Value] = {}
+        self._with_sign: dict[Value, Value] = {}  # the unsigned value that a signless one was cast from
         self._constants = BasicBlock()
         self._principal: Operation | None = None
 
@@ -188,6 +190,9 @@ class Emitter:
         return self._derived[key]
 
     def cast(self, value: Value, to: tree.MlirType) -> Value:
+        if (inside := unsigned.signless_type(to)) != to:
+            value = self.cast(value, inside)
+            return self._with_sign.get(value) or self._change_sign(value, to)
         have = value.type
         if have == to or not isinstance(have, ShapedType) or not isinstance(to, ShapedType):
             return value
@@ -199,6 +204,32 @@ class Emitter:
         if (key := ("cast", value, to)) not in self.known:
             self.remember(key, self.glue(f"{to.kind}.cast", to, value))
         return flat(self.known[key])[0]
+
+    def signless(self, value: Value) -> Value:
+        """An argument, or the result of an op that we do not model, in the type that we compute with."""
+        if (inside := unsigned.signless_type(value.type)) == value.type:
+            return value
+        changed = self._change_sign(value, inside)
+        self._with_sign[changed] = value
+        return changed
+
+    def _change_sign(self, value: Value, to: tree.MlirType) -> Value:
+        """IREE takes only `tensor.bitcast`, and stock MLIR lowers only a cast of each element: follow the input."""
+        if not isinstance(to, ShapedType) or to.kind != "tensor":
+            return self.glue(unsigned.CAST, to, value)
+        if unsigned.CAST not in self.provenance.reading.op_names:
+            return self.glue("tensor.bitcast", to, value)
+        axes = [self.constant(axis, "index") for axis, size in enumerate(to.shape) if size is None]
+        result = self.glue("tensor.empty", to, [self.glue("tensor.dim", "index", value, axis) for axis in axes])
+        with self.region([Value(shaped_type(value).element, "in"), Value(to.element, "out")]) as body:
+            self.append(tree.make("linalg.yield", [self._change_sign(body.arguments[0], to.element)]))
+        rank = len(to.shape)
+        traits: dict[str, Attribute] = {
+            "indexing_maps": (projection(rank, range(rank)),) * 2,
+            "iterator_types": ("parallel",) * rank,
+        }
+        copy = tree.make("linalg.generic", [value], [result], results=[to], attributes=traits, regions=[body])
+        return self.append(copy).results[0]
 
     def hide(self, value: Value, axes: Iterable[int]) -> Value:
         """Makes some sizes dynamic, so that the verifier passes code that is undefined if it ever runs."""

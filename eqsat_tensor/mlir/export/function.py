@@ -11,6 +11,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.mlir import unsigned
 from eqsat_tensor.mlir.export import facts, indexes
 from eqsat_tensor.mlir.export.emitter import Emitter, spelled
 from eqsat_tensor.mlir.printer import print_operation
@@ -45,7 +46,7 @@ def to_operation(program: Program, spellings: Mapping[Term, Attribute] | None = 
     with out.region([Value(of, input_name(term)) for of, term in zip(signature.inputs, program.inputs)]) as body:
         out.remember(INITIAL_STATE, None)
         for term, value in zip(program.inputs, body.arguments):
-            out.tag(term, out.remember(term, value))
+            out.tag(term, out.remember(term, out.signless(value)))
         for atom, (number, axis) in size_bindings(program.inputs).items():
             written = None if axis is None else program.inputs[number].shape[axis]
             out.symbols[atom] = partial(_solve, out, atom, written, body.arguments[number], axis)
@@ -57,6 +58,8 @@ def to_operation(program: Program, spellings: Mapping[Term, Attribute] | None = 
     attributes: dict[str, Attribute] = {"sym_name": program.name, "function_type": signature}
     if program.signature is None:
         attributes |= facts.declare(program.inputs)
+        unsigned.mark(attributes, "arg_attrs", program.inputs)
+        unsigned.mark(attributes, "res_attrs", program.results)
     return make("func.func", attributes=attributes, regions=[body])
 
 

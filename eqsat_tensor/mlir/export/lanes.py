@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ir.types import BITS
+from eqsat_tensor.ir.types import BITS, signless
 from eqsat_tensor.mlir.export import indexes, linalg, vectors
 from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, attributes_of, element, emits, shaped, spelled
 from eqsat_tensor.mlir.export.scalars import arithmetic, constant, fast_math, relaxed, unknown_step
 from eqsat_tensor.mlir.tree import Ints, Raw, ShapedType, Value
-from eqsat_tensor.ops.body import ELEMENT, POSITION
+from eqsat_tensor.ops.body import ELEMENT, POSITION, trace
 from eqsat_tensor.ops.leaves import CONSTANT
-from eqsat_tensor.ops.scalars import ARITH
-from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.ops.scalars import ARITH, convert
+from eqsat_tensor.ops.structured import STRUCTURED, extents, projection
 
 _KINDS = {"addf": "add", "addi": "add", "mulf": "mul", "muli": "mul", "andi": "and", "ori": "or", "xori": "xor"}
 _PRODUCTS = (("addf", "mulf"), ("addi", "muli"))
@@ -181,8 +181,21 @@ def _on_vectors(out: Emitter, term: Term) -> list[Value]:
     ]
 
 
+def _changes_only_sign(term: Term) -> bool:
+    source = term.args[0]
+    if term.kind == "tuple" or source.dtype == term.dtype or signless(source.dtype) != signless(term.dtype):
+        return False
+    cast, same = (
+        trace([source.dtype, term.dtype], lambda item, _: convert(item, term.dtype)),
+        projection(range(term.ndim)),
+    )
+    return term.attrs.body is cast and term.attrs.maps.maps == (same, same) and source.kind == term.kind
+
+
 @emits(STRUCTURED)
 def _structured(out: Emitter, term: Term) -> Emitted:
+    if _changes_only_sign(term):
+        return out.value(term.args[0])
     if term.args[-1].kind == "vector":
         results = _on_vectors(out, term)
     else:

@@ -8,7 +8,7 @@ from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.types import BITS
+from eqsat_tensor.ir.types import BITS, signless
 from eqsat_tensor.mlir import named, tree
 from eqsat_tensor.mlir.export.indexes import indexing_map
 from eqsat_tensor.mlir.tree import Attribute, Dense, Ints, ShapedType, Value
@@ -25,7 +25,8 @@ _POINTWISE = {1: _UNARY, 2: ("add", "sub", "mul", "div", "div_unsigned", "max", 
 
 def _formula(step: Term) -> Any:
     if step.op is ARITH and not step.notes:
-        return f"{FUNCTIONS[step.attrs.name].dialect}.{step.attrs.name}", step.dtype, *map(_formula, step.args)
+        name = f"{FUNCTIONS[step.attrs.name].dialect}.{step.attrs.name}"
+        return name, signless(step.dtype), *map(_formula, step.args)
     return step.attrs.operand if step.op is ELEMENT else None
 
 
@@ -92,10 +93,10 @@ def _guesses(maps: Maps) -> Iterator[Guess]:
 def recognise(maps: Maps, body: Body) -> Guess | None:
     if maps.outputs > 1 or len(body.operations) > _LONGEST_BODY or not all(dtype in BITS for dtype in body.dtypes):
         return None
-    formula = _formula(body.results[0])
+    formula, dtypes = _formula(body.results[0]), tuple(map(signless, body.dtypes))
     for name, attributes in _guesses(maps):
         moves = name in ("transpose", "broadcast")
-        if formula == (0 if moves else _named_formula(name, body.dtypes)) and _types_fit(name, body.dtypes):
+        if formula == (0 if moves else _named_formula(name, dtypes)) and _types_fit(name, dtypes):
             return name, attributes
     return None
 

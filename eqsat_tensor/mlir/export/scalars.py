@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.types import FLOAT_BITS
+from eqsat_tensor.ir.types import FLOAT_BITS, signless
 from eqsat_tensor.mlir import tree
 from eqsat_tensor.mlir.codecs import FLOAT_PREDICATES, INTEGER_PREDICATES
 from eqsat_tensor.mlir.export import indexes
@@ -32,7 +32,7 @@ def _input(out: Emitter, term: Term) -> Value:
 
 
 def constant(out: Emitter, term: Term, of: tree.MlirType) -> Value:
-    array = term.attrs.value.array
+    array, of = term.attrs.value.array, signless(of) if isinstance(of, str) else of
     if of == "index":
         return indexes.size(out, int(array))
     value = out.constant(array, of, term.attrs.value, out.spellings.get(term))
@@ -83,11 +83,11 @@ def arithmetic(out: Emitter, step: Term, operands: Sequence[Value], flags: dict[
     def typed(dtype: str) -> tree.MlirType:
         return replace(like, element=dtype) if isinstance(like, ShapedType) else dtype
 
-    source, result = step.args[-1].dtype, step.dtype
+    source, result = signless(step.args[-1].dtype), signless(step.dtype)
     if FUNCTIONS[name].result not in ("same", "bool"):
         if name.startswith("index_cast") and "index" not in (source, result):
             operands = [out.glue(f"arith.{name}", typed("index"), *operands)]
-        elif source == result and name != "bitcast":
+        elif source == result and (name != "bitcast" or step.dtype != step.args[0].dtype):
             return operands[0]
         elif not name.startswith("index_cast") and "index" in (source, result):
             # Only the index casts take an index, so it passes through i64.

@@ -14,6 +14,7 @@ from eqsat_tensor.mlir.dialects import SYNTAX
 from eqsat_tensor.mlir.provenance import ON_TERMINATOR, Tags
 from eqsat_tensor.mlir.spelling import Speller
 from eqsat_tensor.mlir.tree import DYNAMIC, Attribute, MlirType, Operation, Resource, ShapedType, Value
+from eqsat_tensor.mlir.unsigned import dtype_of
 from eqsat_tensor.mlir.verify import static
 from eqsat_tensor.ops.control import unbundle
 from eqsat_tensor.ops.leaves import as_size
@@ -54,11 +55,11 @@ def is_plain(of: MlirType) -> bool:
 def term_type(of: MlirType, sizes: Sequence[Size] | None = None) -> Any:
     """`sizes` has one entry for each axis; without it each `?` is `DYNAMIC`."""
     if not isinstance(of, ShapedType) or not is_plain(of):
-        return ir_types.Scalar(str(of))
+        return ir_types.Scalar(str(of) if isinstance(of, ShapedType) else dtype_of(of))
     shape = [
         (sizes[axis] if sizes else ir_types.DYNAMIC) if size is None else size for axis, size in enumerate(of.shape)
     ]
-    return ir_types.Shaped(of.kind, tuple(shape), str(of.element), of.extra)
+    return ir_types.Shaped(of.kind, tuple(shape), dtype_of(of), of.extra)
 
 
 def shape_of(value: Value) -> tuple[Any, ...]:

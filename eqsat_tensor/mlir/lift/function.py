@@ -7,11 +7,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from eqsat_tensor.builders.pointwise import astype
 from eqsat_tensor.errors import ShapeError, UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import ROOT, Range, current_scope, inside
 from eqsat_tensor.ir.term import Term, make, with_notes
-from eqsat_tensor.mlir import literals, named
+from eqsat_tensor.mlir import literals, named, unsigned
 from eqsat_tensor.mlir.control_forms import FORALL_BOUNDS, FUNCTIONS
 from eqsat_tensor.mlir.export.facts import declared_sizes
 from eqsat_tensor.mlir.lift import blocks, structured, tensors, vectors
@@ -81,10 +82,14 @@ def lift_function(
             return None
 
     context = Context(resource, spellings, partial(callees.find, span), deadline, state=memory.INITIAL_STATE)
+    written: Any = op.attributes["function_type"]
+    dtypes = [term_type(value.type).dtype for value in op.body.arguments]
     with inside(ROOT):
         inputs = _inputs(op)
-        results = lift_block(context, op.body, inputs)
-    written: Any = op.attributes["function_type"]
+        as_written = [astype(term, dtype) if term.dtype != dtype else term for term, dtype in zip(inputs, dtypes)]
+        results = lift_block(context, op.body, as_written)
+        marks = unsigned.marked(op, "res_attrs", written.results)
+        results = [astype(term, dtype) if dtype else term for term, dtype in zip(results, marks)]
     state = None if context.state is memory.INITIAL_STATE else context.state
     program = Program(span.name, tuple(inputs), tuple(results), state)
     header = replace(op, regions=[[BasicBlock(op.body.arguments, [replace(op.body.operations[-1], operands=[])])]])
@@ -104,7 +109,7 @@ def _inputs(op: Operation) -> list[Term]:
         taken.add(wish)
         return wish
 
-    inputs = []
+    inputs, marks = [], unsigned.marked(op, "arg_attrs", [value.type for value in op.body.arguments])
     for number, (value, sizes) in enumerate(zip(op.body.arguments, declared)):
         name = fresh(value.name or f"arg{number}", names)
         if value.type == "index":
@@ -116,7 +121,8 @@ def _inputs(op: Operation) -> list[Term]:
         else:
             written = enumerate(getattr(value.type, "shape", ()))
             shape = sizes or [ix.symbol(fresh(f"{name}_{axis}", symbols)) if n is None else n for axis, n in written]
-            inputs.append(leaves.input_(name, term_type(value.type, shape)))
+            type_ = term_type(value.type, shape)
+            inputs.append(leaves.input_(name, type_._replace(dtype=marks[number] or type_.dtype)))
     bound = size_bindings(inputs)
     if any(atom not in bound for term in inputs for size in term.shape for atom in ix.leaves(size)):
         raise Invalid(op.start, "the arguments do not give the value of every size in 'eqsat.sizes'")

@@ -12,7 +12,7 @@ import numpy as np
 from eqsat_tensor.errors import UndefinedBehaviorError, UnsupportedError
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.interpreter import Interpreter
-from eqsat_tensor.ir.types import numpy_dtype
+from eqsat_tensor.ir.types import INTEGER_BITS, numpy_dtype
 from eqsat_tensor.ir.values import Array, moved
 from eqsat_tensor.mlir import named
 from eqsat_tensor.mlir.lift.context import Context
@@ -138,17 +138,25 @@ def _assert(op: Operation, results: Any, condition: Array) -> list[Array]:
     return []
 
 
+def _as_type(array: Array, dtype: str) -> Array:
+    """A callee's signature may mark as unsigned what its caller holds as signless."""
+    is_integer = dtype in INTEGER_BITS and array.data.dtype != numpy_dtype(dtype)
+    return array._replace(data=array.data.view(numpy_dtype(dtype))) if is_integer else array
+
+
 def _call(callee: Callable[[], Any], op: Operation, results: Any, *operands: Array) -> list[Any]:
     program = callee()
     if program is None:
         symbol = getattr(op.attributes["callee"], "text", "")
         raise UnsupportedError(f"{symbol} has no body that was read, so a program that calls it cannot be run")
+    operands = tuple(map(_as_type, operands, (term.dtype for term in program.inputs)))
     _, sizes = bind(program, [operand.data for operand in operands])
     values = {INITIAL_STATE: None, **dict(zip(program.inputs, operands))}
     try:
-        return list(Interpreter(values, sizes).run(program.root)[program.state is not None :])
+        returned = Interpreter(values, sizes).run(program.root)[program.state is not None :]
     except RecursionError:
         raise UnsupportedError(f"the calls of @{program.name} nest too deeply to be run") from None
+    return [_as_type(array, result.dtype) for array, result in zip(returned, results)]
 
 
 _MEANINGS: dict[str, Callable[..., list[Any]]] = {

@@ -14,7 +14,7 @@ from eqsat_tensor.ir.arith import Arith
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Notes, Term, make
 from eqsat_tensor.ir.types import BITS, INDEX
-from eqsat_tensor.mlir import literals
+from eqsat_tensor.mlir import literals, unsigned
 from eqsat_tensor.mlir.codecs import FLOAT_PREDICATES, INTEGER_PREDICATES
 from eqsat_tensor.mlir.lift.context import Context, is_positive, lifts, notes_of, require, term_type
 from eqsat_tensor.mlir.provenance import PROMISES
@@ -34,6 +34,7 @@ ARITHMETIC = {
     **{f"index.{name}": ours for name, ours in _INDEX_DIALECT.items()},
     "vector.fma": "fma",
     "tensor.bitcast": "bitcast",
+    unsigned.CAST: "bitcast",
 }
 FLAGS = ("fastmath", *PROMISES)
 _ORDERS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
@@ -164,14 +165,18 @@ def _poison(context: Context, op: Operation) -> list[Term]:
 
 def arithmetic_of(op: Operation) -> Arith:
     name = ARITHMETIC[op.name]
+    if op.name == unsigned.CAST:  # it has a meaning only as a change of sign
+        types = [value.type for value in (*op.operands, *op.results)]
+        require(len(op.operands) == len(op.results) == 1 and types[0] != types[1])
+        require(unsigned.signless_type(types[0]) == unsigned.signless_type(types[1]))
     require(
         "roundingmode" not in op.attributes
-        and all(element_type(v.type) in BITS or name == "select" for v in op.results)
+        and all(unsigned.dtype_of(v.type) in BITS or name == "select" for v in op.results)
     )
     predicate: Any = op.attributes.get("predicate")
     if name in ("cmpi", "cmpf"):
         return Arith(name, (INTEGER_PREDICATES if name == "cmpi" else FLOAT_PREDICATES)[predicate])
-    return Arith(name, "" if FUNCTIONS[name].result == "same" else str(element_type(op.results[0].type)))
+    return Arith(name, "" if FUNCTIONS[name].result == "same" else unsigned.dtype_of(op.results[0].type))
 
 
 def _as_expression(attrs: Arith, operands: Sequence[Term]) -> Term | None:
