@@ -9,10 +9,11 @@ import importlib
 from typing import Any
 
 from eqsat_tensor import moved
-
-__version__ = "0.1.0"
+from eqsat_tensor.ir import operators
+from eqsat_tensor.version import __version__ as __version__
 
 moved.keep_old_paths()
+operators.supply(lambda: importlib.import_module(f"{__name__}.methods").METHODS)
 
 _EXPORTS = {
     "errors": "Error ArgumentError ParseError RuleError ShapeError TargetError UndefinedBehaviorError UnsupportedError",

@@ -11,10 +11,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from eqsat_tensor import __version__, eviction
+from eqsat_tensor import eviction
 from eqsat_tensor.digests import digest_of
 from eqsat_tensor.errors import ArgumentError, Error
 from eqsat_tensor.files import replace_file
+from eqsat_tensor.version import __version__
 
 DEFAULT_SIZE = "1GB"
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}

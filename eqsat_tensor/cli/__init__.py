@@ -8,8 +8,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from eqsat_tensor import __version__
 from eqsat_tensor.errors import Error, describe
+from eqsat_tensor.version import __version__
 
 COMMANDS = {
     "optimize": "optimize the functions of an MLIR file",

@@ -1,13 +1,13 @@
 """Python's operators and NumPy's methods on terms, and how a term prints and pickles.
 
-These are conveniences for users, made of ops. So that `ir` need not import ops, each names its function, and looks it
-up when it is called.
+They are made of ops, which `ir` knows nothing of. So this module only declares them, and the package supplies the
+functions, from `methods.py`.
 """
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from eqsat_tensor.errors import ShapeError
@@ -15,22 +15,25 @@ from eqsat_tensor.errors import ShapeError
 if TYPE_CHECKING:
     from eqsat_tensor.ir.term import Term
 
-
-def _function(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(f"eqsat_tensor.{module}"), name)
+_supplied: Callable[[], Mapping[str, Callable[..., Any]]] = dict
 
 
-def _forward(module: str, name: str, swap: bool = False) -> Callable[..., Term]:
-    def method(*args: Any, **options: Any) -> Term:
-        build = _function(f"builders.{module}", name)
-        result: Term = build(*(args[::-1] if swap else args), **options)
+def supply(load: Callable[[], Mapping[str, Callable[..., object]]]) -> None:
+    """Says where the functions come from. `load` runs when the first of them is needed."""
+    global _supplied
+    _supplied = functools.cache(load)
+
+
+def _forward(name: str, swap: bool = False) -> Callable[..., Term]:
+    def method(*args: object, **options: object) -> Term:
+        result: Term = _supplied()[name](*(args[::-1] if swap else args), **options)
         return result
 
     return method
 
 
-def _both(name: str, module: str = "pointwise") -> tuple[Callable[..., Term], Callable[..., Term]]:
-    return _forward(module, name), _forward(module, name, swap=True)
+def _both(name: str) -> tuple[Callable[..., Term], Callable[..., Term]]:
+    return _forward(name), _forward(name, swap=True)
 
 
 class Operators:
@@ -52,18 +55,18 @@ class Operators:
     __rshift__, __rrshift__ = _both("right_shift")
     __lt__, __gt__ = _both("less")
     __le__, __ge__ = _both("less_equal")
-    __matmul__, __rmatmul__ = _both("matmul", "contractions")
-    __neg__ = _forward("pointwise", "negative")
-    __abs__ = _forward("pointwise", "abs")
-    __invert__ = _forward("pointwise", "invert")
-    __getitem__ = _forward("indexing", "subscript")
-    astype = _forward("pointwise", "astype")
-    reshape = _forward("reshaping", "reshape")
-    transpose = _forward("reshaping", "transpose")
-    sum = _forward("reductions", "sum")
-    mean = _forward("reductions", "mean")
-    max = _forward("reductions", "max")
-    min = _forward("reductions", "min")
+    __matmul__, __rmatmul__ = _both("matmul")
+    __neg__ = _forward("negative")
+    __abs__ = _forward("abs")
+    __invert__ = _forward("invert")
+    __getitem__ = _forward("subscript")
+    astype = _forward("astype")
+    reshape = _forward("reshape")
+    transpose = _forward("transpose")
+    sum = _forward("sum")
+    mean = _forward("mean")
+    max = _forward("max")
+    min = _forward("min")
 
     @property
     def T(self) -> Term:
@@ -73,7 +76,7 @@ class Operators:
         raise ShapeError("a term has no truth value until it runs", hint="use et.where or et.if_")
 
     def __repr__(self) -> str:
-        return str(_function("programs.text", "format_terms")([self]))
+        return str(_supplied()["text"](self))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _function("programs.serial", "decode_one"), _function("programs.serial", "encode")([self])
+    def __reduce__(self) -> tuple[object, ...]:
+        return tuple(_supplied()["pickled"](self))

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from eqsat_tensor import __version__, cache
+from eqsat_tensor import cache
 from eqsat_tensor.errors import ArgumentError, Error, UnsupportedError
 from eqsat_tensor.extract.interface import find_extractor
 from eqsat_tensor.lab import design
@@ -25,6 +25,7 @@ from eqsat_tensor.lab.processes import LocalProcesses, pack
 from eqsat_tensor.search.cost_models import NAMES, find_model
 from eqsat_tensor.search.options import Options, check_options, shipped_rules, whole_number
 from eqsat_tensor.targets import target as find_target
+from eqsat_tensor.version import __version__
 
 DEFAULT_EXTRACTION_LIMIT = 10.0
 _MOST_DEFAULT_WORKERS = 8

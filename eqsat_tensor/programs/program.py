@@ -15,6 +15,7 @@ from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.control import tuple_, unbundle
 from eqsat_tensor.ops.leaves import INDEX_VALUE, INPUT, index_value
 from eqsat_tensor.ops.memory import INITIAL_STATE
+from eqsat_tensor.programs.text import format_function
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,7 @@ class Program:
         return replace(self, state=None if self.state is None else roots.pop(0), results=tuple(roots))
 
     def __repr__(self) -> str:
-        from eqsat_tensor.programs.text import format_program
-
-        return format_program(self)
+        return format_function(self.name, self.inputs, self.roots)
 
 
 def symbol_of(argument: Term) -> Atom | None:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Term, region_terms
 from eqsat_tensor.ops.body import ELEMENT, POSITION, Body
 from eqsat_tensor.ops.control import CARRIED, GET, IF, LOOP, TUPLE
 from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, INPUT, TRUTH
-
-if TYPE_CHECKING:
-    from eqsat_tensor.programs.program import Program
 
 _LONGEST_BODY = 400
 
@@ -117,6 +114,6 @@ def format_terms(roots: Sequence[Term], indent: str = "") -> str:
     return "\n".join(printer.lines)
 
 
-def format_program(program: Program) -> str:
-    inputs = ", ".join(f"{_leaf(argument)}: {argument.type}" for argument in program.inputs)
-    return f"function {program.name}({inputs})\n{format_terms(program.roots, '  ')}"
+def format_function(name: str, inputs: Sequence[Term], roots: Sequence[Term]) -> str:
+    arguments = ", ".join(f"{_leaf(argument)}: {argument.type}" for argument in inputs)
+    return f"function {name}({arguments})\n{format_terms(roots, '  ')}"

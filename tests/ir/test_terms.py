@@ -1,5 +1,6 @@
 """Index expressions, the builder and the interpreter."""
 
+import inspect
 import pickle
 
 import numpy as np
@@ -10,7 +11,9 @@ from hypothesis import strategies as st
 import eqsat_tensor as et
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.numeric import number
+from eqsat_tensor.ir.operators import Operators
 from eqsat_tensor.ir.scope import ROOT, Range
+from eqsat_tensor.methods import METHODS
 from eqsat_tensor.prove import conditions
 
 N, P = et.size("n", max=40, multiple_of=4), et.index("p")
@@ -179,3 +182,9 @@ def test_deep_terms_need_no_recursion():
     for _ in range(3000):
         x = x + 1.0
     assert et.evaluate(pickle.loads(pickle.dumps(x)), np.zeros(2, "f4")).tolist() == [3000, 3000]
+
+
+def test_each_declared_operator_has_a_function():
+    forwarded = [each for each in vars(Operators).values() if getattr(each, "__name__", "") == "method"]
+    declared = {inspect.getclosurevars(method).nonlocals["name"] for method in forwarded}
+    assert declared == METHODS.keys() - {"text", "pickled"}

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from typing import TYPE_CHECKING
 
-from eqsat_tensor import __version__
 from eqsat_tensor.formatting import percent
 from eqsat_tensor.ops.kernels import CALL
 from eqsat_tensor.ops.structured import STRUCTURED
@@ -15,6 +14,7 @@ from eqsat_tensor.programs.rule import Rule
 from eqsat_tensor.search.explaining import amount, entry_texts, kernel_cost, rules_used
 from eqsat_tensor.search.page.drawing import MOST_CLASSES, draw_egraph, draw_growth, escape
 from eqsat_tensor.search.schedule import describe, label, schedule
+from eqsat_tensor.version import __version__
 
 if TYPE_CHECKING:
     from eqsat_tensor.search.outcome import Candidate, Outcome
