@@ -10,8 +10,6 @@ from eqsat_tensor import cache, targets
 from eqsat_tensor.errors import Error
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ops.leaves import CONSTANT
-from eqsat_tensor.ops.xegpu import DPAS
-from eqsat_tensor.programs.dpas import without_dpas
 from eqsat_tensor.programs.program import Program, as_program
 
 _LARGEST_CACHED_CONSTANTS = 1 << 20
@@ -19,7 +17,6 @@ _LARGEST_CACHED_CONSTANTS = 1 << 20
 
 def runnable(subject: Any) -> Program:
     program = as_program(subject)
-    program = without_dpas(program) if any(term.op is DPAS for term in walk(program.roots)) else program
     if program.state is None:
         return program
     from eqsat_tensor.mlir.inlining import inline_calls

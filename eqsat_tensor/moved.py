@@ -17,7 +17,7 @@ _HOMES = {
     **{f"ir.{name}": [f"programs.{name}"] for name in _PROGRAMS.split()},
     "ir.scalars": ["ops.scalars", "ops.scalar_functions", "ir.arith"],
     "ir.shapes": ["ops.shapes", "ops.packing"],
-    "ir.xegpu": ["ops.xegpu", "programs.dpas"],
+    "ir.xegpu": ["ops.xegpu"],
     "ir.pointwise": ["builders.pointwise"],
     "ir.arrays": [f"builders.{name}" for name in _ARRAYS.split()],
     "ir.loops": [f"builders.{name}" for name in ("loops", "vectors", "sizes", "reshaping", "indexing")],

@@ -45,7 +45,8 @@ class Op(Generic[Attrs]):
       `run(interpreter, term)` instead.
     - `encode(region, term, *values)` is the logical meaning, in the formulas of `logic/`. It is not given the operands
       that run in a region of their own.
-    - `expansion(term)` spells the term in other ops, which stand in for a meaning that is left out.
+    - `expansion(term)` spells the term in other ops, which stand in for a meaning that is left out, and for an
+      entry that a back end lacks.
     - `operations(term, sizing)` and `bytes_moved(term, sizing)` are the work of one run: arithmetic, counted in
       additions, and memory traffic with each operand touched once. Left out, they are zero.
     - `fold(attrs, *operands)` may name the term that this one is another spelling of.

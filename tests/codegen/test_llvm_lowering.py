@@ -11,11 +11,8 @@ import pytest
 from cpus import ISAS
 from native import CPU, agree, assert_same, guarded, tiled_matmul
 
-from eqsat_tensor import ops
 from eqsat_tensor.builders import creation, pointwise, reductions, reshaping, sizes
 from eqsat_tensor.codegen.llvm import compile_program, emit_assembly, emit_llvm
-from eqsat_tensor.codegen.llvm.expansion import MEANINGS
-from eqsat_tensor.codegen.llvm.function import HANDLERS
 from eqsat_tensor.errors import UndefinedBehaviorError, UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import Range
@@ -44,12 +41,6 @@ def vector(name, shape, dtype="f32"):
 
 def slots(program):
     return int(re.search(r"scratch: (\d+)", emit_llvm(program, cpus.CPU))[1])
-
-
-def test_every_op_of_a_program_is_lowered_or_spelled_out():
-    structural, descriptors = {"tuple", "get"}, {"block", "join_blocks", "descriptor"}
-    own = {op for op in ops.every_op().values() if op.evaluate is not None}
-    assert {op.name for op in own - HANDLERS.keys() - MEANINGS.keys()} <= structural | descriptors
 
 
 @pytest.mark.parametrize("family", every_op.FAMILIES)

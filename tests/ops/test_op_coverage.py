@@ -17,7 +17,7 @@ from eqsat_tensor.codegen.llvm import context, emit_llvm, expansion, function
 from eqsat_tensor.codegen.triton import host, pricing, to_triton, views
 from eqsat_tensor.codegen.triton.scalars import work_of
 from eqsat_tensor.cost import cpu_ops, work
-from eqsat_tensor.ir.term import OPS, Op, make, walk
+from eqsat_tensor.ir.term import Op, make, walk
 from eqsat_tensor.ir.types import numpy_dtype
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.mlir.export.emitter import EMITTERS
@@ -32,10 +32,10 @@ from eqsat_tensor.prove import arithmetic
 PROGRAM_OPS = {op for op in every_op().values() if not op.only_in}
 # What each handles, and what it declines.
 TABLES = {
-    "interpreter": ({op for op in PROGRAM_OPS if op.given or op.run or op.evaluate or op.expansion}, ()),
-    "prover": ({op for op in PROGRAM_OPS if op.encode or op.expansion}, ()),
+    "interpreter": ({op for op in PROGRAM_OPS if op.given or op.run or op.evaluate}, ()),
+    "prover": ({op for op in PROGRAM_OPS if op.encode}, ()),
     "llvm": ({*function.HANDLERS, *expansion.MEANINGS, TUPLE, GET}, context.DECLINED),
-    "triton": ({*host.HANDLERS, *views.IMPLICIT_OPS, INPUT, CARRIED, xegpu.DPAS}, host.DECLINED),
+    "triton": ({*host.HANDLERS, *views.IMPLICIT_OPS, INPUT, CARRIED}, host.DECLINED),
     "mlir": ({*EMITTERS, CARRIED}, ()),
     "work": ({op for op in PROGRAM_OPS if op.operations or op.bytes_moved}, work.NO_WORK),
 }
@@ -65,7 +65,8 @@ OTHERS = """func.func @others(%m: memref<8xf32>, %t: tensor<?xf32>, %i: index) -
 @pytest.mark.parametrize("name", TABLES)
 def test_each_op_is_handled_or_declined(name):
     handled, declined = TABLES[name]
-    assert not PROGRAM_OPS - handled - set(declined)
+    expanded = {op for op in PROGRAM_OPS if op.expansion and name != "work"}
+    assert not PROGRAM_OPS - handled - expanded - set(declined)
     assert not handled & set(declined)
 
 
@@ -92,15 +93,22 @@ CONSUMERS = {
 
 
 @pytest.mark.parametrize("name", CONSUMERS)
-def test_a_refusal_names_the_op_and_the_reason(name):
+def test_a_refusal_names_the_op_and_the_reason(name, monkeypatch):
+    monkeypatch.setattr("eqsat_tensor.ir.term.OPS", {})
     x = et.tensor("x", (4,))
     with pytest.raises(et.UnsupportedError, match=f"{name} cannot take the op `hole`: it belongs in a rule"):
         CONSUMERS[name](holes.hole("f", x.type, x))
-    try:
-        with pytest.raises(et.UnsupportedError, match=f"{name} cannot take the op `new`: it has no entry"):
-            CONSUMERS[name](make(Op("new", infer=lambda _, operand: operand.type), (x,)))
-    finally:
-        del OPS["new"]
+    with pytest.raises(et.UnsupportedError, match=f"{name} cannot take the op `new`: it has no entry"):
+        CONSUMERS[name](make(Op("new", infer=lambda _, operand: operand.type), (x,)))
+
+
+@pytest.mark.parametrize("name", CONSUMERS)
+def test_an_expansion_stands_in_for_an_entry(name, monkeypatch):
+    monkeypatch.setattr("eqsat_tensor.ir.term.OPS", {})
+    inner = Op("inner", infer=lambda _, operand: operand.type, expansion=lambda term: et.exp(term.args[0]))
+    outer = Op("outer", infer=inner.infer, expansion=lambda term: make(inner, term.args))
+    x = et.tensor("x", (4,))
+    assert np.array_equal(CONSUMERS[name](make(outer, (x,))), CONSUMERS[name](et.exp(x)))
 
 
 def applied(name):

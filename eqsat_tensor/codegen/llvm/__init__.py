@@ -8,9 +8,10 @@ from typing import Any
 from eqsat_tensor.codegen.llvm.entry import KERNEL, define_entry
 from eqsat_tensor.codegen.llvm.expansion import expanded
 from eqsat_tensor.codegen.llvm.folding import fold_constants
-from eqsat_tensor.codegen.llvm.function import lower
+from eqsat_tensor.codegen.llvm.function import HANDLERS, lower
 from eqsat_tensor.errors import TargetError, UnsupportedError
 from eqsat_tensor.ir.types import BITS, INDEX
+from eqsat_tensor.programs.lowering import lowered_to
 from eqsat_tensor.programs.program import Program, as_program, size_bindings
 from eqsat_tensor.runtime import Kernel, machine
 from eqsat_tensor.runtime.image import Header, Image
@@ -29,7 +30,7 @@ def _attributes(target: CpuTarget) -> str:
 def _prepare(subject: Any, target: Target) -> tuple[Program, CpuTarget]:
     if not isinstance(target, CpuTarget):
         raise TargetError(f"native code is made only for a CPU, but the target is {target.name}", hint='use "cpu"')
-    program = expanded(as_program(subject))
+    program = lowered_to(HANDLERS, expanded(as_program(subject)))
     for term in (*program.inputs, *program.results):
         if term.dtype not in BITS:
             raise UnsupportedError(f"{program.name} takes or gives {term.type}, which cannot be compiled")

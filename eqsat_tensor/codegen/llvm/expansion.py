@@ -1,4 +1,4 @@
-"""Spelling out the ops that mean a few others: packs, XeGPU's block ops, calls, `vector.load` and `vector.store`."""
+"""Spelling out the ops that mean a few others: unpacks, XeGPU's block ops, calls, `vector.load` and `vector.store`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from eqsat_tensor.ops.body import position, trace
 from eqsat_tensor.ops.control import bundle, unbundle
 from eqsat_tensor.ops.leaves import INPUT, as_size, empty
 from eqsat_tensor.ops.memory import INITIAL_STATE, OPAQUE, memory_read, memory_write
-from eqsat_tensor.ops.packing import PACK, UNPACK, decompose
+from eqsat_tensor.ops.packing import UNPACK, decompose
 from eqsat_tensor.ops.shapes import cast, collapse, expand, permute
 from eqsat_tensor.ops.slices import extract_slice, window
 from eqsat_tensor.ops.structured import maps_of, projection, structured
@@ -60,14 +60,12 @@ def _load_block(term: Term) -> Term:
 
 
 MEANINGS: dict[Op, Callable[[Term], Term]] = {
-    PACK: decompose,
     UNPACK: _unpack,
     xegpu.LOAD_BLOCK: _load_block,
     xegpu.STORE_BLOCK: lambda term: memory_write(
         term.args[0], term.args[1], term.args[2], *_block_transfer(term.attrs)
     ),
     xegpu.PREFETCH_BLOCK: lambda term: term.args[0],
-    xegpu.DPAS: xegpu.contraction,
 }
 
 

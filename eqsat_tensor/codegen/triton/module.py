@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from eqsat_tensor.codegen.triton import views
-from eqsat_tensor.codegen.triton.host import HostWriter
+from eqsat_tensor.codegen.triton.host import HANDLERS, HostWriter
 from eqsat_tensor.codegen.triton.prelude import helpers_for
 from eqsat_tensor.codegen.triton.scalars import torch_type
 from eqsat_tensor.codegen.triton.text import Names, indented, listed, wrapped
@@ -14,7 +14,7 @@ from eqsat_tensor.codegen.triton.views import TorchBuffer
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ops.leaves import INDEX_VALUE
-from eqsat_tensor.programs.dpas import without_dpas
+from eqsat_tensor.programs.lowering import lowered_to
 from eqsat_tensor.programs.program import Program, input_name, size_bindings, symbol_of
 from eqsat_tensor.targets import GpuTarget
 
@@ -31,7 +31,7 @@ def write_module(programs: Sequence[Program], target: GpuTarget) -> tuple[str, l
     functions = [shared.fresh(program.name) for program in programs]
     kernels: dict[str, str] = {}
     parts, constants = [], []
-    for program, function in zip(map(without_dpas, programs), functions):
+    for program, function in zip((lowered_to(HANDLERS, program) for program in programs), functions):
         if program.state is not None or any(argument.kind == "memref" for argument in program.inputs):
             raise UnsupportedError(
                 f"{program.name} has memrefs or ops that are not modelled, which the Triton back end cannot run"

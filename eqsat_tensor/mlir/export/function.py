@@ -13,10 +13,11 @@ from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.mlir import unsigned
 from eqsat_tensor.mlir.export import facts, indexes
-from eqsat_tensor.mlir.export.emitter import Emitter, spelled
+from eqsat_tensor.mlir.export.emitter import EMITTERS, Emitter, spelled
 from eqsat_tensor.mlir.printer import print_operation
 from eqsat_tensor.mlir.tree import Attribute, BasicBlock, FunctionType, Operation, Raw, Value, make
 from eqsat_tensor.ops.memory import INITIAL_STATE
+from eqsat_tensor.programs.lowering import lowered_to
 from eqsat_tensor.programs.program import Program, as_program, input_name, size_bindings
 
 
@@ -36,6 +37,7 @@ def _solve(out: Emitter, atom: Atom, written: Any, argument: Value, axis: int | 
 
 def to_operation(program: Program, spellings: Mapping[Term, Attribute] | None = None) -> Operation:
     """A `func.func` of the program's signature. `spellings` gives constants the text that they were read from."""
+    program = lowered_to(EMITTERS, program)
     if program.signature is None:
         signature = FunctionType(
             *(tuple(spelled(t.single) for t in terms) for terms in (program.inputs, program.results))
