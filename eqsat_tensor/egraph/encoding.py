@@ -167,7 +167,7 @@ def pattern(node: Spelled) -> list[str]:
 def _head_name(term: Term) -> str:
     """The op, and as much of the rest as helps a reader."""
     types = [leaf for each in term.args[:_NAMED_OPERANDS] or [term] for leaf in flatten(each.type)[:1]]
-    shown = [f"{'v' * (getattr(each, 'kind', '') == 'vector')}{each.dtype}:{len(each.shape)}" for each in types]
+    shown = [f"{'v' * (each.kind == 'vector')}{each.dtype}:{len(each.shape)}" for each in types]
     for part in term.attrs:
         if isinstance(part, Maps):
             shown = [re.sub(r"d(\d+)", lambda loop: chr(ord("a") + int(loop[1]) % 26), repr(part)), shown[-1]]

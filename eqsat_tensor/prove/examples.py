@@ -40,7 +40,7 @@ def _spread(seed: Term, type_: Any, draw: random.Random | None) -> Term:
     """A value of this type that depends on the integer `seed`; without `draw`, that holds `seed` everywhere."""
     if isinstance(type_, Tuple):
         return tuple_([_spread(seed, item, draw) for item in type_.items])
-    if type_.dtype not in BITS or getattr(type_, "kind", "") == "memref":
+    if type_.dtype not in BITS or type_.kind == "memref":
         raise UnsupportedError(f"a hole of type {type_} cannot be tested")
     if isinstance(type_, Scalar):
         small = arith("subi", arith("andi", seed, _number(7)), _number(2))

@@ -28,7 +28,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Condition
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Op, Term
-from eqsat_tensor.ir.types import Shaped, is_static
+from eqsat_tensor.ir.types import Shaped, Type, is_static
 from eqsat_tensor.ir.values import NDArray
 from eqsat_tensor.ops import xegpu
 from eqsat_tensor.ops.control import get
@@ -120,10 +120,10 @@ class Lowerer:
     def lanes(self, dtype: str) -> int:
         return lanes_for([dtype], self.target.vector_bytes)
 
-    def in_memory(self, type_: Any) -> bool:
+    def in_memory(self, type_: Type) -> bool:
         """True for tensors and large vectors, whose buffers the regions manage. A memref's is the program's affair."""
         if not isinstance(type_, Shaped) or type_.kind != "vector":
-            return getattr(type_, "kind", None) == "tensor"
+            return type_.kind == "tensor"
         return not is_static(type_.shape) or piece_count(type_.shape, self.lanes(type_.dtype)) > _MOST_PIECES
 
     def blank(self, dtype: str, shape: Sizes) -> View:

@@ -43,11 +43,11 @@ def _read_shape(context: Lowerer, values: Iterator[Register], type_: Any) -> tup
 def _from_registers(context: Lowerer, values: Iterator[Register], type_: Any) -> Lowered:
     if is_state(type_):
         return None
-    if getattr(type_, "kind", None) == "memref":
+    if type_.kind == "memref":
         address, shape = next(values), _read_shape(context, values, type_)
         strides = tuple(context.indexes.variable(next(values), None) for _ in shape)
         return View(MEMREFS, address, type_.dtype, shape, strides)
-    return context.from_registers(values, type_) if hasattr(type_, "kind") else next(values)
+    return context.from_registers(values, type_) if type_.kind != "scalar" else next(values)
 
 
 def _is_known(condition: Cond, scope: Scope) -> bool:
@@ -78,7 +78,7 @@ class OpenLoop:
     def emit(self) -> list[Lowered]:
         context, registers = self.context, self._registers(self.initial)
         early, outer = self._check_early(), context.carries_memrefs
-        context.carries_memrefs |= any(getattr(type_, "kind", None) == "memref" for type_ in self.types)
+        context.carries_memrefs |= any(type_.kind == "memref" for type_ in self.types)
         buffers = list(self.buffers.values()) if len(self.buffers) == len(self.types) else None
         if self.scope.kind == "forall" and buffers and context.target.threads > 1 and not context.is_parallel:
             task = task_for(context, self.term, buffers, self._emit_chunk)

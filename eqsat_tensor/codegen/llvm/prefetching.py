@@ -53,7 +53,7 @@ def _loops(schedule: Schedule) -> list[Term]:
 
 
 def _elements(type_: Any) -> int:
-    return int(math.prod(type_.shape)) if getattr(type_, "kind", None) == "vector" else 1
+    return int(math.prod(type_.shape)) if type_.kind == "vector" else 1
 
 
 def _work(context: Lowerer, loop: Term) -> int:

@@ -41,7 +41,7 @@ class LaunchWriter(VectorWriter):
         """`results` hold the loop's initial values, and are overwritten."""
         super().__init__(loop, outside, tf32)
         self._bodies: dict[KernelRegion, Term] = {}
-        if any(getattr(type_, "kind", "") != "tensor" for type_ in flatten(loop.type)):
+        if any(type_.kind != "tensor" for type_ in flatten(loop.type)):
             raise NotAKernel("the loop yields something other than tensors")
         try:
             self._store_loop(loop, list(results), in_grid=loop.attrs.scope.kind == "forall")

@@ -114,7 +114,7 @@ class VectorWriter(KernelWriter):
 
     def _compute(self, term: Term) -> TritonBlock | list[TritonBlock]:
         op, args = term.op, term.args
-        if any(getattr(type_, "kind", "vector") != "vector" or type_.dtype == "state" for type_ in flatten(term.type)):
+        if any(type_.kind not in ("scalar", "vector") or type_.dtype == "state" for type_ in flatten(term.type)):
             raise NotAKernel(f"{op} yields {term.type} where a block holds only vectors")
         if op is GET:
             items = self._value(args[0])
