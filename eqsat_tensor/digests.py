@@ -18,7 +18,7 @@ class Structural:
     _digest: str | None
 
     @property
-    def structure(self) -> tuple[Any, ...]:
+    def structure(self) -> tuple[object, ...]:
         raise NotImplementedError
 
     @property

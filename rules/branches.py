@@ -8,7 +8,7 @@ from typing import Any
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond
 from eqsat_tensor.ir.term import Term, make
-from eqsat_tensor.ir.types import Shaped
+from eqsat_tensor.ir.types import Shaped, Type
 from eqsat_tensor.ops.control import IF, if_
 from eqsat_tensor.ops.holes import hole
 from eqsat_tensor.ops.shapes import CAST, cast
@@ -34,7 +34,7 @@ from eqsat_tensor.rules.windows import Form, form_of, plain_form
 CHOICE = ix.symbol("choice") != 0
 
 
-def _side(name: str, type_: Any = ANYTHING) -> Any:
+def _side(name: str, type_: Type = ANYTHING) -> Any:
     return lambda: hole(name, type_)
 
 

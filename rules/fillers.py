@@ -15,8 +15,8 @@ from eqsat_tensor.ir.types import BITS, FLOAT_BITS, numpy_dtype
 from eqsat_tensor.ir.values import Array
 from eqsat_tensor.ops.body import ELEMENT, POSITION, Body, element
 from eqsat_tensor.ops.leaves import scalar
-from eqsat_tensor.ops.lookups import LENIENT, LOOKUP, is_table
-from eqsat_tensor.ops.structured import Maps
+from eqsat_tensor.ops.lookups import LENIENT, LOOKUP, Lookup, is_table
+from eqsat_tensor.ops.structured import Maps, Structured
 from eqsat_tensor.programs.rule import Lemma
 
 _MOST_TRIES = 400
@@ -47,7 +47,7 @@ def _probes(dtype: str, turn: int) -> Array:
     return Array(np.roll(values, turn).astype(numpy_dtype(dtype)))
 
 
-def _looked_up(step: Term, indices: Sequence[Array]) -> Array:
+def _looked_up(step: Term[Lookup], indices: Sequence[Array]) -> Array:
     """Only the index 0 is in range in any table."""
     if any(mode != LENIENT and index.data.any() for mode, index in zip(step.attrs.modes, indices)):
         raise UndefinedBehaviorError("an index may be out of range")
@@ -88,7 +88,9 @@ def _choices(
     return list(itertools.islice(good, 1))
 
 
-def suggest(term: Term, loops: Sequence[int], exact: bool, skip: Collection[int] = ()) -> dict[str, Term] | None:
+def suggest(
+    term: Term[Structured], loops: Sequence[int], exact: bool, skip: Collection[int] = ()
+) -> dict[str, Term] | None:
     """Values for the variables `filler0`, `filler1`, ... that are likely to pass the lemmas."""
     maps, body = term.attrs.maps, term.attrs.body
     if not body.is_numeric:

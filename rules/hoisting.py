@@ -14,7 +14,7 @@ from eqsat_tensor.ir.index import Index
 from eqsat_tensor.ir.scope import Range, Scope, scope_of
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import Scalar, Shaped, Tuple
-from eqsat_tensor.ops.control import CARRIED, GET, IF, LOOP, TUPLE, bundle, carried_by, if_, loop, unbundle
+from eqsat_tensor.ops.control import CARRIED, GET, IF, LOOP, TUPLE, Loop, bundle, carried_by, if_, loop, unbundle
 from eqsat_tensor.ops.holes import hole
 from eqsat_tensor.ops.leaves import empty, input_
 from eqsat_tensor.ops.packing import PACK, UNPACK
@@ -132,12 +132,12 @@ def _stores(result: Term, whole: Term, scope: Scope) -> list[Term]:
     return chain[::-1] if result is whole else []
 
 
-def _options(term: Term, context: RuleContext) -> tuple[bool, ...]:
+def _options(term: Term[Loop], context: RuleContext) -> tuple[bool, ...]:
     return (False,) if context.holds(runs(term.attrs.scope.ranges), term.scope) else (False, True)
 
 
 @hoist_accumulator.forward(*(pattern(LOOP, {1: op}) for op in (WRITE, INSERT_SLICE, TUPLE)))
-def carry_accumulator(term: Term, context: RuleContext) -> Iterator[Suggestion]:
+def carry_accumulator(term: Term[Loop], context: RuleContext) -> Iterator[Suggestion]:
     scope, body, wholes = term.attrs.scope, term.args[1], unbundle(carried_by(term))
     for which, (result, whole) in enumerate(zip(unbundle(body), wholes) if scope.kind == "for" else ()):
         stores = _stores(result, whole, scope)
@@ -196,7 +196,7 @@ def _invariants(body: Term, scope: Scope) -> list[Term]:
 
 
 @hoist_invariant.forward(LOOP)
-def hoist_values(term: Term, context: RuleContext) -> Iterator[Suggestion]:
+def hoist_values(term: Term[Loop], context: RuleContext) -> Iterator[Suggestion]:
     scope = term.attrs.scope
     if values := _invariants(term.args[1], scope)[:_MOST_AT_ONCE]:
         given = {f"body#{number}": value for number, value in enumerate(values, 1)}
@@ -233,7 +233,7 @@ def idle_loop(kind: str, rank: int) -> Statement:
 
 
 @idle_loop.forward(pattern(LOOP, {1: CARRIED}))
-def drop_idle_loop(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+def drop_idle_loop(term: Term[Loop], _: RuleContext) -> Iterator[Suggestion]:
     yield Suggestion((term.attrs.scope.kind, len(term.attrs.scope.ranges)))
 
 

@@ -8,7 +8,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Index, Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Shaped
-from eqsat_tensor.ops.control import LOOP, loop
+from eqsat_tensor.ops.control import LOOP, Loop, loop
 from eqsat_tensor.ops.holes import hole
 from eqsat_tensor.ops.slices import INSERT_SLICE, extract_slice, insert_slice, window
 from eqsat_tensor.ops.structured import STRUCTURED, Maps
@@ -42,7 +42,7 @@ def _swapped(x: Term, axes: Axes, update: Callable[[Sequence[Index], Term], Term
     return Statement(before, after, inner.step >= 1)
 
 
-def _axes(term: Term) -> Axes | None:
+def _axes(term: Term[Loop]) -> Axes | None:
     nested = term.args[1]
     insert, scopes = nested.args[1], (term.attrs.scope, nested.attrs.scope)
     if any(scope.kind != "for" for scope in scopes) or insert.attrs.dropped or term.notes or nested.notes:

@@ -14,7 +14,7 @@ from eqsat_tensor.ir.index import Cond, Index
 from eqsat_tensor.ir.scope import Range, Scope, inside
 from eqsat_tensor.ir.term import Term, make
 from eqsat_tensor.ir.types import INDEX
-from eqsat_tensor.ops.control import GET, LOOP
+from eqsat_tensor.ops.control import GET, LOOP, Loop
 from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, as_size, index_value
 from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.programs.rule import RuleContext, Statement, Suggestion, pattern, schema
@@ -41,7 +41,7 @@ class _Merger(Rebuilder):
         plainer = (first, second, ix.minimum(first, second), ix.maximum(first, second)) if first != second else ()
         return next((size for size in plainer if self.context.holds(size == either, self.source)), either)
 
-    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+    def build(self, old: Term, args: tuple[Term, ...], attrs: tuple[object, ...], scope: Scope) -> Term:
         partner, operands = self.partners.get(old, old), list(args)
         for number, pair in enumerate(zip(old.args, partner.args)):
             if pair[0] is not pair[1] and _are_sizes(pair):
@@ -51,7 +51,7 @@ class _Merger(Rebuilder):
         return super().build(old, tuple(operands), attrs, scope)
 
 
-def _common_loop(first: Term, second: Term, context: RuleContext) -> Term | None:
+def _common_loop(first: Term[Loop], second: Term[Loop], context: RuleContext) -> Term | None:
     """A loop over both ranges, whose body differs from either's only in sizes that the range decides."""
     (early,), (late,) = first.attrs.scope.ranges, second.attrs.scope.ranges
     scope = second.scope.loop((late._replace(start=early.start),))
@@ -83,7 +83,7 @@ def join_loops(remainder: bool) -> Statement:
 
 
 @join_loops.backward(pattern(LOOP, {0: LOOP}), grows=True)
-def join(term: Term, context: RuleContext) -> Iterator[Suggestion]:
+def join(term: Term[Loop], context: RuleContext) -> Iterator[Suggestion]:
     first = term.args[0]
     a, b = first.attrs.scope, term.attrs.scope
     if a.kind == b.kind == "for" and a.parent is b.parent and first.notes == term.notes and not context.shared(first):

@@ -9,7 +9,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.ir.term import Term, region_terms, remake
-from eqsat_tensor.ops.control import GET, LOOP, bundle, carried_by, loop, unbundle
+from eqsat_tensor.ops.control import GET, LOOP, Loop, bundle, carried_by, loop, unbundle
 from eqsat_tensor.ops.holes import hole
 from eqsat_tensor.programs.rule import RuleContext, Statement, Suggestion, schema
 from eqsat_tensor.rules.patterns import ANYTHING
@@ -47,7 +47,7 @@ def unroll_with_rest(factor: int) -> Statement:
     return Statement(any_loop(ranges, INITIAL, "for"), rest)
 
 
-def _is_short_and_scalar(term: Term) -> bool:
+def _is_short_and_scalar(term: Term[Loop]) -> bool:
     scope = term.attrs.scope
     body = region_terms([term.args[1]], scope) if scope.kind == "for" else []
     plain = not any(step.regions or step.op.name in _NOT_SCALAR for step in body)
@@ -90,7 +90,7 @@ def _first_turns(results: Sequence[Term], carried: Term, factor: int) -> Iterato
 
 
 @unroll_loop.backward(LOOP, grows=True)
-def roll_up(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+def roll_up(term: Term[Loop], _: RuleContext) -> Iterator[Suggestion]:
     scope = term.attrs.scope
     for factor in FACTORS if scope.kind == "for" else ():
         if ix.divisor(scope.ranges[0].step) % factor == 0:

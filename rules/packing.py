@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS, is_static
 from eqsat_tensor.ops.leaves import scalar as number
-from eqsat_tensor.ops.packing import PACK, UNPACK, pack, unpack
+from eqsat_tensor.ops.packing import PACK, UNPACK, Packing, pack, unpack
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, pad
 from eqsat_tensor.programs.rule import RuleContext, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.padding import bound_of, corner
@@ -36,7 +36,7 @@ class PackedLayout(NamedTuple):
         return tensor("x", (*sizes("outer", len(self.order)), *self.tiles))
 
 
-def _layout(term: Term) -> PackedLayout:
+def _layout(term: Term[Packing]) -> PackedLayout:
     return PackedLayout(term.attrs.axes, term.attrs.order)
 
 
@@ -44,7 +44,7 @@ def _pack_params(term: Term) -> tuple[PackedLayout, bool]:
     return _layout(term), len(term.args) == 2
 
 
-def _capacity(attrs: Any, tiles: tuple[Size, ...], packed: tuple[Size, ...]) -> tuple[Size, ...]:
+def _capacity(attrs: Packing | PackedLayout, tiles: tuple[Size, ...], packed: tuple[Size, ...]) -> tuple[Size, ...]:
     """The plain shape that fills every tile."""
     lengths = dict(zip(attrs.axes, tiles))
     return tuple(packed[attrs.order.index(axis)] * lengths.get(axis, 1) for axis in range(len(attrs.order)))

@@ -11,7 +11,7 @@ from eqsat_tensor.ir.types import element_bytes
 from eqsat_tensor.ops.control import bundle, unbundle
 from eqsat_tensor.ops.leaves import CONSTANT, empty
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, extract_slice, pad, window
-from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, Structured, extents
 from eqsat_tensor.programs.rule import ANY, Params, RuleContext, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules import fillers
 from eqsat_tensor.rules.patterns import (
@@ -135,7 +135,7 @@ def pad_to_bound(term: Term, context: RuleContext) -> Iterator[Suggestion]:
 
 
 @pad_op.forward(STRUCTURED, grows=True, sees=Sees.SIZES, shows=(EXTRACT_SLICE,))
-def pad_to_align(term: Term, context: RuleContext) -> Iterator[Suggestion]:
+def pad_to_align(term: Term[Structured], context: RuleContext) -> Iterator[Suggestion]:
     """Makes each row of a contraction's operands a whole number of a GPU's widest loads."""
     maps, lengths = term.attrs.maps, extents(term)
     if context.target.kind == "gpu" and maps.reductions and maps.inputs > 1 and _may_pad(term, context):

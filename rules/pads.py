@@ -9,7 +9,7 @@ from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.leaves import empty
 from eqsat_tensor.ops.shapes import CAST, cast
-from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, Window, extract_slice, pad, window
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, Padding, Window, extract_slice, pad, window
 from eqsat_tensor.ops.structured import structured
 from eqsat_tensor.ops.transfers import READ, read
 from eqsat_tensor.programs.rule import RuleContext, Sees, Statement, Suggestion, pattern, schema
@@ -25,16 +25,16 @@ def any_pad(rank: int, name: str = "", dtype: str = "?T", positional: bool = Fal
     return pad(source, sizes(f"{name}low", rank, None), sizes(f"{name}high", rank, None), filler)
 
 
-def is_foldable(term: Term) -> bool:
+def is_foldable(term: Term[Padding]) -> bool:
     return not term.attrs.nofold
 
 
-def is_idle(term: Term) -> Cond:
+def is_idle(term: Term[Padding]) -> Cond:
     """The pad adds nothing."""
     return ix.all_of(amount == 0 for amount in (*term.attrs.low, *term.attrs.high))
 
 
-def _interior(term: Term) -> Window:
+def _interior(term: Term[Padding]) -> Window:
     return window(term.attrs.low, term.args[0].shape)
 
 
@@ -85,7 +85,7 @@ def slice_of_source(rank: int, positional: bool, dropped: Axes) -> Statement:
     return Statement(extract_slice(padded, where), extract_slice(padded.args[0], inner), within)
 
 
-def _params(term: Term) -> tuple[int, bool, Axes]:
+def _params(term: Term[Window]) -> tuple[int, bool, Axes]:
     return term.args[0].ndim, _is_positional(term.args[0]), term.attrs.dropped
 
 

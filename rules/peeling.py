@@ -10,7 +10,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Condition, Index
 from eqsat_tensor.ir.scope import Range, Scope, scope_of
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ops.control import LOOP, loop
+from eqsat_tensor.ops.control import LOOP, Loop, loop
 from eqsat_tensor.ops.holes import hole
 from eqsat_tensor.ops.leaves import input_
 from eqsat_tensor.programs.rule import RuleContext, Statement, Suggestion, schema
@@ -53,7 +53,7 @@ def peel(kind: str, rank: int, axis: int) -> Statement:
 
 
 @peel.forward(LOOP, grows=True)
-def peel_remainder(term: Term, context: RuleContext) -> Iterator[Suggestion]:
+def peel_remainder(term: Term[Loop], context: RuleContext) -> Iterator[Suggestion]:
     scope = term.attrs.scope
     for axis, (start, stop, step) in enumerate(scope.ranges):
         divides, short = (stop - start) % step == 0, stop - start < step
@@ -87,7 +87,7 @@ def _tests(body: Term, scope: Scope) -> Iterator[Cond]:
                 pending += atom.parts if atom.leaves else ()
 
 
-def _decides(term: Term, region: Cond, context: RuleContext) -> bool:
+def _decides(term: Term[Loop], region: Cond, context: RuleContext) -> bool:
     """Whether keeping to part of a loop's range would settle a `min`, a `max` or a branch in its body."""
     scope = term.attrs.scope
     for test in itertools.islice(dict.fromkeys(_tests(term.args[1], scope)), _MOST_TESTS):
@@ -98,7 +98,7 @@ def _decides(term: Term, region: Cond, context: RuleContext) -> bool:
 
 
 @split_loop.forward(LOOP, grows=True)
-def peel_first_or_last(term: Term, context: RuleContext) -> Iterator[Suggestion]:
+def peel_first_or_last(term: Term[Loop], context: RuleContext) -> Iterator[Suggestion]:
     """The last iteration is peeled only from a loop that counts tiles, whose step always divides."""
     scope = term.attrs.scope
     for axis, ((start, stop, step), index) in enumerate(zip(scope.ranges, scope.variables)):
@@ -121,7 +121,7 @@ def one_trip(kind: str, rank: int) -> Statement:
 
 
 @one_trip.forward(LOOP)
-def inline_one_trip(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+def inline_one_trip(term: Term[Loop], _: RuleContext) -> Iterator[Suggestion]:
     scope = term.attrs.scope
     if all(ix.bounds(each.trips)[0] <= 1 for each in scope.ranges):
         yield Suggestion((scope.kind, len(scope.ranges)))
@@ -135,7 +135,7 @@ def no_trip(kind: str, rank: int, axis: int) -> Statement:
 
 
 @no_trip.forward(LOOP)
-def drop_empty_loop(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+def drop_empty_loop(term: Term[Loop], _: RuleContext) -> Iterator[Suggestion]:
     scope = term.attrs.scope
     for axis, each in enumerate(scope.ranges):
         if ix.bounds(each.trips)[0] <= 0:

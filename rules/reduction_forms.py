@@ -12,7 +12,7 @@ from eqsat_tensor.ops.holes import call_body
 from eqsat_tensor.ops.leaves import empty
 from eqsat_tensor.ops.scalars import arith
 from eqsat_tensor.ops.shapes import cast, collapse, expand
-from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, projection, structured
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, Structured, maps_of, projection, structured
 from eqsat_tensor.ops.transfers import transfer, write
 from eqsat_tensor.programs.rule import Lemma, Params, Statement, Suggestion, schema
 from eqsat_tensor.rules.patterns import (
@@ -69,7 +69,7 @@ def map_then_reduce(maps: Maps, combiner: str, dtype: str, accumulator_first: bo
     return Statement(op.term, structured(maps_of([everywhere, maps.maps[-1]]), combine, [values, *op.outputs]))
 
 
-def unfuse_use(term: Term) -> Suggestion | None:
+def unfuse_use(term: Term[Structured]) -> Suggestion | None:
     maps, body = term.attrs.maps, term.attrs.body
     if maps.outputs > 1 or not maps.reductions or not body.combiners or body.positions:
         return None

@@ -76,7 +76,7 @@ def slice_of_slice(rank: int, first: tuple[int, ...], second: tuple[int, ...]) -
 
 
 @slice_of_slice.forward(pattern(EXTRACT_SLICE, {0: EXTRACT_SLICE}))
-def fold_slices(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+def fold_slices(term: Term[Window], _: RuleContext) -> Iterator[Suggestion]:
     """A strided slice of a single element equals its source, so folding it would multiply the stride for ever."""
     first = term.args[0].attrs
     kept = (each for each in (term, term.args[0]) if each.kind == "tensor" and not each.attrs.dropped)
@@ -96,7 +96,7 @@ def _plain_pairs() -> list[tuple[int, Axes, Axes]]:
     return [*((rank, (), ()) for rank in RANKS), (2, (0,), ()), (2, (), (0,)), (3, (0,), ())]
 
 
-def _slice_params(term: Term) -> tuple[int, Axes]:
+def _slice_params(term: Term[Window]) -> tuple[int, Axes]:
     return len(term.attrs.sizes), term.attrs.dropped
 
 
@@ -164,7 +164,7 @@ def insert_through_slice(strides: tuple[int, ...], first: Axes, second: Axes) ->
 
 
 @insert_through_slice.forward(pattern(INSERT_SLICE, {0: pattern(INSERT_SLICE, {1: EXTRACT_SLICE})}), sees=Sees.SIZES)
-def fold_insert_through(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+def fold_insert_through(term: Term[Window], _: RuleContext) -> Iterator[Suggestion]:
     if is_static(term.attrs.strides):
         yield Suggestion((term.attrs.strides, term.attrs.dropped, term.args[0].attrs.dropped))
 
@@ -211,7 +211,7 @@ def slice_within_insert(rank: int, first: Axes, second: Axes) -> Statement:
 
 
 @slice_within_insert.forward(pattern(EXTRACT_SLICE, {0: INSERT_SLICE}))
-def slice_the_part(term: Term, context: RuleContext) -> Iterator[Suggestion]:
+def slice_the_part(term: Term[Window], context: RuleContext) -> Iterator[Suggestion]:
     written, taken = term.args[0].attrs, term.attrs
     if set(written.dropped) <= set(taken.dropped):
         yield Suggestion((len(taken.sizes), written.dropped, taken.dropped), unless=still_viewed(term.args[0], context))
@@ -226,7 +226,7 @@ def slice_beside_insert(rank: int, first: Axes, second: Axes) -> Statement:
 
 
 @slice_beside_insert.forward(pattern(EXTRACT_SLICE, {0: INSERT_SLICE}))
-def slice_the_destination(term: Term, context: RuleContext) -> Iterator[Suggestion]:
+def slice_the_destination(term: Term[Window], context: RuleContext) -> Iterator[Suggestion]:
     store = term.args[0]
     unless = () if term.kind == "vector" else (*still_viewed(store, context), (ends_long_chain, store))
     yield Suggestion((store.ndim, store.attrs.dropped, term.attrs.dropped), unless=unless)

@@ -12,7 +12,7 @@ from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.ops.body import Body
-from eqsat_tensor.ops.control import LOOP, carried_by, loop
+from eqsat_tensor.ops.control import LOOP, Loop, carried_by, loop
 from eqsat_tensor.ops.holes import any_body
 from eqsat_tensor.ops.leaves import EMPTY, empty
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice
@@ -110,7 +110,7 @@ def stack_rows(parts: tuple[StackedPart, ...], out: StackedPart, kind: str) -> S
 
 
 class _Reading:
-    def __init__(self, term: Term) -> None:
+    def __init__(self, term: Term[Loop]) -> None:
         self.scope, self.state, body = term.attrs.scope, carried_by(term), term.args[1]
         self.parts: list[StackedPart] = []
         self._numbers: dict[tuple[Term, int | None], int] = {}
@@ -173,7 +173,7 @@ class _Reading:
 
 
 @stack_rows.forward(pattern(LOOP, {1: STRUCTURED}), pattern(LOOP, {1: pattern(INSERT_SLICE, {0: STRUCTURED})}))
-def stack_loop(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+def stack_loop(term: Term[Loop], _: RuleContext) -> Iterator[Suggestion]:
     scope = term.attrs.scope
     if len(scope.ranges) == 1 and scope.ranges[0].step == 1 and term.kind == "tensor" and not term.notes:
         with contextlib.suppress(NotATile):

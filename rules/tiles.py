@@ -17,7 +17,7 @@ from eqsat_tensor.ops.holes import call_body, splat
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, empty
 from eqsat_tensor.ops.scalars import arith
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, Window, extract_slice, window
-from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents, maps_of, projection, structured
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, Structured, extents, maps_of, projection, structured
 from eqsat_tensor.programs.rule import Lemma
 from eqsat_tensor.rules.patterns import can_cut, scalar, sizes, tensor
 from eqsat_tensor.rules.windows import is_dense
@@ -78,7 +78,9 @@ class NotATile(Exception):
 class Description:
     """Reads a tile. `targets` are the results' tiles so far, and `fixed` tells the values that all tiles share."""
 
-    def __init__(self, root: Term, loops: Loops, targets: Sequence[Term | None], fixed: Callable[[Term], bool]) -> None:
+    def __init__(
+        self, root: Term[Structured], loops: Loops, targets: Sequence[Term | None], fixed: Callable[[Term], bool]
+    ) -> None:
         self.nodes: list[TileNode] = []
         self.given: dict[str, Size] = {}
         self._targets, self._fixed = targets, fixed
@@ -98,7 +100,7 @@ class Description:
     def _dtype(self, term: Term) -> str:
         return self._dtypes.setdefault(term.dtype, f"?T{len(self._dtypes)}")
 
-    def _op(self, term: Term, loops: Loops) -> TileNode:
+    def _op(self, term: Term[Structured], loops: Loops) -> TileNode:
         maps, self._depth = term.attrs.maps, self._depth + 1
         if self._depth > _MOST_NODES or not can_cut(maps, [loop for loop in loops if loop is not None]):
             raise NotATile

@@ -15,8 +15,8 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.ops.control import LOOP, bundle
 from eqsat_tensor.ops.leaves import EMPTY, empty
-from eqsat_tensor.ops.slices import EXTRACT_SLICE, extract_slice, window
-from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents, maps_of, structured
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, Window, extract_slice, window
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, Structured, extents, maps_of, structured
 from eqsat_tensor.programs.rule import (
     BITS,
     REORDERED,
@@ -69,7 +69,7 @@ def tile(maps: Maps, number: int, in_order: bool) -> Statement:
     return Statement(op.term, _tiled(op, [number], "for"), op.guard([number]), over=BITS if in_order else REORDERED)
 
 
-def tile_use(term: Term, number: int, size: Size) -> Suggestion:
+def tile_use(term: Term[Structured], number: int, size: Size) -> Suggestion:
     maps, lengths = term.attrs.maps, extents(term)
     in_order = number in maps.parallel or all(lengths[other] == 1 for other in maps.reductions if other < number)
     return Suggestion((maps, number, in_order), {f"tile{number}": size})
@@ -97,7 +97,7 @@ def tile_parallel(maps: Maps, loops: tuple[int, ...]) -> Statement:
     return Statement(op.term, _tiled(op, loops, "forall"), op.guard(loops))
 
 
-def tile_parallel_use(term: Term, steps: dict[int, Size]) -> Suggestion:
+def tile_parallel_use(term: Term[Structured], steps: dict[int, Size]) -> Suggestion:
     return Suggestion(
         (term.attrs.maps, tuple(sorted(steps))), {f"tile{number}": size for number, size in steps.items()}
     )
@@ -123,7 +123,7 @@ def slice_of_op(maps: Maps, loops: tuple[int, ...]) -> Statement:
 
 
 @slice_of_op.forward(pattern(EXTRACT_SLICE, {0: STRUCTURED}), grows=True, sees=Sees.SIZES)
-def push_slice(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+def push_slice(term: Term[Window], _: RuleContext) -> Iterator[Suggestion]:
     producer, where = term.args[0], term.attrs
     maps = producer.attrs.maps
     spans = zip(maps.dims[-1], where.offsets, where.sizes, producer.shape)
@@ -161,7 +161,7 @@ def window_as_slice(maps: Maps, units: tuple[int, ...]) -> Statement:
 
 
 @window_as_slice.forward(STRUCTURED, grows=True, sees=Sees.SIZES)
-def unwindow(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+def unwindow(term: Term[Structured], _: RuleContext) -> Iterator[Suggestion]:
     maps, lengths = term.attrs.maps, extents(term)
     mixed = [result for results in maps.maps for result in results if ix.dim_of(result) is None]
     if not mixed or not all(map(is_rising, mixed)):

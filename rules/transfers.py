@@ -90,7 +90,7 @@ def write_through_slice(form: Form, dropped: Axes) -> Statement:
 
 
 @write_through_slice.forward(pattern(INSERT_SLICE, {0: pattern(WRITE, {1: EXTRACT_SLICE})}))
-def fold_write_through(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+def fold_write_through(term: Term[Window], _: RuleContext) -> Iterator[Suggestion]:
     yield Suggestion((form_of(term.args[0]), term.attrs.dropped), unless=((is_parallel_insert, term),))
 
 

@@ -14,10 +14,10 @@ from eqsat_tensor.ir.index import Cond, Index, Size
 from eqsat_tensor.ir.scope import Range, Scope
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import FLOAT_BITS, Shaped, Tuple
-from eqsat_tensor.ops.control import IF, LOOP, bundle, carried_by, if_, loop, unbundle
+from eqsat_tensor.ops.control import IF, LOOP, Loop, bundle, carried_by, if_, loop, unbundle
 from eqsat_tensor.ops.leaves import input_
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice
-from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.ops.structured import STRUCTURED, Structured, extents
 from eqsat_tensor.programs.rule import (
     BITS,
     REORDERED,
@@ -208,7 +208,7 @@ def _accumulates(nodes: Sequence[TileNode]) -> bool:
     return root.loops[0] not in root.maps.reductions or reads == list(root.operands[root.maps.inputs :])
 
 
-def _untilings(term: Term, context: RuleContext) -> Iterator[Suggestion]:
+def _untilings(term: Term[Loop], context: RuleContext) -> Iterator[Suggestion]:
     scope, body, state, branch = term.attrs.scope, term.args[1], carried_by(term), ""
     if body.op is IF and body.args[1] is state:
         body, branch = body.args[0], "around"
@@ -303,7 +303,7 @@ def join_inserted(term: Term, _: RuleContext) -> Iterator[Suggestion]:
 
 
 @join_tiles.forward(*(pattern(STRUCTURED, {0: EXTRACT_SLICE, at: _ON_SLICE}) for at in (1, 2)), sees=Sees.TERMS)
-def join_accumulated(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+def join_accumulated(term: Term[Structured], _: RuleContext) -> Iterator[Suggestion]:
     maps, first = term.attrs.maps, term.args[-1]
     for axis in _follows(first.args[0], term.args[0]) if maps.reductions and _alike(term, first) else ():
         if maps.dims[0][axis] in maps.reductions:

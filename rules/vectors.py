@@ -16,8 +16,8 @@ from eqsat_tensor.ops.control import bundle, unbundle
 from eqsat_tensor.ops.leaves import empty
 from eqsat_tensor.ops.scalars import arith
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, extract_slice, window
-from eqsat_tensor.ops.structured import Maps, maps_of, projection, structured
-from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, create_mask, mask_of, read, transfer, write
+from eqsat_tensor.ops.structured import Maps, Structured, maps_of, projection, structured
+from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, Transfer, create_mask, mask_of, read, transfer, write
 from eqsat_tensor.programs.rule import Params, RuleContext, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules import fillers
 from eqsat_tensor.rules.padding import grown_shape
@@ -87,7 +87,7 @@ def mask(maps: Maps, masked: tuple[int, ...], fresh: tuple[int, ...], tensors: t
     return _vectorized(maps, masked, fresh, tensors)
 
 
-def vectorize_use(term: Term, lanes: dict[int, Size], exact: bool) -> Suggestion | None:
+def vectorize_use(term: Term[Structured], lanes: dict[int, Size], exact: bool) -> Suggestion | None:
     """For `mask` with `lanes` along some loops, or for `vectorize` if there are none."""
     maps, masked, fresh = term.attrs.maps, tuple(sorted(lanes)), overwritten(term)
     tensors = tuple(n for n, arg in enumerate(term.args[: maps.inputs]) if arg.kind == "tensor" and not arg.ndim)
@@ -104,7 +104,7 @@ vectorize_op = vectorize.step()
 mask_op = mask.step()
 
 
-def _is_plain(term: Term) -> bool:
+def _is_plain(term: Term[Transfer]) -> bool:
     attrs = term.attrs
     return bool(attrs.axes == tuple(range(len(attrs.indices))) and all(attrs.in_bounds))
 

@@ -38,7 +38,7 @@ class Form(NamedTuple):
         return not self.mask and all(self.in_bounds)
 
 
-def form_of(term: Term) -> Form:
+def form_of(term: Term[Transfer]) -> Form:
     mask, where = mask_of(term), term.attrs
     kind = "" if mask is None else "limits" if mask.op is CREATE_MASK else "any"
     return Form(len(where.indices), where.axes, where.in_bounds, kind)

@@ -9,7 +9,7 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops import xegpu
 from eqsat_tensor.ops.control import TUPLE
 from eqsat_tensor.ops.scalars import multiply_add
-from eqsat_tensor.ops.structured import STRUCTURED, structured
+from eqsat_tensor.ops.structured import STRUCTURED, Structured, structured
 from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, create_mask, mask_of, read, transfer, write
 from eqsat_tensor.ops.xegpu import BLOCK, DPAS, JOIN_BLOCKS, LOAD_BLOCK, MATMUL, PREFETCH_BLOCK, STORE_BLOCK, Block
 from eqsat_tensor.programs.rule import Direction, Params, RuleContext, Sees, Statement, Suggestion, pattern, schema
@@ -207,7 +207,7 @@ def contract_as_dpas(dtypes: tuple[str, ...]) -> Statement:
     return Statement(structured(MATMUL, multiply_add, [a, b, c]), xegpu.dpas(a, b, c))
 
 
-def _as_dpas(term: Term, context: RuleContext) -> Iterator[Suggestion]:
+def _as_dpas(term: Term[Structured], context: RuleContext) -> Iterator[Suggestion]:
     target, on_vectors = context.target, term.attrs.maps is MATMUL and term.kind == "vector"
     if on_vectors and isinstance(target, GpuTarget) and target.native_shape(term.args[0].dtype):
         yield Suggestion((_dtypes(term),))

@@ -10,7 +10,7 @@ from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.index import Atom, Size
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Term, make, map_attrs, walk
-from eqsat_tensor.ir.types import Scalar, Tuple
+from eqsat_tensor.ir.types import Scalar, Tuple, Type
 from eqsat_tensor.ops.body import ELEMENT, Body, body_of, element
 from eqsat_tensor.ops.control import CARRIED, LOOP
 from eqsat_tensor.ops.holes import HOLE, SPLAT
@@ -108,7 +108,7 @@ class Instantiator(Simplifier):
     def simplify(self, value: Any, scope: Scope) -> Any:
         return value if self.match.generic else simplify(value, scope)
 
-    def _type(self, type_: Any) -> Any:
+    def _type(self, type_: Type) -> Any:
         if isinstance(type_, Tuple):
             return Tuple(tuple(map(self._type, type_.items)))
         bound = self.match.types.get(type_.dtype, Scalar(type_.dtype))

@@ -13,8 +13,8 @@ from eqsat_tensor.ir.scope import ROOT, Scope, scope_of
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import INDEX, Scalar, Shaped, Tuple, is_variable
 from eqsat_tensor.ops.body import ELEMENT, POSITION, Body
-from eqsat_tensor.ops.control import CARRIED, LOOP, carried_by
-from eqsat_tensor.ops.holes import HOLE, SPLAT
+from eqsat_tensor.ops.control import CARRIED, LOOP, Loop, carried_by
+from eqsat_tensor.ops.holes import HOLE, SPLAT, Hole
 from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, INPUT, as_size, constant
 from eqsat_tensor.programs.ownership import ordinary
 
@@ -245,7 +245,7 @@ class Match:
             _require(self._same(function, known))  # the later one may be the more general spelling
             self.holes[key] = function
 
-    def _modelled_hole(self, hole: Term, found: Term, model: Term) -> None:
+    def _modelled_hole(self, hole: Term[Hole], found: Term, model: Term[Loop]) -> None:
         """The hole is the body of the loop `model`, so the found term must be that body on the hole's operands."""
         scope = model.attrs.scope
         _require(scope.parent is self.root.scope)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from eqsat_tensor.egraph.encoding import WITHIN
 from eqsat_tensor.egraph.rewriter import Rewriter, fits
@@ -18,7 +17,7 @@ _RULESET = "replace"
 
 
 class _Unwrapper(Rebuilder):
-    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+    def build(self, old: Term, args: tuple[Term, ...], attrs: tuple[object, ...], scope: Scope) -> Term:
         return args[0] if old.op is WITHIN else super().build(old, args, attrs, scope)
 
 

@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from eqsat_tensor.egraph.instantiation import Instantiator, Simplifier
 from eqsat_tensor.egraph.matching import Match, Mismatch
@@ -169,7 +168,7 @@ class Normalizer(Simplifier):
                 self.by_op[op].append(direction)
         self._depth = 0
 
-    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+    def build(self, old: Term, args: tuple[Term, ...], attrs: tuple[object, ...], scope: Scope) -> Term:
         term = super().build(old, args, attrs, scope)
         if term is not old and term in self.terms:
             return self.terms[term]

@@ -45,7 +45,7 @@ class Atom(Interned):
     leaves: frozenset[Atom]
 
     @property
-    def structure(self) -> tuple[Any, ...]:
+    def structure(self) -> tuple[object, ...]:
         return self.kind, self.parts
 
     def __repr__(self) -> str:
@@ -65,7 +65,7 @@ class Index(Interned):
     __array_ufunc__ = None
 
     @property
-    def structure(self) -> tuple[Any, ...]:
+    def structure(self) -> tuple[object, ...]:
         return self.constant, self.terms
 
     @property
@@ -147,7 +147,7 @@ class Condition(Interned):
     leaves: frozenset[Atom]
 
     @property
-    def structure(self) -> tuple[Any, ...]:
+    def structure(self) -> tuple[object, ...]:
         return self.kind, self.parts
 
     def __and__(self, other: Cond) -> Cond:

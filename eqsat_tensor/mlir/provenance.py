@@ -72,7 +72,7 @@ def without_promises(notes: Notes) -> Notes:
 
 
 class _Retractor(Rebuilder):
-    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+    def build(self, old: Term, args: tuple[Term, ...], attrs: tuple[object, ...], scope: Scope) -> Term:
         return make(old.op, args, attrs, without_promises(old.notes), scope)
 
 

@@ -91,7 +91,7 @@ def _infer_loop(attrs: Loop, initial: Term, body: Term) -> Type:
     return initial.type
 
 
-def _loop_promises(term: Term) -> Iterator[Promise]:
+def _loop_promises(term: Term[Loop]) -> Iterator[Promise]:
     yield from ((step >= 1, "a loop's step is not positive") for _, _, step in term.attrs.scope.ranges)
     yield from same_shape(all_sizes(term.type), all_sizes(term.attrs.type), "a carried value changes its shape")
 
@@ -129,7 +129,7 @@ def carried(scope: Scope, type_: Type) -> Term:
     return make(CARRIED, (), Typed(type_), scope=scope)
 
 
-def carried_by(term: Term) -> Term:
+def carried_by(term: Term[Loop]) -> Term:
     return carried(term.attrs.scope, term.attrs.type)
 
 
@@ -176,12 +176,12 @@ def _infer_if(attrs: Branches, then: Term, otherwise: Term) -> Type:
     return _merge(attrs, then.type, otherwise.type)
 
 
-def _run_if(interpreter: Interpreter, term: Term) -> Any:
+def _run_if(interpreter: Interpreter, term: Term[Branches]) -> Any:
     taken = 0 if interpreter.number(term.attrs.then.condition) else 1
     return interpreter.run(term.args[taken], term.regions[taken])
 
 
-def _encode_if(region: LogicRegion, term: Term) -> Denotation:
+def _encode_if(region: LogicRegion, term: Term[Branches]) -> Denotation:
     condition = region.condition(term.attrs.then.condition)
     results = []
     for result, scope, guard in zip(term.args, term.regions, (condition, ~condition)):

@@ -31,7 +31,7 @@ class OutlinedKernel(Structural):
     name: str = "kernel"
 
     @property
-    def structure(self) -> tuple[Any, ...]:
+    def structure(self) -> tuple[object, ...]:
         return self.body, tuple(self.layouts.items())
 
     def __repr__(self) -> str:

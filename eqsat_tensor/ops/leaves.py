@@ -29,7 +29,7 @@ class Literal(Interned):
         self.array, self.key = array, key
 
     @property
-    def structure(self) -> tuple[Any, ...]:
+    def structure(self) -> tuple[object, ...]:
         return (self.key,)
 
     def __repr__(self) -> str:
@@ -38,7 +38,7 @@ class Literal(Interned):
         number = f"{self.array}" if self.array == self.array else f"nan{self.array.view(f'u{self.array.itemsize}'):#x}"
         return f"{number}:{self.array.dtype}"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return literal, (self.array,)
 
 

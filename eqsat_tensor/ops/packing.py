@@ -73,7 +73,7 @@ def _packing(name: str) -> Op[Packing]:
             raise ShapeError(f"{type_} cannot be padded with {filler.type}")
         return Shaped("tensor", attrs.shape, type_.dtype)
 
-    def promises(term: Term) -> Iterator[Promise]:
+    def promises(term: Term[Packing]) -> Iterator[Promise]:
         attrs, source = term.attrs, term.args[0]
         yield from ((tile >= 1, "a tile is empty") for tile in attrs.tiles)
         yield from ((size >= 0, "a size is negative") for size in attrs.shape)

@@ -76,7 +76,7 @@ def _sides(term_op: str, attrs: Regroup, source: Term) -> tuple[tuple[Size, ...]
     return low, tuple(product(high[axis] for axis in group) for group in attrs.groups)
 
 
-def _encode_expand(region: LogicRegion, term: Term, source: Tensor) -> Denotation:
+def _encode_expand(region: LogicRegion, term: Term[Regroup], source: Tensor) -> Denotation:
     shape, own = region.sizes(term.shape), ex.axes(term.ndim)
     point = []
     for group in term.attrs.groups:
@@ -87,7 +87,7 @@ def _encode_expand(region: LogicRegion, term: Term, source: Tensor) -> Denotatio
     return Tensor(shape, source.at(point))
 
 
-def _encode_collapse(region: LogicRegion, term: Term, source: Tensor) -> Denotation:
+def _encode_collapse(region: LogicRegion, term: Term[Regroup], source: Tensor) -> Denotation:
     point = [ex.ZERO] * len(source.shape)
     for flat, group in zip(ex.axes(term.ndim), term.attrs.groups):
         real = [axis for axis in group if source.shape[axis] is not ex.ONE]
@@ -162,7 +162,7 @@ def _concat_promises(term: Term) -> Iterator[Promise]:
         )
 
 
-def encode_concat(region: LogicRegion, term: Term, *pieces: Tensor) -> Denotation:
+def encode_concat(region: LogicRegion, term: Term[Axis], *pieces: Tensor) -> Denotation:
     axis, point = term.attrs.axis, list(pieces[0].axes)
     others = [piece.shape[:axis] + piece.shape[axis + 1 :] for piece in pieces]
     region.demand("the parts differ in shape", ex.all_of(ex.all_same(others[0], shape) for shape in others))

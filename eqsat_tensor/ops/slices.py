@@ -63,7 +63,7 @@ def _window_promises(term: Term) -> Iterator[Promise]:
         )
 
 
-def _where(attrs: Any) -> Any:
+def _where(attrs: Window) -> Any:
     spans = zip(attrs.offsets, attrs.sizes, attrs.strides)
     return (*(slice(at, at + size * stride, stride) if size else slice(0, 0) for at, size, stride in spans), ...)
 
@@ -80,7 +80,7 @@ def _fold_whole(attrs: Window, whole: Term) -> Term | None:
     return whole if same and attrs == window([0] * whole.ndim, whole.shape) else None
 
 
-def _encode_extract_slice(region: LogicRegion, term: Term, whole: Tensor) -> Denotation:
+def _encode_extract_slice(region: LogicRegion, term: Term[Window], whole: Tensor) -> Denotation:
     where = term.attrs
     own = dict(zip(where.kept, ex.axes(term.ndim)))
     spans = zip(region.sizes(where.offsets), region.sizes(where.strides))
@@ -88,7 +88,7 @@ def _encode_extract_slice(region: LogicRegion, term: Term, whole: Tensor) -> Den
     return Tensor(region.sizes(where.shape), whole.at(point))
 
 
-def in_window(region: LogicRegion, where: Any, point: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+def in_window(region: LogicRegion, where: Window, point: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
     """Whether a slice holds this point of the whole, and where."""
     conditions, inner = [], []
     for at, offset, size, stride in zip(point, *map(region.sizes, where[:3])):
@@ -222,12 +222,12 @@ def _infer_pad(attrs: Padding, source: Term, filler: Term) -> Shaped:
     return Shaped("tensor", shape, type_.dtype)
 
 
-def _pad_promises(term: Term) -> Iterator[Promise]:
+def _pad_promises(term: Term[Padding]) -> Iterator[Promise]:
     yield from ((amount >= 0, "a pad amount is negative") for amount in term.attrs.low + term.attrs.high)
     yield from same_shape(term.args[1].shape, term.shape, "the filler does not have the padded shape")
 
 
-def _evaluate_pad(attrs: Any, source: Array, filler: Array) -> Array:
+def _evaluate_pad(attrs: Padding, source: Array, filler: Array) -> Array:
     def place(data: NDArray, around: NDArray) -> NDArray:
         shape = [low + size + high for low, size, high in zip(attrs.low, data.shape, attrs.high)]
         return assigned(np.broadcast_to(around, shape), _where(window(attrs.low, data.shape)), data)
@@ -235,7 +235,7 @@ def _evaluate_pad(attrs: Any, source: Array, filler: Array) -> Array:
     return moved(place, source, filler)
 
 
-def _encode_pad(region: LogicRegion, term: Term, source: Tensor, filler: Tensor) -> Denotation:
+def _encode_pad(region: LogicRegion, term: Term[Padding], source: Tensor, filler: Tensor) -> Denotation:
     point = [at - low for at, low in zip(source.axes, region.sizes(term.attrs.low))]
     return Tensor(region.sizes(term.shape), ex.choose(ex.box(point, source.shape), source.at(point), filler.element))
 

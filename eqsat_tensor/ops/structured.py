@@ -63,7 +63,7 @@ class Maps(Interned):
         self.projections = all(map(self.is_projection, range(len(maps))))
 
     @property
-    def structure(self) -> tuple[Any, ...]:
+    def structure(self) -> tuple[object, ...]:
         return self.maps, self.outputs
 
     def is_projection(self, operand: int) -> bool:
@@ -98,7 +98,7 @@ class Structured(NamedTuple):
     origin: tuple[Size, ...]
 
 
-def extents(term: Term) -> tuple[Size, ...]:
+def extents(term: Term[Structured]) -> tuple[Size, ...]:
     return loop_extents(term.attrs.maps, term.args)
 
 
@@ -140,7 +140,7 @@ def reach(result: Size, sizes: Sequence[Size]) -> tuple[Size, Size]:
     return low, ix.at_point(result, (size - 1 if up else 0 for up, size in zip(rising, sizes)))
 
 
-def _promises(term: Term) -> Iterator[Promise]:
+def _promises(term: Term[Structured]) -> Iterator[Promise]:
     maps, sizes = term.attrs.maps, extents(term)
     for operand, results, dims in zip(term.args, maps.maps, maps.dims):
         for size, result, loop in zip(operand.shape, results, dims):
@@ -276,7 +276,7 @@ def iterations(term: Term, sizing: Sizing) -> int:
     return math.prod(map(sizing.count, extents(term)))
 
 
-def _operations(term: Term, sizing: Sizing) -> int:
+def _operations(term: Term[Structured], sizing: Sizing) -> int:
     return iterations(term, sizing) * body_weight(term.attrs.body, False)
 
 

@@ -74,7 +74,7 @@ def _evaluate_mask(attrs: Any) -> Array:
     return Array(lanes)
 
 
-def _encode_mask(region: LogicRegion, term: Term) -> Denotation:
+def _encode_mask(region: LogicRegion, term: Term[Mask]) -> Denotation:
     limits = zip(ex.axes(term.ndim), region.sizes(term.attrs.limits))
     return Tensor(region.sizes(term.shape), ex.all_of(lane < limit for lane, limit in limits))
 
@@ -184,7 +184,7 @@ def evaluate_read(attrs: Any, source: Array, filler: Array, mask: Array | None =
     return moved(gather, source, filler)
 
 
-def evaluate_write(attrs: Any, vector: Array, target: Array, mask: Array | None = None) -> Array:
+def evaluate_write(attrs: Transfer, vector: Array, target: Array, mask: Array | None = None) -> Array:
     box = _box(attrs, target.data.shape, mask)
     if box is not None:
         return moved(lambda lanes, data: assigned(data, box, lanes.transpose(attrs.spanned)), vector, target)
@@ -201,7 +201,7 @@ def mask_of(term: Term) -> Term | None:
 
 
 def _lane(
-    region: LogicRegion, where: Any, lanes: Sequence[Expr], whole: Tensor, mask: Tensor | None
+    region: LogicRegion, where: Transfer, lanes: Sequence[Expr], whole: Tensor, mask: Tensor | None
 ) -> tuple[Expr, Any]:
     """Whether a lane of a transfer is live, and its place in the whole."""
     point = list(region.sizes(where.indices))
@@ -238,7 +238,9 @@ def encode_read(region: LogicRegion, term: Term, whole: Tensor, filler: Tensor, 
     return Tensor(region.sizes(term.attrs.shape), ex.choose(live, whole.at(point), filler.element))
 
 
-def in_transfer(region: LogicRegion, where: Any, point: Sequence[Expr], mask: Tensor | None) -> tuple[Expr, list[Expr]]:
+def in_transfer(
+    region: LogicRegion, where: Transfer, point: Sequence[Expr], mask: Tensor | None
+) -> tuple[Expr, list[Expr]]:
     """Whether a transfer touches this point of the whole, and with which lane."""
     offsets = [at - start for at, start in zip(point, region.sizes(where.indices))]
     lanes = [ex.ZERO if axis is None else offsets[axis] for axis in where.axes]

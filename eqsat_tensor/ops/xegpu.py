@@ -120,7 +120,7 @@ def _size_promises(term: Term) -> Any:
     return ((size >= 0, "a size is negative") for size in term.attrs.shape)
 
 
-def _encode_load(region: LogicRegion, term: Term, state: Tensor, memref: Tensor, zero: Tensor) -> Denotation:
+def _encode_load(region: LogicRegion, term: Term[Block], state: Tensor, memref: Tensor, zero: Tensor) -> Denotation:
     where = term.attrs
     lanes = ex.axes(len(where.loaded_shape))
     if where.packing != 1:
@@ -188,7 +188,7 @@ def _infer_join(attrs: Axis, first: Term, second: Term) -> Shaped:
     return Shaped("block", tuple(shape), first.dtype)
 
 
-def _encode_block(region: LogicRegion, term: Term, memref: Tensor) -> Denotation:
+def _encode_block(region: LogicRegion, term: Term[Described], memref: Tensor) -> Denotation:
     """Each lane names a memref and a place, which may lie outside it."""
     point = [at + lane for at, lane in zip(region.sizes(term.attrs.block.offsets), memref.axes)]
     return Tensor(region.sizes(term.shape), ex.apply("lane of", [memref.packed, *point], "lane"))

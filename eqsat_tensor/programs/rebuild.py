@@ -40,7 +40,7 @@ class Rebuilder:
     def choose(self, term: Term) -> Term:
         return term
 
-    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+    def build(self, old: Term, args: tuple[Term, ...], attrs: tuple[object, ...], scope: Scope) -> Term:
         if args == old.args and scope is old.scope and (attrs is old.attrs or attrs == old.attrs):
             return old
         return make(old.op, args, attrs, old.notes, scope)

@@ -10,10 +10,10 @@ from typing import Any
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir.scope import Scope, inside
 from eqsat_tensor.ir.term import Term, make, walk
-from eqsat_tensor.ir.types import BITS, Scalar, Shaped, Tuple, is_variable
+from eqsat_tensor.ir.types import BITS, Scalar, Shaped, Tuple, Type, is_variable
 from eqsat_tensor.ops.body import Body, Element, body_of, position
 from eqsat_tensor.ops.control import tuple_, unbundle
-from eqsat_tensor.ops.holes import HOLE, SPLAT
+from eqsat_tensor.ops.holes import HOLE, SPLAT, Hole
 from eqsat_tensor.ops.leaves import INPUT, empty, index_value, scalar
 from eqsat_tensor.ops.scalars import arith, convert
 from eqsat_tensor.ops.slices import extract
@@ -36,7 +36,7 @@ def _mixed(values: Sequence[Term], draw: random.Random) -> Term:
     return total
 
 
-def _spread(seed: Term, type_: Any, draw: random.Random | None) -> Term:
+def _spread(seed: Term, type_: Type, draw: random.Random | None) -> Term:
     """A value of this type that depends on the integer `seed`; without `draw`, that holds `seed` everywhere."""
     if isinstance(type_, Tuple):
         return tuple_([_spread(seed, item, draw) for item in type_.items])
@@ -92,14 +92,14 @@ class _Filler(Rebuilder):
             return body_of(dtypes, [self(result) for result in value.results], value.relaxed)
         return tuple.__new__(type(value), map(self._typed, value)) if isinstance(value, tuple) else value
 
-    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+    def build(self, old: Term, args: tuple[Term, ...], attrs: tuple[object, ...], scope: Scope) -> Term:
         attrs = self._typed(attrs)
         with inside(scope):
             if old.op is SPLAT:
                 return _spread(args[0], attrs.type, None)
             return self._hole(attrs, args) if old.op is HOLE else make(old.op, args, attrs, old.notes, scope)
 
-    def _hole(self, attrs: Any, args: tuple[Term, ...]) -> Term:
+    def _hole(self, attrs: Hole, args: tuple[Term, ...]) -> Term:
         key = (attrs.name, attrs.result)
         draw = random.Random(repr(key))
         values = [_digest(arg, draw) for arg in (*args, *map(index_value, attrs.indices))]

@@ -14,6 +14,7 @@ from eqsat_tensor.logic.expr import BOOL, Expr
 from eqsat_tensor.logic.recurrence import CarriedCell, Recurrence
 from eqsat_tensor.logic.region import Facts, LogicRegion, Oracle, is_abstract
 from eqsat_tensor.logic.values import Demand, Denotation, Tensor, each, packed_sort, rewritten, tensors, unpacked
+from eqsat_tensor.ops.control import Loop
 from eqsat_tensor.prove import guess, races
 from eqsat_tensor.prove.equality import Equality
 
@@ -24,7 +25,7 @@ _LONGEST_UNROLLING = 4096
 class SymbolicLoop:
     """A loop's body, worked out once for the iteration `now` and unknown carried tensors `variables`."""
 
-    def __init__(self, region: LogicRegion, term: Term, initial: Denotation) -> None:
+    def __init__(self, region: LogicRegion, term: Term[Loop], initial: Denotation) -> None:
         self.region, self.term, self.initial = region, term, initial
         self.solver, scope = region.world.solver, term.attrs.scope
         self.ranges = [region.sizes(bounds) for bounds in scope.ranges]
@@ -294,7 +295,7 @@ def _in_lockstep(loop: SymbolicLoop, equality: Equality) -> Denotation | None:
     return loop.shaped(state(lambda run: run.final))
 
 
-def _unrolled(region: LogicRegion, term: Term, value: Denotation) -> Denotation | None:
+def _unrolled(region: LogicRegion, term: Term[Loop], value: Denotation) -> Denotation | None:
     scope = term.attrs.scope
     bounds = [[ex.constant_value(size) for size in region.sizes(sizes)] for sizes in scope.ranges]
     if scope.kind != "for" or any(None in found or (found[2] or 0) < 1 for found in bounds):

@@ -137,7 +137,7 @@ class Kernel:
         """Write the kernel, with its constants, to a file for `load`."""
         replace_file(path, encode(self._image))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _from_bytes, (encode(self._image),)
 
     def __repr__(self) -> str:

@@ -19,7 +19,7 @@ from eqsat_tensor.ir.index import Cond, Condition, Size
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import DYNAMIC, flatten
-from eqsat_tensor.ops.control import CARRIED, IF, LOOP, carried_by
+from eqsat_tensor.ops.control import CARRIED, IF, LOOP, Branches, Loop, carried_by
 from eqsat_tensor.ops.memory import is_state
 from eqsat_tensor.ops.shapes import product
 from eqsat_tensor.ops.structured import STRUCTURED
@@ -62,7 +62,7 @@ def _is_known(condition: Cond, scope: Scope) -> bool:
 class OpenLoop:
     """`buffers` are the carried tensors, by leaf. `has_moved` is set if an iteration copies into one of them whole."""
 
-    def __init__(self, context: Lowerer, term: Term) -> None:
+    def __init__(self, context: Lowerer, term: Term[Loop]) -> None:
         self.context, self.builder, self.term = context, context.builder, term
         self.scope: Scope = term.attrs.scope
         self.types = flatten(term.attrs.type)
@@ -247,7 +247,7 @@ def _branch_target(context: Lowerer, term: Term, leaf: int, type_: Any) -> View 
     return region.allocate((term, leaf), type_.dtype, type_.shape)
 
 
-def _if(context: Lowerer, term: Term) -> list[Lowered]:
+def _if(context: Lowerer, term: Term[Branches]) -> list[Lowered]:
     types = flatten(term.type)
     places = {n: _branch_target(context, term, n, type_) for n, type_ in enumerate(types) if context.in_memory(type_)}
 

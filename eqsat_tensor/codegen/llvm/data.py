@@ -21,7 +21,7 @@ from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INDEX_VALUE, TRUTH
 from eqsat_tensor.ops.memory import LOAD, STORE
 from eqsat_tensor.ops.scalars import ARITH
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, CONCAT, EXPAND
-from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD, Window, window
+from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD, Padding, Window, window
 
 
 def _settled(context: Lowerer, term: Term, view: View) -> Lowered:
@@ -142,7 +142,7 @@ def _concat(context: Lowerer, term: Term) -> list[Lowered]:
     return [result]
 
 
-def _pad(context: Lowerer, term: Term) -> list[Lowered]:
+def _pad(context: Lowerer, term: Term[Padding]) -> list[Lowered]:
     """Each element is written once: the borders slab by slab, then the inside."""
     memory, (source, filler), inner = context.memory, map(context.value, term.args), inner_window(term)
     result = context.region.around(term, source) or context.region.allocate((term, 0), term.dtype, term.shape)

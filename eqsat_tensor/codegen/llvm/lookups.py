@@ -12,7 +12,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.ops.addressing import known_inside, paces, reads_row
-from eqsat_tensor.ops.lookups import LENIENT, TABLE, WRAPPED
+from eqsat_tensor.ops.lookups import LENIENT, TABLE, WRAPPED, Lookup
 
 
 class _TableAccess:
@@ -91,7 +91,7 @@ class Lookups:
     def __init__(self, context: Lowerer, term: Term) -> None:
         self.context, self.term = context, term
 
-    def read(self, step: Term, indices: Sequence[Register], loop: int | None = None, live: int = 1) -> Register:
+    def read(self, step: Term[Lookup], indices: Sequence[Register], loop: int | None = None, live: int = 1) -> Register:
         """The lanes of `indices` run along `loop`, and the first `live` of them matter."""
         b, width = self.context.builder, indices[0].width
         view: View = self.context.value(self.term.args[step.args[0].attrs.operand])

@@ -16,7 +16,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ops.body import ELEMENT
-from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, Structured, extents
 
 
 def _scalar(context: Lowerer, term: Term) -> Register:
@@ -44,7 +44,7 @@ def _structured(context: Lowerer, term: Term) -> Sequence[Lowered]:
     ]
 
 
-def _output(context: Lowerer, term: Term, leaf: int, inputs: Sequence[Register | View]) -> View:
+def _output(context: Lowerer, term: Term[Structured], leaf: int, inputs: Sequence[Register | View]) -> View:
     maps, operand, sizes = term.attrs.maps, term.attrs.maps.inputs + leaf, extents(term)
     if not context.in_memory(term.args[operand].type):
         return as_view(context, term.args[operand])

@@ -20,7 +20,7 @@ from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import element_bytes, flatten
-from eqsat_tensor.ops.control import CARRIED, LOOP
+from eqsat_tensor.ops.control import CARRIED, LOOP, Loop
 from eqsat_tensor.ops.slices import EXTRACT_SLICE
 
 _LINE = 64
@@ -43,7 +43,7 @@ def _most(size: Size) -> float:
     return ix.bounds(size)[1]
 
 
-def _trips(loop: Term) -> int:
+def _trips(loop: Term[Loop]) -> int:
     trips = math.prod(_most(span.trips) for span in loop.attrs.scope.ranges)
     return max(1, int(trips)) if math.isfinite(trips) else _LONG
 
@@ -56,7 +56,7 @@ def _elements(type_: Any) -> int:
     return int(math.prod(type_.shape)) if type_.kind == "vector" else 1
 
 
-def _work(context: Lowerer, loop: Term) -> int:
+def _work(context: Lowerer, loop: Term[Loop]) -> int:
     """How many accumulator lanes a loop's innermost loops update."""
     inner = _loops(context.schedule(loop.args[1], loop.attrs.scope))
     if inner:

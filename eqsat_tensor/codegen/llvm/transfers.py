@@ -27,7 +27,7 @@ from eqsat_tensor.ir.index import Cond, Condition, Size
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import flatten
 from eqsat_tensor.ops.memory import MEMORY_READ, MEMORY_WRITE
-from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, Transfer, live_counts, transfer
+from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, Mask, Transfer, live_counts, transfer
 
 TRANSFERS = (READ, WRITE, MEMORY_READ, MEMORY_WRITE)
 
@@ -43,7 +43,7 @@ def _counts(attrs: Transfer, shape: Sequence[Size], mask: Term | None) -> list[S
     return list(live_counts(attrs, shape, mask).values())
 
 
-def fullness(term: Term) -> Iterator[Condition]:
+def fullness(term: Term[Transfer]) -> Iterator[Condition]:
     """The run-time conditions under which a transfer needs no mask."""
     whole, _, mask = _operands(term)
     for count, size in zip(_counts(term.attrs, whole.shape, mask), term.attrs.mask_shape):
@@ -300,7 +300,7 @@ def _write(context: Lowerer, term: Term) -> list[Lowered]:
     return [target if term.op is WRITE else None]
 
 
-def _create_mask(context: Lowerer, term: Term) -> list[Lowered]:
+def _create_mask(context: Lowerer, term: Term[Mask]) -> list[Lowered]:
     """Transfers look at the limits themselves, so the lanes are made only if something else needs them."""
     limits, indexes = term.attrs.limits, context.indexes
     if context.in_memory(term.type):

@@ -22,7 +22,7 @@ from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Op, Term, region_terms, walk
 from eqsat_tensor.ir.types import DYNAMIC, Tuple
 from eqsat_tensor.ops import xegpu
-from eqsat_tensor.ops.control import GET, IF, LOOP, TUPLE, carried_by, unbundle
+from eqsat_tensor.ops.control import GET, IF, LOOP, TUPLE, Branches, Loop, carried_by, unbundle
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT
 from eqsat_tensor.ops.lookups import TABLE
 from eqsat_tensor.ops.memory import LOAD, MEMORY_READ, MEMORY_WRITE, OPAQUE, STORE
@@ -30,7 +30,7 @@ from eqsat_tensor.ops.packing import PACK
 from eqsat_tensor.ops.scalars import ARITH
 from eqsat_tensor.ops.shapes import CONCAT, product
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD, window
-from eqsat_tensor.ops.structured import STRUCTURED, extents, projection
+from eqsat_tensor.ops.structured import STRUCTURED, Structured, extents, projection
 from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, mask_of
 
 Held = Any  # a View, or a list of what is held for a tuple
@@ -236,7 +236,7 @@ class HostWriter:
         self.emit(f"{name} = {data}(device)")
         return views.whole(TorchBuffer(name, term.dtype, term.shape))
 
-    def _structured(self, term: Term) -> Held:
+    def _structured(self, term: Term[Structured]) -> Held:
         results = [self.writable(arg, keep=False) for arg in term.args[term.attrs.maps.inputs :]]
         if product(results[0].shape) != 0:
             operands = [self.view(arg) for arg in term.args]
@@ -344,7 +344,7 @@ class HostWriter:
         if texts != names:
             self.emit(f"{', '.join(names)} = {', '.join(texts)}")
 
-    def _loop(self, loop: Term) -> Held:
+    def _loop(self, loop: Term[Loop]) -> Held:
         scope, names = loop.attrs.scope, list[str]()
         held = self._variables(loop.type, names)
         self._assign(names, loop.args[0])
@@ -359,7 +359,7 @@ class HostWriter:
         self.frames[-1].lines += KernelWriter.nested(headers, lines)
         return held
 
-    def _branch(self, term: Term) -> Held:
+    def _branch(self, term: Term[Branches]) -> Held:
         names: list[str] = []
         held, headers = (
             self._variables(term.type, names),
@@ -396,7 +396,7 @@ DECLINED: dict[Op, str] = {
 }
 
 
-def _holds_grid(loop: Term) -> bool:
+def _holds_grid(loop: Term[Loop]) -> bool:
     scope = loop.attrs.scope
     inner = walk([loop.args[1]], lambda term: term.scope.within(scope))
     return any(term.op is LOOP and term.attrs.scope.kind == "forall" for term in inner)

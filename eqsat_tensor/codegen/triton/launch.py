@@ -17,7 +17,7 @@ from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import scope_of
 from eqsat_tensor.ir.term import Term, region_terms
 from eqsat_tensor.ir.types import flatten
-from eqsat_tensor.ops.control import CARRIED, GET, IF, LOOP, carried_by, unbundle
+from eqsat_tensor.ops.control import CARRIED, GET, IF, LOOP, Loop, carried_by, unbundle
 from eqsat_tensor.ops.leaves import EMPTY
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD
@@ -176,7 +176,7 @@ class LaunchWriter(VectorWriter):
             for term in region_terms([body], loop.scope)
         )
 
-    def _store_loop(self, loop: Term, places: list[TorchView], in_grid: bool) -> None:
+    def _store_loop(self, loop: Term[Loop], places: list[TorchView], in_grid: bool) -> None:
         scope, carried = loop.attrs.scope, carried_by(loop)
         self._cropped |= any(place.guard is not True for place in places)
         region, headers = self.open_loops(scope.variables, scope.ranges, in_grid)

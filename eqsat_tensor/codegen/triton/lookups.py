@@ -14,7 +14,7 @@ from eqsat_tensor.ir.index import Index, Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.addressing import paces
 from eqsat_tensor.ops.leaves import scalar
-from eqsat_tensor.ops.lookups import WRAPPED
+from eqsat_tensor.ops.lookups import WRAPPED, Lookup
 from eqsat_tensor.ops.structured import Maps
 
 # For the cost model, how far apart the indices of neighbouring lanes are taken to be. No two then share a sector.
@@ -43,7 +43,7 @@ class TableReader:
         kernel.region.atoms[atom_of(symbol)] = name
         return symbol
 
-    def __call__(self, step: Term, indices: Sequence[TritonValue]) -> TritonValue:
+    def __call__(self, step: Term[Lookup], indices: Sequence[TritonValue]) -> TritonValue:
         kernel, view = self.kernel, self.view(step.args[0].attrs.operand)
         point = list(map(self._named, indices, step.attrs.modes, view.shape))
         names = [kernel.size(index) for index in point]

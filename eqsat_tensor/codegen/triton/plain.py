@@ -11,6 +11,7 @@ from eqsat_tensor.codegen.triton.scalars import TritonValue
 from eqsat_tensor.codegen.triton.text import listed
 from eqsat_tensor.codegen.triton.views import TorchView, at, unflat
 from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.arith import Arith
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.ir.term import Term
@@ -66,7 +67,7 @@ def copy_kernel(
     return kernel.close()
 
 
-def scalar_kernel(outside: Callable[[Term], TorchView], term: Term, place: TorchView) -> KernelWriter:
+def scalar_kernel(outside: Callable[[Term], TorchView], term: Term[Arith], place: TorchView) -> KernelWriter:
     kernel = PlainWriter(outside, "scalar", ())
     value = scalars.apply(term.attrs.name, term.attrs.option, [kernel.scalar(arg) for arg in term.args])
     kernel.store(place, (), (), value.text, True)

@@ -16,7 +16,7 @@ from eqsat_tensor.ir.types import FLOAT_BITS, UNSIGNED_BITS
 from eqsat_tensor.ops.addressing import known_inside
 from eqsat_tensor.ops.body import ELEMENT, POSITION, trace
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INDEX_VALUE
-from eqsat_tensor.ops.lookups import LENIENT, LOOKUP, TABLE, is_table
+from eqsat_tensor.ops.lookups import LENIENT, LOOKUP, TABLE, Lookup, is_table
 from eqsat_tensor.ops.packing import PACK, UNPACK, decompose
 from eqsat_tensor.ops.scalars import ARITH, multiply_add
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, CONCAT, EXPAND
@@ -144,7 +144,7 @@ class _Writer:
         steps = [strides.get(loop, 0) for loop in range(len(sizes))]
         return f"{name}.flatten()[{ix.constant_of(place)}:].as_strided({shape}, {steps})"
 
-    def _lookup(self, op: Term, step: Term, table: str, *indices: str) -> str:
+    def _lookup(self, op: Term, step: Term[Lookup], table: str, *indices: str) -> str:
         """torch counts a negative index from the end by itself."""
         point, inside = list(indices), []
         for axis, (at, mode) in enumerate(zip(indices, step.attrs.modes)):

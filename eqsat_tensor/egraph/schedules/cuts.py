@@ -15,8 +15,8 @@ from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term, make
 from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.ops.leaves import EMPTY, input_
-from eqsat_tensor.ops.packing import unpack
-from eqsat_tensor.ops.structured import extents
+from eqsat_tensor.ops.packing import Packing, unpack
+from eqsat_tensor.ops.structured import Structured, extents
 from eqsat_tensor.ops.transfers import read, transfer
 from eqsat_tensor.rules import panels, tiling, vectors
 from eqsat_tensor.rules.patterns import can_cut, overwritten, windowed
@@ -24,7 +24,7 @@ from eqsat_tensor.rules.patterns import can_cut, overwritten, windowed
 _PART = "(Part {axis} {extent} {size} step {kinds} summed {pace} {home})"
 
 
-def _may_cut(printer: SchedulePrinter, op: Term, loop: int) -> list[str] | None:
+def _may_cut(printer: SchedulePrinter, op: Term[Structured], loop: int) -> list[str] | None:
     """The conditions of the statements behind a cut along a loop; None if they are not proved."""
     maps = op.attrs.maps
     uses = (sum(ix.dim(loop).atom in ix.leaves(result) for result in results) for results in maps.maps)
@@ -45,7 +45,7 @@ def _may_cut(printer: SchedulePrinter, op: Term, loop: int) -> list[str] | None:
     return [*ranges(op) * bool(conditions), *conditions] if proved else None
 
 
-def structured_op(printer: SchedulePrinter, op: Term, loop: int, suited: list[str]) -> None:
+def structured_op(printer: SchedulePrinter, op: Term[Structured], loop: int, suited: list[str]) -> None:
     """A slice of an op is the op on slices of its operands. `suited` are the conditions of a cut worth making."""
     maps, conditions, extent = op.attrs.maps, _may_cut(printer, op, loop), f"d{loop}_"
     if conditions is None:
@@ -131,7 +131,7 @@ def whole_read(printer: SchedulePrinter, term: Term) -> None:
         _pass(printer, "slice-of-read", whole, query, ["c"], body, ["binds0_"], ["names0_"])
 
 
-def unpacked(printer: SchedulePrinter, term: Term) -> None:
+def unpacked(printer: SchedulePrinter, term: Term[Packing]) -> None:
     """A slice of an unpacked tensor is the unpacking of fewer tiles, or of one thinner tile."""
     axes, order, rank = term.attrs.axes, term.attrs.order, term.ndim
     plain, outer = ([variable(f"{stem}{axis}") for axis in range(rank)] for stem in "dw")

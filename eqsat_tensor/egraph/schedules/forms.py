@@ -9,8 +9,8 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term, remake
 from eqsat_tensor.ir.types import Scalar, Shaped
 from eqsat_tensor.ops.leaves import input_, scalar
-from eqsat_tensor.ops.packing import unpack
-from eqsat_tensor.ops.structured import extents
+from eqsat_tensor.ops.packing import Packing, unpack
+from eqsat_tensor.ops.structured import Structured, extents
 from eqsat_tensor.ops.transfers import read, transfer, write
 from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.programs.rule import Suggestion
@@ -19,7 +19,7 @@ from eqsat_tensor.rules.patterns import is_contraction, overwritten, windowed
 from eqsat_tensor.rules.windows import plain_form
 
 
-def vectorize(printer: SchedulePrinter, op: Term) -> None:
+def vectorize(printer: SchedulePrinter, op: Term[Structured]) -> None:
     relaxed = printer.apply(reductions.relax_op, op, reductions.relax_use(op))
     relaxed = op if relaxed is None else relaxed
     result = printer.apply(vectors.vectorize_op, relaxed, vectors.vectorize_use(relaxed, {}, printer.rewriter.exact))
@@ -27,7 +27,7 @@ def vectorize(printer: SchedulePrinter, op: Term) -> None:
     printer.rewrite("vectorize", op, result, ['(try e "vectorize" l next kinds summed)', *static])
 
 
-def unwindow(printer: SchedulePrinter, op: Term) -> None:
+def unwindow(printer: SchedulePrinter, op: Term[Structured]) -> None:
     """Once a window's own loops take one step at a time, it is a smaller read."""
     maps = op.attrs.maps
     if not maps.projections:
@@ -45,7 +45,7 @@ def unwindow(printer: SchedulePrinter, op: Term) -> None:
         printer.rewrite("window-as-slice", windows, None if result is windows else result, filled)
 
 
-def pack(printer: SchedulePrinter, op: Term) -> None:
+def pack(printer: SchedulePrinter, op: Term[Structured]) -> None:
     """A panel that several rows share is copied so that the lanes are adjacent, if it is a parameter."""
     maps, lane = op.attrs.maps, roles.result_loops(op.attrs.maps)[-1]
     for number in roles.panels(maps):
@@ -58,7 +58,7 @@ def pack(printer: SchedulePrinter, op: Term) -> None:
                 printer.rewrite("pack-operand", op, packed, query, actions=[opened])
 
 
-def lay_out(printer: SchedulePrinter, op: Term) -> None:
+def lay_out(printer: SchedulePrinter, op: Term[Structured]) -> None:
     """A constant is stored as the panels that a loop along the lanes will take."""
     maps, lane = op.attrs.maps, roles.result_loops(op.attrs.maps)[-1]
     for number in (n for n in roles.panels(maps) if maps.dims[n][-1] == lane):
@@ -71,7 +71,7 @@ def lay_out(printer: SchedulePrinter, op: Term) -> None:
             printer.rewrite("lay-out-panels", op, Rebuilder(terms={operand: laid_out})(op), query, given)
 
 
-def unfuse(printer: SchedulePrinter, op: Term) -> bool:
+def unfuse(printer: SchedulePrinter, op: Term[Structured]) -> bool:
     """A reduction whose inputs have no neutral filler computes its values first, which can then be masked."""
     loops = op.attrs.maps.reductions
     if not loops or is_contraction(op) or fillers.suggest(op, loops, printer.rewriter.exact) is not None:
@@ -81,7 +81,7 @@ def unfuse(printer: SchedulePrinter, op: Term) -> bool:
     return result is not None
 
 
-def split(printer: SchedulePrinter, op: Term, action: str) -> None:
+def split(printer: SchedulePrinter, op: Term[Structured], action: str) -> None:
     """Into lanes; or, to be shared among blocks, into runs that each start as well aligned as the whole."""
     lanes = action == "split"
     multiple = "s" if lanes else f"(* s {printer.stages.lanes(op.attrs.body.lane_dtypes)})"
@@ -118,7 +118,7 @@ def pad(printer: SchedulePrinter, op: Term, loop: int) -> None:
         )
 
 
-def one_tile(printer: SchedulePrinter, term: Term) -> None:
+def one_tile(printer: SchedulePrinter, term: Term[Packing]) -> None:
     """A single tile is a slice. That it is no shorter than its part of the result is the unpack's promise."""
     axes, order, plain = term.attrs.axes, term.attrs.order, [variable(f"d{axis}", 1) for axis in range(term.ndim)]
     tiles = {plain[axis] + variable(f"more{axis}"): f"t{axis}_" for axis in axes}
@@ -144,7 +144,7 @@ def forward_write(printer: SchedulePrinter, term: Term) -> None:
         )
 
 
-def forget_destination(printer: SchedulePrinter, op: Term) -> None:
+def forget_destination(printer: SchedulePrinter, op: Term[Structured]) -> None:
     """Users write their rules for ops on empty tensors, but a tile overwrites a part of its loop's result."""
     maps = op.attrs.maps
     if maps.outputs == 1 and overwritten(op):

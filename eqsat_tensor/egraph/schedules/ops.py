@@ -20,7 +20,7 @@ from eqsat_tensor.ir.term import Op, Term, walk
 from eqsat_tensor.ir.types import Tuple
 from eqsat_tensor.ops.leaves import EMPTY, INPUT
 from eqsat_tensor.ops.packing import UNPACK
-from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.structured import STRUCTURED, Structured
 from eqsat_tensor.ops.transfers import READ, WRITE
 from eqsat_tensor.rules.patterns import overwritten
 
@@ -81,7 +81,7 @@ class OpRules:
         actions += [form("computed e", *kinds)] * (term.op is not WRITE)
         self.printer.declare("tile/operands", [f"(= e {form(head, *columns, *names)})", "(= i (stage e))"], actions)
 
-    def _structured(self, op: Term) -> None:
+    def _structured(self, op: Term[Structured]) -> None:
         maps, on_vectors = op.attrs.maps, op.args[-1].kind == "vector"
         cast = block_roles if self.stages.nests else roles
         own = [role for role in cast.roles_of(op.attrs, on_vectors) if role.name in self._roles]
@@ -137,7 +137,7 @@ class OpRules:
             rule()
         return bool(wanted)
 
-    def _give_roles(self, op: Term, listed: Sequence[LoopRole], condition: str) -> None:
+    def _give_roles(self, op: Term[Structured], listed: Sequence[LoopRole], condition: str) -> None:
         maps, width = op.attrs.maps, self.stages.lanes(op.attrs.body.lane_dtypes)
         depth = _product(f"m{loop}_" for loop in maps.reductions) if maps.reductions else "0"
         for after in dict.fromkeys(role.after for role in listed):

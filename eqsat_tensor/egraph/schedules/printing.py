@@ -23,7 +23,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.leaves import INPUT, input_
-from eqsat_tensor.ops.structured import structured
+from eqsat_tensor.ops.structured import Structured, structured
 from eqsat_tensor.programs.rule import BITS, Direction, Rule, Suggestion
 from eqsat_tensor.prove.rules import is_proved
 from eqsat_tensor.rules import tiling
@@ -35,7 +35,7 @@ def variable(name: str, least: int = 0) -> Size:
     return ix.symbol(f"{name}_", least)
 
 
-def generic(op: Term, lengths: Mapping[int, Size] | None = None, least: int = 0) -> Term:
+def generic(op: Term[Structured], lengths: Mapping[int, Size] | None = None, least: int = 0) -> Term:
     """The same structured op on any operands. Its loops have any extents, apart from the `lengths` given."""
     maps = op.attrs.maps
     sizes = {loop: variable(f"d{loop}", least) for loop in range(maps.rank)} | dict(lengths or {})
@@ -47,11 +47,11 @@ def generic(op: Term, lengths: Mapping[int, Size] | None = None, least: int = 0)
     return structured(maps, op.attrs.body, operands, origin, op.notes)
 
 
-def ranges(op: Term) -> list[str]:
+def ranges(op: Term[Structured]) -> list[str]:
     return [f"(range d{loop}_ l{loop}_ m{loop}_ k{loop}_)" for loop in range(op.attrs.maps.rank)]
 
 
-def axis_of(op: Term, loop: int) -> int:
+def axis_of(op: Term[Structured], loop: int) -> int:
     loops = roles.result_loops(op.attrs.maps)
     return loops.index(loop) if loop in loops else REDUCED + loop
 

@@ -14,7 +14,9 @@ from eqsat_tensor.mlir.export import indexes, vectors
 from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, element, emits, shaped_type, spelled, static
 from eqsat_tensor.mlir.tree import DYNAMIC, UNIT, Attribute, Ints, Operation, Raw, ShapedType, Value
 from eqsat_tensor.ops import xegpu
+from eqsat_tensor.ops.shapes import Axis
 from eqsat_tensor.ops.transfers import READ, WRITE
+from eqsat_tensor.ops.xegpu import Described
 
 _KIND, _CAST = "!xegpu.tensor_desc", "builtin.unrealized_conversion_cast"
 _LAYOUT = re.compile(r"(,\s*)?#xegpu\.layout<([^<>]*)>")
@@ -98,7 +100,7 @@ def _dpas(out: Emitter, term: Term) -> Value:
 
 
 @emits(xegpu.BLOCK)
-def _block(out: Emitter, term: Term) -> Emitted:
+def _block(out: Emitter, term: Term[Described]) -> Emitted:
     """A block's value is its tiles, by their offsets in it."""
     where, of = term.attrs, _descriptor_type(term, term.shape, term.dtype)
     offsets = where.offsets if xegpu.ANCHORED in dict(term.notes) or any(at != 0 for at in where.offsets) else ()
@@ -109,7 +111,7 @@ def _block(out: Emitter, term: Term) -> Emitted:
 
 
 @emits(xegpu.JOIN_BLOCKS)
-def _join(out: Emitter, term: Term) -> Emitted:
+def _join(out: Emitter, term: Term[Axis]) -> Emitted:
     (first, second), axis = term.args, term.attrs.axis
     later = {(*at[:axis], at[axis] + first.shape[axis], *at[axis + 1 :]): tile for at, tile in out.raw(second).items()}
     return out.raw(first) | later

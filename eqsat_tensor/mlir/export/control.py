@@ -11,7 +11,7 @@ from eqsat_tensor.mlir.export import indexes
 from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, attributes_of, emits, is_absent, nested, spelled_leaves
 from eqsat_tensor.mlir.export.tensors import slice_operation
 from eqsat_tensor.mlir.tree import DYNAMIC, BasicBlock, Operation, Value
-from eqsat_tensor.ops.control import GET, IF, LOOP, TUPLE, carried_by, unbundle
+from eqsat_tensor.ops.control import GET, IF, LOOP, TUPLE, Branches, Item, Loop, carried_by, unbundle
 from eqsat_tensor.ops.shapes import CAST
 from eqsat_tensor.ops.slices import INSERT_SLICE
 
@@ -22,7 +22,7 @@ def _tuple(out: Emitter, term: Term) -> Emitted:
 
 
 @emits(GET)
-def _get(out: Emitter, term: Term) -> Emitted:
+def _get(out: Emitter, term: Term[Item]) -> Emitted:
     return out.raw(term.args[0])[term.attrs.item]
 
 
@@ -52,14 +52,14 @@ def _insert_chains(term: Term) -> list[list[Term]] | None:
     return chains
 
 
-def _run_body(out: Emitter, term: Term, variables: Sequence[Value], carried: Sequence[Value]) -> None:
+def _run_body(out: Emitter, term: Term[Loop], variables: Sequence[Value], carried: Sequence[Value]) -> None:
     for variable, value in zip(term.attrs.scope.variables, variables):
         out.remember(variable.atom, value)
     out.tag(carried_by(term), out.remember(carried_by(term), nested(term.attrs.type, carried)))
     out.run([term.args[1]], term.attrs.scope)
 
 
-def _forall(out: Emitter, term: Term, initial: list[Value], chains: list[list[Term]]) -> Operation:
+def _forall(out: Emitter, term: Term[Loop], initial: list[Value], chains: list[list[Term]]) -> Operation:
     starts, stops, steps = zip(*term.attrs.scope.ranges)
     bounds = [indexes.mixed(out, sizes, least) for sizes, least in ((starts, DYNAMIC + 1), (stops, 0), (steps, 1))]
     variables, carried = [Value("index", "i") for _ in starts], [Value(value.type, "out") for value in initial]
@@ -78,7 +78,7 @@ def _forall(out: Emitter, term: Term, initial: list[Value], chains: list[list[Te
     return op
 
 
-def _nest(out: Emitter, term: Term, initial: list[Value], variables: list[Value]) -> list[Value]:
+def _nest(out: Emitter, term: Term[Loop], initial: list[Value], variables: list[Value]) -> list[Value]:
     """One `scf.for` for each range that `variables` does not cover yet."""
     ranges, types = term.attrs.scope.ranges, [value.type for value in initial]
     if len(variables) == len(ranges):
@@ -94,7 +94,7 @@ def _nest(out: Emitter, term: Term, initial: list[Value], variables: list[Value]
 
 
 @emits(LOOP)
-def _loop(out: Emitter, term: Term) -> Emitted:
+def _loop(out: Emitter, term: Term[Loop]) -> Emitted:
     scope = term.attrs.scope
     initial = out.values(term.args[0], spelled_leaves(term.attrs.type))
     chains = _insert_chains(term) if scope.kind == "forall" and scope.ranges else None
@@ -104,7 +104,7 @@ def _loop(out: Emitter, term: Term) -> Emitted:
 
 
 @emits(IF)
-def _if(out: Emitter, term: Term) -> Emitted:
+def _if(out: Emitter, term: Term[Branches]) -> Emitted:
     condition, types = indexes.condition(out, term.attrs.then.condition), spelled_leaves(term.type)
     blocks: list[BasicBlock | None] = []
     for result, scope in zip(term.args, term.regions):

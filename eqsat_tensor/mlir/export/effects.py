@@ -5,7 +5,7 @@ from __future__ import annotations
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.mlir.export import indexes, vectors
 from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, element, emits, is_absent, nested
-from eqsat_tensor.ops.memory import LOAD, MEMORY_READ, MEMORY_WRITE, OPAQUE, STORE, mask_of
+from eqsat_tensor.ops.memory import LOAD, MEMORY_READ, MEMORY_WRITE, OPAQUE, STORE, Opaque, mask_of
 
 
 @emits(LOAD)
@@ -35,7 +35,7 @@ def _write(out: Emitter, term: Term) -> None:
 
 
 @emits(OPAQUE)
-def _opaque(out: Emitter, term: Term) -> Emitted:
+def _opaque(out: Emitter, term: Term[Opaque]) -> Emitted:
     payload = term.attrs.payload
     operands = [out.cast(out.raw(arg), of) for arg, of in zip(term.args[1:], payload.operand_types, strict=True)]
     op = out.effect(out.append(payload.instantiate(operands)))

@@ -69,7 +69,7 @@ def _is_plain_reduction(maps: Maps, operands: Sequence[Value]) -> bool:
     return bool(maps.reductions) and maps.maps == plain and _sizes_spelled_alike(maps, operands)
 
 
-def _body(out: Emitter, term: Term, tables: Mapping[int, Value]) -> BasicBlock:
+def _body(out: Emitter, term: Term[Structured], tables: Mapping[int, Value]) -> BasicBlock:
     attrs = term.attrs
     indexes.sizes(out, attrs.origin)
     names = ["in"] * attrs.maps.inputs + ["out"] * attrs.maps.outputs
@@ -86,7 +86,7 @@ def _body(out: Emitter, term: Term, tables: Mapping[int, Value]) -> BasicBlock:
     return block
 
 
-def structured(out: Emitter, term: Term, operands: Sequence[Value]) -> list[Value]:
+def structured(out: Emitter, term: Term[Structured], operands: Sequence[Value]) -> list[Value]:
     """A table is no operand in MLIR: the body reads it from outside."""
     attrs, tables = term.attrs, {n: value for n, value in enumerate(operands) if is_table(term.args[n].dtype)}
     maps = maps_of([results for n, results in enumerate(attrs.maps.maps) if n not in tables], attrs.maps.outputs)

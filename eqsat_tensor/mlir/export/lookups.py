@@ -11,7 +11,7 @@ from eqsat_tensor.mlir.export.emitter import Emitter, attributes_of, element, em
 from eqsat_tensor.mlir.provenance import ASSERTED
 from eqsat_tensor.mlir.tree import Value
 from eqsat_tensor.ops.leaves import scalar
-from eqsat_tensor.ops.lookups import LENIENT, TABLE, WRAPPED
+from eqsat_tensor.ops.lookups import LENIENT, TABLE, WRAPPED, Lookup
 
 
 @emits(TABLE)
@@ -28,7 +28,9 @@ def size_of(out: Emitter, table: Value, axis: int) -> Value:
     return indexes.dimension(out, table, axis) if size is None else indexes.size(out, size)
 
 
-def read_element(out: Emitter, step: Term, table: Value, indices: Sequence[Value], inside: Sequence[bool]) -> Value:
+def read_element(
+    out: Emitter, step: Term[Lookup], table: Value, indices: Sequence[Value], inside: Sequence[bool]
+) -> Value:
     """`inside` says of each index whether it is known to be in range."""
     zero, point, conditions = indexes.size(out, 0), [], []
     for axis, (at, mode) in enumerate(zip(indices, step.attrs.modes)):
