@@ -19,6 +19,8 @@ METHODS: Mapping[str, Callable[..., object]] = {
     "bitwise_and": pointwise.bitwise_and,
     "bitwise_or": pointwise.bitwise_or,
     "bitwise_xor": pointwise.bitwise_xor,
+    "left_shift": pointwise.left_shift,
+    "right_shift": pointwise.right_shift,
     "less": pointwise.less,
     "less_equal": pointwise.less_equal,
     "matmul": contractions.matmul,
