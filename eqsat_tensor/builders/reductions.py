@@ -80,7 +80,11 @@ def min(x: Term, axis: Any = None, keepdims: bool = False) -> Term:
 
 
 def softmax(x: Term, axis: int = -1) -> Term:
-    powers = exp(x - max(x, axis, keepdims=True))
+    return softmax_below(x, max(x, axis, keepdims=True), axis)
+
+
+def softmax_below(x: Term, largest: Term, axis: int) -> Term:
+    powers = exp(x - largest)
     if x.dtype != "f16" or ix.bounds(_count(x, axis))[1] <= _LARGEST_F16:  # no power exceeds 1, so their sum fits
         return powers / sum(powers, axis, keepdims=True)
     return elementwise(lambda a, b: convert(convert(a, "f32") / b, x.dtype), powers, _sum_in_f32(powers, axis, True))

@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("input", metavar="IN.mlir", help="the file, or - for standard input")
     add("--target", default="cpu", help="generic, cpu (the default), a GPU's name or a TOML file")
     add("-o", "--output", metavar="OUT", help="replace this file instead of writing to standard output")
-    add("--emit", choices=("mlir", "llvm", "triton", "egraph", "egglog"), default="mlir")
+    add("--emit", choices=("mlir", "iree", "llvm", "triton", "egraph", "egglog"), default="mlir")
     add("--generic", action="store_true", help="write MLIR's generic form")
     add("--function", metavar="NAME", help="optimize this function alone")
     add("--report", metavar="R.json", help="write each function's status and costs")
@@ -84,7 +84,9 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
     from eqsat_tensor.targets import target
 
     device = target(arguments.target, **({} if arguments.threads is None else {"threads": arguments.threads}))
-    needs = {"llvm": ("cpu", "generic"), "triton": ("gpu",)}.get(arguments.emit, (device.kind,))
+    needs = {"llvm": ("cpu", "generic"), "iree": ("cpu", "generic"), "triton": ("gpu",)}.get(
+        arguments.emit, (device.kind,)
+    )
     if device.kind not in needs:
         raise TargetError(f"--emit {arguments.emit} needs a {needs[0].upper()} target, but got {device.name}")
     rules = None if arguments.rules is None else [_plugin(name.strip()) for name in arguments.rules.split(",") if name]
@@ -114,8 +116,9 @@ def _row(function: Function, status: str, reason: str = "", result: Result | Non
 def _emit(
     arguments: argparse.Namespace, document: MlirFile, results: dict[str, Result], kept: set[str], target: Any
 ) -> str:
-    if arguments.emit == "mlir":
-        return document.render({key: r.program for key, r in results.items() if key not in kept}, arguments.generic)
+    if arguments.emit in ("mlir", "iree"):
+        changed = {key: result.program for key, result in results.items() if key not in kept}
+        return document.render(changed, arguments.generic, arguments.emit == "iree")
     if not results:
         raise Error(f"there is no function to write as {arguments.emit}", Location(arguments.input))
     from eqsat_tensor.compiling import runnable

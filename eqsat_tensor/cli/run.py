@@ -47,7 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--target", default="cpu", help="cpu (the default), or a TOML file that describes a CPU")
     add("--threads", type=whole_number(1), metavar="N", help="instead of the target's")
     add("--size", type=named_size, action="append", default=[], metavar="NAME=N", help="a random input's dynamic size")
-    add("--seed", type=whole_number(0), default=0, help="of the random inputs")
+    add("--seed", type=whole_number(0), default=0, help="of the random inputs and weights")
+    add("--random-weights", action="store_true", help="draw values for the weights that the file elides")
     add("--no-optimize", action="store_true", help="compile the function as it is written")
     add("--exact", action="store_true", help="keep every result bit for bit")
     add("--check", action="store_true", help="compare with the interpreter, which is slow on large programs")
@@ -57,10 +58,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print the report as JSON")
 
 
-def _choose(data: bytes, name: str, wanted: str | None) -> Program:
+def _choose(data: bytes, name: str, wanted: str | None, weights_seed: int | None) -> Program:
     from eqsat_tensor.mlir import parse_mlir
 
-    functions = {function.key: function for function in parse_mlir(data, name).functions}
+    functions = parse_mlir(data, name).entry_points(weights_seed)
     wanted = wanted.removeprefix("@") if wanted else next(iter(functions)) if len(functions) == 1 else "main"
     if not functions:
         raise ArgumentError("there is no function to run", Location(name))
@@ -228,7 +229,8 @@ def run(arguments: argparse.Namespace) -> int:
     kernel = Kernel(image.decode(data, name)) if data.startswith(image.MAGIC) else None
     if kernel is not None and arguments.check:
         raise ArgumentError("a saved kernel holds no program to --check against", Location(name))
-    program = _choose(data, name, arguments.function) if kernel is None else kernel.signature
+    weights_seed = arguments.seed if arguments.random_weights else None
+    program = _choose(data, name, arguments.function, weights_seed) if kernel is None else kernel.signature
     if arguments.inputs and len(arguments.inputs) != len(program.inputs):
         wanted = ", ".join(f"{input_name(term)}: {term.type}" for term in program.inputs) or "nothing"
         raise ArgumentError(f"@{program.name} takes {wanted}, but got {len(arguments.inputs)} inputs", Location(name))

@@ -66,6 +66,10 @@ def rewritten(value: Denotation, put: Callable[[Expr], Expr]) -> Denotation:
     return each(lambda tensor: Tensor(tuple(map(put, tensor.shape)), put(tensor.element)), value)
 
 
+class Ignorance(str):
+    """The `what` of a demand that an op makes only because its meaning is not known."""
+
+
 class Demand(NamedTuple):
     """For all `variables`, `condition` holds where `guard` does, or else the behaviour is undefined.
 

@@ -6,8 +6,8 @@ import gc
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from eqsat_tensor.errors import ArgumentError, Location, ParseError, UnsupportedError
@@ -15,8 +15,11 @@ from eqsat_tensor.files import decode, plain_newlines
 from eqsat_tensor.mlir import limits
 from eqsat_tensor.mlir.export import to_operation
 from eqsat_tensor.mlir.fallback import find_tools, read_through_tools
-from eqsat_tensor.mlir.lift.function import lift_function
+from eqsat_tensor.mlir.iree.abi import ASYNC
+from eqsat_tensor.mlir.iree.dispatches import as_dispatches
+from eqsat_tensor.mlir.lift.function import FunctionLifter
 from eqsat_tensor.mlir.lift.meanings import Callees
+from eqsat_tensor.mlir.lift.weights import Weights
 from eqsat_tensor.mlir.outline import FunctionSpan, Outline, outline
 from eqsat_tensor.mlir.printer import Printer
 from eqsat_tensor.mlir.scanner import Invalid, Source, Unreadable
@@ -50,11 +53,11 @@ class NoSuchFunction(ArgumentError, KeyError):
 class MlirFile(Mapping[str, Program]):
     """The functions that were read, by name. A name that an earlier function has gets `#2`, `#3` and so on."""
 
-    def __init__(self, source: Source, found: Outline, deadline: float) -> None:
-        self._source, self._outline = source, found
+    def __init__(self, source: Source, found: Outline, deadline: float, seed: int | None = None) -> None:
+        self._source, self._outline, self._seed = source, found, seed
         self._spellings: dict[Term, Attribute] = {}
         self._by_key: dict[str, Function] = {}
-        self._callees = Callees(source.text, found.functions)
+        self._callees = Callees(source.text, found.functions, seed)
         counts: dict[str, int] = {}
         for span in found.functions:
             if not span.is_declaration:
@@ -65,13 +68,16 @@ class MlirFile(Mapping[str, Program]):
                 self._by_key[key] = self._lift(key, span, deadline)
         self._programs = {key: found.program for key, found in self._by_key.items() if found.program is not None}
 
+    def _reader(self, span: FunctionSpan) -> FunctionLifter:
+        weights = Weights(self._source.text, self._outline.resources, span.start, self._seed)
+        return FunctionLifter(span, self._source, weights, self._spellings, self._callees)
+
     def _lift(self, key: str, span: FunctionSpan, deadline: float) -> Function:
         problem = span.problem
         if span.op is not None:
             try:
-                program = lift_function(
-                    span, self._source.text, self._outline, self._spellings, self._callees, deadline
-                )
+                program = self._reader(span).function(deadline)
+                self._callees.programs[id(span)] = program
                 return Function(key, span.name, self._source.locate(span.start), program, span=span)
             except Unreadable as found:
                 problem = found
@@ -100,6 +106,22 @@ class MlirFile(Mapping[str, Program]):
     def __repr__(self) -> str:
         return f"<MLIR file {self._source.name}: {', '.join(self._programs)}>"
 
+    def entry_points(self, weights_seed: int | None = None) -> dict[str, Function]:
+        """The functions as they can be run here: on tensors, where the file has them on IREE's buffer views.
+
+        With a seed, the weights that the file elides are drawn at random. These programs are not for `render`.
+        """
+        if weights_seed != self._seed:
+            return MlirFile(self._source, self._outline, math.inf, weights_seed).entry_points(weights_seed)
+        found = dict(self._by_key)
+        for key, function in self._by_key.items():
+            written = function.program
+            if written is not None and (program := self._reader(function.span).entry_point(written)) is not written:
+                del found[key]
+                name = key.removesuffix(ASYNC)
+                found[name] = replace(function, key=name, name=program.name, program=program)
+        return found
+
     def _export(self, program: Program) -> Operation:
         function = to_operation(program, self._spellings)
         return function if program.signature is None else program.signature.restore(function)
@@ -113,14 +135,20 @@ class MlirFile(Mapping[str, Program]):
         assert written is not None
         return _count(self._export(program)) > _count(written)
 
-    def pieces(self, replacements: Mapping[str, Program] | None = None, generic: bool = False) -> list[str]:
-        """The file again, to be joined. Only replaced functions and those in need of another spelling are rebuilt."""
+    def pieces(
+        self, replacements: Mapping[str, Program] | None = None, generic: bool = False, iree: bool = False
+    ) -> list[str]:
+        """The file again, to be joined. Only replaced functions and those in need of another spelling are rebuilt.
+
+        With `iree`, the loops and vectors of replaced functions become executables, as `iree-compile` needs them.
+        """
         text, edits = self._source.text, []
         changed = {id(self._by_key[key].span): new for key, new in (replacements or {}).items() if new != self[key]}
         for span in self._outline.functions:
             if span.op is not None and (id(span) in changed or _needs_printing(span, generic)):
                 op = self._export(changed[id(span)]) if id(span) in changed else span.op
-                edits.append((span.start, span.end, self._function_text(span, op, generic)))
+                ops = as_dispatches(op) if iree and id(span) in changed else [op]
+                edits.append((span.start, span.end, self._function_text(span, ops, generic)))
         for wrapper in self._outline.wrappers:
             if wrapper.generic != generic:
                 edits += wrapper.respelled()
@@ -131,17 +159,22 @@ class MlirFile(Mapping[str, Program]):
         pieces.append(text[at:])
         return pieces if text.endswith("\n") or not text else [*pieces, "\n"]
 
-    def render(self, replacements: Mapping[str, Program] | None = None, generic: bool = False) -> str:
-        return "".join(self.pieces(replacements, generic))
+    def render(
+        self, replacements: Mapping[str, Program] | None = None, generic: bool = False, iree: bool = False
+    ) -> str:
+        return "".join(self.pieces(replacements, generic, iree))
 
-    def _function_text(self, span: FunctionSpan, op: Operation, generic: bool) -> list[str]:
+    def _function_text(self, span: FunctionSpan, ops: Sequence[Operation], generic: bool) -> list[str]:
         text = self._source.text
         before = text[max(text.rfind("\n", 0, span.start) + 1, span.start - 200) : span.start]
         indent = before if before.isspace() else ""
-        printer = Printer(generic, _abbreviations(span), locations=True, indent=indent)
+        abbreviations, pieces = _abbreviations(span), []
+        for op in ops:
+            printer = Printer(generic, abbreviations, locations=True, indent=indent)
+            pieces += [f"\n{indent}", *printer.pieces(printer.top(op))]
         comments = [line.strip() for comment in span.comments for line in comment.split("\n") if line.strip()]
         kept = "".join(f"{line}\n{indent}" for line in comments)
-        return [kept, *printer.pieces(printer.top(op))]
+        return [kept, *pieces[1:]]
 
 
 def _count(function: Operation) -> int:

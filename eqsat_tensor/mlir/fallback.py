@@ -7,18 +7,21 @@ import re
 import shutil
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 
 from eqsat_tensor.errors import Error, Location
 from eqsat_tensor.mlir import limits
 from eqsat_tensor.mlir.outline import FunctionSpan, outline
 from eqsat_tensor.mlir.scanner import Invalid
+from eqsat_tensor.mlir.tree import Operation
 
 _FLAGS = ("--split-input-file", "--allow-unregistered-dialect", "--mlir-print-op-generic", "--mlir-print-local-scope")
 # A function is sent alone, without the callees and the module that its verifier would look for.
 _UNVERIFIED = ("--mlir-very-unsafe-disable-verifier-on-parsing", "--verify-each=false")
 _TOOLS = ("mlir-opt", "mlir-opt-22", "iree-opt")
 _ALIAS_USE = re.compile(r"[#!][\w$.-]*[\w$]")
+_OP_NAME = re.compile(r'//[^\n]*|(?<![\w.#!@%$])"?([a-z_]\w*\.[\w.]+)')
 _SPLIT = "// -----"
 _IREE_DIALECT = re.compile(r"'(hal|flow|stream|util|iree\w*)\.")
 
@@ -61,7 +64,19 @@ def _run(tool: str, chunks: Sequence[str], verifying: bool, deadline: float) -> 
     return []
 
 
-def _take(printed: str, span: FunctionSpan) -> None:
+def _place(function: Operation, span: FunctionSpan, text: str) -> None:
+    """The tool prints no positions, so the n-th op of a name is placed where the text has that name the n-th time."""
+    written, by_name = defaultdict(list), defaultdict(list)
+    for found in _OP_NAME.finditer(text, span.start, span.end):
+        written[found[1]].append(found.start())
+    for op in function.walk():
+        by_name[op.name].append(op)
+    for name, ops in by_name.items():
+        for op, start in zip(ops, written[name] if len(written[name]) == len(ops) else [span.start] * len(ops)):
+            op.start = op.end = start
+
+
+def _take(printed: str, span: FunctionSpan, text: str) -> None:
     try:
         found = outline(printed).functions
         if len(found) != 1 or found[0].name != span.name:
@@ -72,8 +87,7 @@ def _take(printed: str, span: FunctionSpan) -> None:
         return
     span.op = op = found[0].op
     if op is not None:
-        for inner in op.walk():
-            inner.start = inner.end = span.start
+        _place(op, span, text)
         if op.regions and op.regions[0]:
             for argument, written in zip(op.body.arguments, span.arguments):
                 argument.name, argument.location = written.name, written.location
@@ -90,4 +104,4 @@ def read_through_tools(spans: Sequence[FunctionSpan], text: str, tools: Sequence
             if pending and time.monotonic() < deadline:
                 printed = _run(tool, [_alone(span, text) for span in pending], verifying, deadline)
                 for span, chunk in zip(pending, printed):
-                    _take(chunk, span)
+                    _take(chunk, span, text)

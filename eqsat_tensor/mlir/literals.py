@@ -7,6 +7,7 @@ import json
 import math
 import re
 import string
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from eqsat_tensor.mlir.scanner import Invalid, integer_value
 from eqsat_tensor.mlir.tree import Attribute, Dense, MlirType, Number, ShapedType, element_type
 
 DTYPES: dict[MlirType, np.dtype[Any]] = {name: numpy_dtype(name) for name in BITS if name not in UNSIGNED_BITS}
+NARROW: dict[MlirType, int] = {f"i{bits}": bits for bits in range(2, 8)}  # each is read into the low bits of an i8
 _LONGEST_LIST = 256
 _HEX_STEP = 1 << 22
 _FLOAT = re.compile(r"-?[0-9]+\.[0-9]*(?:[eE][-+]?[0-9]+)?")
@@ -78,8 +80,11 @@ def from_hex(source: str, start: int, end: int) -> NDArray[np.uint8]:
 
 def from_bytes(data: NDArray[np.uint8], of: ShapedType, position: int) -> NDArray[Any]:
     """A 0-d array if the bytes are one element, which then fills the whole shape."""
-    dtype, shape = DTYPES[of.element], _static_shape(of, position)
+    dtype, shape = DTYPES["i8" if of.element in NARROW else of.element], _static_shape(of, position)
     count = math.prod(shape)
+    if (bits := NARROW.get(of.element)) and count > len(data) == -(-count * bits // 8):  # packed, as IREE has them
+        unpacked = np.unpackbits(data, count=count * bits, bitorder="little").reshape(count, bits)
+        data = np.packbits(unpacked, axis=1, bitorder="little").reshape(count)
     if of.element == "i1":
         if len(data) == 1 and data[0] in (0, 255):
             return np.array(data[0] != 0)
@@ -120,11 +125,13 @@ def _dense_value(dense: Dense, position: int) -> NDArray[Any]:
 
 
 def value_of(attribute: Attribute, position: int) -> NDArray[Any] | None:
-    """A 0-d array for a scalar or a splat. None for what is not a literal of a type in `DTYPES`."""
+    """A 0-d array for a scalar or a splat. None for what is not a literal of a type in `DTYPES` or `NARROW`."""
     if isinstance(attribute, bool):
         return np.array(attribute)
     if isinstance(attribute, int):
         attribute = Number(str(attribute), "i64")
+    if isinstance(attribute, Number | Dense) and element_type(of := attribute.type) in NARROW:
+        attribute = replace(attribute, type=replace(of, element="i8") if isinstance(of, ShapedType) else "i8")
     if isinstance(attribute, Number) and attribute.type in DTYPES:
         return _entries(f"{attribute.text},", attribute.type, position).reshape(())
     if isinstance(attribute, Dense) and isinstance(attribute.type, ShapedType) and attribute.type.element in DTYPES:

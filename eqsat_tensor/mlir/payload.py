@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from eqsat_tensor.digests import Structural
+from eqsat_tensor.errors import Location, UnsupportedError
+from eqsat_tensor.ir.term import Term
 from eqsat_tensor.mlir.printer import Printer
 from eqsat_tensor.mlir.provenance import Reading
-from eqsat_tensor.mlir.tree import FunctionType, MlirType, Operation, Value
+from eqsat_tensor.mlir.tree import FunctionType, MlirType, Operation, Region, Value
 from eqsat_tensor.programs.program import Program
+
+FunctionReader: TypeAlias = Callable[[Operation, Mapping[Value, Term]], Program]
 
 
 @dataclass(frozen=True)
@@ -43,18 +47,40 @@ class Meaning:
     context: str = ""
 
 
+@dataclass(frozen=True)
+class Obstacle:
+    """Why an op is not modelled, said of the innermost op that is to blame. Few are shown, so `locate` is lazy."""
+
+    message: str
+    locate: Callable[[], Location]
+    hint: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.locate()}: {self.message}"
+
+    def error(self, doing: str) -> UnsupportedError:
+        return UnsupportedError(
+            f"{self.message}, so a program that holds it cannot be {doing}", self.locate(), self.hint
+        )
+
+
 class Unmodelled(Structural):
     """An op closed over `inputs`: its operands, then the values from outside that its regions use.
 
-    Two are equal if they differ only in names and locations, and have one `Meaning.context`.
+    Two are equal if they differ only in names and locations, and have one `Meaning.context`. `read_function` lifts
+    code from its regions, given terms for some of the values from outside.
     """
 
-    def __init__(self, op: Operation, meaning: Meaning) -> None:
+    def __init__(self, op: Operation, meaning: Meaning, obstacle: Obstacle, read_function: FunctionReader) -> None:
         self.name, self.evaluate, self.callee = op.name, meaning.evaluate, meaning.callee
+        self._meaning, self.obstacle, self.read_function = meaning, obstacle, read_function
         self.operation = replace(op, operands=[Value(value.type) for value in op.operands])
         self.captures = op.captures() if op.regions else []
         self.inputs = (*self.operation.operands, *self.captures)
         self.key = self._hashed(meaning.context)
+
+    def with_regions(self, regions: list[Region]) -> Unmodelled:
+        return Unmodelled(replace(self.operation, regions=regions), self._meaning, self.obstacle, self.read_function)
 
     @property
     def structure(self) -> tuple[Any, ...]:

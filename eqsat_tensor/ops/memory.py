@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eqsat_tensor.errors import ShapeError, UnsupportedError
+from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Op, Term, make, walk
 from eqsat_tensor.ir.types import STATE, Scalar, Tuple, Type, flatten
@@ -18,7 +18,7 @@ from eqsat_tensor.ir.values import Array, moved
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic.expr import INT, Expr
 from eqsat_tensor.logic.region import CELL, Axiom, LogicRegion
-from eqsat_tensor.logic.values import Denotation, Tensor, scalar
+from eqsat_tensor.logic.values import Denotation, Ignorance, Tensor, scalar
 from eqsat_tensor.ops import slices, transfers
 from eqsat_tensor.ops.leaves import input_
 from eqsat_tensor.ops.slices import Point
@@ -163,7 +163,8 @@ def memory_write(state: Term, vector: Term, memref: Term, where: Transfer, mask:
 class Opaque(NamedTuple):
     """An op that we do not model.
 
-    `payload` is the reader's record of it: hashable, equal for equal ops, `Structural`, and with a `name`.
+    `payload` is the reader's record of it: hashable, equal for equal ops, `Structural`, with a `name`, and with
+    an `obstacle` that says where it stands and why it is not modelled.
     If it has `evaluate(result_types, *values) -> results`, the interpreter calls that.
     `results` may hold `types.DYNAMIC` sizes.
     """
@@ -175,14 +176,14 @@ class Opaque(NamedTuple):
 def _evaluate_opaque(attrs: Opaque, _: None, *operands: Any) -> Any:
     meaning = getattr(attrs.payload, "evaluate", None)
     if meaning is None:
-        raise UnsupportedError(f"{attrs.payload.name} is not modelled, so a program that holds it cannot be run")
+        raise attrs.payload.obstacle.error("run")
     results = meaning(attrs.results, *operands)
     return (None, *results) if attrs.results else None
 
 
 def _encode_opaque(region: LogicRegion, term: Term, *operands: Denotation) -> Denotation:
     payload = term.attrs.payload
-    return region.call((payload.name, payload), f"{payload.name} is undefined", term.type, (), operands)
+    return region.call((payload.name, payload), Ignorance(payload.obstacle), term.type, (), operands)
 
 
 OPAQUE: Op[Opaque] = Op(

@@ -80,6 +80,24 @@ def claim(first: Program, second: Program) -> Statement:
     return Statement(tuple_([*states[:1], *first.results]), moved(tuple_([*states[1:], *second.results])))
 
 
+def _with_regions_aligned(statement: Statement, effort: float, precisions: list[str]) -> Statement:
+    """Two ops that are not modelled count as one where their regions are proved equal. Each such proof's precision is
+    added to `precisions`."""
+    from eqsat_tensor.mlir.regions import align_regions
+    from eqsat_tensor.prove.statements import decide
+
+    def refines(first: Program, second: Program) -> bool:
+        try:
+            claimed = dataclasses.replace(claim(first, second), over=statement.over, fills=True)
+        except ArgumentError:
+            return False
+        decision = decide(_with_regions_aligned(claimed, effort, precisions), effort)
+        precisions.extend([] if decision.obstacle else [decision.over])
+        return not decision.obstacle
+
+    return dataclasses.replace(statement, rhs=align_regions(statement.lhs, statement.rhs, refines))
+
+
 def check(
     program: Any, other: Any, *, exact: bool = False, effort: float = 1.0, smt2: str | os.PathLike[str] | None = None
 ) -> Verdict:
@@ -95,6 +113,9 @@ def check(
     if not isinstance(program, Program) and not isinstance(other, Program):
         first, second = _by_name(first, second)
     statement = dataclasses.replace(claim(first, second), over=BITS if exact else REORDERED, fills=True)
+    inner: list[str] = []
+    if first.state is not None:
+        statement = _with_regions_aligned(statement, checked_effort(effort), inner)
     scripts: list[dict[str, str]] = []
     keep = None if smt2 is None else scripts.append
     obstacle, counterexample, tested, over, vacuous = decide(statement, checked_effort(effort), keep)
@@ -108,5 +129,6 @@ def check(
         reason = obstacle.replace("the right side", _SIDES[1])
         return Verdict(first.name, UNKNOWN, reason=reason, tested=tested)
     bounded = scopes.is_bounded(statement)
+    over = statement.over if statement.over in inner else over
     scope = f"for all inputs{' of the sizes given' * bounded}, {scopes.PRECISIONS[over]}"
     return Verdict(first.name, PROVED, bounded, scope)

@@ -14,7 +14,7 @@ from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic.expr import Expr
 from eqsat_tensor.logic.poison import is_poison
 from eqsat_tensor.logic.region import Axiom, Facts, LogicRegion, is_abstract
-from eqsat_tensor.logic.values import Demand, NoMeaning, Tensor, tensors
+from eqsat_tensor.logic.values import Demand, Ignorance, NoMeaning, Tensor, tensors
 from eqsat_tensor.ops.body import ELEMENT, POSITION
 from eqsat_tensor.ops.control import LOOP
 from eqsat_tensor.ops.leaves import INPUT
@@ -152,6 +152,8 @@ def _obstacle(statement: Statement, world: ProofWorld, method: Method) -> Refine
         return Refinement("the shapes may differ")
     for demand in dict.fromkeys(region.demands):
         if not _is_met(world, demand, grants):
+            if isinstance(demand.what, Ignorance):
+                return Refinement(f"{demand.what}, and the right side was not shown to use it as the other does")
             return Refinement(f"the right side may be undefined ({demand.what})")
     same = all(_same_elements(world, a, b, statement.fills) for a, b in zip(left, right))
     return Refinement("" if same else "the elements may differ")

@@ -51,6 +51,10 @@ def optimize(
     if whole_number("measure", measure) and options.target.kind != "cpu":
         hint = "for a GPU, export the top kernels and read their timings back, as docs/gpu.md shows"
         raise ArgumentError(f"measure times programs on this CPU, but the target is {options.target.name}", hint=hint)
+    if subject.state is not None:
+        from eqsat_tensor.search.nested import with_regions_optimized
+
+        subject, options = with_regions_optimized(subject, options, model, extractor)
 
     def search() -> Outcome:
         started = time.monotonic()  # loading egglog counts toward the time limit

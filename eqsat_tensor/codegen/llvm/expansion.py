@@ -92,7 +92,8 @@ class _Expander(Rebuilder):
     def _inline(self, call: Term) -> Term:
         callee, (state, *given) = call.attrs.payload.callee(), call.args
         if callee is None or any(callee is caller for caller in self.callers):
-            raise UnsupportedError("a call to a function that has no body, or that calls itself, cannot be compiled")
+            message = "a call to a function that has no body, or that calls itself, cannot be compiled"
+            raise UnsupportedError(message, call.attrs.payload.obstacle.locate())
         sizes: dict[Atom, Size] = {}
 
         def size_of(written: Size) -> Size:

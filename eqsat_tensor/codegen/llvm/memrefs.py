@@ -25,7 +25,9 @@ MEMREFS = Buffer("memref")
 
 
 def _refuse(term: Term, reason: str) -> UnsupportedError:
-    return UnsupportedError(f"{term.attrs.payload.name} {reason}, so a program that holds it cannot be compiled")
+    payload = term.attrs.payload
+    message = f"{payload.name} {reason}, so a program that holds it cannot be compiled"
+    return UnsupportedError(message, payload.obstacle.locate())
 
 
 def _attribute(term: Term, name: str) -> Any:
@@ -119,7 +121,7 @@ _OPS: dict[str, Callable[[Lowerer, Term], Sequence[Lowered]]] = {
 def _opaque(context: Lowerer, term: Term) -> list[Lowered]:
     payload = term.attrs.payload
     if payload.name not in _OPS or getattr(payload, "evaluate", None) is None:
-        raise _refuse(term, "is not modelled")
+        raise payload.obstacle.error("compiled")
     return [None, *_OPS[payload.name](context, term)]
 
 

@@ -13,7 +13,9 @@ from eqsat_tensor.codegen.triton.text import Names, indented, listed, wrapped
 from eqsat_tensor.codegen.triton.views import TorchBuffer
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ops.leaves import INDEX_VALUE
+from eqsat_tensor.ops.memory import OPAQUE
 from eqsat_tensor.programs.lowering import lowered_to
 from eqsat_tensor.programs.program import Program, input_name, size_bindings, symbol_of
 from eqsat_tensor.targets import GpuTarget
@@ -32,10 +34,10 @@ def write_module(programs: Sequence[Program], target: GpuTarget) -> tuple[str, l
     kernels: dict[str, str] = {}
     parts, constants = [], []
     for program, function in zip((lowered_to(HANDLERS, program) for program in programs), functions):
+        if unmodelled := [term for term in walk(program.roots) if term.op is OPAQUE]:
+            raise unmodelled[0].attrs.payload.obstacle.error("compiled for a GPU")
         if program.state is not None or any(argument.kind == "memref" for argument in program.inputs):
-            raise UnsupportedError(
-                f"{program.name} has memrefs or ops that are not modelled, which the Triton back end cannot run"
-            )
+            raise UnsupportedError(f"{program.name} has memrefs, which the Triton back end cannot run")
         known = set(kernels)
         host = HostWriter(program.root, Names(shared.taken), target.tf32)
         host.kernels = kernels

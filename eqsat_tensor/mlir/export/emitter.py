@@ -104,8 +104,8 @@ class Emitter:
     A term's value may be spelled more or less statically than its type; `value` and `cast` settle that on demand.
     """
 
-    def __init__(self, spellings: Mapping[Term, Attribute], reading: Reading | None) -> None:
-        self.spellings = spellings
+    def __init__(self, spellings: Mapping[Term, Attribute], reading: Reading | None, keeps_packs: bool) -> None:
+        self.spellings, self.keeps_packs = spellings, keeps_packs
         self.provenance = TermTracer(reading or Reading((), {}, frozenset()))
         # No rule makes the few ops that MLIR verifies but cannot lower, so a file that had one gets it back.
         self.from_mlir = reading is not None

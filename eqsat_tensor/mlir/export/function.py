@@ -10,7 +10,7 @@ from typing import Any
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom
 from eqsat_tensor.ir.scope import ROOT
-from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.mlir import unsigned
 from eqsat_tensor.mlir.export import facts, indexes
 from eqsat_tensor.mlir.export.emitter import EMITTERS, Emitter, spelled
@@ -35,6 +35,13 @@ def _solve(out: Emitter, atom: Atom, written: Any, argument: Value, axis: int | 
     return indexes.size(out, (scaled if factor > 0 else -scaled) // abs(factor))
 
 
+def _keeps_packs(program: Program) -> bool:
+    """No pass of `mlir-opt` lowers a pack or an unpack, so those that a schedule brings are spelled out."""
+    if program.signature is None:
+        return not any(term.kind == "vector" for term in walk(program.roots))
+    return not program.signature.reading.op_names.isdisjoint(("linalg.pack", "linalg.unpack"))
+
+
 def to_operation(program: Program, spellings: Mapping[Term, Attribute] | None = None) -> Operation:
     """A `func.func` of the program's signature. `spellings` gives constants the text that they were read from."""
     program = lowered_to(EMITTERS, program)
@@ -44,7 +51,7 @@ def to_operation(program: Program, spellings: Mapping[Term, Attribute] | None = 
         )
     else:
         signature = program.signature.function_type
-    out = Emitter(spellings or {}, program.signature and program.signature.reading)
+    out = Emitter(spellings or {}, program.signature and program.signature.reading, _keeps_packs(program))
     with out.region([Value(of, input_name(term)) for of, term in zip(signature.inputs, program.inputs)]) as body:
         out.remember(INITIAL_STATE, None)
         for term, value in zip(program.inputs, body.arguments):

@@ -9,10 +9,12 @@ from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import FLOAT_BITS, signless
 from eqsat_tensor.mlir import tree
+from eqsat_tensor.mlir.affine import projection
 from eqsat_tensor.mlir.codecs import FLOAT_PREDICATES, INTEGER_PREDICATES
 from eqsat_tensor.mlir.export import indexes
-from eqsat_tensor.mlir.export.emitter import Emitter, attributes_of, emits, spelled
+from eqsat_tensor.mlir.export.emitter import Emitter, attributes_of, emits, shaped_type, spelled
 from eqsat_tensor.mlir.export.lookups import read_element
+from eqsat_tensor.mlir.literals import NARROW
 from eqsat_tensor.mlir.tree import UNIT, AffineMap, Attribute, Raw, ShapedType, Value
 from eqsat_tensor.ops.body import ELEMENT, POSITION, Body
 from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, INPUT, TRUTH
@@ -31,11 +33,27 @@ def _input(out: Emitter, term: Term) -> Value:
     raise UnsupportedError(f"{term.attrs.name!r} is used, but is not among the program's inputs")
 
 
+def _extension(out: Emitter, narrow: Value, signed: bool) -> Value:
+    """Weights that were read from fewer bits than 8 stay that small in the file."""
+    of = replace(shaped_type(narrow), element="i8")
+    name, same = "arith.extsi" if signed else "arith.extui", projection(len(of.shape), range(len(of.shape)))
+    if of.kind == "vector":
+        return out.glue(name, of, narrow)
+    target = out.glue("tensor.empty", of, [])
+    with out.region([Value(shaped_type(narrow).element, "in"), Value("i8", "out")]) as body:
+        out.operation("linalg.yield", [out.glue(name, "i8", body.arguments[0])])
+    traits = {"indexing_maps": (same, same), "iterator_types": ("parallel",) * len(of.shape)}
+    return out.add("linalg.generic", of, [narrow], [target], regions=[body], **traits)
+
+
 def constant(out: Emitter, term: Term, of: tree.MlirType) -> Value:
     array, of = term.attrs.value.array, signless(of) if isinstance(of, str) else of
     if of == "index":
         return indexes.size(out, int(array))
-    value = out.constant(array, of, term.attrs.value, out.spellings.get(term))
+    text = out.spellings.get(term)
+    if isinstance(written := getattr(text, "type", None), ShapedType) and written.element in NARROW:
+        return _extension(out, out.constant(array, written, term.attrs.value, text), signed=bool(array.min() < 0))
+    value = out.constant(array, of, term.attrs.value, text)
     if of == spelled(term.single):
         out.tag(term, value)
     return value

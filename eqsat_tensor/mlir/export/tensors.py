@@ -17,7 +17,7 @@ from eqsat_tensor.mlir.tree import UNIT, Attribute, Ints, Operation, ShapedType,
 from eqsat_tensor.ops.addressing import known_inside
 from eqsat_tensor.ops.control import loop
 from eqsat_tensor.ops.leaves import EMPTY, empty
-from eqsat_tensor.ops.packing import PACK, UNPACK
+from eqsat_tensor.ops.packing import PACK, UNPACK, decompose
 from eqsat_tensor.ops.shapes import CAST, CONCAT, EXPAND, product
 from eqsat_tensor.ops.slices import INSERT, PAD, Window, extract, insert
 from eqsat_tensor.ops.structured import STRUCTURED
@@ -174,6 +174,9 @@ def _concat(out: Emitter, term: Term) -> Value:
 
 @emits(PACK, UNPACK)
 def _pack(out: Emitter, term: Term) -> Value:
+    if not out.keeps_packs:
+        out.run([meaning := decompose(term)], term.scope)
+        return out.value(meaning)
     attrs, source = term.attrs, out.value(term.args[0])
     if term.op is UNPACK:
         packed = (*shaped_type(source).shape[: len(attrs.order)], *static(attrs.tiles))

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from eqsat_tensor.errors import ShapeError, UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir import types as ir_types
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Notes, Term
 from eqsat_tensor.mlir.dialects import SYNTAX
+from eqsat_tensor.mlir.lift.weights import Weights
+from eqsat_tensor.mlir.payload import FunctionReader
 from eqsat_tensor.mlir.provenance import ON_TERMINATOR, Tags
+from eqsat_tensor.mlir.scanner import Source
 from eqsat_tensor.mlir.spelling import Speller
-from eqsat_tensor.mlir.tree import DYNAMIC, Attribute, MlirType, Operation, Resource, ShapedType, Value
+from eqsat_tensor.mlir.tree import DYNAMIC, Attribute, MlirType, Operation, ShapedType, Value
 from eqsat_tensor.mlir.unsigned import dtype_of
 from eqsat_tensor.mlir.verify import static
 from eqsat_tensor.ops.control import unbundle
@@ -25,7 +30,10 @@ RELAXED = "eqsat.relaxed"
 
 
 class NotModelled(Exception):
-    """This op has no term of its own, and is to be carried along as it is."""
+    """This op has no term of its own, and is to be carried along as it is. `op` is the op inside it to blame."""
+
+    def __init__(self, reason: str = "", op: Operation | None = None) -> None:
+        self.reason, self.op = reason, op
 
 
 class NeedsState(Exception):
@@ -40,9 +48,26 @@ def lifts(*names: str) -> Callable[[Handler], Handler]:
     return register
 
 
-def require(condition: object) -> None:
+def require(condition: object, reason: str = "", op: Operation | None = None) -> None:
     if not condition:
-        raise NotModelled
+        raise NotModelled(reason, op)
+
+
+def require_defined(term: Term) -> None:
+    """No rule should reason from a term that is undefined whenever it runs."""
+    for condition, broken in term.promises:
+        require(condition is not False, broken)
+
+
+@contextmanager
+def blaming(op: Operation) -> Iterator[None]:
+    """Names an op inside another as the cause, if that other cannot be modelled."""
+    try:
+        yield
+    except NotModelled as failure:
+        raise NotModelled(failure.reason, failure.op or op) from None
+    except (ShapeError, UnsupportedError) as error:
+        raise NotModelled(error.message, op) from None
 
 
 def is_plain(of: MlirType) -> bool:
@@ -83,7 +108,9 @@ def notes_of(op: Operation, also: Sequence[str] = ()) -> Notes:
 
 @dataclass
 class Context:
-    resource: Callable[[Resource], Any]  # the data of a `dense_resource`, or None
+    source: Source
+    weights: Weights
+    read_function: FunctionReader
     spellings: dict[Term, Attribute]
     callee: Callable[[str], Any]
     deadline: float
@@ -118,13 +145,12 @@ class Context:
 
     def effect(self, term: Term) -> list[Term]:
         """The results of an op that took the current state."""
-        require(is_defined(term))
+        require_defined(term)
         self.state, *results = unbundle(term)
         return results
 
 
 def is_defined(term: Term) -> bool:
-    """False for a term that is undefined whenever it runs, which no rule should reason from."""
     return all(condition is not False for condition, _ in term.promises)
 
 

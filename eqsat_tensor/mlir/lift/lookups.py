@@ -9,7 +9,7 @@ from typing import NamedTuple
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.mlir.lift import scalars
-from eqsat_tensor.mlir.lift.context import HANDLERS, Context, is_defined, is_plain, notes_of, require
+from eqsat_tensor.mlir.lift.context import HANDLERS, Context, NotModelled, is_defined, is_plain, notes_of, require
 from eqsat_tensor.mlir.provenance import ASSERTED
 from eqsat_tensor.mlir.tree import Operation, Value
 from eqsat_tensor.ops.addressing import stays_inside
@@ -40,7 +40,8 @@ class Reads:
         self._origin: Sequence[Size] = ()
         self._extents: Sequence[Size] = ()
         if any(op.name.startswith("tensor.") for op in ops[:-1]):
-            require(all(op.segments is not None for op in ops[:-1]))
+            for op in ops[:-1]:
+                require(op.segments is not None, op=op)
             self._producers = {result: op for op in ops for result in op.results}
             self.ops = [self._plain(op) if op.name == "tensor.extract" else op for op in ops if not self._hoisted(op)]
             self._drop_unused()
@@ -93,7 +94,7 @@ class Reads:
     def _plain(self, read: Operation) -> Operation:
         """The read at the indices that were given, before any was counted from the end."""
         source, *written = read.operands
-        require(source in self.outside and is_plain(source.type))
+        require(source in self.outside and is_plain(source.type), op=read)
         whole = self.context.terms[source]
         given = list(map(self._unwrapped, written, whole.shape))
         bounds = [op for op in self.ops if op.name == "cf.assert" and self._bounds(op.operands[0], written, whole)]
@@ -126,7 +127,8 @@ class Reads:
         term = self.context.terms[value]
         if any(term is read.source for read in self._reads.values()):
             term = table(term, self._extents)
-        require(term.kind == "scalar" and is_defined(term))
+        if term.kind != "scalar" or not is_defined(term):
+            raise NotModelled(op=next((op for op in self.ops if value in (*op.operands, *op.captures())), None))
         return term
 
     def step(self, op: Operation, source: Term, *indices: Term) -> Term:

@@ -1,4 +1,4 @@
-"""What is known of some ops that stay opaque: the sizes of their results, and how the interpreter runs them."""
+"""Ops that stay opaque: why they do, the sizes of their results, and how the interpreter runs some of them."""
 
 from __future__ import annotations
 
@@ -12,16 +12,18 @@ import numpy as np
 from eqsat_tensor.errors import UndefinedBehaviorError, UnsupportedError
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.interpreter import Interpreter
+from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import INTEGER_BITS, numpy_dtype
 from eqsat_tensor.ir.values import Array, moved
 from eqsat_tensor.mlir import named
-from eqsat_tensor.mlir.lift.context import Context
+from eqsat_tensor.mlir.lift.context import HANDLERS, Context, NotModelled, term_type
 from eqsat_tensor.mlir.outline import FunctionSpan
-from eqsat_tensor.mlir.payload import Meaning
+from eqsat_tensor.mlir.payload import Meaning, Obstacle, Unmodelled
 from eqsat_tensor.mlir.spelling import symbol_text
-from eqsat_tensor.mlir.tree import DYNAMIC, Ints, Operation, Raw, ShapedType, Value
+from eqsat_tensor.mlir.tree import DYNAMIC, Ints, Operation, Raw, Resource, ShapedType, Value
 from eqsat_tensor.mlir.verify import dropped_axes
-from eqsat_tensor.ops.memory import INITIAL_STATE, overwrite
+from eqsat_tensor.ops.control import unbundle
+from eqsat_tensor.ops.memory import INITIAL_STATE, opaque, overwrite
 from eqsat_tensor.programs.arguments import bind
 from eqsat_tensor.programs.program import Program
 
@@ -50,7 +52,7 @@ def _dynamic_sizes(op: Operation) -> Sequence[Value] | None:
     return None
 
 
-def result_sizes(context: Context, op: Operation) -> list[Sequence[Size] | None]:
+def _result_sizes(context: Context, op: Operation) -> list[Sequence[Size] | None]:
     """For each result a size for each axis, or None where only the running op knows them."""
     shapes: list[Sequence[Size] | None] = [None] * len(op.results)
     if not op.results:
@@ -177,8 +179,8 @@ _MEANINGS: dict[str, Callable[..., list[Any]]] = {
 class Callees:
     """The functions of a file that a call can be run through."""
 
-    def __init__(self, text: str, spans: Sequence[FunctionSpan]) -> None:
-        self._text = text
+    def __init__(self, text: str, spans: Sequence[FunctionSpan], seed: int | None) -> None:
+        self._text, self._seed = text, seed
         self.programs: dict[int, Program] = {}
         self._spans: dict[tuple[int, str], list[FunctionSpan]] = {}
         for span in spans:
@@ -193,11 +195,32 @@ class Callees:
         spans = self._spans.get((caller.chunk_start, symbol), [])
         if len(spans) != 1 or spans[0].is_declaration:
             return lambda: None, ""
-        return partial(self.programs.get, id(spans[0])), f"{self._digest}:{spans[0].start}"
+        return partial(self.programs.get, id(spans[0])), f"{self._digest}:{self._seed}:{spans[0].start}"
 
 
-def meaning(op: Operation, find_callee: Callable[[str], Any]) -> Meaning:
+def _meaning(op: Operation, find_callee: Callable[[str], Any]) -> Meaning:
     if op.segments is not None and op.name == "func.call" and isinstance(symbol := op.attributes["callee"], Raw):
         callee, identity = find_callee(symbol.text)
         return Meaning(partial(_call, callee, op), callee, identity)
     return Meaning(partial(_MEANINGS[op.name], op) if op.segments is not None and op.name in _MEANINGS else None)
+
+
+def _obstacle(context: Context, op: Operation, failure: NotModelled) -> Obstacle:
+    inner, weights = failure.op or op, op.attributes.get("value")
+    locate = partial(context.source.locate, inner.start if inner.start >= 0 else op.start)
+    if isinstance(weights, Resource) and context.weights.are_missing(weights):
+        hint = "`eqsat-tensor run --random-weights` draws values for such weights"
+        return Obstacle(f"the file elides the data of dense_resource<{weights.key}> : {weights.type}", locate, hint)
+    place = f" inside {op.name}" if inner is not op else " in this form" if op.name in HANDLERS else ""
+    reason = f" ({failure.reason})" if failure.reason else ""
+    return Obstacle(f"{inner.name} is not modelled{place}{reason}", locate)
+
+
+def carry(context: Context, op: Operation, failure: NotModelled | None = None) -> list[Term]:
+    """The results of an op that is kept as it is, in order with all other effects."""
+    state, obstacle = context.current_state(), _obstacle(context, op, failure or NotModelled())
+    payload = Unmodelled(op, _meaning(op, context.callee), obstacle, context.read_function)
+    operands = [context.terms[value] for value in (*op.operands, *payload.captures)]
+    results = list(map(term_type, (value.type for value in op.results), _result_sizes(context, op)))
+    context.state, *values = unbundle(opaque(state, payload, operands, results))
+    return values

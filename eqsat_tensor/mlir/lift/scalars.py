@@ -16,6 +16,7 @@ from eqsat_tensor.ir.term import Notes, Term, make
 from eqsat_tensor.ir.types import BITS, INDEX
 from eqsat_tensor.mlir import literals, unsigned
 from eqsat_tensor.mlir.codecs import FLOAT_PREDICATES, INTEGER_PREDICATES
+from eqsat_tensor.mlir.lift import sizes
 from eqsat_tensor.mlir.lift.context import Context, is_positive, lifts, notes_of, require, term_type
 from eqsat_tensor.mlir.provenance import PROMISES
 from eqsat_tensor.mlir.tree import AffineExpr, AffineMap, Operation, Resource, ShapedType, element_type
@@ -143,7 +144,8 @@ def _linearize(context: Context, op: Operation) -> list[Term]:
 
 def constant(context: Context, op: Operation) -> list[Term]:
     value, of = op.attributes["value"], op.results[0].type
-    array = context.resource(value) if isinstance(value, Resource) else literals.value_of(value, op.start)
+    array = context.weights.read(value, op.start) if isinstance(value, Resource) else literals.value_of(value, op.start)
+    require(element_type(of) in BITS, f"it has elements of type {element_type(of)}")
     require(array is not None and getattr(of, "kind", "") != "memref")
     assert array is not None
     term = leaves.constant(array, term_type(of))
@@ -169,10 +171,9 @@ def arithmetic_of(op: Operation) -> Arith:
         types = [value.type for value in (*op.operands, *op.results)]
         require(len(op.operands) == len(op.results) == 1 and types[0] != types[1])
         require(unsigned.signless_type(types[0]) == unsigned.signless_type(types[1]))
-    require(
-        "roundingmode" not in op.attributes
-        and all(unsigned.dtype_of(v.type) in BITS or name == "select" for v in op.results)
-    )
+    require("roundingmode" not in op.attributes, "it has a rounding mode")
+    for value in () if name == "select" else (*op.operands, *op.results):
+        require(unsigned.dtype_of(value.type) in BITS, f"it computes with {element_type(value.type)}")
     predicate: Any = op.attributes.get("predicate")
     if name in ("cmpi", "cmpf"):
         return Arith(name, (INTEGER_PREDICATES if name == "cmpi" else FLOAT_PREDICATES)[predicate])
@@ -200,13 +201,33 @@ def _as_expression(attrs: Arith, operands: Sequence[Term]) -> Term | None:
     if name == "cmpi":
         return truth(_ORDERS[attrs.option[-2:]](left, right)) if natural or attrs.option[0] != "u" else None
     known = _ALWAYS | _ON_NATURALS if natural else dict(_ALWAYS)
+    if name in ("divsi", "floordivsi") and (quotient := sizes.exact_quotient(left, right)) is not None:
+        return index_value(quotient)
     if is_positive(right):
         known |= _BY_POSITIVE | _NATURAL_BY_POSITIVE if natural else _BY_POSITIVE
     return index_value(size) if name in known and _is_small(size := known[name](left, right)) else None
 
 
+def _on_sizes(attrs: Arith, operands: Sequence[Term]) -> Term | None:
+    """Arithmetic on sizes that are held as `i64`, done on the sizes themselves."""
+    if attrs == Arith("extui", "i64") and operands[0].dtype == "i1" and operands[0].op in (TRUTH, CONSTANT):
+        found: Term | None = index_value(as_size(operands[0]))
+    else:
+        conditions = list(operands[: attrs.name == "select"])
+        held = [size for size in map(sizes.size_in, operands[len(conditions) :]) if size is not None]
+        if len(conditions) + len(held) < len(operands):
+            return None
+        if attrs.name.startswith("index_cast"):
+            return index_value(held[0]) if attrs.option == "index" else None
+        found = _as_expression(attrs, [*conditions, *map(index_value, held)])
+    if found is None or found.type != INDEX:
+        return found
+    return sizes.as_i64(as_size(found)) if sizes.is_shape_like(as_size(found)) else None
+
+
 def simplified(attrs: Arith, operands: Sequence[Term], notes: Notes = ()) -> Term:
     found = _as_expression(attrs, operands)
+    found = _on_sizes(attrs, operands) if found is None else found
     return make(ARITH, tuple(operands), attrs, notes) if found is None else found
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,13 +15,14 @@ from eqsat_tensor.ir.term import Notes, Term, make
 from eqsat_tensor.ir.types import FLOAT_BITS, Shaped
 from eqsat_tensor.mlir import named
 from eqsat_tensor.mlir.lift import scalars
-from eqsat_tensor.mlir.lift.context import RELAXED, Context, NotModelled, is_defined, lifts, notes_of, require
+from eqsat_tensor.mlir.lift.context import RELAXED, Context, NotModelled, blaming, is_defined, lifts, notes_of, require
+from eqsat_tensor.mlir.lift.expansions import EXPANSIONS
 from eqsat_tensor.mlir.lift.lookups import Reads
 from eqsat_tensor.mlir.tree import AffineMap, BasicBlock, Operation, Value
 from eqsat_tensor.ops import leaves, slices
 from eqsat_tensor.ops.body import Body, body_of, element, position, trace
 from eqsat_tensor.ops.control import unbundle
-from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.scalars import ARITH, arith
 from eqsat_tensor.ops.structured import Maps, loop_extents, maps_of, projection, structured
 
 _SUMS = [("+", a, b) for a, b in (("d0", "d1"), ("d0", "s0"), ("s0", "s1"), ("d1", "d0"), ("s0", "d0"), ("s1", "s0"))]
@@ -35,30 +37,34 @@ def _is_inlined(term: Term) -> bool:
     return term.op is leaves.CONSTANT and term.kind == "scalar"
 
 
+def _step(context: Context, reads: Reads, op: Operation, operands: tuple[Term, ...], relaxed: bool) -> Term:
+    if op.name in scalars.ARITHMETIC:
+        return make(ARITH, operands, scalars.arithmetic_of(op), step_notes(op, relaxed))
+    if op.name in EXPANSIONS:
+        return EXPANSIONS[op.name](*operands)
+    if op.name in ("arith.constant", "index.constant"):
+        return scalars.constant(context, op)[0]
+    if op.name == "linalg.index":
+        loop: Any = op.attributes["dim"]
+        require(loop >= 0)
+        return position(loop)
+    if op.name in ("affine.apply", "affine.min", "affine.max"):
+        return scalars.affine_term(op, operands)
+    if op.name == "tensor.extract":
+        return reads.step(op, *operands)
+    raise NotModelled
+
+
 def lift_steps(context: Context, reads: Reads, terms: dict[Value, Term], relaxed: bool = False) -> list[Term]:
     """What a scalar block yields, given a term for each value that it does not define."""
     ops = reads.ops
     with inside(ROOT):
         for op in ops[:-1]:
-            require(op.segments is not None and len(op.results) == 1 and isinstance(op.results[0].type, str))
-            if op.results[0] in terms:
-                continue
-            operands = tuple(terms[value] for value in op.operands)
-            if op.name in scalars.ARITHMETIC:
-                term = make(ARITH, operands, scalars.arithmetic_of(op), step_notes(op, relaxed))
-            elif op.name in ("arith.constant", "index.constant"):
-                (term,) = scalars.constant(context, op)
-            elif op.name == "linalg.index":
-                loop: Any = op.attributes["dim"]
-                require(loop >= 0)
-                term = position(loop)
-            elif op.name in ("affine.apply", "affine.min", "affine.max"):
-                term = scalars.affine_term(op, operands)
-            elif op.name == "tensor.extract":
-                term = reads.step(op, *operands)
-            else:
-                raise NotModelled
-            terms[op.results[0]] = term
+            with blaming(op):
+                require(op.segments is not None and len(op.results) == 1 and isinstance(op.results[0].type, str))
+                if op.results[0] not in terms:
+                    operands = tuple(terms[value] for value in op.operands)
+                    terms[op.results[0]] = _step(context, reads, op, operands, relaxed)
     return [terms[value] for value in ops[-1].operands]
 
 
@@ -115,13 +121,16 @@ def lift_maps(context: Context, maps: Sequence[AffineMap]) -> list[tuple[Size, .
     return [context.bodies[affine_map] for affine_map in maps]
 
 
-@lifts(*named.STRUCTURED)
-def _linalg(context: Context, op: Operation) -> Term | list[Term]:
-    require(op.results and all(getattr(value.type, "kind", "tensor") == "tensor" for value in op.operands))
+@lifts(*(name for name in named.STRUCTURED if name != "linalg.generic"))
+def lift_linalg(context: Context, op: Operation) -> Term | list[Term]:
+    require(
+        op.results and all(getattr(value.type, "kind", "tensor") == "tensor" for value in op.operands),
+        "it works on memrefs",
+    )
     try:
         written, iterators, block = named.generalize(op)
-    except named.NoBody:
-        raise NotModelled from None
+    except named.NoBody as failure:
+        raise NotModelled(str(failure)) from None
     maps, operands, outputs = lift_maps(context, written), context.operands(op), len(op.results)
     kept_axes = []
     for number in range(len(operands) - outputs, len(operands)):  # `keepdims`: an output axis of size 1, indexed by 0
@@ -147,7 +156,9 @@ def _softmax(context: Context, op: Operation) -> list[Term]:
     source, axis = context.terms[op.operands[0]], op.attributes["dimension"]
     require(source.kind == "tensor" and source.dtype in FLOAT_BITS and isinstance(axis, int) and axis >= 0)
     assert isinstance(axis, int)
-    return [reductions.softmax(source, axis)]
+    # MLIR's own decomposition skips NaN here. The result is the same, and `check` can then follow that pass.
+    largest = reductions.reduce(source, lambda so_far, item: arith("maxnumf", item, so_far), math.nan, axis, True)
+    return [reductions.softmax_below(source, largest, axis)]
 
 
 def by_position(context: Context, op: Operation, result: Shaped) -> tuple[Body, list[Term]]:

@@ -7,9 +7,11 @@ from typing import Any
 
 from eqsat_tensor.builders import creation, reshaping
 from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.arith import Arith
+from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term, make
-from eqsat_tensor.ir.types import is_static
 from eqsat_tensor.mlir.lift.context import Context, is_defined, lifts, require, shape_of, term_type
+from eqsat_tensor.mlir.lift.scalars import simplified
 from eqsat_tensor.mlir.lift.structured import by_position, generate
 from eqsat_tensor.mlir.tree import DYNAMIC, Operation, Value
 from eqsat_tensor.mlir.verify import dropped_axes, static
@@ -139,11 +141,26 @@ def _collapse(context: Context, op: Operation) -> Term:
     return shapes.collapse(context.terms[op.operands[0]], groups)
 
 
+def _listed_size(listed: Term, axis: int) -> Size:
+    """One entry of a shape tensor, which is most often made on the spot from the sizes."""
+    rest = listed
+    while rest.op is slices.INSERT and isinstance(rest.attrs.indices[0], int) and rest.attrs.indices != (axis,):
+        rest = rest.args[1]
+    if rest.op is leaves.CONSTANT:
+        array = rest.attrs.value.array
+        return int(array[axis] if array.ndim else array)
+    entry = (
+        rest.args[0] if rest.op is slices.INSERT and rest.attrs.indices == (axis,) else slices.extract(listed, [axis])
+    )
+    return leaves.as_size(entry if entry.dtype == "index" else simplified(Arith("index_cast", "index"), [entry]))
+
+
 @lifts("tensor.reshape", "vector.shape_cast")
 def _reshape(context: Context, op: Operation) -> list[Term]:
-    source, shape = context.terms[op.operands[0]], shape_of(op.results[0])
-    require(is_static(source.shape) and is_static(shape) and source.kind in ("tensor", "vector"))
-    return [source if source.shape == shape else reshaping.reshape(source, shape)]
+    source, *listed = context.operands(op)
+    shape = [_listed_size(listed[0], axis) if n is None else n for axis, n in enumerate(shape_of(op.results[0]))]
+    require(source.kind in ("tensor", "vector") and -1 not in shape)
+    return [source if source.shape == tuple(shape) else reshaping.reshape(source, shape)]
 
 
 @lifts("tensor.concat")

@@ -1,38 +1,31 @@
-"""The `vector` dialect. A reduction to a scalar goes through a vector without axes."""
+"""The `vector` dialect's transfers, masks and moves."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from eqsat_tensor.builders import creation, reshaping
 from eqsat_tensor.builders.pointwise import elementwise
 from eqsat_tensor.ir.term import Notes, Term, with_notes
-from eqsat_tensor.ir.types import BITS, FLOAT_BITS, Shaped
-from eqsat_tensor.mlir import named
+from eqsat_tensor.mlir.lift.accumulations import ACCUMULATIONS
 from eqsat_tensor.mlir.lift.context import (
-    RELAXED,
     Context,
-    NotModelled,
+    blaming,
     is_defined,
+    is_plain,
     lifts,
     notes_of,
     require,
     shape_of,
     term_type,
 )
-from eqsat_tensor.mlir.lift.structured import generate, lift_maps, step_notes
-from eqsat_tensor.mlir.provenance import without_promises
+from eqsat_tensor.mlir.lift.structured import generate
 from eqsat_tensor.mlir.tree import Operation, element_type
 from eqsat_tensor.mlir.verify import static
 from eqsat_tensor.ops import leaves, memory, shapes, slices, transfers
-from eqsat_tensor.ops.body import body_of, position, trace
-from eqsat_tensor.ops.scalars import arith, convert
-from eqsat_tensor.ops.structured import maps_of, projection, structured
-
-_FLOAT_IDENTITIES = {"addf": 0.0, "mulf": 1.0, "maximumf": -math.inf, "minimumf": math.inf}
-_INTEGER_IDENTITIES = {"addi": 0, "muli": 1, "andi": -1, "ori": 0, "xori": 0, "maxui": 0, "minui": -1}
+from eqsat_tensor.ops.body import body_of, position
+from eqsat_tensor.ops.scalars import arith
 
 
 def _transfer(context: Context, op: Operation, mask: Term | None = None, notes: Notes = ()) -> Term | list[Term]:
@@ -64,20 +57,36 @@ def _transfer(context: Context, op: Operation, mask: Term | None = None, notes: 
 lifts("vector.transfer_read", "vector.transfer_write")(_transfer)
 
 
-@lifts("vector.mask")
-def _mask(context: Context, op: Operation) -> Term | list[Term]:
-    *masked, closing = op.body.operations
-    require(len(masked) == 1 and masked[0].name in ("vector.transfer_read", "vector.transfer_write"))
-    (inner,), (mask, *other) = masked, context.operands(op)
-    require(inner.segments is not None and inner.results == closing.operands)
+def _masked_transfer(context: Context, op: Operation, inner: Operation) -> Term | list[Term]:
+    mask, *other = context.operands(op)
     lifted = _transfer(context, inner, mask, () if other else notes_of(op))
     if not other:
         return lifted
     require(inner.name.endswith("read"))
     value = lifted if isinstance(lifted, Term) else lifted[0]
     order = [int(result[1:]) for result in getattr(inner.attributes["permutation_map"], "results", ()) if result != 0]
-    require(is_defined(value) and order == sorted(order) and mask.shape == value.shape == other[0].shape)
-    return [elementwise(lambda *elements: arith("select", *elements), mask, value, other[0], shape=value.shape)]
+    require(is_defined(value) and order == sorted(order))
+    return [_select(mask, value, other[0])]
+
+
+def _select(mask: Term, value: Term, other: Term) -> Term:
+    require(mask.shape == value.shape == other.shape)
+    return elementwise(lambda *elements: arith("select", *elements), mask, value, other, shape=value.shape)
+
+
+@lifts("vector.mask")
+def _mask(context: Context, op: Operation) -> Term | list[Term]:
+    (*masked, closing), (mask, *other) = op.body.operations, context.operands(op)
+    if not masked:
+        values = context.operands(closing)
+        return [_select(mask, values[0], other[0])] if other else values
+    require(len(masked) == 1 and masked[0].results == closing.operands)
+    with blaming(inner := masked[0]):
+        require(inner.segments is not None and all(is_plain(value.type) for value in inner.operands))
+        if inner.name in ("vector.transfer_read", "vector.transfer_write"):
+            return _masked_transfer(context, op, inner)
+        require(inner.name in ACCUMULATIONS and not other)
+        return ACCUMULATIONS[inner.name](context, inner, mask)
 
 
 @lifts("vector.create_mask", "vector.constant_mask")
@@ -142,66 +151,3 @@ def _insert_strided(context: Context, op: Operation) -> Term:
     leading = whole.ndim - part.ndim
     where = slices.window(static(op, "offsets"), [*[1] * leading, *part.shape], dropped=range(leading))
     return slices.insert_slice(part, whole, where)
-
-
-def _combiner(op: Operation, dtype: str) -> str:
-    kind = named.enum_word(op, "kind")
-    require(dtype in BITS)
-    return kind + ("f" if dtype in FLOAT_BITS else "i") if kind in ("add", "mul", "and", "or", "xor") else kind
-
-
-def _accumulate(
-    op: Operation, maps: Sequence[Any], step: Callable[..., Term], operands: Sequence[Term]
-) -> Term | list[Term]:
-    *inputs, total = operands
-    start = total if total.kind != "scalar" else creation.fill(total, leaves.empty(Shaped("vector", (), total.dtype)))
-    body = trace([operand.dtype for operand in operands], step, RELAXED in op.attributes)
-    result = structured(maps_of(maps), body, [*inputs, start], notes=notes_of(op))
-    require(result.kind == "vector")
-    return result if total.kind != "scalar" else [slices.extract(result, ())]
-
-
-@lifts("vector.contract")
-def _contract(context: Context, op: Operation) -> Term | list[Term]:
-    operands = context.operands(op)
-    combiner = _combiner(op, operands[2].dtype)
-
-    def step(a: Term, b: Term, total: Term) -> Term:
-        product = convert(a, total.dtype) * convert(b, total.dtype)
-        return arith(combiner, total, product)
-
-    return _accumulate(op, lift_maps(context, named.indexing(op)[0]), step, operands)
-
-
-@lifts("vector.reduction", "vector.multi_reduction")
-def _reduction(context: Context, op: Operation) -> Term | list[Term]:
-    source, *total = context.operands(op)
-    combiner = _combiner(op, source.dtype)
-    reduced = static(op, "reduction_dims") if "multi" in op.name else range(source.ndim)
-    flags = tuple(note for note in step_notes(op, RELAXED in op.attributes) if note[0] == "fastmath")
-    if not total:
-        flags = without_promises(flags)  # the initial value is ours, and may be NaN or infinite
-        half = 2 ** (BITS[source.dtype] - 1)
-        known = {**_FLOAT_IDENTITIES, **_INTEGER_IDENTITIES, "maxsi": -half, "minsi": half - 1}
-        require(combiner in known or source.dtype in FLOAT_BITS)
-        total = [leaves.scalar(known.get(combiner, math.nan), source.dtype)]
-    maps = [projection(range(source.ndim)), projection([axis for axis in range(source.ndim) if axis not in reduced])]
-    return _accumulate(
-        op, maps, lambda item, so_far: with_notes(arith(combiner, so_far, item), dict(flags)), [source, *total]
-    )
-
-
-@lifts("vector.outerproduct")
-def _outer_product(context: Context, op: Operation) -> Term | list[Term]:
-    a, b, *total = context.operands(op)
-    if a.ndim != 1 or b.ndim > 1:
-        raise NotModelled
-    combiner = _combiner(op, a.dtype)
-
-    def step(x: Term, y: Term, so_far: Term) -> Term:
-        if total and combiner == "addf":  # MLIR promises one rounding here
-            return arith("fma", x, y, so_far)
-        return arith(combiner, so_far, x * y) if total else x * y
-
-    maps = [projection([0]), projection([1] * b.ndim), projection(range(1 + b.ndim))]
-    return _accumulate(op, maps, step, [a, b, *(total or [leaves.empty(term_type(op.results[0].type))])])

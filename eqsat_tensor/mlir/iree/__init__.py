@@ -1,0 +1,1 @@
+"""What IREE needs beyond MLIR's own dialects."""

@@ -1,0 +1,139 @@
+"""A scheduled function as `iree-compile` takes it.
+
+IREE runs a function's own ops on a virtual machine that has no vectors, and compiles only what it has outlined from
+linalg. So each loop nest becomes an executable of its own, which the function dispatches. A `forall` gives the
+workgroups. Ops on whole tensors stay where they are, for IREE to compile.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from eqsat_tensor.errors import UnsupportedError
+from eqsat_tensor.mlir.iree.executables import WINDOW, Executable, append, is_a, mixed
+from eqsat_tensor.mlir.iree.scratch import at_least_zero, give_buffers, ranges_of
+from eqsat_tensor.mlir.tree import BasicBlock, Operation, ShapedType, Value, make
+
+# IREE's custom form of these is not MLIR 22's. Each is listed with its properties.
+_WRITTEN_GENERIC = {
+    "vector.extract_strided_slice": ("offsets", "sizes", "strides"),
+    "vector.insert_strided_slice": ("offsets", "strides"),
+}
+
+
+def _runs_on_device(op: Operation) -> bool:
+    if op.name == "scf.forall" or any(is_a("vector", value) for value in (*op.operands, *op.results)):
+        return True
+    if op.name != "scf.for":
+        return False
+    names = {inner.name for inner in op.walk()}
+    has_vectors, has_linalg = (any(name.startswith(start) for name in names) for start in ("vector.", "linalg."))
+    return "scf.forall" not in names and (has_vectors or not has_linalg)
+
+
+def _destination(op: Operation, result: int) -> int:
+    """The number of the operand that a tensor result is an update of."""
+    if op.name == "scf.for":
+        return len(op.operands) - len(op.results) + result
+    if op.name == "vector.transfer_write":
+        return 1
+    raise UnsupportedError(f"IREE cannot dispatch a {op.name} that has both vectors and tensors")
+
+
+def _index(block: BasicBlock, name: str, *operands: Value) -> Value:
+    return append(block, make(f"arith.{name}", *operands, results=["index"]))
+
+
+def _write_forall(loop: Operation, executable: Executable) -> None:
+    """Each workgroup runs one iteration, and stores the slices that it inserts."""
+    host, body, ranges = executable.host, executable.body, ranges_of(loop, executable.host)
+    variables, shared = loop.body.arguments[: len(ranges)], loop.body.arguments[len(ranges) :]
+    buffers = dict(zip(shared, map(executable.update, loop.groups()[-1])))
+    number = executable.workgroup
+    for variable, (start, stop, step) in zip(variables[::-1], ranges[::-1]):
+        trips = _index(host, "ceildivui", at_least_zero(host, _index(host, "subi", stop, start)), step)
+        executable.workgroups = _index(host, "muli", executable.workgroups, trips)
+        start, step, trips = map(executable.value, (start, step, trips))
+        taken, number = _index(body, "remui", number, trips), _index(body, "divui", number, trips)
+        executable.know(variable, _index(body, "addi", start, _index(body, "muli", taken, step)))
+    for value, buffer in buffers.items():
+        executable.know(value, append(body, buffer.load()))
+    give_buffers(loop, executable)
+    *ops, closing = loop.body.operations
+    for op in ops:
+        executable.copy(op, {})
+    for insert in closing.body.operations:
+        (part,), _, *places = ([*map(executable.value, group)] for group in insert.groups())
+        body.operations.append(buffers[insert.operands[1]].store(part, mixed(insert, WINDOW, places)))
+
+
+def _write_op(op: Operation, executable: Executable) -> None:
+    """Stores those of its results that are not vectors: a scalar in a tensor without axes."""
+    buffers, given = {}, {}
+    for number, result in enumerate(op.results):
+        if is_a("tensor", result):
+            operand = _destination(op, number)
+            buffers[number] = executable.update(op.operands[operand])
+            given[operand] = append(executable.body, buffers[number].load())
+        elif not is_a("vector", result):
+            box = make("tensor.empty", [], results=[ShapedType("tensor", (), result.type)])
+            buffers[number] = executable.update(append(executable.host, box))
+    if op.name == "scf.for":
+        give_buffers(op, executable)
+    computed = executable.copy(op, given).results
+    for number, buffer in buffers.items():
+        value = computed[number]
+        if not is_a("tensor", value):
+            value = append(executable.body, make("tensor.from_elements", [value], results=[buffer.type]))
+        executable.body.operations.append(buffer.store(value))
+
+
+class _Outliner:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.executables: list[Operation] = []
+        # A vector cannot pass from one dispatch to another, so each computes those that it needs. Each also has its
+        # own scalar constants, and its own slices of what it reads, which on the host would be copies.
+        self.recomputed: dict[Value, Operation] = {}
+
+    def outline(self, block: BasicBlock) -> None:
+        (*ops, closing), block.operations = block.operations, []
+        for op in ops:
+            is_scalar = op.name == "arith.constant" and not isinstance(op.results[0].type, ShapedType)
+            if is_scalar or op.name == "tensor.extract_slice":
+                self.recomputed[op.results[0]] = op
+            if _runs_on_device(op):
+                if not all(is_a("vector", value) for value in op.results):
+                    self._dispatch(op, block)
+                self.recomputed |= {value: op for value in op.results if is_a("vector", value)}
+                continue
+            block.operations.append(op)
+            if op.name.startswith("scf."):
+                for inner in (inner for region in op.regions for inner in region):
+                    self.outline(inner)
+        if any(is_a("vector", value) for value in closing.operands):
+            raise UnsupportedError(f"IREE has no vectors outside a dispatch, but {closing.name} gives one")
+        block.operations.append(closing)
+
+    def _dispatch(self, op: Operation, host: BasicBlock) -> None:
+        executable = Executable(f"{self.name}_kernel_{len(self.executables)}", host, self.recomputed)
+        (_write_forall if op.name == "scf.forall" else _write_op)(op.clone({}), executable)
+        self.executables.append(executable.definition())
+        dispatch = executable.dispatch()
+        host.operations.append(dispatch)
+        for place, result in enumerate(value for value in op.results if not is_a("vector", value)):
+            if is_a("tensor", result):
+                dispatch.results[place] = result
+            else:
+                host.operations.append(replace(make("tensor.extract", dispatch.results[place], []), results=[result]))
+
+
+def as_dispatches(function: Operation) -> list[Operation]:
+    """The executables, and then the function that dispatches them."""
+    function = function.clone({})
+    for op in function.walk():
+        if op.name in _WRITTEN_GENERIC:
+            op.segments, op.properties = None, _WRITTEN_GENERIC[op.name]
+    outliner = _Outliner(str(function.attributes["sym_name"]))
+    outliner.outline(function.body)
+    return [*outliner.executables, function]
