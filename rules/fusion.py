@@ -9,7 +9,7 @@ from typing import Any
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ops.body import ELEMENT, trace
+from eqsat_tensor.ops.body import ELEMENT, position, trace
 from eqsat_tensor.ops.control import if_
 from eqsat_tensor.ops.holes import hole
 from eqsat_tensor.ops.leaves import EMPTY, empty
@@ -58,21 +58,25 @@ def _neighbours() -> Iterator[Params]:
             yield from ((consumer, operand, producer, False) for producer in producers[:5])
     yield from ((pointwise(rank, 1), 0, pointwise(rank, 0), False) for rank in RANKS)  # a converted fill
     yield spelled("ba->ab"), 0, pointwise(2, 0), False  # what `fuse-transposed-result` leaves
+    yield from ((consumer, 0, spelled("a,.->ab"), False, True) for consumer in (pointwise(2, 2), REDUCTIONS[1]))
 
 
 @schema("fuse-producer", _neighbours)
-def fuse_producer(maps: Maps, operand: int, source: Maps, reads_output: bool) -> Statement:
+def fuse_producer(maps: Maps, operand: int, source: Maps, reads_output: bool, positions: bool = False) -> Statement:
     """An input that an op without reductions computes is computed in the consumer's body instead."""
     dtypes = [*(f"?p{number}" for number in range(source.inputs)), f"?T{operand}"]
-    producer = any_op(source, "p", () if reads_output else (source.inputs,), dtypes, positions=False)
+    producer = any_op(source, "p", () if reads_output else (source.inputs,), dtypes, positions=positions)
     consumer = any_op(maps)
     point = [maps.maps[operand][source.dims[-1].index(loop)] for loop in range(source.rank)]
+    loops = [loop for result in point if positions and (loop := ix.dim_of(result)) is not None]
+    if positions:  # the consumer's positions stand for the producer's, so both ops must start at the same place
+        producer = producer._replace(origin=tuple(consumer.origin[loop] for loop in loops))
     count = source.inputs + reads_output
     composed = [[ix.at_point(result, point) for result in results] for results in source.maps[:count]]
 
     def elements(items: tuple[Term, ...]) -> list[Term]:
         own = items[operand : operand + count]
-        return [*items[:operand], *producer.body(own), *items[operand + count :]]
+        return [*items[:operand], *producer.body(own, list(map(position, loops))), *items[operand + count :]]
 
     operands = _replaced(consumer.operands, operand, producer.operands[:count])
     fused = _with_operands(consumer, _replaced(maps.maps, operand, composed), operands, elements)
@@ -88,6 +92,12 @@ def is_copy(term: Term) -> bool:
     return bool(len(maps.maps) == 2 and maps.inputs == 1 and not maps.reductions and moves)
 
 
+def _asks_only_parallel_loops(producer: Term, consumer: Maps, operand: int) -> bool:
+    """A reduction that asks for its position could no longer be split into partial sums."""
+    loops = zip(producer.attrs.maps.dims[-1], consumer.dims[operand])
+    return all(loop in consumer.parallel for own, loop in loops if own in producer.attrs.body.positions)
+
+
 def _fusions(term: Term) -> Iterator[tuple[Term, bool, Suggestion]]:
     """Each producer that can be fused, and whether the consumer asks for each of its elements just once."""
     maps = term.attrs.maps
@@ -97,9 +107,13 @@ def _fusions(term: Term) -> Iterator[tuple[Term, bool, Suggestion]]:
         source, body = producer.attrs.maps, producer.attrs.body
         small = len(body.operations) + len(term.attrs.body.operations) <= _LONGEST_BODY
         small &= len(term.args) + len(producer.args) <= _MOST_OPERANDS
-        if small and not source.reductions and not body.positions and not producer.notes:
+        if small and not source.reductions and not producer.notes:
             once = maps.is_projection(operand) and len(maps.dims[operand]) == maps.rank
-            yield producer, once, Suggestion((maps, operand, source, not overwritten(producer)))
+            parameters = (maps, operand, source, not overwritten(producer))
+            if not body.positions:
+                yield producer, once, Suggestion(parameters)
+            elif once and _asks_only_parallel_loops(producer, maps, operand):
+                yield producer, once, Suggestion((*parameters, True))
 
 
 def _is_laid_out(term: Term, context: RuleContext) -> bool:

@@ -10,6 +10,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Index, Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Scalar, Shaped
+from eqsat_tensor.ops.addressing import access_maps
 from eqsat_tensor.ops.body import Body
 from eqsat_tensor.ops.holes import any_body
 from eqsat_tensor.ops.leaves import input_
@@ -143,7 +144,7 @@ def is_contraction(term: Term) -> bool:
     """A reduction in which some input's elements are used again and again, as in a matmul or a convolution."""
     if term.op is not STRUCTURED or not term.attrs.maps.reductions:
         return False
-    maps = term.attrs.maps
+    maps = access_maps(term.attrs)
     reduced = [maps.loops_of(n) for n in range(maps.inputs) if not maps.loops_of(n).isdisjoint(maps.reductions)]
     return any(len(loops) < maps.rank for loops in reduced)
 

@@ -13,7 +13,7 @@ from eqsat_tensor.builders.sizes import as_axis, checked
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.index import Index, Size
 from eqsat_tensor.ir.term import Term, expect
-from eqsat_tensor.ir.types import FLOAT_BITS, Shaped
+from eqsat_tensor.ir.types import FLOAT_BITS, UNSIGNED_BITS, Shaped
 from eqsat_tensor.ir.values import NDArray
 from eqsat_tensor.ops import leaves
 from eqsat_tensor.ops.body import position
@@ -43,7 +43,7 @@ def as_indices(indices: Indices, x: Term, axis: int) -> Term:
         array = np.asarray(indices)
         if array.size and array.dtype.kind not in "iu":
             raise ShapeError(f"indices must be integers, but got an array of {array.dtype}", hint=_hint(array))
-        term = constant(array if array.dtype.kind == "i" else array.astype(np.int64))
+        term = constant(array if array.size else array.astype(np.int64))
     if term.dtype in FLOAT_BITS or term.dtype == "i1":
         hint = "a mask would give a shape that depends on data; use et.where" if term.dtype == "i1" else None
         raise ShapeError(f"indices must be integers, but got {term.type}", hint=hint)
@@ -62,7 +62,7 @@ def _hint(array: NDArray) -> str | None:
 
 def _mode(indices: Term) -> str:
     is_natural = indices.op is leaves.CONSTANT and not (indices.attrs.value.array < 0).any()
-    return CHECKED if is_natural else WRAPPED
+    return CHECKED if is_natural or indices.dtype in UNSIGNED_BITS else WRAPPED
 
 
 def _gather(x: Term, shape: Sequence[Size], picked: Mapping[int, _Picks], kept: Mapping[int, int]) -> Term:

@@ -112,8 +112,10 @@ def _read_input(text: str, dtype: str) -> Any:
 def _random_inputs(signature: Program, given: dict[str, int], seed: int) -> list[Any]:
     import numpy as np
 
+    from eqsat_tensor.cost.frame import Frame
     from eqsat_tensor.ir.numeric import number
     from eqsat_tensor.ir.types import FLOAT_BITS, numpy_dtype
+    from eqsat_tensor.ops.addressing import index_limits
     from eqsat_tensor.programs.program import size_bindings, symbol_of
 
     sizes, bindings = {}, size_bindings(signature.inputs)
@@ -127,13 +129,16 @@ def _random_inputs(signature: Program, given: dict[str, int], seed: int) -> list
             given[atom.key] = usual + atom.divisor * (usual < atom.low)
             print(f"using --size {atom.key}={given[atom.key]}", file=sys.stderr)
         sizes[atom] = given[atom.key]
-    draw, made = np.random.default_rng(seed), []
+    frame = Frame()
+    frame.sizes.update(sizes)
+    draw, made, limits = np.random.default_rng(seed), [], index_limits(signature.roots, frame.typical)
     for term in signature.inputs:
         shape = [max(0, number(size, sizes)) for size in term.shape]
         if (symbol := symbol_of(term)) is not None:
             made.append(sizes[symbol])
             continue
-        low, high = (0, 2) if term.dtype == "i1" else (1, 10)
+        high = max(1, min(2 if term.dtype == "i1" else 10, limits.get(term, 10)))
+        low = int(high > 2)  # 0 is no divisor, but there must be a choice
         values = draw.standard_normal(shape) if term.dtype in FLOAT_BITS else draw.integers(low, high, shape)
         made.append(values.astype(numpy_dtype(term.dtype)))  # type: ignore[arg-type]
     return made

@@ -223,9 +223,8 @@ class CpuModel:
             fast = self._touching(cycles, boxes)
             fast.share = min(1.0, 1 / self.target.threads + FORK_CYCLES / (1 + fast.cycles)) if threaded else 1.0
             return fast
-        nest = self._touching(
-            max(3.0 if maps.reductions else 1.0, body_weight(body, False) / 2, len(points) / 2), points
-        )
+        step = max(3.0 if maps.reductions else 1.0, body_weight(body, False) / 2, len(points) / 2)
+        nest = self._touching(step + len(body.lookups), points)
         for loop in reversed(range(maps.rank)):
             boxes = [each.repeated(row[loop], sizes[loop]) for each, row in zip(nest.boxes, strides)]
             nest = self._repeat(nest, boxes, sizes[loop])

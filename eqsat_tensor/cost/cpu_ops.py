@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import element_bytes, flatten
+from eqsat_tensor.ops.addressing import access_maps, row_loop, varying_loops
 from eqsat_tensor.ops.body import body_weight
 from eqsat_tensor.ops.control import CARRIED
 from eqsat_tensor.ops.leaves import INDEX_VALUE, TRUTH
@@ -17,13 +18,14 @@ from eqsat_tensor.ops.scalar_functions import weight
 from eqsat_tensor.ops.scalars import ARITH
 from eqsat_tensor.ops.shapes import COLLAPSE, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE
-from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents
 from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, mask_of
 from eqsat_tensor.targets import CpuTarget
 
 _LATENCY = 4.0  # of a floating-point add or multiply-add
 _ISSUE_WIDTH = 4.5
 _SCALAR_INSTRUCTIONS = 2  # an address or an operand, and the op itself
+_LOOKUP_INSTRUCTIONS = 6  # to count an index from the end, check it, and make an address of it
 _SHUFFLED_SHARE = 0.25  # most slices and reshapes of vectors only rename registers
 
 
@@ -86,9 +88,11 @@ def _structured(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> No
     if term.args[-1].kind != "vector":
         return
     maps, body, sizes = term.attrs.maps, term.attrs.body, [frame.count(size) for size in extents(term)]
-    lanes = min(_lanes(dtype, target) for dtype in body.dtypes if dtype != "i1" or len(set(body.dtypes)) == 1)
+    dtypes = body.lane_dtypes
+    lanes = min(_lanes(dtype, target) for dtype in dtypes if dtype != "i1" or len(set(dtypes)) == 1)
     along = maps.dims[-1][-1] if maps.dims[-1] else None
-    last = [dims[-1] for dims in maps.dims[: maps.inputs] if dims and dims[-1] is not None and sizes[dims[-1]] > 1]
+    inputs = access_maps(term.attrs).dims[: maps.inputs]
+    last = [dims[-1] for dims in inputs if dims and dims[-1] is not None and sizes[dims[-1]] > 1]
     across = next((loop for loop in last if loop in maps.reductions), None)
     horizontal = (
         across is not None
@@ -99,6 +103,8 @@ def _structured(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> No
         along = across
     count = math.prod(math.ceil(size / lanes) if loop == along else size for loop, size in enumerate(sizes))
     slots.arithmetic += count * body_weight(body, body.relaxed)
+    for lookup in body.lookups:
+        _lookup(maps, lookup, sizes, along, lanes, slots)
     if horizontal and along is not None:
         results, steps = math.prod(sizes[loop] for loop in maps.parallel), math.log2(min(lanes, sizes[along]))
         slots.shuffles += results * (steps + 1)
@@ -112,6 +118,20 @@ def _structured(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> No
     if any(arg.op is CARRIED for arg in term.args[maps.inputs :]):
         depth = 1 if horizontal else math.prod(sizes[loop] for loop in maps.reductions)
         slots.chain = max(slots.chain, _LATENCY * depth)
+
+
+def _lookup(maps: Maps, lookup: Term, sizes: list[int], along: int | None, lanes: int, slots: Slots) -> None:
+    """A row is checked once and loaded by whole registers. Other elements are loaded and inserted one by one."""
+    loops = varying_loops(maps, lookup)
+    elements = math.prod(sizes[loop] for loop in loops)
+    if along is not None and along == row_loop(maps, lookup):
+        rows = elements // max(1, sizes[along])
+        slots.loads += rows * math.ceil(sizes[along] / lanes)
+        slots.scalar += rows * _LOOKUP_INSTRUCTIONS
+    else:
+        slots.loads += elements
+        slots.shuffles += elements * (along in loops)
+        slots.scalar += elements
 
 
 def _orderless(term: Term) -> bool:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.body import ELEMENT, POSITION
-from eqsat_tensor.ops.leaves import CONSTANT
-from eqsat_tensor.ops.lookups import TABLE, WRAPPED
+from eqsat_tensor.ops.leaves import CONSTANT, INPUT
+from eqsat_tensor.ops.lookups import LENIENT, TABLE, WRAPPED
 from eqsat_tensor.ops.scalars import ARITH
-from eqsat_tensor.ops.structured import Maps, extents, reach
+from eqsat_tensor.ops.structured import STRUCTURED, Maps, Structured, extents, maps_of, projection, reach
 
 _LINEAR = {"addi": operator.add, "subi": operator.sub}
 
@@ -41,6 +41,49 @@ def paces(maps: Maps, lookup: Term, loop: int | None) -> list[int | None]:
 def reads_row(moves: Sequence[int | None]) -> bool:
     """Whether these paces step along one axis of the table, element by element."""
     return [pace for pace in moves if pace != 0] == [1]
+
+
+def row_loop(maps: Maps, lookup: Term) -> int | None:
+    """The loop along which a lookup reads adjacent elements, if there is one."""
+    moves = ((loop, paces(maps, lookup, loop)) for loop in range(maps.rank))
+    return next((loop for loop, each in moves if reads_row(each) and each[-1] == 1), None)
+
+
+def varying_loops(maps: Maps, lookup: Term) -> list[int]:
+    return [loop for loop in range(maps.rank) if any(pace != 0 for pace in paces(maps, lookup, loop))]
+
+
+def access_maps(op: Structured) -> Maps:
+    """For choosing a schedule, the maps as if the rows that are looked up were an operand in their table's place.
+
+    The indices of those rows are few beside them, and count as scalars.
+    """
+    maps, rows = op.maps, {}
+    for lookup in op.body.lookups:
+        if (row := row_loop(maps, lookup)) is not None:
+            rows[lookup.args[0].attrs.operand] = [*(loop for loop in varying_loops(maps, lookup) if loop != row), row]
+    if not rows:
+        return maps
+    listed = [projection(rows[number]) if number in rows else results for number, results in enumerate(maps.maps)]
+    for number in op.body.indexing_operands - rows.keys():
+        if number < maps.inputs and any(maps.loops_of(number) < set(loops) for loops in rows.values()):
+            listed[number] = ()
+    return maps_of(listed, maps.outputs)
+
+
+def index_limits(roots: Iterable[Term], length: Callable[[Size], int]) -> dict[Term, int]:
+    """For making up arguments: each input that indices are computed from, with the shortest axis that they index."""
+    limits: dict[Term, int] = {}
+    for op in (term for term in walk(roots) if term.op is STRUCTURED):
+        for lookup in op.attrs.body.lookups:
+            source = op.args[lookup.args[0].attrs.operand]
+            shape = source.args[0].shape if source.op is TABLE else ()
+            for index, mode, size in zip(lookup.args[1:], lookup.attrs.modes, shape):
+                operands = [op.args[step.attrs.operand] for step in walk([index]) if step.op is ELEMENT]
+                for term in walk(operands) if mode != LENIENT else ():
+                    if term.op is INPUT:
+                        limits[term] = min(length(size), limits.get(term, length(size)))
+    return limits
 
 
 def _linear_form(index: Term) -> Size | None:

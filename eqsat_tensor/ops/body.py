@@ -95,10 +95,14 @@ class Body(Interned):
         return tuple(step for step in self.steps if step in found)
 
     @cached_property
+    def indexing_operands(self) -> frozenset[int]:
+        """The tables, and the operands that only say where to read them."""
+        return self.used - {step.attrs.operand for step in self.data_steps if step.op is ELEMENT}
+
+    @cached_property
     def lane_dtypes(self) -> tuple[str, ...]:
         """The types that decide how many lanes fill a register. An index does not: often one serves a whole row."""
-        indexing = {step.attrs.operand for step in set(self.steps) - set(self.data_steps) if step.op is ELEMENT}
-        operands = (dtype for number, dtype in enumerate(self.dtypes) if number not in indexing)
+        operands = (dtype for number, dtype in enumerate(self.dtypes) if number not in self.indexing_operands)
         return (*operands, *(step.dtype for step in self.lookups if step in self.data_steps))
 
     @cached_property

@@ -60,6 +60,12 @@ def is_table(dtype: str) -> bool:
     return dtype.startswith("table<")
 
 
+def table_parts(dtype: str) -> tuple[int, str]:
+    """The rank and the element type that `table_dtype` was given."""
+    rank, _, element = dtype.removeprefix("table<").removesuffix(">").partition(":")
+    return int(rank), element
+
+
 def _infer_table(_: TableBound, source: Term) -> Scalar:
     if not expect(source, "tensor", "a table").shape or source.dtype not in BITS:
         raise ShapeError(f"a table needs an axis, and elements that are numbers, but got {source.type}")

@@ -25,6 +25,7 @@ from eqsat_tensor.cost.gpu_kernel import ElementWork, GpuKernel, Product, TileAc
 from eqsat_tensor.errors import ArgumentError, Error, Location, ParseError, TargetError, UnsupportedError
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.mlir import to_mlir
+from eqsat_tensor.ops.addressing import index_limits
 from eqsat_tensor.programs.program import Program, size_bindings, symbol_of
 from eqsat_tensor.targets import GpuTarget
 from eqsat_tensor.targets.toml import parse_target
@@ -102,8 +103,10 @@ def _frame(program: Program, sizes: Mapping[str, int]) -> Frame:
 
 
 def _inputs(program: Program, frame: Frame) -> list[dict[str, Any]]:
+    limits = index_limits(program.roots, frame.typical)
     return [
         {"dtype": torch_type(each.dtype).removeprefix("torch."), "shape": list(map(frame.typical, each.shape))}
+        | ({"below": limits[each]} if each in limits else {})
         if symbol_of(each) is None
         else {"value": frame.typical(each.attrs.value)}
         for each in program.inputs

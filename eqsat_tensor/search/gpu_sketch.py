@@ -18,11 +18,13 @@ from eqsat_tensor.egraph.schedules.block_roles import factors_of, keeps_order
 from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode, Param
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.ops.addressing import row_loop, varying_loops
 from eqsat_tensor.ops.body import Body
 from eqsat_tensor.ops.control import TUPLE
 from eqsat_tensor.ops.slices import EXTRACT_SLICE
-from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.structured import STRUCTURED, Maps
 from eqsat_tensor.ops.transfers import READ, WRITE
 from eqsat_tensor.search.kernels import Terms
 from eqsat_tensor.targets import GpuTarget
@@ -208,9 +210,18 @@ class Sketch:
             spreads = not any(maps.maps[: maps.inputs])
             self._work += [((simple * count, special * count, count // depth * (depth > 1)), place)] * (not spreads)
             self._largest = max(self._largest, count)
+        for lookup in attrs.body.lookups:
+            self._look_up(maps, lookup, lanes, place)
         for number, (child, dims) in enumerate(zip(member.children, maps.dims)):
             turned = not maps.reductions and len(dims) > 1 and dims[-1] != maps.dims[-1][-1]
             self.add(child, place, seen, uses.get(number, "load"), turned)
+
+    def _look_up(self, maps: Maps, lookup: Term, lanes: list[int], place: Place) -> None:
+        """No two indices are taken to be equal."""
+        size, row = element_bytes(lookup.dtype), row_loop(maps, lookup)
+        elements, run = math.prod(lanes[loop] for loop in varying_loops(maps, lookup)), 1 if row is None else lanes[row]
+        footprint, alignment = elements * size * place.blocks * place.runs, alignment_of(run * size)
+        self._accesses.append((TileAccess("load", elements, size, run, footprint, alignment=alignment), place))
 
     def kernel(self, blocks: int) -> GpuKernel:
         product, home, steps = None, None, round(sum(place.runs for place in self._places))

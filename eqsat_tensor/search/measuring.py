@@ -11,6 +11,7 @@ import numpy as np
 from eqsat_tensor.compiling import compile
 from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.ir.types import FLOAT_BITS, numpy_dtype
+from eqsat_tensor.ops.addressing import index_limits
 from eqsat_tensor.programs.program import Program, symbol_of
 from eqsat_tensor.targets import Target
 
@@ -20,15 +21,19 @@ _HOPELESS = 3.0
 
 
 def example_arguments(program: Program) -> list[Any]:
-    """Arguments at the sizes that the cost model prices. Integers are 1, which is safe as a divisor."""
+    """Arguments at the sizes that the cost model prices. Integers are 1, which is safe as a divisor, or 0 as
+    the indices of a single row.
+    """
     frame, generator = Frame(), np.random.default_rng(0)
+    limits = index_limits(program.roots, frame.typical)
     arguments: list[Any] = []
     for argument in program.inputs:
         shape = tuple(map(frame.typical, argument.shape))
         if symbol_of(argument) is not None:
             arguments.append(frame.typical(argument.attrs.value))
         else:
-            values = generator.random(shape, np.float32) - 0.5 if argument.dtype in FLOAT_BITS else np.ones(shape)
+            integers = np.full(shape, limits.get(argument, 2) > 1)
+            values = generator.random(shape, np.float32) - 0.5 if argument.dtype in FLOAT_BITS else integers
             arguments.append(np.asarray(values).astype(numpy_dtype(argument.dtype)))
     return arguments
 

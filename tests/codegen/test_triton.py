@@ -139,6 +139,15 @@ def test_each_kind_of_kernel_compiles(kind, target):
     assert compiled and all(each.shared_bytes <= gpu.shared_bytes_per_block for each in compiled)
 
 
+def test_lookups_are_fused_and_read_nothing_outside_the_table(worker):
+    x, ids, places = T("x", (5, 64)), T("ids", ("m",), "i32"), T("places", ("m", 64))
+    best = et.optimize(et.function([x, ids, places], x[ids] + places), H100, cache=False).program
+    assert [launch.kind for launch in launches(best)] == ["elementwise"] and compile_offline(best, H100, {"m": 21})
+    table, picks = np.arange(1, 321, dtype="f4").reshape(5, 64), np.array([4, -5, 0, 5, -6, 2**31 - 1, -1], "i4")
+    wanted = np.where(((picks >= -5) & (picks < 5))[:, None], table[picks % 5], 0) + 1
+    assert_close(worker(triton_worker.run, best, table, picks, np.ones((7, 64), "f4")), wanted)
+
+
 def test_the_suite_on_sm_90(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     suite = importlib.import_module("gpu_suite")
@@ -236,6 +245,7 @@ def test_what_is_missing_is_named(monkeypatch):
 def test_export_run_pick_and_calibrate(worker, tmp_path, capsys):
     problems = {kind: problem(kind, False) for kind in ("convolution", "softmax", "unpack", "transpose")}
     problems["../any name"] = problem("bf16 matmul", True)
+    problems["lookup"] = T("x", (2, 32))[T("ids", (9,), "i64")]
     with pytest.raises(et.ArgumentError, match="needs a value"):
         export_kernels({"sized": problems["../any name"]}, "h100", tmp_path, top=1)
     folder = export_kernels(problems, "h100", tmp_path / "out", top=2, sizes=SIZES, edges="mask")

@@ -6,10 +6,12 @@ from cpus import CPU, CPUS, runnable
 from native import guarded
 
 import eqsat_tensor as et
+from eqsat_tensor.cli import main
 from eqsat_tensor.codegen.llvm import emit_llvm
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.transfers import WRITE
+from eqsat_tensor.search.measuring import example_arguments
 
 X = np.arange(60, dtype="f4").reshape(3, 4, 5)
 I, J, NONE = np.array([[0, -1], [2, -3]]), np.array([1, -2], "i1"), np.zeros((0, 2), "i4")  # noqa: E741
@@ -114,6 +116,31 @@ def test_an_embedding_is_fused_and_reads_whole_vectors(isa):
     assert all(op.kind == "vector" and op.scope.depth for op in lookups_in(program))
     assert len([term for term in walk([program.root]) if term.op is WRITE]) == len(lookups_in(program)) > 0
     assert "load float" not in emit_llvm(program, CPUS[isa])
+
+
+def test_a_sum_of_rows_is_one_op_that_reads_whole_vectors():
+    x, ids = et.tensor("x", (50, 64), "i32"), et.tensor("ids", (9, 7), "u8")
+    program = et.optimize(et.function([x, ids], et.sum(x[ids], 1)), CPU, cache=False).program
+    assert all(op.kind == "vector" and op.attrs.maps.reductions and op.shape[-1] >= 8 for op in lookups_in(program))
+    table, picks = np.arange(3200, dtype="i4").reshape(50, 64), (np.arange(63, dtype="u1") % 50).reshape(9, 7)
+    np.testing.assert_array_equal(et.compile(program, runnable(CPU))(table, picks), table[picks].sum(1))
+
+
+def test_an_unsigned_index_is_never_counted_from_the_end():
+    x = et.tensor("x", (256,), "u8")
+    table = np.arange(256, dtype="u1")
+    assert et.evaluate(x[et.tensor("y", (1,), "u8")], table, np.array([200], "u1")) == 200
+    with pytest.raises(et.UndefinedBehaviorError, match="out of range"):
+        et.evaluate(x[et.tensor("y", (1,), "u64")], table, np.array([2**64 - 1], "u8"))
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_made_up_indices_fit_their_table(rows, tmp_path):
+    x, ids = et.tensor("x", (rows, 8)), et.tensor("ids", (40,), "i64")
+    program = et.function([x, ids], x[ids[1:]])
+    assert et.evaluate(program, *example_arguments(program)).shape == (39, 8)
+    (tmp_path / "in.mlir").write_text(et.to_mlir(program))
+    assert main(["run", str(tmp_path / "in.mlir"), "--no-optimize", "--check"]) == 0
 
 
 def test_a_table_is_not_overwritten_while_it_is_read():

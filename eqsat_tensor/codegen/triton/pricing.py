@@ -22,6 +22,7 @@ from eqsat_tensor.ir.types import DYNAMIC, Tuple, is_static
 from eqsat_tensor.ops.control import LOOP, TUPLE
 from eqsat_tensor.ops.kernels import CALL
 from eqsat_tensor.ops.leaves import CONSTANT, INPUT
+from eqsat_tensor.ops.lookups import is_table, table_parts
 from eqsat_tensor.ops.packing import PACK
 from eqsat_tensor.ops.scalars import ARITH
 from eqsat_tensor.ops.shapes import CONCAT
@@ -32,6 +33,7 @@ from eqsat_tensor.targets import GpuTarget
 
 LAUNCHING = (STRUCTURED, PAD, PACK, CONCAT, INSERT_SLICE, INSERT, READ, WRITE, ARITH)
 _MOST_NOTES = 12
+_TABLE_AXIS = 4096  # a table's type does not hold its sizes
 _LONGEST_TRACED = 1000
 
 
@@ -121,6 +123,9 @@ class Recorder(HostWriter):
 def _in_memory(type_: Any) -> Held:
     if isinstance(type_, Tuple):
         return [_in_memory(item) for item in type_.items]
+    if is_table(type_.dtype):
+        rank, dtype = table_parts(type_.dtype)
+        return views.whole(TorchBuffer("given", dtype, (_TABLE_AXIS,) * rank))
     return views.whole(
         TorchBuffer("given", type_.dtype, tuple(TYPICAL_SIZE if s is DYNAMIC else s for s in type_.shape))
     )

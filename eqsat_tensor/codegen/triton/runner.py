@@ -43,9 +43,8 @@ def arguments_for(problem: dict[str, Any], device: Any) -> list[Any]:
         if dtype.is_floating_point:
             values = torch.rand(each["shape"], generator=generator) * 2 - 1
         else:
-            values = torch.randint(
-                dtype != torch.bool, 2 if dtype == torch.bool else 8, each["shape"], generator=generator
-            )
+            high = max(1, min(2 if dtype == torch.bool else 8, each.get("below", 8)))  # indices fit their table
+            values = torch.randint(int(high > 2), high, each["shape"], generator=generator)
         made.append(values.to(device, dtype))
     return made
 

@@ -7,6 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from eqsat_tensor.egraph.schedules.roles import INITIALIZER, REDUCTION, LoopRole, kind_of, result_loops, summed_operands
+from eqsat_tensor.ops.addressing import access_maps
 from eqsat_tensor.ops.structured import Maps, Structured
 from eqsat_tensor.rules.patterns import windowed
 from eqsat_tensor.rules.reductions import parts_loop
@@ -107,7 +108,7 @@ def roles_of(op: Structured, on_vectors: bool) -> Iterator[LoopRole]:
         return
     yield LoopRole("block", None, None)
     if maps.reductions:
-        yield from _sum(maps) if factors is None else _product(maps, factors)
+        yield from _sum(access_maps(op)) if factors is None else _product(maps, factors)
         if not windowed(maps, [last := maps.reductions[-1]]):
             yield from (LoopRole("terms", last, None), LoopRole(f"terms {last}", last, None))
             yield from [LoopRole("sum-parts" if factors is None else "parts", last, None)] * (

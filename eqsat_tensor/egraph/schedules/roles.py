@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from eqsat_tensor.ops.addressing import access_maps
 from eqsat_tensor.ops.structured import Maps, Structured
 
 # The kinds of op, by what it costs to compute one again in a consumer's tile.
@@ -25,7 +26,7 @@ class LoopRole(NamedTuple):
 
 
 def kind_of(op: Structured) -> int:
-    maps, body = op.maps, op.body
+    maps, body = access_maps(op), op.body
     if maps.reductions:
         reuses = any(len(maps.loops_of(number)) < maps.rank for number in summed_operands(maps))
         return CONTRACTION if reuses else REDUCTION
@@ -88,7 +89,7 @@ def _reducing(maps: Maps) -> Iterator[LoopRole]:
 
 
 def roles_of(op: Structured, on_vectors: bool) -> Iterator[LoopRole]:
-    maps = op.maps
+    maps = access_maps(op) if op.maps.reductions else op.maps
     if on_vectors:  # term: a reduction to take one step at a time. terms: one that lanes run along.
         yield from _in_order("term", maps.reductions, None)
         if maps.reductions and any(role.name == "dots" for role in _reducing(maps)):

@@ -167,6 +167,36 @@ def packing(draft):
     return derived(term, functools.partial(function, ref), x)
 
 
+def lookup(draft):
+    """Indices that may be negative, along an axis that is never empty."""
+    x = draft.operand(ranks=(1, 2, 2, 3))
+    axes = [axis for axis, size in enumerate(x.term.shape) if isinstance(size, int) and size]
+    if not axes:
+        x, axes = draft.input([draft.length(), draft.size()]), [0]
+    axis, along = draft.pick(*axes), draft.chance(0.3)
+    count, sizes = min(x.term.shape[axis], 127), [draft.size(), draft.length(4)][: draft.pick(1, 1, 2)]
+    if along:
+        sizes = [sizes[0] if other == axis else size for other, size in enumerate(x.sizes())]
+    ids = draft.input(sizes, draft.pick("i8", "i32", "i64"), lambda draw, shape: draw.integers(-count, count, shape))
+    name = "take_along_axis" if along else "take"
+
+    def formula(x, ids):
+        return moved(lambda array: getattr(np, name)(array, ids.written, axis), x)
+
+    return derived(getattr(et, name)(x.term, ids.term, axis), formula, x, ids)
+
+
+def positions(draft):
+    """Adds each element's position along one axis to it."""
+    x = draft.operand()
+    axis = draft.random.randrange(x.rank)
+    key, size = (slice(None), *[None] * (x.rank - 1 - axis)), x.size(axis)
+    term = (et.arange(size.term) % 100).astype(x.dtype)[key]
+    return applied(
+        BINARY[0], x, derived(term, lambda n: ref.known((np.arange(n) % 100)[key], ref.DTYPES[x.dtype]), size)
+    )
+
+
 def many_operands(draft):
     """One op of up to 50 operands, or a chain that fusion can turn into one."""
     count = draft.pick(5, 7, 9, 9, 9, 11, 11, 13, 20, MOST_OPERANDS)
@@ -299,6 +329,8 @@ LAYERS = {
     broadcasting: 1,
     concatenation: 3,
     packing: 1,
+    lookup: 3,
+    positions: 1,
     many_operands: 1,
     reduction: 6,
     long_sum: 0.5,
