@@ -17,6 +17,9 @@ from eqsat_tensor.logic.poison import is_poison
 from eqsat_tensor.logic.values import Demand, Denotation, NoMeaning, packed_sort, tensors, unpacked
 
 CELL = "memory cell"
+# Marks a demand on elements, such as a divisor or an index. It means its first argument; any others only help the
+# prover guess which iteration of the other side makes the same demand.
+DATA_CHECK = "data check"
 
 
 Facts: TypeAlias = tuple[Expr, ...]
@@ -253,4 +256,4 @@ _OPERATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
 
 def is_abstract(condition: Expr) -> bool:
     """Whether a demand is about an unknown function, so that only a like demand can meet it."""
-    return condition.kind == "app" and condition.head != "division"
+    return condition.kind == "app" and condition.head != DATA_CHECK

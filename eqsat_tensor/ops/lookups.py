@@ -21,7 +21,7 @@ from eqsat_tensor.ir.values import Array, NDArray
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic import poison
 from eqsat_tensor.logic.constants import constant
-from eqsat_tensor.logic.region import LogicRegion
+from eqsat_tensor.logic.region import DATA_CHECK, LogicRegion
 from eqsat_tensor.logic.values import Denotation, Tensor, scalar
 
 # What a lookup does with its index on one axis.
@@ -142,7 +142,8 @@ def _encode_lookup(region: LogicRegion, term: Term, source: Tensor, *indices: Te
         point.append(ex.choose(at < 0, at + size, at) if mode == WRAPPED else at)
         if mode != LENIENT:
             fits = ex.box(point[-1:], [size]) | ex.same(point[-1], ex.ZERO)
-            region.demand(f"an index is out of range for axis {axis}", ~poison.is_poison(at) & fits)
+            if (safe := ~poison.is_poison(at) & fits) is not ex.TRUE:
+                region.demand(f"an index is out of range for axis {axis}", ex.apply(DATA_CHECK, (safe, at), ex.BOOL))
     zero = constant(0, term.dtype, region.world.reals)
     found = ex.at(whole, point) if known else ex.apply("lookup", [whole, *point], zero.sort)
     # An index that has passed its check can be outside only an empty axis. Saying so spares the solver that step.

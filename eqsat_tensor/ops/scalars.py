@@ -13,7 +13,7 @@ from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic import poison
 from eqsat_tensor.logic.constants import REAL, ConstantBits, constant
 from eqsat_tensor.logic.expr import BOOL, INT, Expr, Sort
-from eqsat_tensor.logic.region import LogicRegion
+from eqsat_tensor.logic.region import DATA_CHECK, LogicRegion
 from eqsat_tensor.logic.values import Denotation, Tensor, scalar
 from eqsat_tensor.ops.scalar_functions import FUNCTIONS, PREDICATES, compute, weight
 
@@ -88,7 +88,7 @@ def defined(attrs: Arith, args: Sequence[Expr], dtype: str) -> Expr:
     safe = ~poison.is_poison(b) & ~ex.same(b, constant(0, dtype))
     if attrs.name.endswith("si") and attrs.name != "remsi":
         safe &= ~(ex.same(a, constant(-(2 ** (BITS[dtype] - 1)), dtype)) & ex.same(b, constant(-1, dtype)))
-    return ex.apply("division", (safe,), BOOL)
+    return ex.apply(DATA_CHECK, (safe,), BOOL)
 
 
 def _encode(region: LogicRegion, term: Term, *operands: Tensor) -> Denotation:

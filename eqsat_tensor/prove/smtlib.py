@@ -15,6 +15,7 @@ from typing import Any
 from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic.constants import REAL
 from eqsat_tensor.logic.expr import BOOL, INT, Expr, Monomial, Sort
+from eqsat_tensor.logic.region import DATA_CHECK
 from eqsat_tensor.prove import arithmetic, reals
 
 # (scaled f d m) holds whenever m = d * f.
@@ -119,7 +120,7 @@ class Script:
             return f"(div {' '.join(args)})"
         if kind != "app":
             return self._call(("quotient" if kind == "div" else kind, expr.head, "built in"), expr.args, expr.sort)
-        if expr.head == "division":
+        if expr.head == DATA_CHECK:
             return args[0]
         unknown = self._call(expr.head, expr.args, expr.sort)
         return arithmetic.precise(expr, args, unknown) if self.precise else unknown

@@ -160,3 +160,10 @@ def test_check_tells_lookups_apart():
     source = et.function([x, ids], (-x)[ids])
     assert et.check(source, et.function([x, ids], -x[ids])).proved
     assert et.check(source, et.function([x, ids], -x[::-1][ids])).counterexample is not None
+    assert et.check(et.function([x, ids], x[ids[:1]]), et.function([x, ids], x[ids][:1])).counterexample is not None
+
+
+def test_check_proves_a_tiled_lookup():
+    x, ids = et.tensor("x", (50, 64)), et.tensor("ids", ("n",), "i32")
+    program = et.function([x, ids], x[ids] * 2)
+    assert et.check(program, et.optimize(program, CPU, cache=False).program).proved

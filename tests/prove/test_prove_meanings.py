@@ -17,7 +17,7 @@ from eqsat_tensor.ir.types import BITS, FLOAT_BITS, Scalar, Shaped, numpy_dtype
 from eqsat_tensor.ir.values import Array
 from eqsat_tensor.logic import constants, poison
 from eqsat_tensor.logic import expr as ex
-from eqsat_tensor.logic.region import LogicRegion
+from eqsat_tensor.logic.region import DATA_CHECK, LogicRegion
 from eqsat_tensor.logic.values import tensors
 from eqsat_tensor.ops import control, memory, scalars, transfers, xegpu
 from eqsat_tensor.ops.leaves import INPUT, index_value, input_
@@ -63,7 +63,7 @@ def called(expr, args):
         return result.item() if expr.sort in kinds else result
     if head[0] == "place":
         return args[1][1][head[1]] if args[1][0] is args[0] else -1
-    assert head in ("division", "stored", "loaded"), head
+    assert head in (DATA_CHECK, "stored", "loaded"), head
     return args[0]
 
 
