@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import math
+from os import PathLike
 from typing import Any
 
 from eqsat_tensor import cache, targets
 from eqsat_tensor.errors import Error
-from eqsat_tensor.ir.term import walk
+from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.leaves import CONSTANT
 from eqsat_tensor.programs.program import Program, as_program
 
 _LARGEST_CACHED_CONSTANTS = 1 << 20
 
 
-def runnable(subject: Any) -> Program:
+def runnable(subject: Program | Term) -> Program:
     program = as_program(subject)
     if program.state is None:
         return program
@@ -24,7 +25,7 @@ def runnable(subject: Any) -> Program:
     return inline_calls(program)
 
 
-def compile(program: Any, target: Any = "cpu") -> Any:
+def compile(program: Program | Term, target: str | PathLike[str] | targets.Target = "cpu") -> Any:
     """A function on NumPy arrays for a CPU, or on torch tensors for a GPU. It does not optimize the program."""
     device, program = targets.target(target), runnable(program)
     if device.kind == "gpu":

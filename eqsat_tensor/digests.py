@@ -48,6 +48,6 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} has no structure to hash")
 
 
-def digest_of(*values: Any) -> str:
+def digest_of(*values: object) -> str:
     """Takes numbers, text, bytes, `Structural` objects, and tuples, lists, dicts and dataclasses of those."""
     return hashlib.blake2b(ascii(_plain(values)).encode(), digest_size=_DIGEST_BYTES).hexdigest()

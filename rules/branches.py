@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond
@@ -32,9 +32,10 @@ from eqsat_tensor.rules.patterns import (
 from eqsat_tensor.rules.windows import Form, form_of, plain_form
 
 CHOICE = ix.symbol("choice") != 0
+_Branch: TypeAlias = Callable[[], Term]
 
 
-def _side(name: str, type_: Type = ANYTHING) -> Any:
+def _side(name: str, type_: Type = ANYTHING) -> _Branch:
     return lambda: hole(name, type_)
 
 
@@ -136,7 +137,7 @@ def drop_fast_path(term: Term, _: RuleContext) -> Iterator[Suggestion]:
         yield Suggestion((slow.attrs.maps, padded, casts))
 
 
-def _either(name: str, rank: int, dtype: str = "?T") -> tuple[Any, Any]:
+def _either(name: str, rank: int, dtype: str = "?T") -> tuple[_Branch, _Branch]:
     """Two branches that give a tensor, each of its own shape."""
     first, second = (_side(name + side, Shaped("tensor", sizes(f"{name}{side}_n", rank), dtype)) for side in "ab")
     return first, second
@@ -149,7 +150,7 @@ def op_into_branches(maps: Maps, chosen: tuple[int, ...]) -> Statement:
     sides = {n: _either(f"side{n}", len(maps.maps[n]), op.operands[n].dtype) for n in chosen}
     outside = op.on([if_(CHOICE, *sides[n]) if n in sides else x for n, x in enumerate(op.operands)])
 
-    def inside(side: int) -> Any:
+    def inside(side: int) -> _Branch:
         return lambda: op.on([sides[n][side]() if n in sides else x for n, x in enumerate(op.operands)])
 
     return Statement(outside, if_(CHOICE, inside(0), inside(1)))
@@ -174,7 +175,7 @@ def lift_op(term: Term, _: RuleContext) -> Iterator[Suggestion]:
         yield Suggestion((first.attrs.maps, tuple(n for n, own in enumerate(differ) if own)))
 
 
-def _moved(sides: tuple[Any, Any], consumer: Any) -> Statement:
+def _moved(sides: tuple[_Branch, _Branch], consumer: Callable[[Term], Term]) -> Statement:
     inside = if_(CHOICE, lambda: consumer(sides[0]()), lambda: consumer(sides[1]()))
     return Statement(consumer(if_(CHOICE, *sides)), inside)
 

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Index
 from eqsat_tensor.ir.scope import Range, Scope, scope_of
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ir.types import Scalar, Shaped, Tuple
+from eqsat_tensor.ir.types import Scalar, Shaped, Tuple, Type
 from eqsat_tensor.ops.control import CARRIED, GET, IF, LOOP, TUPLE, Loop, bundle, carried_by, if_, loop, unbundle
 from eqsat_tensor.ops.holes import hole
 from eqsat_tensor.ops.leaves import empty, input_
@@ -85,7 +85,7 @@ def _accumulators() -> Iterator[Params]:
 def hoist_accumulator(accesses: tuple[Access, ...], count: int, which: int, guarded: bool) -> Statement:
     """A loop that touches value `which` of the `count` that it carries only in fixed, separate places carries those."""
     ranges, names = any_ranges(1), [f"a{number}_" for number in range(len(accesses))]
-    types: list[Any] = [Scalar(f"?S{number}") for number in range(count)]
+    types: list[Type] = [Scalar(f"?S{number}") for number in range(count)]
     types[which] = Shaped("tensor", sizes("n", accesses[0].rank), "?T")
     initial = input_("initial", types[0] if count == 1 else Tuple(tuple(types)))
     rest = unbundle(initial)

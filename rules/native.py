@@ -125,7 +125,7 @@ class Unrolling:
                     yield axis, -(-size // unit) // 2 * unit
 
 
-def _checked(shape: Any) -> tuple[int, ...] | None:
+def _checked(shape: object) -> tuple[int, ...] | None:
     if shape is not None and not (
         isinstance(shape, list | tuple) and shape and all(type(size) is int and size > 0 for size in shape)
     ):

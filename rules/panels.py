@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.packing import UNPACK, Packing, pack, unpack
 from eqsat_tensor.ops.shapes import permute
@@ -81,7 +81,7 @@ def part_of_tile(axes: tuple[int, ...], order: tuple[int, ...], axis: int) -> St
     outer = [1 if each == axis else length for each, length in zip(order, sizes("outer", rank))]
     x = tensor("x", (*outer, *tiles))
 
-    def cut(lengths: tuple[Any, ...], along: int) -> Window:
+    def cut(lengths: tuple[Size, ...], along: int) -> Window:
         return window([at * (n == along) for n in range(len(lengths))], [*lengths[:along], size, *lengths[along + 1 :]])
 
     thinner, part = cut(x.shape, rank + inner), cut(whole, axis)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
+from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term, make
 from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.ops.leaves import EMPTY, empty
@@ -27,7 +27,7 @@ def _reshaped(source: Term, groups: Groups, expands: bool, name: str) -> Term:
     return make(EXPAND if expands else COLLAPSE, (source,), Regroup(groups, result))
 
 
-def _source_shape(groups: Groups, expands: bool) -> Any:
+def _source_shape(groups: Groups, expands: bool) -> tuple[Size, ...]:
     return sizes("n", len(groups) if expands else _high_rank(groups))
 
 

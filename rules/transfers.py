@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.shapes import CAST, cast
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice, window
-from eqsat_tensor.ops.transfers import READ, WRITE, Transfer, read, write
+from eqsat_tensor.ops.transfers import READ, WRITE, Mask, Transfer, read, write
 from eqsat_tensor.programs.rule import Params, RuleContext, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import RANKS, any_window, scalar, sizes, tensor
 from eqsat_tensor.rules.slices import Axes, compose
@@ -179,10 +178,11 @@ def full_mask(form: Form, writes: bool) -> Statement:
     """A mask that turns no lane off is dropped."""
     x, (where, mask) = tensor("x", sizes("n", form.rank)), form.pattern()
     old, new = (write(_vector(where), x, where, m) if writes else read(x, where, FILLER, m) for m in (mask, None))
+    assert mask is not None
     return Statement(old, new, _is_full(mask))
 
 
-def _is_full(mask: Any) -> Cond:
+def _is_full(mask: Term[Mask]) -> Cond:
     return ix.all_of(limit >= lanes for limit, lanes in zip(mask.attrs.limits, mask.shape))
 
 

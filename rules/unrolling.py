@@ -6,10 +6,10 @@ more. An unrolling slices its operands; a gathering joins them, whatever they ar
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import STATE
 from eqsat_tensor.ops.body import position, trace
 from eqsat_tensor.ops.control import GET, TUPLE, bundle, tuple_, unbundle
@@ -26,6 +26,7 @@ from eqsat_tensor.programs.rule import (
     REORDERED,
     Direction,
     Params,
+    Pattern,
     RuleContext,
     Sees,
     Statement,
@@ -78,7 +79,7 @@ def _cut_op(
         )
     whole, first, second = map(list, zip(*operands))
     origin = sizes("origin", maps.rank, None)
-    low, later = structured(maps, body, first, origin), put(list[Any](origin), loop, origin[loop] + FIRST)
+    low, later = structured(maps, body, first, origin), put(list(origin), loop, origin[loop] + FIRST)
     if loop in maps.reductions:
         parts = structured(maps, body, second[: maps.inputs] + unbundle(low), later)
     else:
@@ -127,7 +128,7 @@ def _alike(first: Term, second: Term) -> bool:
     return first.op is second.op is STRUCTURED and first.attrs[:2] == second.attrs[:2] and first.notes == second.notes
 
 
-def side_by_side(op: Any) -> Any:
+def side_by_side(op: Op | Pattern) -> Pattern:
     return pattern(INSERT_SLICE, {0: op, 1: pattern(INSERT_SLICE, {0: op, 1: EMPTY})})
 
 
@@ -147,19 +148,35 @@ def gather_ops(term: Term, _: RuleContext) -> Iterator[Suggestion]:
 class _Cut:
     """A transfer and its two halves."""
 
-    def __init__(self, rank: int, axes: Any, in_bounds: Any, masked: bool, lane: int, gathered: bool) -> None:
+    def __init__(
+        self,
+        rank: int,
+        axes: tuple[int | None, ...],
+        in_bounds: tuple[bool, ...],
+        masked: bool,
+        lane: int,
+        gathered: bool,
+    ) -> None:
         self.lane, self.lengths, axis = lane, whole_shape(len(axes), lane), axes[lane]
-        self.whole_sizes, at = sizes("n", rank), list[Any](sizes("at", rank, None))
+        self.whole_sizes, at = sizes("n", rank), list(sizes("at", rank, None))
         later = at if axis is None else put(at, axis, at[axis] + FIRST)
         spans = (at, FIRST + SECOND), (at, FIRST), (later, SECOND)
         self.places = [transfer(start, put(self.lengths, lane, size), axes, in_bounds) for start, size in spans]
         order = None if axis is None else self.places[0].spanned.index(lane)
-        self.masks: Any = (
+        self.masks: Sequence[Term | None] = (
             split_operand("mask", self.places[0].mask_shape, order, gathered, "i1") if masked else [None] * 3
         )
 
 
-def _cut_read(memory: bool, rank: int, axes: Any, in_bounds: Any, masked: bool, lane: int, gathered: bool) -> Statement:
+def _cut_read(
+    memory: bool,
+    rank: int,
+    axes: tuple[int | None, ...],
+    in_bounds: tuple[bool, ...],
+    masked: bool,
+    lane: int,
+    gathered: bool,
+) -> Statement:
     cut, filler = _Cut(rank, axes, in_bounds, masked, lane, gathered), scalar("filler")
     source = tensor("x", cut.whole_sizes, kind="memref" if memory else "tensor")
     if not memory:
@@ -168,7 +185,7 @@ def _cut_read(memory: bool, rank: int, axes: Any, in_bounds: Any, masked: bool, 
     return cut_load(lambda state, n: memory_read(state, source, cut.places[n], filler, cut.masks[n]), lane, gathered)
 
 
-def cut_load(load: Any, lane: int, gathered: bool) -> Statement:
+def cut_load(load: Callable[[Term, int], Term], lane: int, gathered: bool) -> Statement:
     """`load(state, n)` loads the whole, the first half or the second. A gathering gives the state and both halves."""
     between, first = unbundle(load(MEMORY, 1))
     last, second = unbundle(load(between, 2))
@@ -180,7 +197,13 @@ def cut_load(load: Any, lane: int, gathered: bool) -> Statement:
 
 
 def _cut_write(
-    memory: bool, rank: int, axes: Any, in_bounds: Any, masked: bool, lane: int, gathered: bool
+    memory: bool,
+    rank: int,
+    axes: tuple[int | None, ...],
+    in_bounds: tuple[bool, ...],
+    masked: bool,
+    lane: int,
+    gathered: bool,
 ) -> Statement:
     cut = _Cut(rank, axes, in_bounds, masked, lane, gathered)
     target, values = (

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Sequence
-from typing import Any
+
+from numpy.typing import DTypeLike
 
 from eqsat_tensor.builders.creation import full
 from eqsat_tensor.builders.indexing import subscript
-from eqsat_tensor.builders.pointwise import as_term
+from eqsat_tensor.builders.pointwise import TermLike, as_term
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
@@ -16,7 +17,9 @@ from eqsat_tensor.ops.scalars import multiply_add
 from eqsat_tensor.ops.structured import maps_of, projection, structured
 
 
-def contraction(maps: Sequence[Sequence[Size]], a: Term, b: Term, shape: Sequence[Size], dtype: Any) -> Term:
+def contraction(
+    maps: Sequence[Sequence[Size]], a: Term, b: Term, shape: Sequence[Size], dtype: DTypeLike | None
+) -> Term:
     if dtype is None and a.dtype != b.dtype:
         raise ShapeError(f"the operands need one element type, but got {a.type} and {b.type}", hint="use .astype")
     start = full(shape, 0, dtype or a.dtype, "vector" if "vector" in (a.kind, b.kind) else "tensor")
@@ -24,7 +27,7 @@ def contraction(maps: Sequence[Sequence[Size]], a: Term, b: Term, shape: Sequenc
     return structured(maps_of(maps), multiply_add, [a, b, start])
 
 
-def matmul(a: Any, b: Any, dtype: Any = None) -> Term:
+def matmul(a: TermLike, b: TermLike, dtype: DTypeLike | None = None) -> Term:
     """As NumPy's, with batches. `dtype` is the accumulator's and the result's, if it is not the operands'."""
     a, b = as_term(a), as_term(b)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-builtins.min(2, b.ndim)]:

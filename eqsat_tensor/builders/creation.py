@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eqsat_tensor.builders.pointwise import as_term, astype
-from eqsat_tensor.builders.sizes import as_size, as_sizes, size
+from eqsat_tensor.builders.pointwise import TermLike, as_term, astype
+from eqsat_tensor.builders.sizes import SizesLike, as_size, as_sizes, size
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Index, Size
@@ -21,26 +20,26 @@ from eqsat_tensor.ops.scalars import convert
 from eqsat_tensor.ops.structured import maps_of, projection, structured
 
 
-def tensor(name: str, shape: Any, dtype: Any = "f32") -> Term:
+def tensor(name: str, shape: SizesLike, dtype: DTypeLike = "f32") -> Term:
     """An input tensor; in a rule, a pattern variable."""
     if not isinstance(name, str) or not name:
         raise ShapeError(f"a tensor needs a name, but got {name!r}")
     return leaves.input_(name, Shaped("tensor", as_sizes(shape), dtype_name(dtype)))
 
 
-def scalar(name: str, dtype: Any = "f32") -> Term:
+def scalar(name: str, dtype: DTypeLike = "f32") -> Term:
     """An input number; in a rule, a pattern variable. For an index, use `size`."""
     if dtype_name(dtype) == "index":
         return leaves.index_value(size(name, min=None))
     return leaves.input_(name, Scalar(dtype_name(dtype)))
 
 
-def empty(shape: Any, dtype: Any = "f32") -> Term:
+def empty(shape: SizesLike, dtype: DTypeLike = "f32") -> Term:
     """A tensor of arbitrary values, to be written before it is read."""
     return leaves.empty(Shaped("tensor", as_sizes(shape), dtype_name(dtype)))
 
 
-def fill(value: Any, target: Term) -> Term:
+def fill(value: TermLike, target: Term) -> Term:
     """`target` with every element set to the scalar `value`."""
     filler, everywhere = as_term(value, target.dtype), projection(range(target.ndim))
     if filler.op is leaves.CONSTANT:
@@ -48,12 +47,12 @@ def fill(value: Any, target: Term) -> Term:
     return structured(maps_of([(), everywhere]), lambda item, _: item, [filler, target])
 
 
-def full(shape: Any, value: Any, dtype: Any = None, kind: str = "tensor") -> Term:
+def full(shape: SizesLike, value: TermLike, dtype: DTypeLike | None = None, kind: str = "tensor") -> Term:
     name = dtype_name(dtype or (value.dtype if isinstance(value, Term) else "f32"))
     return fill(value, leaves.empty(Shaped(kind, as_sizes(shape), name)))
 
 
-def zeros(shape: Any, dtype: Any = "f32") -> Term:
+def zeros(shape: SizesLike, dtype: DTypeLike = "f32") -> Term:
     return full(shape, 0, dtype)
 
 

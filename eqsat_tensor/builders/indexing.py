@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from eqsat_tensor.builders import gathering
-from eqsat_tensor.builders.pointwise import as_term, with_unit_axes
-from eqsat_tensor.builders.sizes import as_size, as_sizes, checked
+from eqsat_tensor.builders.pointwise import TermLike, as_term, with_unit_axes
+from eqsat_tensor.builders.sizes import SizesLike, as_size, as_sizes, checked
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Index, Size
@@ -17,7 +17,7 @@ from eqsat_tensor.ops import leaves, slices
 from eqsat_tensor.ops.structured import maps_of, projection, structured
 
 
-def _bound(bound: Any, length: Size, default: Size) -> Size:
+def _bound(bound: object, length: Size, default: Size) -> Size:
     """Constant bounds clamp as Python's do; symbolic ones do not."""
     value = default if bound is None else as_size(bound)
     if bound is None or not isinstance(value, int):
@@ -107,16 +107,20 @@ def subscript(x: Term, key: Any) -> Term:
     return with_unit_axes(x, [item is not None for item in keys if item is None or isinstance(item, slice)])
 
 
-def _window(offsets: Any, sizes: Any, strides: Any, drop: Sequence[int]) -> slices.Window:
+def _window(offsets: SizesLike, sizes: SizesLike, strides: SizesLike | None, drop: Sequence[int]) -> slices.Window:
     return slices.window(as_sizes(offsets), as_sizes(sizes), None if strides is None else as_sizes(strides), drop)
 
 
-def extract_slice(x: Term, offsets: Any, sizes: Any, strides: Any = None, drop: Sequence[int] = ()) -> Term:
+def extract_slice(
+    x: Term, offsets: SizesLike, sizes: SizesLike, strides: SizesLike | None = None, drop: Sequence[int] = ()
+) -> Term:
     """A window that must be in bounds. `drop` lists axes of size 1 to leave out."""
     return checked(slices.extract_slice(x, _window(offsets, sizes, strides, drop)))
 
 
-def insert_slice(part: Term, whole: Term, offsets: Any, strides: Any = None, drop: Sequence[int] = ()) -> Term:
+def insert_slice(
+    part: Term, whole: Term, offsets: SizesLike, strides: SizesLike | None = None, drop: Sequence[int] = ()
+) -> Term:
     """`whole` with `part` written at `offsets`. `drop` lists the axes of `whole` that `part` lacks."""
     if part.ndim + len(drop) != whole.ndim:
         raise ShapeError(f"{part.type} needs {whole.ndim - part.ndim} axes in `drop` to go into {whole.type}")
@@ -125,9 +129,9 @@ def insert_slice(part: Term, whole: Term, offsets: Any, strides: Any = None, dro
     return checked(slices.insert_slice(part, whole, _window(offsets, sizes, strides, drop)))
 
 
-def extract_element(x: Term, indices: Any) -> Term:
+def extract_element(x: Term, indices: SizesLike) -> Term:
     return checked(slices.extract(x, as_sizes(indices)))
 
 
-def insert_element(value: Any, x: Term, indices: Any) -> Term:
+def insert_element(value: TermLike, x: Term, indices: SizesLike) -> Term:
     return checked(slices.insert(as_term(value, x.dtype), x, as_sizes(indices)))

@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Condition, Index, Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, UNSIGNED_BITS, Scalar, Shaped, dtype_name, limits, numpy_dtype
+from eqsat_tensor.ir.values import NDArray
 from eqsat_tensor.ops import leaves
 from eqsat_tensor.ops.body import trace
 from eqsat_tensor.ops.scalars import arith, convert
@@ -21,8 +23,11 @@ from eqsat_tensor.ops.shapes import EXPAND, expand
 from eqsat_tensor.ops.slices import extract_slice, window
 from eqsat_tensor.ops.structured import maps_of, projection, structured
 
+# What users may write for an operand.
+TermLike: TypeAlias = Term | Index | Condition | float | np.generic | NDArray
 
-def constant(value: Any, dtype: Any = None) -> Term:
+
+def constant(value: ArrayLike | numbers.Real, dtype: DTypeLike | None = None) -> Term:
     """A copy of an array as a tensor, or a number as a scalar. Python floats become f32 unless `dtype` is given."""
     if isinstance(value, numbers.Real) and not isinstance(value, np.generic):
         default = "i1" if isinstance(value, bool) else "i64" if isinstance(value, int) else "f32"
@@ -37,7 +42,7 @@ def constant(value: Any, dtype: Any = None) -> Term:
     )
 
 
-def as_term(value: Any, dtype: str | None = None) -> Term:
+def as_term(value: object, dtype: str | None = None) -> Term:
     """An operand. Numbers and sizes take the element type `dtype` of what they are combined with."""
     if isinstance(value, Term):
         return value
@@ -52,7 +57,7 @@ def as_term(value: Any, dtype: str | None = None) -> Term:
     raise ShapeError(f"expected a term, an array or a number, but got {type(value).__name__}")
 
 
-def as_terms(*values: Any) -> list[Term]:
+def as_terms(*values: object) -> list[Term]:
     lifted = [as_term(value) if isinstance(value, np.ndarray) else value for value in values]
     dtype = next((value.dtype for value in lifted if isinstance(value, Term)), None)
     return [as_term(value, dtype) for value in lifted]
@@ -139,7 +144,7 @@ _ON_BOOLEANS = _ON_UNSIGNED | {"maxsi": "ori", "minsi": "andi", "addi": "ori"}
 
 
 def _operation(name: str, on_floats: str | None, on_integers: str | None = None) -> Callable[..., Term]:
-    def build(*values: Any) -> Term:
+    def build(*values: TermLike) -> Term:
         operands = as_terms(*values)
         dtype = common_dtype(name, operands)
         chosen = on_floats if dtype in FLOAT_BITS else on_integers
@@ -158,10 +163,11 @@ def _comparison(name: str, on_floats: str, on_integers: str) -> Callable[..., Te
     compare = _operation(name, on_floats, on_integers)
 
     @functools.wraps(compare)
-    def build(a: Any, b: Any) -> Term:
+    def build(a: TermLike, b: TermLike) -> Term:
         term, number = (a, b) if isinstance(a, Term) else (b, a)
-        is_unsigned = isinstance(term, Term) and term.dtype in UNSIGNED_BITS
-        if is_unsigned and isinstance(number, int) and not 0 <= number <= limits(term.dtype)[1]:
+        if not isinstance(term, Term) or term.dtype not in UNSIGNED_BITS:
+            return compare(a, b)
+        if isinstance(number, int) and not 0 <= number <= limits(term.dtype)[1]:
             answer = bool(getattr(np, name)(*((0, number) if term is a else (number, 0))))
             return elementwise(lambda _: constant(answer), term)
         return compare(a, b)
@@ -191,17 +197,17 @@ exp, log, sqrt, rsqrt, tanh, erf, sin, cos, floor, ceil, fma = (
 _negate, _power = _operation("negative", "negf"), _operation("power", "powf")
 
 
-def maximum(a: Any, b: Any) -> Any:
+def maximum(a: TermLike, b: TermLike) -> Any:
     """Elementwise, as NumPy's: a NaN wins. Of two sizes, a size."""
     return ix.maximum(a, b) if isinstance(a, int | Index) and isinstance(b, int | Index) else _maximum(a, b)
 
 
-def minimum(a: Any, b: Any) -> Any:
+def minimum(a: TermLike, b: TermLike) -> Any:
     """Elementwise, as NumPy's: a NaN wins. Of two sizes, a size."""
     return ix.minimum(a, b) if isinstance(a, int | Index) and isinstance(b, int | Index) else _minimum(a, b)
 
 
-def abs(x: Any) -> Term:
+def abs(x: TermLike) -> Term:
     """Elementwise, as NumPy's `abs`."""
     term = as_term(x)
     return term if term.dtype in UNSIGNED_BITS else _abs(term)
@@ -215,7 +221,7 @@ def invert(x: Term) -> Term:
     return bitwise_xor(x, limits(x.dtype)[1] if x.dtype in UNSIGNED_BITS else -1)
 
 
-def _shift(name: str, value: Any, count: Any) -> Term:
+def _shift(name: str, value: TermLike, count: TermLike) -> Term:
     """MLIR leaves a count outside the width undefined. NumPy then shifts every bit out, also for a negative count."""
     operands = as_terms(value, count)
     dtype = common_dtype(name, operands)
@@ -239,22 +245,22 @@ left_shift = functools.partial(_shift, "left_shift")
 right_shift = functools.partial(_shift, "right_shift")
 
 
-def remainder(a: Any, b: Any) -> Term:
+def remainder(a: TermLike, b: TermLike) -> Term:
     return elementwise(lambda x, y: x - x // y * y, *as_terms(a, b))
 
 
-def power(base: Any, exponent: Any) -> Term:
+def power(base: TermLike, exponent: TermLike) -> Term:
     if isinstance(base, Term) and isinstance(exponent, int | float) and exponent in (2, 3):
         return elementwise(lambda x: x * x if exponent == 2 else x * x * x, base)
     return _power(base, exponent)
 
 
-def where(condition: Any, a: Any, b: Any) -> Term:
+def where(condition: TermLike, a: TermLike, b: TermLike) -> Term:
     """Elementwise choice, as NumPy's `where`."""
     return elementwise(lambda *elements: arith("select", *elements), as_term(condition), *as_terms(a, b))
 
 
-def astype(x: Term, dtype: Any) -> Term:
+def astype(x: Term, dtype: DTypeLike) -> Term:
     name = dtype_name(dtype)
     if name == x.dtype:
         return x

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from eqsat_tensor.builders.pointwise import as_term, elementwise
-from eqsat_tensor.builders.sizes import as_axis, as_sizes, checked
+from eqsat_tensor.builders.pointwise import TermLike, as_term, elementwise
+from eqsat_tensor.builders.sizes import SizesLike, as_axis, as_sizes, checked
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops import packing, shapes, slices
 
 
-def pad(x: Term, widths: Any, value: Any = 0, nofold: bool = False) -> Term:
+def pad(x: Term, widths: Any, value: TermLike = 0, nofold: bool = False) -> Term:
     """`widths` is one (low, high) pair for each axis, or one pair or amount for all."""
     pairs = widths if isinstance(widths, list | tuple) else [(widths, widths)]
     if pairs and not isinstance(pairs[0], list | tuple):
@@ -44,7 +44,7 @@ def _quotient(sizes: Sequence[Size], others: Sequence[Size]) -> Size:
     return total // divisor if divisor != 0 else 0
 
 
-def reshape(x: Term, *shape: Any) -> Term:
+def reshape(x: Term, *shape: SizesLike) -> Term:
     """As NumPy's, with one size allowed to be -1. It is a collapse, an expand, or one after the other."""
     target = list(as_sizes(shape[0] if len(shape) == 1 else shape))
     if -1 in target:
@@ -67,7 +67,7 @@ def reshape(x: Term, *shape: Any) -> Term:
     return checked(shapes.expand(merged, [range(start[1], stop[1]) for start, stop in spans], target))
 
 
-def concatenate(parts: Sequence[Any], axis: int = 0) -> Term:
+def concatenate(parts: Sequence[TermLike], axis: int = 0) -> Term:
     terms = [as_term(part) for part in parts]
     if not terms:
         raise ShapeError("concatenate needs at least one tensor")
@@ -77,19 +77,19 @@ def concatenate(parts: Sequence[Any], axis: int = 0) -> Term:
     return joined
 
 
-def broadcast_to(x: Any, shape: Any) -> Term:
+def broadcast_to(x: TermLike, shape: SizesLike) -> Term:
     term, target = as_term(x), as_sizes(shape)
     if term.ndim > len(target) or any(a != 1 and a != b for a, b in zip(term.shape[::-1], target[::-1])):
         raise ShapeError(f"{term.type} does not broadcast to {list(target)}")
     return elementwise(lambda item: item, term, shape=target)
 
 
-def cast(x: Term, shape: Any) -> Term:
+def cast(x: Term, shape: SizesLike) -> Term:
     """A promise that `x` has this shape."""
     return shapes.cast(x, as_sizes(shape))
 
 
-def expand_shape(x: Term, groups: Sequence[Sequence[int]], shape: Any) -> Term:
+def expand_shape(x: Term, groups: Sequence[Sequence[int]], shape: SizesLike) -> Term:
     return checked(shapes.expand(x, groups, as_sizes(shape)))
 
 
@@ -97,10 +97,14 @@ def collapse_shape(x: Term, groups: Sequence[Sequence[int]]) -> Term:
     return shapes.collapse(x, groups)
 
 
-def pack(x: Term, axes: Sequence[int], tiles: Any, order: Any = None, value: Any = None) -> Term:
+def pack(
+    x: Term, axes: Sequence[int], tiles: SizesLike, order: Sequence[int] | None = None, value: TermLike | None = None
+) -> Term:
     """As `linalg.pack`. `value` fills partial tiles."""
     return checked(packing.pack(x, axes, as_sizes(tiles), order, None if value is None else as_term(value, x.dtype)))
 
 
-def unpack(x: Term, axes: Sequence[int], tiles: Any, shape: Any, order: Any = None) -> Term:
+def unpack(
+    x: Term, axes: Sequence[int], tiles: SizesLike, shape: SizesLike, order: Sequence[int] | None = None
+) -> Term:
     return checked(packing.unpack(x, axes, as_sizes(tiles), as_sizes(shape), order))

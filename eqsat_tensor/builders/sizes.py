@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeAlias
 
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
@@ -12,6 +13,10 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import signless
 from eqsat_tensor.ops import leaves
 from eqsat_tensor.ops.scalars import convert
+
+# What users may write for a size or an index: a name stands for `et.size(name)`, and a term for its value.
+SizeLike: TypeAlias = Index | int | str | Term
+SizesLike: TypeAlias = SizeLike | Sequence[SizeLike]
 
 
 def size(name: str, max: int | None = None, multiple_of: int = 1, min: int | None = 0) -> Index:
@@ -25,7 +30,7 @@ def size(name: str, max: int | None = None, multiple_of: int = 1, min: int | Non
     return ix.symbol(name, min, max, multiple_of)
 
 
-def as_size(value: Any) -> Size:
+def as_size(value: object) -> Size:
     if isinstance(value, Index):
         return value
     if isinstance(value, str):
@@ -39,11 +44,11 @@ def as_size(value: Any) -> Size:
     raise ShapeError(f"a size or an index must be an int, a name or an et.size, but got {value!r}")
 
 
-def as_sizes(values: Any) -> tuple[Size, ...]:
+def as_sizes(values: object) -> tuple[Size, ...]:
     return tuple(map(as_size, values)) if isinstance(values, list | tuple | range) else (as_size(values),)
 
 
-def as_axis(axis: Any, x: Term) -> int:
+def as_axis(axis: object, x: Term) -> int:
     if not isinstance(axis, numbers.Integral) or not -x.ndim <= int(axis) < x.ndim:
         raise ShapeError(f"{x.type} has no axis {axis!r}")
     return int(axis) % x.ndim
@@ -68,5 +73,5 @@ def dim(x: Term, axis: int) -> Size:
     return x.shape[axis]
 
 
-def ceildiv(a: Any, b: Any) -> Size:
+def ceildiv(a: SizeLike, b: SizeLike) -> Size:
     return ix.ceildiv(as_size(a), as_size(b))

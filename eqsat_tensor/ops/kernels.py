@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from eqsat_tensor.digests import Structural
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Op, Term
+from eqsat_tensor.ir.types import Type
 
 
 class Layout(NamedTuple):
@@ -43,7 +44,7 @@ class Call(NamedTuple):
 
     kernel: OutlinedKernel
     sizes: tuple[Size, ...]
-    type: Any
+    type: Type
 
 
 CALL: Op[Call] = Op("call", infer=lambda attrs, *_: attrs.type, only_in="a search that is under way")

@@ -78,7 +78,7 @@ class Expression(NamedTuple):
     value: Size | Cond
 
 
-def _declared(attrs: Any) -> Type:
+def _declared(attrs: Input | Constant | Typed) -> Type:
     if any(isinstance(size, int) and size < 0 for size in getattr(attrs.type, "shape", ())):
         raise ShapeError(f"a size cannot be negative, but got {attrs.type}")
     declared: Type = attrs.type

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
@@ -89,12 +89,18 @@ PACK, UNPACK = _packing("pack"), _packing("unpack")
 
 
 def pack(
-    source: Term, axes: Sequence[int], tiles: Sequence[Size], order: Any = None, filler: Term | None = None
+    source: Term,
+    axes: Sequence[int],
+    tiles: Sequence[Size],
+    order: Sequence[int] | None = None,
+    filler: Term | None = None,
 ) -> Term:
     attrs = Packing(tuple(axes), tuple(tiles), tuple(order or range(source.ndim)), ())
     attrs = attrs._replace(shape=_packing_sides("pack", attrs, source)[0])
     return make(PACK, (source,) if filler is None else (source, filler), attrs)
 
 
-def unpack(source: Term, axes: Sequence[int], tiles: Sequence[Size], shape: Sequence[Size], order: Any = None) -> Term:
+def unpack(
+    source: Term, axes: Sequence[int], tiles: Sequence[Size], shape: Sequence[Size], order: Sequence[int] | None = None
+) -> Term:
     return make(UNPACK, (source,), Packing(tuple(axes), tuple(tiles), tuple(order or range(len(shape))), tuple(shape)))

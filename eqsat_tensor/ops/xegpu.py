@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ import numpy as np
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import inside
-from eqsat_tensor.ir.term import NoAttrs, Notes, Op, Term, expect, make, same_shape
+from eqsat_tensor.ir.term import NoAttrs, Notes, Op, Promise, Term, expect, make, same_shape
 from eqsat_tensor.ir.types import BITS, Scalar, Shaped, Type, compatible, dtype_name, may_equal
 from eqsat_tensor.ir.values import Array, NDArray, assigned, moved
 from eqsat_tensor.logic import expr as ex
@@ -116,7 +116,7 @@ def _evaluate_store(attrs: Block, _: None, vector: Array, memref: Array) -> None
     overwrite(memref, moved(lambda lanes, data: assigned(data, theirs, lanes[own]), vector, memref))
 
 
-def _size_promises(term: Term) -> Any:
+def _size_promises(term: Term) -> Iterator[Promise]:
     return ((size >= 0, "a size is negative") for size in term.attrs.shape)
 
 
@@ -248,17 +248,18 @@ def _expected_shapes(left: Term, total: Term) -> tuple[Size, ...]:
     return total.shape[0], left.shape[1], left.shape[1], total.shape[1]
 
 
-def _dpas_promises(term: Term) -> Any:
+def _dpas_promises(term: Term) -> Iterator[Promise]:
     left, right, total = term.args
     return same_shape(left.shape + _unpacked_shape(right), _expected_shapes(left, total), "the matrices do not fit")
 
 
-def _evaluate_dpas(_: NoAttrs, left: Array, right: Array, total: Array) -> Any:
+def _evaluate_dpas(_: NoAttrs, left: Array, right: Array, total: Array) -> Array:
     if right.data.ndim == 3:
         right = moved(lambda data: data.transpose(0, 2, 1).reshape(-1, data.shape[1]), right)
     body = trace([dtype_name(operand.data.dtype) for operand in (left, right, total)], multiply_add)
     assert STRUCTURED.evaluate is not None
-    return STRUCTURED.evaluate(Structured(MATMUL, body, (0, 0, 0)), left, right, total)
+    result: Array = STRUCTURED.evaluate(Structured(MATMUL, body, (0, 0, 0)), left, right, total)
+    return result
 
 
 def contraction(term: Term) -> Term:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from eqsat_tensor.ir.values import NDArray
 from eqsat_tensor.programs.program import Program, input_name, size_bindings
 
 
-def _array(argument: Term, given: Any, place: str) -> NDArray:
+def _array(argument: Term, given: object, place: str) -> NDArray:
     dtype = numpy_dtype(argument.dtype)
     kinds = numbers.Real if argument.dtype in FLOAT_BITS else numbers.Integral
     if argument.kind == "scalar" and isinstance(given, kinds):
@@ -33,7 +32,7 @@ def _array(argument: Term, given: Any, place: str) -> NDArray:
     return np.asarray(given)
 
 
-def bind(program: Program, given: Sequence[Any]) -> tuple[list[NDArray], dict[Atom, int]]:
+def bind(program: Program, given: Sequence[object]) -> tuple[list[NDArray], dict[Atom, int]]:
     """The arguments as arrays, and the value of every symbol."""
     names = [input_name(argument) for argument in program.inputs]
     if len(given) != len(names):

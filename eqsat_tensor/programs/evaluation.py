@@ -17,7 +17,7 @@ from eqsat_tensor.programs.arguments import bind
 from eqsat_tensor.programs.program import Program, as_program
 
 
-def evaluate_arrays(program: Program, arguments: Sequence[Any]) -> list[Any]:
+def evaluate_arrays(program: Program, arguments: Sequence[object]) -> list[Any]:
     """The results, poison and all. Memref arguments change in place."""
     arrays, sizes = bind(program, arguments)
     values: dict[Term, Any] = {term: Array(array) for term, array in zip(program.inputs, arrays)}
@@ -27,7 +27,7 @@ def evaluate_arrays(program: Program, arguments: Sequence[Any]) -> list[Any]:
     return list(results[program.state is not None :])
 
 
-def evaluate(program: Any, *arguments: Any) -> Any:
+def evaluate(program: Program | Term, *arguments: object) -> Any:
     """Run a program or a term on NumPy arrays; index arguments are ints. Gives an array, or a tuple of them."""
     program = as_program(program)
     results: list[Any] = []

@@ -114,7 +114,7 @@ def function(inputs: Sequence[Term | Index], results: Sequence[Term | Index] | T
     return Program(name, arguments, values)
 
 
-def as_program(subject: Any) -> Program:
+def as_program(subject: object) -> Program:
     """A program as it is; a bare term, or a list of them, as `main` with its inputs sorted by name."""
     if isinstance(subject, Program):
         return subject

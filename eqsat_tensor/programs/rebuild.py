@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.index import Atom, Size
-from eqsat_tensor.ir.scope import ROOT, Scope
+from eqsat_tensor.ir.index import Atom, Cond, Size
+from eqsat_tensor.ir.scope import ROOT, Range, Scope
 from eqsat_tensor.ir.term import Term, make, map_attrs
 from eqsat_tensor.ops.control import get
 from eqsat_tensor.ops.leaves import as_size
@@ -33,7 +33,7 @@ class Rebuilder:
     ) -> None:
         self.source, self.target, self.outer = source, target, outer
         self.terms = dict(terms or {})
-        self.atoms: dict[Any, Size] = dict(atoms or {})
+        self.atoms: dict[Atom, Size] = dict(atoms or {})
         self._scopes = {source: target}
         self._indexes: dict[Any, Any] = {}
 
@@ -83,7 +83,7 @@ class Rebuilder:
             self._scopes[scope] = found
         return found
 
-    def child(self, parent: Scope, kind: str, ranges: Any, condition: Any) -> Scope:
+    def child(self, parent: Scope, kind: str, ranges: tuple[Range, ...], condition: Cond) -> Scope:
         return parent.child(kind, ranges, condition)
 
     def leaf(self, atom: Atom) -> Size:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Term, region_terms
@@ -38,7 +37,7 @@ def format_body(body: Body) -> str:
     return ", ".join(shown[result] for result in body.results) + " relaxed" * body.relaxed
 
 
-def _listed(values: Sequence[Any]) -> str:
+def _listed(values: Sequence[object]) -> str:
     return f"[{', '.join(map(str, values))}]"
 
 

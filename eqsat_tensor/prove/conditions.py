@@ -37,7 +37,7 @@ def _integer(value: int) -> str:
     return str(value) if value >= 0 else f"(- {-value})"
 
 
-def _smt(value: Any, names: dict[Atom, str]) -> str:
+def _smt(value: Size | Cond, names: dict[Atom, str]) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int):
@@ -71,7 +71,7 @@ def _unsatisfiable(script: str, linear: bool) -> bool:
     return answer.strip() == "unsat"
 
 
-def _is_linear(value: Any) -> bool:
+def _is_linear(value: Size | Cond) -> bool:
     if isinstance(value, Condition):
         return all(map(_is_linear, value.parts))
     compound = [atom for atom, _ in ix.parts_of(value) if atom.kind not in LEAF_KINDS]
