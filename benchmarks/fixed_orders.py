@@ -112,7 +112,7 @@ class Pipelines:
         sizes = [(n, size) for n, size in sizes if not self.rewriter.holds(extents(op)[n] <= size, op.scope)]
         if not sizes:
             return op
-        tiled = self.rewriter.apply(tiling.tile_loop, op, tiling.tile_use(op, *sizes[0]))
+        tiled = self.rewriter.apply(tiling.tile_loop, op, tiling.tile_suggestion(op, *sizes[0]))
         if tiled is None:
             raise ValueError(f"a fixed order cannot tile an op: {self.rewriter.last_failure}")
         if any(arg.op in (STRUCTURED, UNPACK) for arg in op.args):
@@ -148,9 +148,9 @@ class Pipelines:
             if None in bounds.values() or math.prod(bounds.values()) > _MOST_LANES:
                 return op
             masked = {loop: bound for loop, bound in bounds.items() if not isinstance(sizes[loop], int)}
-            op = self._attempt(reductions.relax_op, op, reductions.relax_use(op))
+            op = self._attempt(reductions.relax_op, op, reductions.relax_suggestion(op))
             direction = vectors.mask_op if masked else vectors.vectorize_op
-            return self._attempt(direction, op, vectors.vectorize_use(op, masked, False))
+            return self._attempt(direction, op, vectors.vectorize_suggestion(op, masked, False))
 
         def roll(_, op):
             """A loop for each reduction of an op on vectors, which carries its accumulator."""

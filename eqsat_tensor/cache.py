@@ -17,13 +17,13 @@ from eqsat_tensor.errors import ArgumentError, Error
 from eqsat_tensor.files import replace_file
 from eqsat_tensor.version import __version__
 
-DEFAULT_SIZE = "1GB"
+DEFAULT_CAPACITY = "1GB"
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 
 def size_limit() -> int:
     """$EQSAT_TENSOR_CACHE_SIZE in bytes."""
-    text = os.environ.get("EQSAT_TENSOR_CACHE_SIZE") or DEFAULT_SIZE
+    text = os.environ.get("EQSAT_TENSOR_CACHE_SIZE") or DEFAULT_CAPACITY
     size = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) *(?:([kmgt])i?)?b?", text.strip().lower())
     if size is None:
         raise ArgumentError(f"EQSAT_TENSOR_CACHE_SIZE must be a size, such as 500MB or 2GB, but is {text!r}")

@@ -15,7 +15,7 @@ from eqsat_tensor.ops.shapes import CAST, cast
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, extract_slice
 from eqsat_tensor.ops.structured import STRUCTURED, Maps
 from eqsat_tensor.ops.transfers import READ, read
-from eqsat_tensor.programs.rule import ANY, RuleContext, Sees, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import ANY_OPERAND, RuleContext, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.pads import any_pad, is_foldable, is_idle
 from eqsat_tensor.rules.patterns import (
     ANYTHING,
@@ -121,14 +121,14 @@ def _padded(op: Term) -> tuple[int, ...]:
     return tuple(n for n, arg in enumerate(op.args) if arg.op is PAD and is_foldable(arg) and not arg.args[1].ndim)
 
 
-@fast_path.forward(pattern(STRUCTURED, {ANY: PAD}), grows=True, sees=Sees.SIZES, shows=(PAD,))
+@fast_path.forward(pattern(STRUCTURED, {ANY_OPERAND: PAD}), grows=True, sees=Sees.SIZES, shows=(PAD,))
 def add_fast_path(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     padded = tuple(n for n in _padded(term) if is_idle(term.args[n]) is not False)
     if padded and _is_open(ix.all_of(is_idle(term.args[n]) for n in padded), term, context):
         yield Suggestion((term.attrs.maps, padded, padded))
 
 
-@fast_path.backward(pattern(IF, {0: STRUCTURED, 1: pattern(STRUCTURED, {ANY: PAD})}), grows=True)
+@fast_path.backward(pattern(IF, {0: STRUCTURED, 1: pattern(STRUCTURED, {ANY_OPERAND: PAD})}), grows=True)
 def drop_fast_path(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     fast, slow = term.args
     if fast.attrs.maps is slow.attrs.maps:
@@ -156,7 +156,7 @@ def op_into_branches(maps: Maps, chosen: tuple[int, ...]) -> Statement:
     return Statement(outside, if_(CHOICE, inside(0), inside(1)))
 
 
-@op_into_branches.forward(pattern(STRUCTURED, {ANY: IF}), grows=True)
+@op_into_branches.forward(pattern(STRUCTURED, {ANY_OPERAND: IF}), grows=True)
 def sink_op(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     choices = {n: arg.attrs for n, arg in enumerate(term.args) if _is_local_choice(arg, term)}
     for branches in dict.fromkeys(choices.values()):

@@ -15,7 +15,7 @@ from eqsat_tensor.ops.holes import hole
 from eqsat_tensor.ops.leaves import EMPTY, empty
 from eqsat_tensor.ops.shapes import permute
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, structured
-from eqsat_tensor.programs.rule import ANY, Lemma, Params, RuleContext, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import ANY_OPERAND, Lemma, Params, RuleContext, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.patterns import (
     ANYTHING,
     CONTRACTIONS,
@@ -131,18 +131,18 @@ def _spreads(producer: Term) -> bool:
     return _only_moves(producer) and (not maps.inputs or len(maps.maps[0]) < producer.ndim)
 
 
-@fuse_producer.forward(pattern(STRUCTURED, {ANY: STRUCTURED}), chains=True)
+@fuse_producer.forward(pattern(STRUCTURED, {ANY_OPERAND: STRUCTURED}), chains=True)
 def fuse_sole_producer(term: Term, context: RuleContext) -> Iterator[Suggestion]:
-    for producer, once, use in () if _is_laid_out(term, context) else _fusions(term):
+    for producer, once, suggestion in () if _is_laid_out(term, context) else _fusions(term):
         if once or _only_moves(producer):
-            yield use if _spreads(producer) else use._replace(unless=((is_shared, producer),))
+            yield suggestion if _spreads(producer) else suggestion._replace(unless=((is_shared, producer),))
 
 
-@fuse_producer.forward(pattern(STRUCTURED, {ANY: STRUCTURED}), chains=True, grows=True)
+@fuse_producer.forward(pattern(STRUCTURED, {ANY_OPERAND: STRUCTURED}), chains=True, grows=True)
 def fuse_any_producer(term: Term, context: RuleContext) -> Iterator[Suggestion]:
-    for producer, once, use in _fusions(term):
+    for producer, once, suggestion in _fusions(term):
         if (once or not producer.attrs.body.operations) and (_is_laid_out(term, context) or not _spreads(producer)):
-            yield use
+            yield suggestion
 
 
 def _packings() -> Iterator[Params]:
@@ -230,7 +230,7 @@ def unused_output(maps: Maps, operand: int) -> Statement:
     return Statement(op.term, op.on(_replaced(op.operands, operand, [empty(op.operands[operand].type)])))
 
 
-@unused_output.forward(pattern(STRUCTURED, {ANY: STRUCTURED}))
+@unused_output.forward(pattern(STRUCTURED, {ANY_OPERAND: STRUCTURED}))
 def drop_overwritten(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     yield from (
         Suggestion((term.attrs.maps, operand)) for operand in overwritten(term) if term.args[operand].op is STRUCTURED

@@ -17,7 +17,7 @@ from eqsat_tensor.rules.patterns import CONTRACTIONS, REDUCTIONS, any_op, sizes,
 from eqsat_tensor.rules.peeling import any_ranges
 from eqsat_tensor.rules.untiling import moving_axes
 
-Axes = tuple[int | None, int | None]
+_LoopAxes = tuple[int | None, int | None]
 _NEST = pattern(LOOP, {1: pattern(LOOP, {1: INSERT_SLICE})})
 
 
@@ -25,7 +25,7 @@ def _lengths(variables: Sequence[Index]) -> list[Size]:
     return [ix.minimum(step, stop - variable) for variable, (_, stop, step) in zip(variables, any_ranges(2))]
 
 
-def _swapped(x: Term, axes: Axes, update: Callable[[Sequence[Index], Term], Term]) -> Statement:
+def _swapped(x: Term, axes: _LoopAxes, update: Callable[[Sequence[Index], Term], Term]) -> Statement:
     """The outer and the inner loop move the tile along `axes`."""
     outer, inner = any_ranges(2)
 
@@ -42,7 +42,7 @@ def _swapped(x: Term, axes: Axes, update: Callable[[Sequence[Index], Term], Term
     return Statement(before, after, inner.step >= 1)
 
 
-def _axes(term: Term[Loop]) -> Axes | None:
+def _axes(term: Term[Loop]) -> _LoopAxes | None:
     nested = term.args[1]
     insert, scopes = nested.args[1], (term.attrs.scope, nested.attrs.scope)
     if any(scope.kind != "for" for scope in scopes) or insert.attrs.dropped or term.notes or nested.notes:
@@ -52,7 +52,7 @@ def _axes(term: Term[Loop]) -> Axes | None:
 
 
 @schema("interchange", lambda: [(2, (0, 1)), (2, (1, 0)), (3, (0, 2)), (4, (1, 3))])
-def interchange(rank: int, axes: Axes) -> Statement:
+def interchange(rank: int, axes: _LoopAxes) -> Statement:
     """Two nested loops that move a tile along two axes swap places."""
     return _swapped(tensor("x", sizes("n", rank)), axes, lambda at, tile: hole("body", tile.type, tile, indices=at))
 
@@ -63,14 +63,14 @@ def swap_loops(term: Term, _: RuleContext) -> Iterator[Suggestion]:
         yield Suggestion((term.ndim, axes))
 
 
-def _reducing_nests() -> list[tuple[Maps, Axes]]:
-    pairs: list[Axes] = [(0, None), (None, 0), (1, None), (None, 1)]
+def _reducing_nests() -> list[tuple[Maps, _LoopAxes]]:
+    pairs: list[_LoopAxes] = [(0, None), (None, 0), (1, None), (None, 1)]
     others = (REDUCTIONS[0], REDUCTIONS[4], spelled("abcde->abcd"))
     return [*((CONTRACTIONS[0], axes) for axes in pairs), *((maps, axes) for maps in others for axes in pairs[:2])]
 
 
 @schema("interchange-reduction", _reducing_nests)
-def interchange_reduction(maps: Maps, axes: Axes) -> Statement:
+def interchange_reduction(maps: Maps, axes: _LoopAxes) -> Statement:
     """A loop over an op's tiles swaps places with one over its reduction. Each element keeps its order of summing."""
     op = any_op(maps, positions=False)
 

@@ -15,7 +15,7 @@ from eqsat_tensor.programs.rule import RuleContext, Statement, Suggestion, schem
 from eqsat_tensor.rules.patterns import ANYTHING
 from eqsat_tensor.rules.peeling import INITIAL, any_loop, any_ranges
 
-FACTORS = (2, 3)  # applied again, they give 4, 6, 8 and so on
+UNROLL_FACTORS = (2, 3)  # applied again, they give 4, 6, 8 and so on
 _LONGEST_BODY = 24  # terms; the loop's own overhead is nothing beside a longer one
 _MOST_GUESSES = 64
 _NOT_SCALAR = ("structured", "opaque", "dpas", "load_block", "store_block", "prefetch_block")
@@ -30,7 +30,7 @@ def _repeated(start: Size, stop: Size, step: Size, factor: int) -> Term:
     return loop([Range(start, stop, step * factor)], INITIAL, body)
 
 
-@schema("unroll-loop", lambda: [(factor,) for factor in FACTORS])
+@schema("unroll-loop", lambda: [(factor,) for factor in UNROLL_FACTORS])
 def unroll_loop(factor: int) -> Statement:
     """A loop whose length is whole groups of steps is a loop over the groups, with its body repeated."""
     ((start, stop, step),) = ranges = any_ranges(1)
@@ -38,7 +38,7 @@ def unroll_loop(factor: int) -> Statement:
     return Statement(any_loop(ranges, INITIAL, "for"), _repeated(start, stop, step, factor), whole)
 
 
-@schema("unroll-loop-with-rest", lambda: [(factor,) for factor in FACTORS])
+@schema("unroll-loop-with-rest", lambda: [(factor,) for factor in UNROLL_FACTORS])
 def unroll_with_rest(factor: int) -> Statement:
     """Any loop is a loop over whole groups of steps, with its body repeated, and then a loop over the other steps."""
     ((start, stop, step),) = ranges = any_ranges(1)
@@ -57,7 +57,7 @@ def _is_short_and_scalar(term: Term[Loop]) -> bool:
 def _factors(term: Term, context: RuleContext, divide: bool) -> Iterator[Suggestion]:
     if context.target.kind != "generic" and _is_short_and_scalar(term):
         ((start, stop, step),) = term.attrs.scope.ranges
-        for factor in FACTORS:
+        for factor in UNROLL_FACTORS:
             if context.holds((stop - start) % (step * factor) == 0, term.scope) == divide:
                 yield Suggestion((factor,))
 
@@ -92,7 +92,7 @@ def _first_turns(results: Sequence[Term], carried: Term, factor: int) -> Iterato
 @unroll_loop.backward(LOOP, grows=True)
 def roll_up(term: Term[Loop], _: RuleContext) -> Iterator[Suggestion]:
     scope = term.attrs.scope
-    for factor in FACTORS if scope.kind == "for" else ():
+    for factor in UNROLL_FACTORS if scope.kind == "for" else ():
         if ix.divisor(scope.ranges[0].step) % factor == 0:
             for turn in _first_turns(unbundle(term.args[1]), carried_by(term), factor):
                 yield Suggestion((factor,), {"body": remake(term, [term.args[0], bundle(turn)])})

@@ -24,7 +24,7 @@ def slice_of_copy(rank: int, dropped: tuple[int, ...]) -> Statement:
     return Statement(extract_slice(x, part), extract_slice(copy, moved), ix.all_of(nested))
 
 
-def copy_use(term: Term[Window], box: Window) -> Suggestion:
+def copy_suggestion(term: Term[Window], box: Window) -> Suggestion:
     given = {f"box_at{axis}": at for axis, at in enumerate(box.offsets)}
     given |= {f"box_size{axis}": size for axis, size in enumerate(box.sizes)}
     return Suggestion((len(box.sizes), term.attrs.dropped), {**given, "filler": number(0, term.dtype)})

@@ -12,7 +12,7 @@ from eqsat_tensor.ops.control import bundle, unbundle
 from eqsat_tensor.ops.leaves import CONSTANT, empty
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD, extract_slice, pad, window
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, Structured, extents
-from eqsat_tensor.programs.rule import ANY, Params, RuleContext, Sees, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import ANY_OPERAND, Params, RuleContext, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules import fillers
 from eqsat_tensor.rules.patterns import (
     CONTRACTIONS,
@@ -91,7 +91,7 @@ def pad_op(maps: Maps, loops: tuple[int, ...], reused: tuple[int, ...], fresh: t
     return Statement(op.on(before), bundle(results), guard, fillers.lemmas(maps, op.body, loops, values))
 
 
-def pad_use(term: Term, grown: dict[int, Size], exact: bool) -> Suggestion | None:
+def pad_suggestion(term: Term, grown: dict[int, Size], exact: bool) -> Suggestion | None:
     """Pads some loops to the sizes given, reusing operands that are corners of values padded before."""
     maps, loops, fresh = term.attrs.maps, tuple(sorted(grown)), overwritten(term)
     reused = []
@@ -130,8 +130,8 @@ def pad_to_bound(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     if loose and _may_pad(term, context):
         bounds = {loop: bound_of(size, term, context) for loop, size in loose.items()}
         grown: dict[int, Size] = {loop: bound for loop, bound in bounds.items() if bound is not None}
-        if grown and (use := pad_use(term, grown, context.exact)) is not None:
-            yield use
+        if grown and (suggestion := pad_suggestion(term, grown, context.exact)) is not None:
+            yield suggestion
 
 
 @pad_op.forward(STRUCTURED, grows=True, sees=Sees.SIZES, shows=(EXTRACT_SLICE,))
@@ -143,8 +143,8 @@ def pad_to_align(term: Term[Structured], context: RuleContext) -> Iterator[Sugge
         rows = {dims[-1] for dims in maps.dims if len(dims) > 1 and dims[-1] is not None}
         ragged = [loop for loop in sorted(rows) if not context.holds(lengths[loop] % multiple == 0, term.scope)]
         grown = {loop: ix.round_up(lengths[loop], multiple) for loop in ragged}
-        if grown and (use := pad_use(term, grown, context.exact)) is not None:
-            yield use
+        if grown and (suggestion := pad_suggestion(term, grown, context.exact)) is not None:
+            yield suggestion
 
 
 def _unpadding(op: Term, wanted: tuple[Size, ...]) -> Iterator[Suggestion]:
@@ -159,18 +159,20 @@ def _unpadding(op: Term, wanted: tuple[Size, ...]) -> Iterator[Suggestion]:
         yield Suggestion((maps, tuple(sorted(loops)), reused, ()))
 
 
-@pad_op.backward(pattern(EXTRACT_SLICE, {0: pattern(STRUCTURED, {ANY: PAD})}), sees=Sees.SIZES, shows=(PAD, CONSTANT))
+@pad_op.backward(
+    pattern(EXTRACT_SLICE, {0: pattern(STRUCTURED, {ANY_OPERAND: PAD})}), sees=Sees.SIZES, shows=(PAD, CONSTANT)
+)
 def unpad(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     op, where = term.args[0], term.attrs
     if where == window([0] * op.ndim, where.sizes):
-        yield from (use._replace(unless=((is_shared, op),)) for use in _unpadding(op, where.sizes))
+        yield from (suggestion._replace(unless=((is_shared, op),)) for suggestion in _unpadding(op, where.sizes))
 
 
-@pad_op.backward(pattern(STRUCTURED, {ANY: PAD}), sees=Sees.SIZES, shows=(PAD, CONSTANT))
+@pad_op.backward(pattern(STRUCTURED, {ANY_OPERAND: PAD}), sees=Sees.SIZES, shows=(PAD, CONSTANT))
 def unpad_reduction(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if term.kind == "tensor":
-        uses = _unpadding(term, term.shape)
-        yield from (use for use in uses if set(use.params[1]) <= set(term.attrs.maps.reductions))  # type: ignore[call-overload]
+        found = _unpadding(term, term.shape)
+        yield from (suggestion for suggestion in found if set(suggestion.params[1]) <= set(term.attrs.maps.reductions))  # type: ignore[call-overload]
 
 
 RULES = [pad_op]

@@ -69,7 +69,7 @@ def map_then_reduce(maps: Maps, combiner: str, dtype: str, accumulator_first: bo
     return Statement(op.term, structured(maps_of([everywhere, maps.maps[-1]]), combine, [values, *op.outputs]))
 
 
-def unfuse_use(term: Term[Structured]) -> Suggestion | None:
+def unfuse_suggestion(term: Term[Structured]) -> Suggestion | None:
     maps, body = term.attrs.maps, term.attrs.body
     if maps.outputs > 1 or not maps.reductions or not body.combiners or body.positions:
         return None
@@ -96,7 +96,7 @@ def agree_sizes(maps: Maps, others: tuple[int, ...]) -> Statement:
     return Statement(op.on(before), op.on(after), ix.all_of(known))
 
 
-def agree_use(term: Term) -> Suggestion | None:
+def agree_suggestion(term: Term) -> Suggestion | None:
     """Each loop's size is spelled as a constant, or else as a producer or the output spells it."""
     maps, spelling = term.attrs.maps, {}
     for loop, users in enumerate(maps.users):

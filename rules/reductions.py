@@ -10,15 +10,14 @@ from eqsat_tensor.builders.creation import full
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.types import BITS as WIDTHS
-from eqsat_tensor.ir.types import FLOAT_BITS, HALF_FLOATS
+from eqsat_tensor.ir.types import BITS, FLOAT_BITS, HALF_FLOATS
 from eqsat_tensor.ops.body import body_of, element, trace
 from eqsat_tensor.ops.holes import call_body
 from eqsat_tensor.ops.leaves import empty, scalar
 from eqsat_tensor.ops.scalars import arith, convert
 from eqsat_tensor.ops.shapes import expand
 from eqsat_tensor.ops.structured import Maps, maps_of, projection, structured
-from eqsat_tensor.programs.rule import BITS, REALS, REORDERED, Params, Statement, Suggestion, schema
+from eqsat_tensor.programs.rule import BIT_EXACT, REALS, REORDERED, Params, Statement, Suggestion, schema
 from eqsat_tensor.rules.patterns import (
     CONTRACTIONS,
     NAMED,
@@ -43,7 +42,7 @@ def relax(maps: Maps) -> Statement:
     return Statement(op.term, op._replace(body=body_of(op.body.dtypes, op.body.results, True)).term, over=REALS)
 
 
-def relax_use(term: Term) -> Suggestion | None:
+def relax_suggestion(term: Term) -> Suggestion | None:
     """None where relaxing would allow nothing new."""
     maps, body = term.attrs.maps, term.attrs.body
     reorderable = maps.reductions and body.combiners and any(result.dtype in FLOAT_BITS for result in body.results)
@@ -54,7 +53,7 @@ relax_op = relax.step()
 
 
 def neutral(combiner: str, dtype: str) -> Term:
-    limit = 2 ** (WIDTHS[dtype] - 1)
+    limit = 2 ** (BITS[dtype] - 1)
     values = {"addf": -0.0, "mulf": 1.0, "maximumf": -math.inf, "minimumf": math.inf, "muli": 1, "andi": -1}
     values |= {"maxnumf": math.nan, "minnumf": math.nan, "maxsi": -limit, "minsi": limit - 1, "minui": -1}
     return scalar(values.get(combiner, 0), dtype)
@@ -90,7 +89,7 @@ def _gathered(partial: Term, output: Term, axes: Sequence[int], combiner: str) -
 
 
 def _regrouped(dtype: str) -> str:
-    return REORDERED if dtype in FLOAT_BITS else BITS
+    return REORDERED if dtype in FLOAT_BITS else BIT_EXACT
 
 
 def _splits() -> Iterator[Params]:
@@ -126,7 +125,7 @@ def split_reduction(maps: Maps, combiner: str, dtype: str, accumulator_first: bo
     return Statement(op.term, total, op.extents[split] == parts * steps, over=_regrouped(dtype))
 
 
-def split_use(term: Term, parts: Size, steps: Size, lanes: bool) -> Suggestion | None:
+def split_suggestion(term: Term, parts: Size, steps: Size, lanes: bool) -> Suggestion | None:
     form = reduction_form(term)
     if form is None:
         return None
@@ -160,7 +159,7 @@ def cut_reduction(maps: Maps, combiner: str, dtype: str, accumulator_first: bool
     return Statement(op.term, op.cut([*op.inputs, rest], {loop: (0, head)}), head <= length, over=_regrouped(dtype))
 
 
-def cut_use(term: Term, head: Size) -> Suggestion | None:
+def cut_suggestion(term: Term, head: Size) -> Suggestion | None:
     form = reduction_form(term)
     return None if form is None or windowed(form[0], form[0].reductions) else Suggestion(form, {"head": head})
 
@@ -184,7 +183,7 @@ def reduce_in_stages(maps: Maps, combiner: str, dtype: str, accumulator_first: b
     return Statement(op.term, _gathered(partial, output, range(len(later)), combiner), over=_regrouped(dtype))
 
 
-def stage_use(term: Term, first: int) -> Suggestion | None:
+def stage_suggestion(term: Term, first: int) -> Suggestion | None:
     form = reduction_form(term)
     return None if form is None else Suggestion((*form, first))
 
@@ -233,7 +232,7 @@ def widen_accumulator(maps: Maps, combiner: str, dtype: str, accumulator_first: 
     return Statement(op.term, converted(total, dtype), over=REALS)
 
 
-def widen_use(term: Term) -> Suggestion | None:
+def widen_suggestion(term: Term) -> Suggestion | None:
     form = reduction_form(term)
     if form is None or form[1] not in ("addf", "mulf") or form[2] not in HALF_FLOATS:
         return None

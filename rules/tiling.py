@@ -18,7 +18,7 @@ from eqsat_tensor.ops.leaves import EMPTY, empty
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, Window, extract_slice, window
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, Structured, extents, maps_of, structured
 from eqsat_tensor.programs.rule import (
-    BITS,
+    BIT_EXACT,
     REORDERED,
     RuleContext,
     Sees,
@@ -66,10 +66,12 @@ def tile(maps: Maps, number: int, in_order: bool) -> Statement:
     the loop have size 1."""
     outer = [other for other in maps.reductions if other < number] if number in maps.reductions and in_order else []
     op = any_op(maps, units=outer)
-    return Statement(op.term, _tiled(op, [number], "for"), op.guard([number]), over=BITS if in_order else REORDERED)
+    return Statement(
+        op.term, _tiled(op, [number], "for"), op.guard([number]), over=BIT_EXACT if in_order else REORDERED
+    )
 
 
-def tile_use(term: Term[Structured], number: int, size: Size) -> Suggestion:
+def tile_suggestion(term: Term[Structured], number: int, size: Size) -> Suggestion:
     maps, lengths = term.attrs.maps, extents(term)
     in_order = number in maps.parallel or all(lengths[other] == 1 for other in maps.reductions if other < number)
     return Suggestion((maps, number, in_order), {f"tile{number}": size})
@@ -97,7 +99,7 @@ def tile_parallel(maps: Maps, loops: tuple[int, ...]) -> Statement:
     return Statement(op.term, _tiled(op, loops, "forall"), op.guard(loops))
 
 
-def tile_parallel_use(term: Term[Structured], steps: dict[int, Size]) -> Suggestion:
+def tile_parallel_suggestion(term: Term[Structured], steps: dict[int, Size]) -> Suggestion:
     return Suggestion(
         (term.attrs.maps, tuple(sorted(steps))), {f"tile{number}": size for number, size in steps.items()}
     )

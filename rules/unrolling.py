@@ -21,8 +21,8 @@ from eqsat_tensor.ops.slices import INSERT_SLICE, extract_slice
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents, structured
 from eqsat_tensor.ops.transfers import READ, WRITE, Transfer, read, transfer, write
 from eqsat_tensor.programs.rule import (
-    ANY,
-    BITS,
+    ANY_OPERAND,
+    BIT_EXACT,
     REORDERED,
     Direction,
     Params,
@@ -85,7 +85,7 @@ def _cut_op(
     else:
         results = zip(unbundle(low), unbundle(structured(maps, body, second, later)), maps.dims[maps.inputs :])
         parts = bundle([joined(a, b, dims.index(loop)) for a, b, dims in results])
-    over = REORDERED if reordering is not None and reordering[0] in ("addf", "mulf") else BITS
+    over = REORDERED if reordering is not None and reordering[0] in ("addf", "mulf") else BIT_EXACT
     return directed(structured(maps, body, whole, origin), parts, gathered, over=over)
 
 
@@ -132,7 +132,9 @@ def side_by_side(op: Op | Pattern) -> Pattern:
     return pattern(INSERT_SLICE, {0: op, 1: pattern(INSERT_SLICE, {0: op, 1: EMPTY})})
 
 
-@gather_op.forward(side_by_side(STRUCTURED), pattern(STRUCTURED, {ANY: STRUCTURED}), grows=True, sees=Sees.SIZES)
+@gather_op.forward(
+    side_by_side(STRUCTURED), pattern(STRUCTURED, {ANY_OPERAND: STRUCTURED}), grows=True, sees=Sees.SIZES
+)
 def gather_ops(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     if (found := as_joined(term)) and _alike(*found[:2]):
         op, loops = found[0], [found[0].attrs.maps.dims[-1][found[2]]]

@@ -19,7 +19,7 @@ from eqsat_tensor.ops.leaves import input_
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, Window, extract_slice, insert_slice
 from eqsat_tensor.ops.structured import STRUCTURED, Structured, extents
 from eqsat_tensor.programs.rule import (
-    BITS,
+    BIT_EXACT,
     REORDERED,
     Params,
     RuleContext,
@@ -90,9 +90,9 @@ def _order(nodes: Sequence[TileNode], whole: Term) -> tuple[Cond, str]:
     """The guard under which the tiles reduce in the op's own order, and what the statement preserves."""
     root = nodes[-1]
     if root.combiner is not None:
-        return True, REORDERED if root.dtype in FLOAT_BITS else BITS
+        return True, REORDERED if root.dtype in FLOAT_BITS else BIT_EXACT
     op = [term for term in walk([whole]) if term.op is STRUCTURED][-1]
-    return ix.all_of(extents(op)[each] == 1 for each in tiles.earlier_reductions(root.maps, root.loops)), BITS
+    return ix.all_of(extents(op)[each] == 1 for each in tiles.earlier_reductions(root.maps, root.loops)), BIT_EXACT
 
 
 def _tiled_ops() -> Iterator[tuple[tuple[TileNode, ...], Nest]]:

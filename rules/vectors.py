@@ -87,7 +87,7 @@ def mask(maps: Maps, masked: tuple[int, ...], fresh: tuple[int, ...], tensors: t
     return _vectorized(maps, masked, fresh, tensors)
 
 
-def vectorize_use(term: Term[Structured], lanes: dict[int, Size], exact: bool) -> Suggestion | None:
+def vectorize_suggestion(term: Term[Structured], lanes: dict[int, Size], exact: bool) -> Suggestion | None:
     """For `mask` with `lanes` along some loops, or for `vectorize` if there are none."""
     maps, masked, fresh = term.attrs.maps, tuple(sorted(lanes)), overwritten(term)
     tensors = tuple(n for n, arg in enumerate(term.args[: maps.inputs]) if arg.kind == "tensor" and not arg.ndim)

@@ -19,7 +19,7 @@ from eqsat_tensor.ops.holes import HOLE, Hole
 from eqsat_tensor.ops.leaves import input_
 from eqsat_tensor.ops.slices import Window
 from eqsat_tensor.ops.transfers import CREATE_MASK
-from eqsat_tensor.programs.rule import ANY, Direction, Pattern, Sees, number_variable
+from eqsat_tensor.programs.rule import ANY_OPERAND, Direction, Pattern, Sees, number_variable
 
 # The scope of a generic term's root. What may run further out is in the outermost scope.
 SOME_SCOPE = ROOT.branch(ix.symbol("runs'") != 0)
@@ -78,11 +78,16 @@ class Combinations:
         table, distinct = defaultdict[int, dict[int, Tree]](dict), dict[Hashable, Tree]()
         fitting = list(zip(self._by_op[pattern.op], self._seen(pattern.op, sees)))
         for at, trees in wanted:
-            places = slice(None) if at == ANY else slice(at, at + 1)
+            places = slice(None) if at == ANY_OPERAND else slice(at, at + 1)
             fitting = [each for each in fitting if not trees.keys().isdisjoint(each[0].operands[places])]
         for (eclass, _, operands), top in fitting:
             choices = [
-                [(place, tree) for place, c in enumerate(operands) if at in (place, ANY) for tree in trees.get(c, ())]
+                [
+                    (place, tree)
+                    for place, c in enumerate(operands)
+                    if at in (place, ANY_OPERAND)
+                    for tree in trees.get(c, ())
+                ]
                 for at, trees in wanted
             ]
             for chosen in itertools.product(*choices):

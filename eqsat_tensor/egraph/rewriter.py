@@ -16,7 +16,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Op, Term
-from eqsat_tensor.programs.rule import ANY, BITS, Cutter, Direction, Lemma, Pattern, Statement, Suggestion
+from eqsat_tensor.programs.rule import ANY_OPERAND, BIT_EXACT, Cutter, Direction, Lemma, Pattern, Statement, Suggestion
 from eqsat_tensor.programs.undefined import Undefined, computes, exposed
 from eqsat_tensor.prove import conditions, store
 from eqsat_tensor.prove.rules import is_proved
@@ -36,7 +36,7 @@ class Tally:
 
 def fits(pattern: Pattern, term: Term) -> bool:
     return term.op is pattern.op and all(
-        any(fits(below, arg) for arg in (term.args if at == ANY else term.args[at : at + 1]))
+        any(fits(below, arg) for arg in (term.args if at == ANY_OPERAND else term.args[at : at + 1]))
         for at, below in pattern.operands
     )
 
@@ -117,7 +117,7 @@ class Rewriter:
 
     def refusal(self, direction: Direction, statement: Statement, match: Match) -> str | None:
         """Why a statement may not be used on these ops, whatever their sizes."""
-        if self.exact and statement.over != BITS:
+        if self.exact and statement.over != BIT_EXACT:
             return "it changes rounding, and exact results were asked for"
         scalars = Instantiator(match, ROOT)
         for lemma in statement.lemmas:

@@ -31,7 +31,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Size
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Term, map_attrs, walk
-from eqsat_tensor.programs.rule import BITS, Direction, Sees, Suggestion, is_known
+from eqsat_tensor.programs.rule import BIT_EXACT, Direction, Sees, Suggestion, is_known
 from eqsat_tensor.programs.undefined import exposed
 from eqsat_tensor.prove import conditions, store
 
@@ -209,7 +209,7 @@ class Specialiser:
         if key not in self._rules:
             self._rules[key] = None
             with contextlib.suppress(Mismatch, ShapeError):
-                if not self.structure.rewriter.exact or direction.statement(suggestion.params).over == BITS:
+                if not self.structure.rewriter.exact or direction.statement(suggestion.params).over == BIT_EXACT:
                     self._rules[key] = NativeRule(self, direction, left, suggestion)
         return self._rules[key]
 

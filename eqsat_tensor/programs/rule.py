@@ -21,7 +21,7 @@ from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.targets import Target
 
 # What a statement preserves, as docs/proofs.md defines it. `exact=True` admits only the first.
-BITS = "bits"  # every bit, a NaN's payload aside
+BIT_EXACT = "bits"  # every bit, a NaN's payload aside
 REORDERED = "reordered"  # floats, once sums and products may be regrouped and widened, and a zero sum lose its sign
 REALS = "reals"  # the results for finite inputs, were nothing rounded and zero unsigned
 
@@ -49,7 +49,7 @@ class Statement:
     rhs: Term
     when: Cond = True
     lemmas: tuple[Lemma, ...] = ()
-    over: str = BITS
+    over: str = BIT_EXACT
     fills: bool = False
 
     @cached_property
@@ -69,13 +69,13 @@ class Statement:
 
 
 class Pattern(NamedTuple):
-    """The ops that egglog looks for. `operands` maps a position, or ANY, to the pattern of that operand."""
+    """The ops that egglog looks for. `operands` maps a position, or ANY_OPERAND, to the pattern of that operand."""
 
     op: Op
     operands: tuple[tuple[int, Pattern], ...] = ()
 
 
-ANY = -1
+ANY_OPERAND = -1
 
 
 def pattern(op: Op, operands: Mapping[int, Pattern | Op] | None = None) -> Pattern:
@@ -292,7 +292,7 @@ def rule(
     when: Cond = True,
     *,
     both_ways: bool = False,
-    over: str = BITS,
+    over: str = BIT_EXACT,
     assumed: bool = False,
 ) -> Rule:
     """A rewrite of `lhs` into `rhs` where `when` holds. Their tensors, scalars and sizes are pattern variables.
@@ -307,8 +307,8 @@ def rule(
         raise RuleError(f"the guard of rule {name!r} must compare sizes, but got {type(when).__name__}")
     if when is False:
         raise RuleError(f"rule {name!r} has an impossible guard", hint="join conditions with & and |")
-    if over not in (BITS, REORDERED, REALS):
-        raise RuleError(f"`over` of rule {name!r} must be {BITS!r}, {REORDERED!r} or {REALS!r}, but got {over!r}")
+    if over not in (BIT_EXACT, REORDERED, REALS):
+        raise RuleError(f"`over` of rule {name!r} must be {BIT_EXACT!r}, {REORDERED!r} or {REALS!r}, but got {over!r}")
     statement = Statement(lhs, rhs, when, over=over, fills=True)
     terms = list(walk([lhs, rhs]))
     on_values = all(term.op in (INPUT, CONSTANT, EMPTY, STRUCTURED) and term.kind != "vector" for term in terms)

@@ -21,7 +21,7 @@ class Span(NamedTuple):
 
 
 # For each result, its axis along each loop. A loop over a reduction has none.
-Axes = Sequence[Sequence[int]]
+TiledAxes = Sequence[Sequence[int]]
 TileBody = Callable[[Sequence[Span], list[Term]], Term]
 
 
@@ -31,7 +31,7 @@ def part_of(whole: Term, axes: Sequence[int], spans: Sequence[Span]) -> Window:
     return window([start for start, _ in parts], [length for _, length in parts])
 
 
-def one_tile(results: Term, axes: Axes, spans: Sequence[Span], work: TileBody) -> Term:
+def one_tile(results: Term, axes: TiledAxes, spans: Sequence[Span], work: TileBody) -> Term:
     """The results after one tile. `work` is given their parts so far, and makes the new parts."""
     wholes = unbundle(results)
     if not any(axes):
@@ -42,7 +42,7 @@ def one_tile(results: Term, axes: Axes, spans: Sequence[Span], work: TileBody) -
 
 
 def over_tiles(
-    ranges: Sequence[Range], kind: str, results: Term, axes: Axes, work: TileBody, whole: bool = False
+    ranges: Sequence[Range], kind: str, results: Term, axes: TiledAxes, work: TileBody, whole: bool = False
 ) -> Term:
     """A loop that does each tile. The last along a range is cut short, unless all are known to be `whole`."""
 

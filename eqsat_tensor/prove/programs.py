@@ -16,7 +16,7 @@ from eqsat_tensor.ops.leaves import as_size
 from eqsat_tensor.ops.memory import INITIAL_STATE
 from eqsat_tensor.programs.program import Program, as_program, input_name, size_bindings, symbol_of
 from eqsat_tensor.programs.rebuild import Rebuilder
-from eqsat_tensor.programs.rule import BITS, REORDERED, Statement
+from eqsat_tensor.programs.rule import BIT_EXACT, REORDERED, Statement
 from eqsat_tensor.prove import scopes
 from eqsat_tensor.prove.rules import checked_effort, write_scripts
 from eqsat_tensor.prove.verdict import PROVED, REFUTED, UNKNOWN, Verdict
@@ -112,7 +112,7 @@ def check(
     first, second = as_program(program), as_program(other)
     if not isinstance(program, Program) and not isinstance(other, Program):
         first, second = _by_name(first, second)
-    statement = dataclasses.replace(claim(first, second), over=BITS if exact else REORDERED, fills=True)
+    statement = dataclasses.replace(claim(first, second), over=BIT_EXACT if exact else REORDERED, fills=True)
     inner: list[str] = []
     if first.state is not None:
         statement = _with_regions_aligned(statement, checked_effort(effort), inner)

@@ -19,7 +19,7 @@ from eqsat_tensor.ops.body import ELEMENT, POSITION
 from eqsat_tensor.ops.control import LOOP
 from eqsat_tensor.ops.leaves import INPUT
 from eqsat_tensor.ops.structured import run_scalars
-from eqsat_tensor.programs.rule import BITS, REALS, Lemma, Statement
+from eqsat_tensor.programs.rule import BIT_EXACT, REALS, Lemma, Statement
 from eqsat_tensor.prove import algebra, guess, widening
 from eqsat_tensor.prove.solver import Budget, OutOfBudget, Solver
 from eqsat_tensor.prove.world import ProofWorld
@@ -174,7 +174,7 @@ def attempt(
 ) -> Refinement:
     """`inspect` is called at the end, while the proof's formulas still exist."""
     with ex.workspace():
-        solver = Solver(method.budget, method.thorough, statement.over == REALS, statement.over != BITS)
+        solver = Solver(method.budget, method.thorough, statement.over == REALS, statement.over != BIT_EXACT)
         world = ProofWorld(solver)
         world.partners, world.unrolling = _partners(statement), method.unrolling
         try:

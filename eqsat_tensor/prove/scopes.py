@@ -10,11 +10,11 @@ from eqsat_tensor.ir.types import flatten, is_static
 from eqsat_tensor.ops.control import LOOP
 from eqsat_tensor.ops.leaves import INPUT
 from eqsat_tensor.ops.structured import STRUCTURED
-from eqsat_tensor.programs.rule import BITS, REALS, REORDERED, Params, Rule, Statement
+from eqsat_tensor.programs.rule import BIT_EXACT, REALS, REORDERED, Params, Rule, Statement
 from eqsat_tensor.prove import ordinary
 
 PRECISIONS = {
-    BITS: "bit-exact",
+    BIT_EXACT: "bit-exact",
     REORDERED: "up to reordered reductions and the sign of a zero sum",
     REALS: "with floats as real numbers",
 }

@@ -11,7 +11,7 @@ from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import flatten, is_variable
 from eqsat_tensor.ops.control import LOOP
 from eqsat_tensor.ops.structured import STRUCTURED, extents
-from eqsat_tensor.programs.rule import BITS, REORDERED, Statement
+from eqsat_tensor.programs.rule import BIT_EXACT, REORDERED, Statement
 from eqsat_tensor.prove.refinement import Method, Refinement, attempt, common_tensors
 from eqsat_tensor.prove.solver import Budget
 from eqsat_tensor.prove.world import ProofWorld
@@ -33,7 +33,7 @@ class Decision(NamedTuple):
     obstacle: str = ""
     counterexample: Counterexample | None = None
     tested: str = ""
-    over: str = BITS
+    over: str = BIT_EXACT
     vacuous: bool = False
 
 
@@ -57,7 +57,7 @@ def _precisions(statement: Statement) -> list[Statement]:
         return [statement]
     from eqsat_tensor.prove.tolerance import can_reorder
 
-    return [replace(statement, over=BITS), *[statement] * can_reorder(statement)]
+    return [replace(statement, over=BIT_EXACT), *[statement] * can_reorder(statement)]
 
 
 class _Examination:
@@ -109,7 +109,7 @@ def decide(statement: Statement, effort: float = 1.0, keep: Keep | None = None) 
     examination, claims, budget = _Examination(statement, effort, keep), _precisions(statement), Budget().times(effort)
     attempts = [(claim, method) for method in methods(statement, Method(budget)) for claim in claims]
     untested = attempts[: len(claims) - 1]  # no test may overrule the quick proof at the statement's own precision
-    if claims[0].over == BITS and (common := common_tensors(statement)):
+    if claims[0].over == BIT_EXACT and (common := common_tensors(statement)):
         untested.insert(0, (claims[0], Method(budget.times(_SHORTCUT_EFFORT), unknown=common)))
     # A statement over unknown element types is most likely a true one that needs real multiplication: test it last.
     if any(is_variable(part.dtype) for part in flatten(statement.lhs.type)):

@@ -15,7 +15,7 @@ from eqsat_tensor.ops.control import CARRIED, unbundle
 from eqsat_tensor.ops.holes import HOLE
 from eqsat_tensor.ops.scalars import ARITH
 from eqsat_tensor.ops.structured import STRUCTURED
-from eqsat_tensor.programs.rule import BITS, REALS, Statement
+from eqsat_tensor.programs.rule import BIT_EXACT, REALS, Statement
 
 _BY_WIDTH = {16: 2.0**-4, 32: 2.0**-13, 64: 2.0**-30}  # as a share of the largest element
 _REGROUPED = frozenset({"addf", "mulf"})
@@ -39,7 +39,7 @@ def tolerances(statement: Statement) -> Tolerances:
 
 
 def _tolerance(left: Term, right: Term, over: str) -> float:
-    if over == BITS:
+    if over == BIT_EXACT:
         return 0.0
     if over == REALS:
         rounding = [left, right]

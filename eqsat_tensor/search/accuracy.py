@@ -84,7 +84,7 @@ def _uses(root: Term) -> Counter[Term]:
 
 def _continues_narrow_total(op: Term) -> bool:
     """Whether this is a piece of a 16-bit reduction that was written in tiles."""
-    if not _is_reduction(op) or reductions.widen_use(op) is None:
+    if not _is_reduction(op) or reductions.widen_suggestion(op) is None:
         return False
     start = op.args[-1].args[0] if op.args[-1].op is EXTRACT_SLICE else op.args[-1]
     return start.op is CARRIED or _is_reduction(start)
@@ -95,7 +95,7 @@ def _widened(rewriter: Rewriter, uses: Counter[Term], old: Term, op: Term) -> Te
     form = reductions.reduction_form(op)
     if form is not None and form[1] == "addf" and _sums_shared_product(old, uses):
         op = _try(rewriter, reductions.keep_rounded, op, Suggestion(form))
-    return _try(rewriter, reductions.widen, op, reductions.widen_use(op))
+    return _try(rewriter, reductions.widen, op, reductions.widen_suggestion(op))
 
 
 def _sums_shared_product(op: Term, uses: Counter[Term]) -> bool:
@@ -170,7 +170,7 @@ def _in_stages(rewriter: Rewriter, op: Term) -> Term:
     """The innermost loop that fills a block goes first, or else the longest, which leaves the fewest partial sums."""
     filled = {loop: min(ix.bounds(extents(op)[loop])[1], _COLUMN_BLOCK) for loop in op.attrs.maps.reductions}
     first = max(reversed(filled), key=filled.__getitem__)
-    total = _try(rewriter, reductions.stage, op, reductions.stage_use(op, first))
+    total = _try(rewriter, reductions.stage, op, reductions.stage_suggestion(op, first))
     if total is op:
         return op
     parts, start = total.args
@@ -182,12 +182,14 @@ def _in_blocks(rewriter: Rewriter, op: Term, length: Size, levels: int) -> Term:
     block = _block(op, length)
 
     def whole_blocks(head: Term) -> Term:
-        total = _try(rewriter, reductions.split, head, reductions.split_use(head, length // block, block, lanes=False))
+        total = _try(
+            rewriter, reductions.split, head, reductions.split_suggestion(head, length // block, block, lanes=False)
+        )
         return head if total is head else _shortened(rewriter, total, _LONGEST_COLUMN, levels)
 
     if rewriter.holds(length % block == 0, op.scope):
         return whole_blocks(op)
-    head = _try(rewriter, reductions.cut, op, reductions.cut_use(op, length // block * block))
+    head = _try(rewriter, reductions.cut, op, reductions.cut_suggestion(op, length // block * block))
     return op if head is op else whole_blocks(head)
 
 

@@ -104,7 +104,7 @@ class Ops:
         ]
         op = generic(structured(attrs.maps, attrs.body, operands), least=1)
         lanes = {loop: extents(op)[loop] + ix.symbol(f"more{loop}") for loop in masked}
-        use = vectors.vectorize_use(op, lanes, self.rewriter.exact)
+        use = vectors.vectorize_suggestion(op, lanes, self.rewriter.exact)
         written = None if use is None else self.rewriter.apply(vectors.mask_op, op, use)
         if written is None:
             raise ShapeError("no filler is proved neutral and free of undefined behaviour")

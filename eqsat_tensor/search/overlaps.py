@@ -49,7 +49,7 @@ class _ThroughCopies(Rebuilder):
         term = super().build(old, args, attrs, scope)
         if old not in self.boxes:
             return term
-        copied = self.rewriter.apply(overlaps.through_copy, term, overlaps.copy_use(term, self.boxes[old]))
+        copied = self.rewriter.apply(overlaps.through_copy, term, overlaps.copy_suggestion(term, self.boxes[old]))
         return term if copied is None else copied
 
 

@@ -55,9 +55,9 @@ def test_a_loop_constructor_stands_for_the_loop_of_its_statements(size, tile, th
         kinds.add(member.kind)
         number = member.axis % REDUCED
         if member.order == "forall":
-            proved = rewriter.apply(tiling.tile_forall, op, tiling.tile_parallel_use(op, {number: member.step}))
+            proved = rewriter.apply(tiling.tile_forall, op, tiling.tile_parallel_suggestion(op, {number: member.step}))
         else:
-            proved = rewriter.apply(tiling.tile_loop, op, tiling.tile_use(op, number, member.step))
+            proved = rewriter.apply(tiling.tile_loop, op, tiling.tile_suggestion(op, number, member.step))
         if member.kind == "Peel":
             proved = rewriter.apply(peeling.peel_remainder, proved, Suggestion((member.order, 1, 0)))
         once = [peeling.inline_one_trip] * isinstance(size, int)

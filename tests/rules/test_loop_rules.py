@@ -150,7 +150,7 @@ def test_loops_of_one_trip_or_none_vanish():
 @pytest.mark.parametrize("size", [4, step])
 def test_a_tiled_op_is_untiled(loop, size):
     program = et.function([a, b, c, step], matmul(a, b, c))
-    tiled = Rewriter(CPU).apply(tiling.tile_loop, matmul(a, b, c), tiling.tile_use(matmul(a, b, c), loop, size))
+    tiled = Rewriter(CPU).apply(tiling.tile_loop, matmul(a, b, c), tiling.tile_suggestion(matmul(a, b, c), loop, size))
     tiled = et.function([a, b, c, step], tiled)
     assert_equivalent(program, tiled, {"step": 3})
     assert simplified(fires(untiling.untile_loop, tiled, {"step": 3})) == program

@@ -55,7 +55,7 @@ def literal(array: NDArray, dtype: str) -> Register:
 
 
 def is_elementary(step: Term) -> bool:
-    return step.attrs.name in elementary.FUNCTIONS
+    return step.attrs.name in elementary.APPROXIMATIONS
 
 
 class BodyRun(NamedTuple):
@@ -141,8 +141,8 @@ class Arithmetic:
             return b.intrinsic("abs", x, constant("i1", 0))
         if name == "fma" and BITS[dtype] > 16:
             return b.intrinsic("fma", *operands)
-        if name in elementary.FUNCTIONS and x.element == "float":
-            return elementary.FUNCTIONS[name](b, x)
+        if name in elementary.APPROXIMATIONS and x.element == "float":
+            return elementary.APPROXIMATIONS[name](b, x)
         operands = [b.cast("fpext", operand, "double") for operand in operands]
         if name == "fma":  # a product of 16-bit floats is exact here
             return b.multiply_add(*operands)

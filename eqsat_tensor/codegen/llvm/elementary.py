@@ -101,4 +101,9 @@ def _log(b: Builder, x: Register) -> Register:
     return b.select(b.compare("olt", x, 0.0), _like(x, math.nan), result)
 
 
-FUNCTIONS: dict[str, Callable[[Builder, Register], Register]] = {"exp": _exp, "log": _log, "tanh": _tanh, "erf": _erf}
+APPROXIMATIONS: dict[str, Callable[[Builder, Register], Register]] = {
+    "exp": _exp,
+    "log": _log,
+    "tanh": _tanh,
+    "erf": _erf,
+}

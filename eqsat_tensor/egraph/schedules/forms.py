@@ -20,9 +20,11 @@ from eqsat_tensor.rules.windows import plain_form
 
 
 def vectorize(printer: SchedulePrinter, op: Term[Structured]) -> None:
-    relaxed = printer.apply(reductions.relax_op, op, reductions.relax_use(op))
+    relaxed = printer.apply(reductions.relax_op, op, reductions.relax_suggestion(op))
     relaxed = op if relaxed is None else relaxed
-    result = printer.apply(vectors.vectorize_op, relaxed, vectors.vectorize_use(relaxed, {}, printer.rewriter.exact))
+    result = printer.apply(
+        vectors.vectorize_op, relaxed, vectors.vectorize_suggestion(relaxed, {}, printer.rewriter.exact)
+    )
     static = [f"(= d{loop}_ (Num n{loop}_))" for loop in op.attrs.maps.parallel if not printer.stages.masks]
     printer.rewrite("vectorize", op, result, ['(try e "vectorize" l next kinds summed)', *static])
 
@@ -76,7 +78,7 @@ def unfuse(printer: SchedulePrinter, op: Term[Structured]) -> bool:
     loops = op.attrs.maps.reductions
     if not loops or is_contraction(op) or fillers.suggest(op, loops, printer.rewriter.exact) is not None:
         return False
-    result = printer.apply(reduction_forms.unfuse, op, reduction_forms.unfuse_use(op))
+    result = printer.apply(reduction_forms.unfuse, op, reduction_forms.unfuse_suggestion(op))
     printer.rewrite("map-then-reduce", op, result, ["(= i (stage e))"], ruleset="analysis")
     return result is not None
 
@@ -87,7 +89,7 @@ def split(printer: SchedulePrinter, op: Term[Structured], action: str) -> None:
     multiple = "s" if lanes else f"(* s {printer.stages.lanes(op.attrs.body.lane_dtypes)})"
     loop, parts, steps = op.attrs.maps.reductions[-1], variable("parts", 1), variable("steps")
     whole = generic(op, {loop: parts * steps})
-    result = printer.apply(reductions.split, whole, reductions.split_use(whole, parts, steps, lanes))
+    result = printer.apply(reductions.split, whole, reductions.split_suggestion(whole, parts, steps, lanes))
     query = [f'(try e "{action}" (Over order {REDUCED + loop} (Num n) (Num s)) next kinds summed)']
     query.append(f"(= 0 (% n {multiple}))")
     given = {parts * steps: "(Num n)", parts: "(Num s)", steps: "(Num (/ n s))"}
@@ -100,7 +102,7 @@ def pad(printer: SchedulePrinter, op: Term, loop: int) -> None:
         op = generic(op, least=0 if op.attrs.maps.projections else 1)
         extent, more = extents(op)[loop], variable("more")
         result = printer.apply(
-            padding.pad_operands, op, padding.pad_use(op, {loop: extent + more}, printer.rewriter.exact)
+            padding.pad_operands, op, padding.pad_suggestion(op, {loop: extent + more}, printer.rewriter.exact)
         )
         query = [
             '(try e "pad" l next kinds summed)',

@@ -24,7 +24,7 @@ from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.leaves import INPUT, input_
 from eqsat_tensor.ops.structured import Structured, structured
-from eqsat_tensor.programs.rule import BITS, Direction, Rule, Suggestion
+from eqsat_tensor.programs.rule import BIT_EXACT, Direction, Rule, Suggestion
 from eqsat_tensor.prove.rules import is_proved
 from eqsat_tensor.rules import tiling
 
@@ -97,7 +97,7 @@ class SchedulePrinter:
         statement = rule.statement(params)
         if rule not in (tiling.tile, tiling.slice_of_op) and not self.rewriter.allowed(rule.directions[0]):
             return False
-        return (statement.over == BITS or not self.rewriter.exact) and is_proved(statement)
+        return (statement.over == BIT_EXACT or not self.rewriter.exact) and is_proved(statement)
 
     def found(self, op: Term, given: Mapping[Size, str] | None = None) -> list[str]:
         return [f"(= e {self.text(op, given)})", "(= i (stage e))"]
