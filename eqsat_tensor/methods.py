@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from eqsat_tensor.builders import contractions, indexing, pointwise, reductions, reshaping
+from eqsat_tensor.builders import contractions, indexing, pointwise, reductions, reshaping, scans, selections
 from eqsat_tensor.programs import serial
 from eqsat_tensor.programs.text import format_terms
 
@@ -35,6 +35,9 @@ METHODS: Mapping[str, Callable[..., object]] = {
     "mean": reductions.mean,
     "max": reductions.max,
     "min": reductions.min,
+    "argmax": selections.argmax,
+    "argmin": selections.argmin,
+    "cumsum": scans.cumsum,
     "text": lambda term: format_terms([term]),
     "pickled": lambda term: (serial.decode_one, serial.encode([term])),
 }

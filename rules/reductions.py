@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 
 from eqsat_tensor.builders.creation import full
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.types import BITS, FLOAT_BITS, HALF_FLOATS
-from eqsat_tensor.ops.body import body_of, element, trace
+from eqsat_tensor.ir.types import FLOAT_BITS, HALF_FLOATS
+from eqsat_tensor.ops.body import body_of, element, neutral, trace
 from eqsat_tensor.ops.holes import call_body
-from eqsat_tensor.ops.leaves import empty, scalar
+from eqsat_tensor.ops.leaves import empty
 from eqsat_tensor.ops.scalars import arith, convert
 from eqsat_tensor.ops.shapes import expand
 from eqsat_tensor.ops.structured import Maps, maps_of, projection, structured
@@ -50,13 +49,6 @@ def relax_suggestion(term: Term) -> Suggestion | None:
 
 
 relax_op = relax.step()
-
-
-def neutral(combiner: str, dtype: str) -> Term:
-    limit = 2 ** (BITS[dtype] - 1)
-    values = {"addf": -0.0, "mulf": 1.0, "maximumf": -math.inf, "minimumf": math.inf, "muli": 1, "andi": -1}
-    values |= {"maxnumf": math.nan, "minnumf": math.nan, "maxsi": -limit, "minsi": limit - 1, "minui": -1}
-    return scalar(values.get(combiner, 0), dtype)
 
 
 def _combining(

@@ -9,7 +9,7 @@ from eqsat_tensor.builders.pointwise import TermLike, as_term, elementwise
 from eqsat_tensor.builders.sizes import SizesLike, as_axis, as_sizes, checked
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.term import Term, expect
 from eqsat_tensor.ops import packing, shapes, slices
 
 
@@ -65,6 +65,12 @@ def reshape(x: Term, *shape: SizesLike) -> Term:
     spans = list(zip(cuts, [*cuts[1:], (x.ndim, len(target))]))
     merged = shapes.collapse(x, [range(start[0], stop[0]) for start, stop in spans])
     return checked(shapes.expand(merged, [range(start[1], stop[1]) for start, stop in spans], target))
+
+
+def along_axis(name: str, x: Term, axis: int | None) -> tuple[Term, int]:
+    """The operand of a function that works along one axis, and that axis. As in NumPy, None flattens the operand."""
+    expect(x, "tensor", f"the operand of {name}")
+    return (reshape(x, [shapes.product(x.shape)]), 0) if axis is None else (x, as_axis(axis, x))
 
 
 def concatenate(parts: Sequence[TermLike], axis: int = 0) -> Term:

@@ -20,6 +20,7 @@ from eqsat_tensor.ops.shapes import COLLAPSE, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents
 from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, mask_of
+from eqsat_tensor.programs.selections import selects_among_lanes
 from eqsat_tensor.targets import CpuTarget
 
 _LATENCY = 4.0  # of a floating-point add or multiply-add
@@ -27,6 +28,8 @@ _ISSUE_WIDTH = 4.5
 _SCALAR_INSTRUCTIONS = 2  # an address or an operand, and the op itself
 _LOOKUP_INSTRUCTIONS = 6  # to count an index from the end, check it, and make an address of it
 _SHUFFLED_SHARE = 0.25  # most slices and reshapes of vectors only rename registers
+_SEARCHED_SHARE = 0.2  # of a row's tiles: those that hold a better element than any before them
+_SEARCH_SLOTS = 6, 60  # to find that element: for each register, and for each row
 
 
 @dataclass
@@ -88,6 +91,8 @@ def _structured(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> No
     if term.args[-1].kind != "vector":
         return
     maps, body, sizes = term.attrs.maps, term.attrs.body, [frame.count(size) for size in extents(term)]
+    if selects_among_lanes(term.attrs, sizes):
+        return _selection(term, sizes, target, slots)
     dtypes = body.lane_dtypes
     lanes = min(_lanes(dtype, target) for dtype in dtypes if dtype != "i1" or len(set(dtypes)) == 1)
     along = maps.dims[-1][-1] if maps.dims[-1] else None
@@ -132,6 +137,14 @@ def _lookup(maps: Maps, lookup: Term, sizes: list[int], along: int | None, lanes
         slots.loads += elements
         slots.shuffles += elements * (along in loops)
         slots.scalar += elements
+
+
+def _selection(term: Term, sizes: list[int], target: CpuTarget, slots: Slots) -> None:
+    """Each register is compared with the best so far. If any row holds a better element, all of them are searched."""
+    body, rows = term.attrs.body, math.prod(sizes[loop] for loop in term.attrs.maps.parallel)
+    registers, searched = math.prod(sizes) / _lanes(body.lane_dtypes[0], target), min(1.0, _SEARCHED_SHARE * rows)
+    search = registers * _SEARCH_SLOTS[0] + rows * _SEARCH_SLOTS[1]
+    slots.arithmetic += registers * body_weight(body, False) / 3 + searched * search
 
 
 def _orderless(term: Term) -> bool:

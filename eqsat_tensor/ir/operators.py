@@ -67,6 +67,9 @@ class Operators:
     mean = _forward("mean")
     max = _forward("max")
     min = _forward("min")
+    argmax = _forward("argmax")
+    argmin = _forward("argmin")
+    cumsum = _forward("cumsum")
 
     @property
     def T(self) -> Term:

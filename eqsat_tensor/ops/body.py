@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
@@ -13,7 +14,7 @@ from eqsat_tensor.ir.interning import Interned, Table
 from eqsat_tensor.ir.scope import ROOT, inside
 from eqsat_tensor.ir.term import Op, Term, make, walk
 from eqsat_tensor.ir.types import BITS, HALF_FLOATS, INDEX, Scalar
-from eqsat_tensor.ops.leaves import CONSTANT
+from eqsat_tensor.ops.leaves import CONSTANT, scalar
 from eqsat_tensor.ops.lookups import LOOKUP, is_table
 from eqsat_tensor.ops.scalar_functions import weight
 from eqsat_tensor.ops.scalars import ARITH
@@ -23,6 +24,14 @@ COMBINERS = frozenset(
     {"addf", "mulf", "maximumf", "minimumf", "maxnumf", "minnumf", "addi", "muli"}
     | {"andi", "ori", "xori", "maxsi", "minsi", "maxui", "minui"}
 )
+
+
+def neutral(combiner: str, dtype: str) -> Term:
+    """The value that a combiner leaves its other operand unchanged by."""
+    limit = 2 ** (BITS[dtype] - 1)
+    values = {"addf": -0.0, "mulf": 1.0, "maximumf": -math.inf, "minimumf": math.inf, "muli": 1, "andi": -1}
+    values |= {"maxnumf": math.nan, "minnumf": math.nan, "maxsi": -limit, "minsi": limit - 1, "minui": -1}
+    return scalar(values.get(combiner, 0), dtype)
 
 
 class Element(NamedTuple):

@@ -19,6 +19,8 @@ _TALLEST_TILE = 14  # rows; each needs a general register for its address
 _WIDEST_TILE = 8  # registers along one row
 _BLOCK_OF_TERMS = 256  # so that a panel of them stays in L1
 _STREAMED_ROWS = 8  # rows of a product up to which its other operand is better read once, in order
+_CANDIDATES = 128  # elements of a row that a selection tests with one branch
+_FEW_CANDIDATES = 32  # up to here, a run-time number of them gets a schedule of its own
 _SHARE_OF_LANES = 512  # registers that a thread takes at a time of a long axis
 
 
@@ -87,7 +89,11 @@ def _dot_stages(cpu: CpuTarget, edges: str) -> list[list[Offer]]:
     """Sums along adjacent elements: a few results at a time, each from whole registers."""
     held, edge, product = cpu.vector_registers * 3 // 4, edges.split()[0], partial(Offer, enters=CONTRACTION)
     return [
-        [product("dot", edge, [1, 2, 3, 4], units=(2, 4 * held)), product("sum", edge, [4])],
+        [
+            product("dot", edge, [1, 2, 3, 4], units=(2, 4 * held)),
+            product("sum", edge, [4]),
+            product("searched-row", edge, [2]),
+        ],
         [product("dot-row", edge, [held // 4, held // 3, held // 2, held], units=(held - 1, held))],
     ]
 
@@ -146,7 +152,12 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
             Offer("partial-sums", "split", [1], units=(1, registers * 3 // 4), steps=(4, MANY), repeats=True),
             Offer("partial-sums", "split", [2, 4], units=(1, 8), repeats=True),
         ],
-        [Offer("term", "peel", repeats=True), Offer("terms", "peel", [4, 8])],
+        [Offer("candidates", "version", [_FEW_CANDIDATES], steps=(5, MANY))],
+        [
+            Offer("term", "peel", repeats=True),
+            Offer("terms", "peel", [4, 8]),
+            Offer("candidates", "peel", [_CANDIDATES]),
+        ],
         [
             Offer("product", "vectorize", units=(1, registers - 2), steps=once),
             Offer("dots", "vectorize", units=(1, registers * 3 // 4 + 2), steps=once),

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,12 @@ def literal(array: NDArray, dtype: str) -> Register:
 
 def is_elementary(step: Term) -> bool:
     return step.attrs.name in elementary.APPROXIMATIONS
+
+
+def _pairwise(join: Callable[[Register, Register], Register], operands: Sequence[Register]) -> Register:
+    """In a tree, because in one long chain each step would wait for the one before."""
+    half = len(operands) // 2
+    return join(_pairwise(join, operands[:half]), _pairwise(join, operands[half:])) if half else operands[0]
 
 
 class BodyRun(NamedTuple):
@@ -176,6 +183,25 @@ class Arithmetic:
         if larger and "num" not in name:  # `or` keeps a NaN, but `and` does not
             joined = b.binary("or", joined, b.cast("sext", b.compare("uno", x, y), integer))
         return b.cast("bitcast", joined, x.element)
+
+    def combine(self, name: str, dtype: str, operands: Sequence[Register]) -> Register:
+        """Many registers, joined by an op that may take them in any order."""
+        if name in ("maximumf", "minimumf") and len(operands) > 2 and self.isa != "neon":
+            return self._narrow(self._extreme_of_many(name, [self._widen(each, dtype) for each in operands]), dtype)
+        return _pairwise(lambda x, y: self.apply(name, dtype, (x, y)), operands)
+
+    def _extreme_of_many(self, name: str, operands: Sequence[Register]) -> Register:
+        """x86's quick instruction gives the size. The sign of a zero and NaN are settled once, for all the operands."""
+        b, larger, element = self.builder, name == "maximumf", operands[0].element
+        integer, sign = f"i{bits_of(element)}", -(1 << bits_of(element) - 1)
+        order, join = ("ogt", "and") if larger else ("olt", "or")
+        quick = _pairwise(lambda x, y: b.select(b.compare(order, x, y), x, y), operands)
+        joined = _pairwise(partial(b.binary, join), [b.cast("bitcast", each, integer) for each in operands])
+        signs = b.binary("or", joined, ~sign) if larger else b.binary("and", joined, sign)
+        signed = b.cast("bitcast", b.binary(join, b.cast("bitcast", quick, integer), signs), element)
+        pairs = zip(operands[::2], [*operands[1::2], operands[0]])
+        has_nan = _pairwise(partial(b.binary, "or"), [b.compare("uno", *pair) for pair in pairs])
+        return b.select(has_nan, constant(element, math.nan, quick.width), signed)
 
     def _divide(self, name: str, x: Register, y: Register, live: int) -> Register:
         b, signed = self.builder, name.endswith("si")

@@ -1,4 +1,4 @@
-"""Spelling out the ops that mean a few others: unpacks, XeGPU's block ops, calls, `vector.load` and `vector.store`."""
+"""Spelling out the ops that mean a few others: unpacks, selections, XeGPU's block ops, calls, and vector loads."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ from eqsat_tensor.ops.structured import maps_of, projection, structured
 from eqsat_tensor.ops.transfers import Transfer, transfer
 from eqsat_tensor.programs.program import Program, size_bindings
 from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.programs.selections import Selector, selects_among_lanes, vector_sizes
 
 
 def _unpack(term: Term) -> Term:
@@ -69,6 +70,11 @@ MEANINGS: dict[Op, Callable[[Term], Term]] = {
 }
 
 
+def _is_wide_selection(term: Term) -> bool:
+    sizes = vector_sizes(term)
+    return sizes is not None and selects_among_lanes(term.attrs, sizes)
+
+
 class _Expander(Rebuilder):
     """`callers` are the functions whose calls are being inlined."""
 
@@ -79,6 +85,9 @@ class _Expander(Rebuilder):
         if term.op in MEANINGS and term.op is old.op:
             with inside(scope):
                 return MEANINGS[term.op](term)
+        if _is_wide_selection(term):
+            with inside(scope):
+                return Selector(term).with_shortcuts()
         if old.op is not OPAQUE or getattr(attrs.payload, "evaluate", None) is None:
             return term
         with inside(scope):
@@ -118,6 +127,6 @@ class _Expander(Rebuilder):
 
 
 def expanded(program: Program) -> Program:
-    if not any(term.op is OPAQUE or term.op in MEANINGS for term in walk(program.roots)):
+    if not any(term.op is OPAQUE or term.op in MEANINGS or _is_wide_selection(term) for term in walk(program.roots)):
         return program
     return program.with_root(_Expander()(program.root))

@@ -37,8 +37,10 @@ _CHAINS = 4
 
 
 def _lanes(context: Lowerer, term: Term) -> int:
+    """Positions do not count: what is computed from them alone is a constant, or is shared among rows."""
     body = term.attrs.body
-    return lanes_for((step.dtype for step in body.data_steps), context.target.vector_bytes)
+    dtypes = (step.dtype for step in body.data_steps if step.dtype != "index" or "index" in body.dtypes)
+    return lanes_for(dtypes, context.target.vector_bytes)
 
 
 def can_unroll(context: Lowerer, term: Term) -> bool:
@@ -167,26 +169,31 @@ class Unrolled:
         shape = [size if loop in self.maps.reductions else 1 for loop, size in enumerate(self.sizes)]
         results = []
         for cell in self._cells(None):
-            partial: list[dict[int, Register]] = [{} for _ in combiners]  # by the number of lanes that count
+            partial: list[dict[int, list[Register]]] = [{} for _ in combiners]  # by the number of lanes that count
             parts = list(segments(shape, axis, self.lanes))
             runs = [self._run([a + b for a, b in zip(cell.start, part.start)], axis, part, {}) for part in parts]
             for part, values in zip(parts, self._evaluate(steps, runs)):
                 for sums, (name, value) in zip(partial, combiners):
-                    sums[part.count_] = self._accumulate(name, value, sums.get(part.count_), values)
+                    self._accumulate(name, value, sums.setdefault(part.count_, []), values)
             totals = []
             for output, sums, (name, value) in zip(self.outputs, partial, combiners):
                 total = self._operand(output, cell.start, None, cell)
-                for count, lanes in sums.items():
+                for count, registers in sums.items():
+                    lanes = self.context.arithmetic.combine(name, value.dtype, registers)
                     total = self._combine(name, value, total, self._fold(name, value, lanes, count))
                 totals.append(total)
             results.append((cell, totals))
         return results
 
-    def _accumulate(self, name: str, value: Term, earlier: Register | None, values: dict[Term, Register]) -> Register:
+    def _accumulate(self, name: str, value: Term, registers: list[Register], values: dict[Term, Register]) -> None:
+        """Adds one more register to those that are still to be combined, or a product to the only one."""
         if value not in self.body.multiply_adds.values():
-            return self._combine(name, value, earlier, values[value]) if earlier else values[value]
+            registers.append(values[value])
+            return
         a, b = (values[factor] for factor in value.args)
-        return self.builder.multiply_add(a, b, earlier) if earlier else self._combine("mulf", value, a, b)
+        registers[:] = [
+            self.builder.multiply_add(a, b, *registers) if registers else self._combine("mulf", value, a, b)
+        ]
 
     def _combine(self, name: str, value: Term, a: Register, b: Register) -> Register:
         return self.context.arithmetic.apply(name, value.dtype, (a, b))

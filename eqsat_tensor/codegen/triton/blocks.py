@@ -24,7 +24,7 @@ from eqsat_tensor.ops.structured import extents
 
 _MAX_LANES = 2**20  # Triton's limit
 _REDUCERS = {"addf": "tl.sum", "addi": "tl.sum", "maximumf": "maximum_along", "maxnumf": "tl.max", "minnumf": "tl.min"}
-_REDUCERS |= {"maxsi": "tl.max", "minsi": "tl.min", "maxui": "tl.max", "minui": "tl.min"}
+_REDUCERS |= {"maxsi": "tl.max", "minsi": "tl.min", "maxui": "tl.max", "minui": "tl.min", "minimumf": "minimum_along"}
 # Operand type: the accumulator that `tl.dot` gives, and its least depth.
 DOTS = {"f16": ("f32", 16), "bf16": ("f32", 16), "f32": ("f32", 8), "f64": ("f64", 16), "i8": ("i32", 32)}
 
@@ -304,4 +304,5 @@ def _reshaped(text: str, old: list[int], new: list[int]) -> str:
 def _neutral(name: str, dtype: str) -> str:
     if name in ("maxsi", "minsi", "maxui", "minui"):
         return f"tl.full((), {limits(dtype)[name.startswith('min')]}, {scalars.triton_type(dtype)})"
-    return {"addf": "0.0", "addi": "0", "maximumf": 'float("-inf")'}.get(name, 'float("nan")')
+    values = {"addf": "0.0", "addi": "0", "maximumf": 'float("-inf")', "minimumf": 'float("inf")'}
+    return values.get(name, 'float("nan")')

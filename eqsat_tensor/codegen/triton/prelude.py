@@ -93,6 +93,11 @@ def maximum_along(x, axis: tl.constexpr):
     else:
         return tl.reduce(x, axis, maximum)
 """,
+    "minimum_along": """
+@triton.jit
+def minimum_along(x, axis: tl.constexpr):
+    return maximum_along(x * -1.0, axis) * -1.0
+""",
     "patch": '''
 @triton.jit
 def patch(number, rows, columns):

@@ -16,6 +16,7 @@ from eqsat_tensor.codegen.triton.text import indented, listed, split
 from eqsat_tensor.codegen.triton.views import VIEW_OPS, TorchView
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Index, Size
+from eqsat_tensor.ir.scope import inside
 from eqsat_tensor.ir.term import Term, remake
 from eqsat_tensor.ir.types import FLOAT_BITS, flatten
 from eqsat_tensor.ops.control import CARRIED, GET, IF, LOOP, carried_by, unbundle
@@ -25,6 +26,7 @@ from eqsat_tensor.ops.shapes import COLLAPSE, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, INSERT_SLICE, PAD
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.transfers import CREATE_MASK, READ, mask_of
+from eqsat_tensor.programs.selections import Selector, selected_loop, vector_sizes
 
 
 class VectorWriter(KernelWriter):
@@ -133,6 +135,10 @@ class VectorWriter(KernelWriter):
             return self._load(replace(view, filler=args[1]) if mask else view, mask)
         if op is EXTRACT and args[0].kind == "tensor":
             return self._load(views.derived(term, self.view(args[0])))
+        if (sizes := vector_sizes(term)) is not None and selected_loop(term.attrs, sizes) is not None:
+            with inside(term.scope):
+                results = [self.block(result) for result in unbundle(Selector(term).results())]
+            return results if term.kind == "tuple" else results[0]
         if op is STRUCTURED:
             results = StructuredWriter(self, term, lambda n, sign: self.block(args[n], sign), self.tf32).write()
             return results if term.kind == "tuple" else results[0]

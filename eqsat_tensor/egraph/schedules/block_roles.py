@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from eqsat_tensor.egraph.schedules.roles import INITIALIZER, REDUCTION, LoopRole, kind_of, result_loops, summed_operands
 from eqsat_tensor.ops.addressing import access_maps
+from eqsat_tensor.ops.selections import selection_of
 from eqsat_tensor.ops.structured import Maps, Structured
 from eqsat_tensor.rules.patterns import windowed
 from eqsat_tensor.rules.reductions import parts_loop
@@ -37,6 +38,8 @@ def factors_of(maps: Maps) -> Factors | None:
 
 def keeps_order(op: Structured) -> bool:
     """Whether an op on vectors must take the terms of its reduction one after another."""
+    if selection_of(op.body) is not None:
+        return False
     names = [name for name, _ in op.body.combiners or ()]
     return not names or "mulf" in names or ("addf" in names and not op.body.relaxed)
 

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from eqsat_tensor.ops.addressing import access_maps
+from eqsat_tensor.ops.selections import selection_of
 from eqsat_tensor.ops.structured import Maps, Structured
 
 # The kinds of op, by what it costs to compute one again in a consumer's tile.
 INITIALIZER, ELEMENTWISE, REDUCTION, CONTRACTION, OPAQUE, UNSLICED = range(6)
 _INITIALIZER_OPERATIONS = 2  # a broadcast, and a conversion of it
+# A selection, such as an argmax, branches on each tile, and so wants other sizes than a sum.
+_OF_SELECTIONS = {"terms": "candidates", "sum": "searched-row"}
 
 
 class LoopRole(NamedTuple):
@@ -89,7 +92,12 @@ def _reducing(maps: Maps) -> Iterator[LoopRole]:
 
 
 def roles_of(op: Structured, on_vectors: bool) -> Iterator[LoopRole]:
-    maps = access_maps(op) if op.maps.reductions else op.maps
+    names = _OF_SELECTIONS if selection_of(op.body) else {}
+    for role in _roles(access_maps(op) if op.maps.reductions else op.maps, on_vectors):
+        yield role._replace(name=names[role.name], lanes=None) if role.name in names else role
+
+
+def _roles(maps: Maps, on_vectors: bool) -> Iterator[LoopRole]:
     if on_vectors:  # term: a reduction to take one step at a time. terms: one that lanes run along.
         yield from _in_order("term", maps.reductions, None)
         if maps.reductions and any(role.name == "dots" for role in _reducing(maps)):
