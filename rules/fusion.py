@@ -271,8 +271,19 @@ def version() -> Statement:
 add_branch = version.step()
 
 
+@schema("skip-empty", lambda: [(rank,) for rank in (*RANKS, 5)])
+def skip_empty(rank: int) -> Statement:
+    """A tensor need be computed only if it has elements."""
+    x = tensor("x", sizes("n", rank))
+    return Statement(x, if_(ix.all_of(size >= 1 for size in x.shape), lambda: x, lambda: empty(x.type)))
+
+
+guard_against_empty = skip_empty.step()
+
+
 RULES = [
     version,
+    skip_empty,
     copy_result,
     merge_operands,
     unused_input,

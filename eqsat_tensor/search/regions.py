@@ -5,6 +5,7 @@ A region is as large as it can be. Which of its ops share a loop is for the e-gr
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 from eqsat_tensor.cost.frame import CostModel, Frame
 from eqsat_tensor.egraph.schedules import roles
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term, make, map_attrs, walk
 from eqsat_tensor.ops.kernels import Layout
@@ -20,6 +21,7 @@ from eqsat_tensor.ops.leaves import EMPTY, input_
 from eqsat_tensor.ops.packing import UNPACK
 from eqsat_tensor.ops.structured import STRUCTURED, extents
 from eqsat_tensor.prove.conditions import implies, upper_bound
+from eqsat_tensor.rules.patterns import windowed
 
 _LARGEST_REGION = 24  # ops
 _LOOSE_BOUND = 1024
@@ -34,6 +36,7 @@ class Subgraph(NamedTuple):
     arguments: dict[Term, Term]
     layouts: tuple[Layout, ...]
     sizes: dict[Any, Size]
+    needs_elements: bool  # the body serves only where the root is not empty
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -67,6 +70,20 @@ def _ways(op: Term, operand: Term) -> list[Any]:
     )
 
 
+def _with_elements(root: Term) -> tuple[Cond, ...]:
+    """What holds where a term is computed and is not empty."""
+    shape = root.shape if root.kind == "tensor" else ()
+    return (*root.scope.facts, *ix.conjuncts(ix.all_of(size >= 1 for size in shape)))
+
+
+def _windows_can_be_cut(op: Term, facts: tuple[Cond, ...]) -> bool:
+    """Only the windows of an op that is not empty can be sliced. A batch may be empty, since its loop comes first."""
+    if op.op is not STRUCTURED or op.attrs.maps.projections:
+        return True
+    loops = itertools.dropwhile(lambda loop: not windowed(op.attrs.maps, [loop]), op.attrs.maps.parallel)
+    return implies(facts, ix.all_of(extents(op)[loop] >= 1 for loop in loops))
+
+
 def users_in(root: Term) -> dict[Term, list[Term]]:
     users: dict[Term, list[Term]] = defaultdict(list)
     for term in walk([root]):
@@ -97,6 +114,7 @@ def regions_of(root: Term, layered: bool) -> Iterator[Subgraph]:
         joined = [user for user in users[term] if joins(term, user)]
         around = list(dict.fromkeys(home for user in joined for home in homes[user]))
         private = len(joined) == len(users[term]) and len(around) == 1 and len(members[around[0]]) < _LARGEST_REGION
+        private = private and _windows_can_be_cut(term, _with_elements(around[0]))
         if private or (_kind(term) == roles.INITIALIZER and term.args[-1].op is EMPTY):
             homes[term] = around
         if term.op is STRUCTURED and not (homes[term] and len(joined) == len(users[term])):
@@ -136,11 +154,13 @@ def _agreed_sizes(members: list[Term]) -> dict[Size, Size]:
 def _outline(members: list[Term], frame: Frame) -> Subgraph:
     """Each size expression becomes a symbol, with the bounds that z3 proves where the region stands."""
     root, agreed, symbols = members[-1], _agreed_sizes(members), dict[Size, Size]()
+    needs_elements = root.kind == "tensor" and not all(_windows_can_be_cut(op, root.scope.facts) for op in members)
+    filled = ix.all_of(agreed.get(size, size) >= 1 for size in root.shape) if needs_elements else True
+    facts = (*root.scope.facts, *ix.conjuncts(filled))
 
     def symbol(size: Any) -> Size:
         size = agreed.get(size, size)
         if not isinstance(size, int) and size not in symbols:
-            facts = root.scope.facts
             low = next((least for least in (int(max(1, size.low)), 0) if implies(facts, size >= least)), None)
             high = upper_bound(size, facts)
             if high is not None and high > max(_LOOSE_BOUND, frame.count(size)):
@@ -172,4 +192,5 @@ def _outline(members: list[Term], frame: Frame) -> Subgraph:
         built[op] = make(op.op, tuple(args), map_attrs(op.attrs, symbol), op.notes, ROOT)
     arguments = {parameter: arg for (arg, _), parameter in parameters.items()}
     sizes = {each.atom: size for size, each in symbols.items() if not isinstance(each, int)}
-    return Subgraph(root, tuple(members), built[root], arguments, tuple(map(frame.layout, arguments.values())), sizes)
+    layouts = tuple(map(frame.layout, arguments.values()))
+    return Subgraph(root, tuple(members), built[root], arguments, layouts, sizes, needs_elements)

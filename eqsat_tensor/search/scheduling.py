@@ -14,9 +14,11 @@ from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.egraph.schedules.space import Space
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import Scope, inside
-from eqsat_tensor.ir.term import Term, make, walk
+from eqsat_tensor.ir.term import Term, make, remake, walk
 from eqsat_tensor.ops.kernels import CALL, Call, OutlinedKernel
+from eqsat_tensor.programs.rule import Suggestion
 from eqsat_tensor.rules import FAMILIES
+from eqsat_tensor.rules.fusion import guard_against_empty
 from eqsat_tensor.search.building import unbound
 from eqsat_tensor.search.cpu_stages import cpu_stages
 from eqsat_tensor.search.gpu_stages import gpu_stages
@@ -70,7 +72,7 @@ class Scheduling:
         if self._users and not any(value in self.rewriter.undefined for value in given):
             self.space.define_arguments()
 
-    def _call(self, region: Subgraph) -> Term:
+    def _call(self, region: Subgraph, scope: Scope) -> Term:
         if region.key not in self._known:
             layouts = dict(zip(region.arguments, region.layouts))
             kernel = self._known[region.key] = OutlinedKernel(region.body, layouts, name=f"kernel {len(self.kernels)}")
@@ -79,13 +81,24 @@ class Scheduling:
             outermost = bool(self.stages.nests) or region.is_outermost
             self.space.add(region.body, [Argument(*each) for each in layouts.items()], outermost)
         call = Call(self._known[region.key], tuple(region.sizes.values()), region.root.type)
-        return make(CALL, tuple(region.arguments.values()), call, scope=region.root.scope)
+        return make(CALL, tuple(region.arguments.values()), call, scope=scope)
+
+    def _outline(self, region: Subgraph) -> None:
+        root = region.root
+        with self.rewriter.recording() as steps:
+            if not region.needs_elements:
+                found = self._call(region, root.scope)
+            elif (guarded := self.rewriter.apply(guard_against_empty, root, Suggestion((root.ndim,)))) is not None:
+                found = remake(guarded, [self._call(region, guarded.attrs.then), guarded.args[1]])
+            else:
+                return
+        self.saturation.equate(root, found, [*steps, Step(OUTLINE)])
 
     def grow(self, regions: Sequence[Subgraph]) -> Iterator[None]:
         """Outlines the regions. Then each round makes one more level of loops, and runs users' rules in all bodies."""
         saturation, changed = self.saturation, True
         for region in regions:
-            saturation.equate(region.root, self._call(region), [Step(OUTLINE)])
+            self._outline(region)
         while changed:
             changed = self.space.round()
             if self._users and saturation.count() < _NODES_FOR_USERS:

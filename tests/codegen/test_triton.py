@@ -166,7 +166,7 @@ def test_unlowered_ops_run_as_they_are(family, worker):
         assert_close(worker(triton_worker.run, program, *arguments), et.evaluate(program, *arguments))
 
 
-@pytest.mark.parametrize("dtype", ["f32", "bf16", "f64", "i8", "i64", "i1"])
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "f64", "i8", "i64", "u8", "i1"])
 def test_scalar_arithmetic(dtype, worker):
     real = "f" in dtype
     values = [0.0, -0.0, 0.5, -2.5, 3.0, 7.25, np.inf, np.nan] if real else [1, 2, 3, 5, -7, -2, 100, 6]
@@ -186,6 +186,16 @@ def test_scalar_arithmetic(dtype, worker):
     program = et.function([x, y], results)
     got, wanted = worker(triton_worker.run, program, left, right), et.evaluate(program, left, right)
     assert_close(got, wanted, {"bf16": 1e-2, "f32": 1e-6, "f64": 1e-14}.get(dtype, 0))
+
+
+def test_pooling_and_reductions_of_unsigned_numbers(worker):
+    x = T("x", (1, "h", 4, 9), "u8")
+    rows = T("rows", (3, 37), "u16")
+    program = et.function([x, rows], [et.max_pool2d(x, 2) >> 1, rows.min(1), (rows << 3).sum(1)])
+    best, generator = et.optimize(program, H100, edges="mask").program, np.random.default_rng(0)
+    for height in (5, 1):
+        arguments = generator.integers(0, 256, (1, height, 4, 9), "u1"), generator.integers(0, 2**16, (3, 37), "u2")
+        assert_close(worker(triton_worker.run, best, *arguments), et.evaluate(program, *arguments))
 
 
 @pytest.mark.parametrize("tile", [None, (4, 3, 5)])

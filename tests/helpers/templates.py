@@ -441,6 +441,12 @@ def any_number_of_rows(draw):
     return draw.tensor(draw.symbol((0, 1, 1, 7)), k := draw.lanes(2)) @ draw.tensor(k, draw.choice([8, 9]))
 
 
+@template("skip-empty")
+def image_of_any_height(draw):
+    draw.only(model_cpu())
+    return et.max_pool2d(draw.tensor(1, draw.symbol((1, 2, 5)), 2, 3), 2)
+
+
 @template("pack-operand")
 def transposed_operand(draw):
     draw.only(model_cpu(), exact=True)
