@@ -32,6 +32,10 @@ from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, PAD, Window, wi
 from eqsat_tensor.ops.transfers import READ, Transfer
 from eqsat_tensor.runtime.support import OUT_OF_MEMORY
 
+_LARGEST_ON_STACK = 16 << 10
+_STACK_BYTES = 32 << 10  # in one function
+_ALIGNMENT = 64  # a cache line
+
 # The leaf and operand number of an op's result that is set up early, so that a part can be computed into it.
 _EARLY = -2
 # Which of the current op's operands it may overwrite, if its result goes to this view.
@@ -50,6 +54,7 @@ class Scratch:
         self.memory, self.threads, self.first = memory, threads, first
         self.count = self.reach = 0
         self.free: list[int] = []
+        self._stacked: dict[tuple[int, int], Register] = {}  # by slot and bytes
 
     def take(self) -> int:
         if self.free:
@@ -62,9 +67,19 @@ class Scratch:
         return self.memory.builder.offset(pointer("%scratch"), "{ptr, i64}", slot * self.threads)
 
     def reserve(self, slot: int, dtype: str, shape: Sizes) -> Register:
-        """The slot's memory. It is allocated only when it has never been this large."""
-        b, entry = self.memory.builder, self.entry(slot)
+        """The slot's memory. A small buffer is on the stack, lest a call to allocate it make a hot loop spill."""
         needed = self.memory.indexes.byte_count(shape, element_bytes(dtype))
+        self.memory.builder.epoch += 1
+        if needed.number is None or needed.number > _LARGEST_ON_STACK:
+            return self._grown(slot, needed)
+        key = (slot, int(needed.number))
+        if key not in self._stacked and sum(size for _, size in (key, *self._stacked)) <= _STACK_BYTES:
+            self._stacked[key] = self.memory.builder.stack(f"[{key[1]} x i8], align {_ALIGNMENT}")
+        return self._stacked.get(key) or self._grown(slot, needed)
+
+    def _grown(self, slot: int, needed: Register) -> Register:
+        """It is allocated only when the slot has never been this large."""
+        b, entry = self.memory.builder, self.entry(slot)
         fits = b.compare("sge", b.load("i64", b.offset(entry, "i64", 1)), needed)
         grow, ready = b.label(), b.label()
         b.statement(f"br {fits}, label %{ready}, label %{grow}, !prof !0")
@@ -72,7 +87,6 @@ class Scratch:
         b.require(b.call("i1", "eqsat_grow", entry, needed), OUT_OF_MEMORY)
         b.statement(f"br label %{ready}")
         b.start(ready)
-        b.epoch += 1
         return b.load("ptr", entry)
 
 
