@@ -30,6 +30,7 @@ from eqsat_tensor.targets import CpuTarget
 LEVELS = ("L2", "L3", "DRAM")
 EXPOSED = (0.08, 0.375, 0.45)  # the share of a level's transfer time that is not hidden
 JUMP_CYCLES = (1.0, 2.5, 30.0)  # for a row that the prefetchers did not see coming
+_WRITTEN_JUMP = 2.0  # over a read's: the line is fetched, and later written back, out of order
 LOOP_CYCLES = 6.0  # entering and leaving a loop
 TLBS = ((64, 4.0), (2048, 10.0))  # the pages that each level of TLB holds, and the cycles that a miss there adds
 FORK_CYCLES = 4000.0
@@ -108,7 +109,8 @@ class CpuModel:
         return Estimate(total, parts, fetching=fetching, first_time=saved, is_small=is_small, detail=summary)
 
     def _fetch(self, boxes: list[Box]) -> tuple[float, ...]:
-        moved, visits = sum(each.bytes * each.exposure for each in boxes), sum(each.visits for each in boxes)
+        moved = sum(each.bytes * each.exposure for each in boxes)
+        visits = sum(each.visits * (_WRITTEN_JUMP if each.is_written else 1) for each in boxes)
         return tuple(
             moved * shown / rate + visits * jump for shown, rate, jump in zip(EXPOSED, self.rates, JUMP_CYCLES)
         )
@@ -166,7 +168,8 @@ class CpuModel:
             offset = view.offset + sum(at * stride for at, stride in zip(term.attrs.indices, view.strides))
             spans = zip(term.attrs.axes, map(frame.count, term.attrs.shape))
             dims = [(view.strides[axis], size) for axis, size in spans if axis is not None]
-            return self._touching(0.0, [box(view.base, offset, dims, element_bytes(whole.dtype))])
+            touched = box(view.base, offset, dims, element_bytes(whole.dtype))
+            return self._touching(0.0, [touched._replace(is_written=term.op is WRITE)])
         if term.op is STRUCTURED:
             return self._plain_loops(term, frame, ideal) if term.args[-1].kind == "tensor" else None
         if term.op is INSERT_SLICE and term.kind == "tensor":

@@ -27,6 +27,7 @@ class Box(NamedTuple):
     itemsize: int
     visits: float
     exposure: float = 1.0
+    is_written: bool = False
 
     @property
     def run(self) -> int:
@@ -80,7 +81,8 @@ class Box(NamedTuple):
         if not stride or trips <= 1:
             return self
         grown = self._replace(dims=_merged([*self.dims, (abs(stride), trips)]))
-        streams = grown.rows <= self.rows and self.visits <= (_WAYS if self.crowding >= PAGE // 2 else _STREAMS)
+        evicts = self.crowding >= PAGE // 2 and not self.is_written  # its own prefetched lines
+        streams = grown.rows <= self.rows and self.visits <= (_WAYS if evicts else _STREAMS)
         if streams or abs(stride) * self.itemsize <= 2 * LINE >= self.rows * LINE:
             return grown
         return grown._replace(visits=self.visits * min(trips, max(1.0, grown.bytes / self.bytes)))

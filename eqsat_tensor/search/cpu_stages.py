@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from eqsat_tensor.cost.footprint import LINE
 from eqsat_tensor.egraph.schedules.offers import ANY, UNBOUNDED, Offer, Pin, Stages
 from eqsat_tensor.egraph.schedules.roles import CONTRACTION, ELEMENTWISE, INITIALIZER, REDUCTION
 from eqsat_tensor.ir.types import element_bytes
@@ -98,8 +99,9 @@ def _dot_stages(cpu: CpuTarget, edges: str) -> list[list[Offer]]:
     ]
 
 
-def _elementwise_stages(edges: str) -> list[list[Offer]]:
+def _elementwise_stages(cpu: CpuTarget, edges: str) -> list[list[Offer]]:
     edge, reaches = edges.split()[0], (INITIALIZER, ELEMENTWISE)
+    whole_lines = sorted({min(2, LINE // cpu.vector_bytes), 2})  # registers that a transposed tile is wide
     return [
         [Offer("packed", "peel", enters=ELEMENTWISE)],
         [Offer("packed-row", "peel", [4], enters=ELEMENTWISE)],
@@ -115,19 +117,19 @@ def _elementwise_stages(edges: str) -> list[list[Offer]]:
                 steps=(8, MANY),
                 enters=ELEMENTWISE,
             ),
-            Offer("turned", "peel", [2, 8], steps=(4, MANY), enters=ELEMENTWISE),
+            Offer("turned", "peel", [2, 4, 8], steps=(4, MANY), enters=ELEMENTWISE),
         ],
         [
             *(Offer("line", edge, [1], enters=reach) for reach in reaches),
             *(Offer("line", edge, [2, 4], units=(4, 4), enters=reach) for reach in reaches),
-            Offer("turned-lane", edge, [2], enters=ELEMENTWISE),
+            Offer("turned-lane", edge, whole_lines, enters=ELEMENTWISE),
         ],
         [Offer("turned", edge, enters=ELEMENTWISE)],
         [
             *(Offer("lane", edges.removesuffix(" pad"), [4], units=(4, 4), enters=reach) for reach in reaches),
             *(Offer("lane", edge, [2], units=(2, 2), enters=reach) for reach in reaches),
             Offer("lane", "unroll", [4], units=(4, 4), steps=(2, 4), enters=ELEMENTWISE),
-            Offer("turned-lane", edge, [2], units=(0, 16), enters=ELEMENTWISE),
+            Offer("turned-lane", edge, whole_lines, units=(0, 16), enters=ELEMENTWISE),
         ],
     ]
 
@@ -143,7 +145,7 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
         [Offer("batch-of-rows", "peel", enters=REDUCTION, summed=REDUCTION, repeats=True)],
         [Offer("rows", "peel", [4, 8], enters=REDUCTION, summed=REDUCTION)],
         [Offer("batch", "peel", enters=reach, repeats=True) for reach in (CONTRACTION, ELEMENTWISE)],
-        *_elementwise_stages(edges),
+        *_elementwise_stages(cpu, edges),
         *_block_stages(cpu),
     ]
     fused = [*_dot_stages(cpu, edges), *_product_stages(cpu, edges, bool(options.users_rules))]
