@@ -15,7 +15,7 @@ from typing import NamedTuple
 from eqsat_tensor.codegen.triton import views
 from eqsat_tensor.codegen.triton.pricing import GpuModel
 from eqsat_tensor.cost.frame import CostModel, Frame
-from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode, Param
+from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode, Param, is_plain
 from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.errors import ShapeError, TargetError
 from eqsat_tensor.ir import index as ix
@@ -27,7 +27,7 @@ from eqsat_tensor.ops.transfers import READ
 from eqsat_tensor.search.building import grown
 from eqsat_tensor.search.gpu_launches import is_block, is_grid, is_tensor
 from eqsat_tensor.search.gpu_sketch import Place, Sketch, entered, tuned
-from eqsat_tensor.search.kernels import Terms, is_plain
+from eqsat_tensor.search.kernels import Terms
 from eqsat_tensor.search.pricing import NONE, Plan, Prices, fits
 from eqsat_tensor.targets import GpuTarget
 

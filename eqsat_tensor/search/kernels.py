@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from eqsat_tensor.cost.frame import Frame
@@ -23,16 +22,7 @@ from eqsat_tensor.ops.slices import INSERT_SLICE
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.transfers import WRITE
 from eqsat_tensor.search.building import BodyFunction, Ops, build_loop, in_registers
-
-
-def is_plain(member: OpNode) -> bool:
-    """Whether an e-node is a structured op on tensors, which runs as scalar loops."""
-    return member.op is STRUCTURED and member.fields[1][-1].kind == "tensor"
-
-
-def _rounds_in_order(op: OpNode) -> bool:
-    attrs = op.fields[0]
-    return bool(attrs.maps.reductions) and any(name in ("addf", "mulf") for name, _ in attrs.body.combiners or ())
+from eqsat_tensor.search.sums import Sums
 
 
 class Terms:
@@ -40,10 +30,10 @@ class Terms:
 
     def __init__(self, schedules: Schedules, rewriter: Rewriter) -> None:
         self.schedules, self.ops = schedules, Ops(rewriter)
+        self.sums = Sums(schedules)
         self.classes: dict[Term, int] = {}
         self._typical = Frame()
         self._layouts: dict[int, Layout] = {}
-        self._sums: dict[tuple[int, Member], dict[int, int]] = {}
         self._plain: dict[int, Term | None] = {}
         self._plainest: dict[int, OpNode] = {}
 
@@ -74,48 +64,7 @@ class Terms:
             return self.trips(loop)[0]
         return self._typical.count(loop.extent) / max(1, self._typical.count(loop.step))
 
-    def on_vectors(self, loop: LoopNode) -> bool:
-        """Whether a loop carries registers."""
-        carried = (self.schedules.types[bind.operand] for bind in loop.binds if bind.result)
-        return all(getattr(type_, "kind", "") == "vector" for type_ in carried)
-
-    def sums(self, eclass: int, member: Member, below: Callable[[int], Mapping[int, int]]) -> dict[int, int]:
-        """The float sums that an e-node and its operands compute, each with the class whose code does it.
-
-        Two schedules of one sum would round it in two ways, so an e-node that needs both is refused.
-        """
-        if (eclass, member) not in self._sums:
-            self._sums[eclass, member] = dict(self._own_sums(eclass, member))
-        found = dict(self._sums[eclass, member])
-        for child in member.children[len(member.bodies) if type(member) is LoopNode else 0 :]:
-            if any(found.setdefault(each, owner) != owner for each, owner in below(child).items()):
-                raise ShapeError("one sum would be computed in two ways")
-        return found
-
-    @cached_property
-    def _summing(self) -> dict[int, int]:
-        """For the class of each float sum, itself; and for its vector form, the class of the tensor."""
-        ops = [
-            (eclass, each) for eclass, held in self.schedules.members.items() for each in held if type(each) is OpNode
-        ]
-        found = {eclass: eclass for eclass, each in ops if is_plain(each) and _rounds_in_order(each)}
-        return found | {op.children[0]: eclass for eclass, op in ops if op.op is WRITE and eclass in found}
-
-    def _own_sums(self, eclass: int, member: Member) -> Iterator[tuple[int, int]]:
-        if type(member) is LoopNode and not self.on_vectors(member):
-            pending, bound = [eclass], {bind.operand for bind in member.binds}
-            for passed in pending:
-                yield from [(passed, eclass)] * (passed in self._summing)
-                plain = (each for each in self.schedules.members[passed] if type(each) is OpNode and is_plain(each))
-                pending += {child for each in plain for child in each.children} - bound - set(pending)
-        elif eclass in self._summing and (
-            type(member) is LoopNode or (type(member) is OpNode and member.op is STRUCTURED)
-        ):
-            yield self._summing[eclass], eclass
-
-    def build(
-        self, eclass: int, member: Member, operand: Callable[[int], Term], body: Callable[[int], BodyFunction]
-    ) -> Term:
+    def build(self, eclass: int, member: Member, operand: Callable[[int], Term], body: Callable[[int], BodyFunction]) -> Term:
         if type(member) is OpNode:
             return self.ops.build(member, [operand(child) for child in member.children])
         if type(member) is LoopNode:

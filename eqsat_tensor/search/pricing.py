@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from eqsat_tensor.cost.frame import CostModel, Estimate, Frame
-from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode, Param
+from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode, Param, is_plain
 from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
@@ -25,7 +25,7 @@ from eqsat_tensor.ops.slices import EXTRACT_SLICE
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.transfers import READ
 from eqsat_tensor.search.building import BodyFunction
-from eqsat_tensor.search.kernels import Terms, is_plain
+from eqsat_tensor.search.kernels import Terms
 
 _VIEWS = (EMPTY, CONSTANT, EXTRACT_SLICE, EXPAND)
 _BEAM = 3  # the loops of a class that are priced in full, remainders and all

@@ -10,14 +10,14 @@ from typing import NamedTuple
 from eqsat_tensor.cost.cpu import CpuModel
 from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.egraph.schedules import roles
-from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode
+from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode, is_plain
 from eqsat_tensor.egraph.schedules.printing import REDUCED
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.kernels import CALL
 from eqsat_tensor.ops.packing import PACK
 from eqsat_tensor.ops.structured import STRUCTURED, extents
 from eqsat_tensor.ops.transfers import WRITE
-from eqsat_tensor.search.kernels import Terms, is_plain
+from eqsat_tensor.search.kernels import Terms
 from eqsat_tensor.search.outcome import Candidate, Outcome
 
 PLAIN = "plain loops"
@@ -89,7 +89,7 @@ def _is_listed(terms: Terms, member: Member) -> bool:
     """Whether an e-node computes tensors. Vector code and views belong to the entry that uses them."""
     if type(member) is OpNode:
         return member.op is WRITE or is_plain(member)
-    return type(member) is LoopNode and not terms.on_vectors(member)
+    return type(member) is LoopNode and not terms.schedules.on_vectors(member)
 
 
 def schedule(outcome: Outcome, candidate: Candidate) -> Iterator[Entry]:

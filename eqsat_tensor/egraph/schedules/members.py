@@ -17,6 +17,7 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Type, is_static
 from eqsat_tensor.ops.kernels import Layout
 from eqsat_tensor.ops.leaves import EMPTY
+from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.transfers import WRITE
 
 # Each loop's constructor, and the rules that its one egglog rule stands for.
@@ -65,7 +66,7 @@ class OpNode:
     children: tuple[int, ...]
 
     @property
-    def op(self) -> ir.Op:
+    def op(self) -> ir.OpNode:
         return self.node.head.op
 
     @cached_property
@@ -104,6 +105,11 @@ class LoopNode(NamedTuple):
 Member = Param | OpNode | LoopNode
 
 
+def is_plain(member: OpNode) -> bool:
+    """Whether an e-node is a structured op on tensors, which runs as scalar loops."""
+    return member.op is STRUCTURED and member.fields[1][-1].kind == "tensor"
+
+
 def steps_of(member: Member) -> list[Step]:
     """One rule makes each kind of loop, so a loop's row is its own record. So is a write of a run-time length."""
     if type(member) is OpNode and member.op is WRITE and not is_static(member.fields[0].shape):
@@ -126,6 +132,11 @@ class Schedules(NamedTuple):
     roots: list[int]
     pinned: set[int]
 
+    def on_vectors(self, loop: LoopNode) -> bool:
+        """Whether a loop carries registers."""
+        carried = (self.types[bind.operand] for bind in loop.binds if bind.result)
+        return all(getattr(type_, "kind", "") == "vector" for type_ in carried)
+
 
 def read_schedules(snapshot: Snapshot, heads: Container[Head], numbers: Sequence[int]) -> Schedules:
     """`numbers` are those of the kernels among the closed terms. Ops of other `heads` are left out."""
@@ -139,7 +150,7 @@ def read_schedules(snapshot: Snapshot, heads: Container[Head], numbers: Sequence
 
     tables.read_terms("Name", {"Argument": snapshot.encoding.value_of, "Value": value, "Origin": lambda size: size})
     tables.read_terms("Binding", {"Bind": Bind, "Move": lambda *sizes: sizes})
-    tables.read_terms("Loop", {"Over": lambda *fields: fields})
+    tables.read_terms("LoopNode", {"Over": lambda *fields: fields})
     tables.read_sets("Binds", "Binding")
     for eclass, (name, _) in tables.rows("Param"):
         members[eclass].append(Param(name))
