@@ -64,7 +64,9 @@ class Terms:
             return self.trips(loop)[0]
         return self._typical.count(loop.extent) / max(1, self._typical.count(loop.step))
 
-    def build(self, eclass: int, member: Member, operand: Callable[[int], Term], body: Callable[[int], BodyFunction]) -> Term:
+    def build(
+        self, eclass: int, member: Member, operand: Callable[[int], Term], body: Callable[[int], BodyFunction]
+    ) -> Term:
         if type(member) is OpNode:
             return self.ops.build(member, [operand(child) for child in member.children])
         if type(member) is LoopNode:

@@ -1,4 +1,4 @@
-"""The Triton back end and the GPU recipes: run under Triton's interpreter, and compiled for GPUs that are absent."""
+"""The Triton back end: run under Triton's interpreter, and compiled for GPUs that are absent."""
 
 import functools
 import importlib

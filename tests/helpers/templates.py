@@ -390,7 +390,7 @@ def invariant_branch(draw):
     return et.for_(0, n, 1, draw.tensor(n), lambda at, out: et.if_(chosen > 2, lambda: bump(at, out), lambda: -out))
 
 
-# Structured ops, and the recipes that lower them
+# Structured ops, and the rules that lower them
 
 
 @template("merge-operands unused-input unused-output plain-copy fuse-producer")

@@ -33,9 +33,9 @@ def rewriter(shape=None, where=None, device="generic", exact=False):
     return made
 
 
-def run(recipe, program, *options, **named):
+def run(transform, program, *options, **named):
     program = as_program(program)
-    return program.with_root(recipe(rewriter(*options, **named), program.root))
+    return program.with_root(transform(rewriter(*options, **named), program.root))
 
 
 def ops(program):

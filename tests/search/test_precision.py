@@ -193,3 +193,12 @@ def test_no_offered_program_has_the_narrow_accumulator():
 @pytest.mark.parametrize("options", [{"exact": True}, {"target": "generic"}], ids=str)
 def test_the_written_order_can_be_had(options):
     assert float(run(et.sum(T("x", (2100,), "f16")), np.ones(2100, "f2"), **options)) == 2048
+
+
+def test_a_sum_with_two_users_has_a_schedule_without_pruning():
+    """A layer norm's mean is read by the variance and by the result, so no loop of either may compute it again."""
+    x = T("x", (197, 768))
+    centred = x - et.mean(x, 1, keepdims=True)
+    norm = centred * et.rsqrt(et.mean(centred * centred, 1, keepdims=True) + 1e-5)
+    for program in et.optimize(norm, CPU, cache=False).sample(2):
+        assert "vector" in str(program)

@@ -66,7 +66,7 @@ class OpNode:
     children: tuple[int, ...]
 
     @property
-    def op(self) -> ir.OpNode:
+    def op(self) -> ir.Op:
         return self.node.head.op
 
     @cached_property
@@ -150,7 +150,7 @@ def read_schedules(snapshot: Snapshot, heads: Container[Head], numbers: Sequence
 
     tables.read_terms("Name", {"Argument": snapshot.encoding.value_of, "Value": value, "Origin": lambda size: size})
     tables.read_terms("Binding", {"Bind": Bind, "Move": lambda *sizes: sizes})
-    tables.read_terms("LoopNode", {"Over": lambda *fields: fields})
+    tables.read_terms("Loop", {"Over": lambda *fields: fields})
     tables.read_sets("Binds", "Binding")
     for eclass, (name, _) in tables.rows("Param"):
         members[eclass].append(Param(name))
