@@ -99,14 +99,18 @@ class CpuModel:
     def _finish(self, summary: CodeCost, warm: bool) -> Estimate:
         seconds = summary.share / self.target.clock_ghz / 1e9
         held = sum(each.bytes for each in summary.boxes)
-        parts, saved = {"compute": summary.cycles * seconds}, 0.0
-        for level, traffic, capacity in zip(LEVELS, summary.traffic, self.capacities):
-            kept = traffic * seconds * (1 - _spilling(held, capacity))
-            parts[f"{level} traffic"] = traffic * seconds - kept * warm
-            saved += kept * (not warm)
+        parts, saved, writing = {"compute": summary.cycles * seconds}, 0.0, 0.0
+        writes = self._fetch([each for each in summary.boxes if each.is_written])
+        for level, traffic, written, capacity in zip(LEVELS, summary.traffic, writes, self.capacities):
+            kept = seconds * (1 - _spilling(held, capacity))
+            parts[f"{level} traffic"] = traffic * (seconds - kept * warm)
+            saved += traffic * kept * (not warm)
+            writing += min(traffic, written) * kept * (not warm)
         total = sum(parts.values())
         fetching, is_small = total - parts["compute"], held <= self.capacities[0]
-        return Estimate(total, parts, fetching=fetching, first_time=saved, is_small=is_small, detail=summary)
+        return Estimate(
+            total, parts, fetching=fetching, first_time=saved, first_write=writing, is_small=is_small, detail=summary
+        )
 
     def _fetch(self, boxes: list[Box]) -> tuple[float, ...]:
         moved = sum(each.bytes * each.exposure for each in boxes)

@@ -34,6 +34,7 @@ class Estimate:
     tie_break: float = 0.0
     fetching: float = 0.0  # the part of the cost that a caller may save by having the data at hand
     first_time: float = 0.0  # the part that a second run saves, since what fits in a cache is still there
+    first_write: float = 0.0  # of that, what fetching the result's memory takes
     is_small: bool = False  # all that it touches fits in the nearest cache
     detail: Any = None  # the model's own summary of a kernel, for pricing its callers
 

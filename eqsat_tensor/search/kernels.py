@@ -9,7 +9,7 @@ from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.egraph.encoding import ENode
 from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.egraph.rewriter import Rewriter
-from eqsat_tensor.egraph.schedules.members import Argument, LoopNode, Member, OpNode, Param, Schedules, ValueName
+from eqsat_tensor.egraph.schedules.members import Argument, LoopNode, Member, OpNode, Param, Schedules, ValueName, is_plain
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import ROOT, current_scope, inside
@@ -45,6 +45,10 @@ class Terms:
     def parameter(self, eclass: int) -> Param | None:
         first = self.schedules.members[eclass][:1]
         return first[0] if first and type(first[0]) is Param else None
+
+    def is_copy(self, eclass: int) -> bool:
+        ops = (each for each in self.schedules.members[eclass] if type(each) is OpNode and is_plain(each))
+        return any(op.fields[0].body.used and not op.fields[0].body.operations for op in ops)
 
     def names(self, terms: Iterable[Term]) -> dict[Term, Argument | ValueName]:
         """The name of each parameter among some terms."""

@@ -120,15 +120,20 @@ class Prices:
         if self.prune and len(first) > _BEAM:
             first.sort(key=self._guess)
         for member in first:
-            rivals = sum(
-                type(each) is type(member) is LoopNode and each.order == member.order for each in self._costs[eclass]
-            )
+            kind = self._kind(member)
+            rivals = sum(kind is not None and self._kind(each) == kind for each in self._costs[eclass])
             if self.prune and rivals >= _BEAM + 2 * (eclass in self.terms.schedules.roots):
                 self.pruned += 1
             else:
                 yield member
         if self._best[eclass] is NONE or not (eclass in self.terms.schedules.pinned or self._is_hopeless(last)):
             yield from last
+
+    def _kind(self, member: Member) -> tuple[str, bool] | None:
+        """Loops compete for the beam with their like. A guess does not see what threads or a packed operand gain."""
+        if type(member) is not LoopNode:
+            return None
+        return member.order, any(not bind.result and self.terms.is_copy(bind.operand) for bind in member.binds)
 
     def _is_hopeless(self, last: list[OpNode]) -> bool:
         """Only a model of time is known to prefer vector code to scalar loops."""
@@ -147,7 +152,15 @@ class Prices:
         alone = self.estimate(kernel)
         is_root = eclass in self.terms.schedules.roots
         parts[eclass] = alone.rank - (alone.first_time if is_root else _HIDDEN * alone.fetching * alone.is_small)
+        for need in needs:  # it is still in a cache when it is read; so is a temporary's memory when it is written
+            is_temporary = self.terms.stand_in(need) is not kernel.home
+            parts[eclass] -= self._first_write(need) * (is_temporary + (not is_root and not alone.is_small))
         return Plan(sum(parts.values()), member, parts, kernel, sums)
+
+    def _first_write(self, eclass: int) -> float:
+        """What a class's price still holds for fetching its result's memory."""
+        kernel = self.best(eclass).kernel
+        return 0.0 if kernel is None or self.estimate(kernel).is_small else self.estimate(kernel).first_write
 
     def _has_no_rival(self, eclass: int) -> bool:
         """Then a class of vectors needs no price: it is priced as part of what uses it."""
