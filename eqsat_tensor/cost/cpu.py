@@ -29,7 +29,7 @@ from eqsat_tensor.targets import CpuTarget
 
 LEVELS = ("L2", "L3", "DRAM")
 EXPOSED = (0.08, 0.375, 0.45)  # the share of a level's transfer time that is not hidden
-JUMP_CYCLES = (1.0, 2.5, 30.0)  # for a row that the prefetchers did not see coming
+_JUMP = 700.0  # over the square of a level's rate: the cycles for a row that no prefetcher saw coming
 _WRITTEN_JUMP = 2.0  # over a read's: the line is fetched, and later written back, out of order
 LOOP_CYCLES = 6.0  # entering and leaving a loop
 TLBS = ((64, 4.0), (2048, 10.0))  # the pages that each level of TLB holds, and the cycles that a miss there adds
@@ -61,6 +61,7 @@ class CpuModel:
         self.target = target
         self.capacities = (target.l1_bytes, target.l2_bytes, target.l3_bytes // 2)  # other cores use L3 too
         self.rates = (target.l2_bytes_per_cycle, target.l3_bytes_per_cycle, target.dram_bytes_per_cycle)
+        self._jumps = tuple(max(1.0, _JUMP / rate**2) for rate in self.rates)
         self._nest = cache(self._loop_nest)
 
     def node(self, term: Term, frame: Frame, ideal: bool = False) -> float:
@@ -116,7 +117,7 @@ class CpuModel:
         moved = sum(each.bytes * each.exposure for each in boxes)
         visits = sum(each.visits * (_WRITTEN_JUMP if each.is_written else 1) for each in boxes)
         return tuple(
-            moved * shown / rate + visits * jump for shown, rate, jump in zip(EXPOSED, self.rates, JUMP_CYCLES)
+            moved * shown / rate + visits * jump for shown, rate, jump in zip(EXPOSED, self.rates, self._jumps)
         )
 
     def _touching(self, cycles: float, boxes: list[Box]) -> CodeCost:

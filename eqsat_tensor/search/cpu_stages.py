@@ -45,7 +45,8 @@ def _block_stages(cpu: CpuTarget) -> list[list[Offer]]:
                 units=(_BLOCK_OF_TERMS * (_STREAMED_ROWS + 1), MANY),
                 terms=long,
             ),
-            *(Offer("streamed-terms", "peel", [n], units=(0, n * _STREAMED_ROWS), steps=(4, MANY)) for n in (8, 16)),
+            Offer("streamed-terms", "peel", [8], units=(0, 8 * _STREAMED_ROWS), steps=(4, MANY)),
+            Offer("streamed-terms", "peel", [16], units=(0, 16 * _FEW_ROWS), steps=(4, MANY)),
         ],
         [
             *(

@@ -31,6 +31,7 @@ def _processor() -> CpuTarget:
     facts = _sysctl() if sys.platform == "darwin" else _cpuinfo()
     isa, usual = _isa(facts), CpuTarget()
     caches = _caches(facts)
+    is_xeon = "Xeon" in facts.get("model name", "")  # whose L3 lies across a mesh
     return CpuTarget(
         isa=isa,
         clock_ghz=_clock_ghz(facts) or usual.clock_ghz,
@@ -39,6 +40,7 @@ def _processor() -> CpuTarget:
         l2_bytes=caches.get(2, usual.l2_bytes),
         l3_bytes=caches.get(3, caches.get(2, usual.l3_bytes)),
         l2_bytes_per_cycle=48.0 if isa == "avx512" else usual.l2_bytes_per_cycle,
+        l3_bytes_per_cycle=8.0 if is_xeon else usual.l3_bytes_per_cycle,
     )
 
 
