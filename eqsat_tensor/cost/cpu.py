@@ -29,6 +29,7 @@ from eqsat_tensor.targets import CpuTarget
 
 LEVELS = ("L2", "L3", "DRAM")
 EXPOSED = (0.08, 0.375, 0.45)  # the share of a level's transfer time that is not hidden
+_BARE = 1 / max(EXPOSED)
 _JUMP = 700.0  # over the square of a level's rate: the cycles for a row that no prefetcher saw coming
 _WRITTEN_JUMP = 2.0  # over a read's: the line is fetched, and later written back, out of order
 LOOP_CYCLES = 6.0  # entering and leaving a loop
@@ -144,17 +145,20 @@ class CpuModel:
         return CodeCost(cycles + sum(part.cycles for part in parts), boxes, self._blend(boxes, boxes, again), share)
 
     def _region(self, root: Term, scope: Scope, frame: Frame) -> CodeCost:
-        slots, parts = Slots(), []
+        slots, parts = Slots(), {}
         terms = region_terms([root], scope)
         for term in terms:
             part = self._op(term, frame, slots) if scope is not ROOT or not frame.is_precomputed(term) else None
             if part is not None:
-                parts.append(part)
+                parts[term] = part
+        if not slots.arithmetic and not slots.shuffles:  # a copy has no work behind which to hide its fetches
+            for read in [term for term in parts if term.op is READ]:
+                parts[read] = self._touching(0.0, [each._replace(exposure=_BARE) for each in parts[read].boxes])
         spilled = max(0, vector_registers(terms, frame, self.target) - self.target.vector_registers)
         slots.loads += spilled
         slots.stores += spilled
         slots.chain += _RELOAD_CYCLES * bool(spilled and slots.chain)
-        return self._sequence(parts, slots.cycles(self.target, looping=bool(scope.ranges)))
+        return self._sequence([*parts.values()], slots.cycles(self.target, looping=bool(scope.ranges)))
 
     def _op(self, term: Term, frame: Frame, slots: Slots, ideal: bool = False) -> CodeCost | None:
         """Adds a straight-line op to `slots`; gives a summary of one that loops or touches memory."""

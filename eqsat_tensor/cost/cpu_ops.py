@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from eqsat_tensor.cost.footprint import LINE
 from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import element_bytes, flatten
@@ -24,6 +25,7 @@ from eqsat_tensor.programs.selections import selects_among_lanes
 from eqsat_tensor.targets import CpuTarget
 
 _LATENCY = 4.0  # of a floating-point add or multiply-add
+_STRADDLE_CYCLES = 0.25
 _ISSUE_WIDTH = 4.5
 _SCALAR_INSTRUCTIONS = 2  # an address or an operand, and the op itself
 _LOOKUP_INSTRUCTIONS = 6  # to count an index from the end, check it, and make an address of it
@@ -42,11 +44,12 @@ class Slots:
     shuffles: float = 0.0
     scalar: float = 0.0
     chain: float = 0.0
+    straddles: float = 0.0  # loads that take two cache lines
 
     def cycles(self, target: CpuTarget, looping: bool = False) -> float:
         total = self.arithmetic + self.loads + self.stores + self.shuffles + self.scalar + 2 * looping
         busy = (self.arithmetic / target.fma_units, self.loads / 2, self.stores, self.shuffles, total / _ISSUE_WIDTH)
-        return max(*busy, self.chain * looping) + 0.03 * total
+        return max(*busy, self.chain * looping) + 0.03 * total + _STRADDLE_CYCLES * self.straddles
 
 
 def _lanes(dtype: str, target: CpuTarget) -> int:
@@ -83,6 +86,8 @@ def _transfer(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None
             count, slots.shuffles = count + extra, slots.shuffles + extra
     if term.op is READ:
         slots.loads += count
+        if adjacent and shape and frame.is_unaligned(whole):
+            slots.straddles += rows * (shape[-1] - 1) * element_bytes(whole.dtype) / LINE
     else:
         slots.stores += count
 

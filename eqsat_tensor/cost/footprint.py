@@ -18,7 +18,8 @@ class Box(NamedTuple):
     """`dims` are (stride in elements, count), finest first, merged where they touch.
 
     `visits` counts the jumps to a row that no prefetcher saw coming, in the order in which the code walks the box.
-    `exposure` is below 1 for a box that its innermost loop takes so slowly that fetches hide behind the arithmetic.
+    `exposure` is below 1 for a box that its innermost loop takes so slowly that fetches hide behind the arithmetic,
+    and above 1 for one that is only copied.
     """
 
     base: Any

@@ -170,8 +170,14 @@ class Frame:
     def layout(self, term: Term) -> Layout:
         if term.kind != "tensor":
             return Layout(())
+        base, _, strides = self.view(term)
+        return Layout(strides, isinstance(base, Term) and self.is_precomputed(base), self.is_unaligned(term))
+
+    def is_unaligned(self, term: Term) -> bool:
         base = self.view(term).base
-        return Layout(self.view(term).strides, isinstance(base, Term) and self.is_precomputed(base))
+        if base in self._layouts:
+            return self._layouts[base].unaligned
+        return isinstance(base, Term) and base.op is INPUT
 
     def _source(self, term: Term) -> Term | None:
         """The tensor whose memory this one shares."""

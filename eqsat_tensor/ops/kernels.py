@@ -16,10 +16,11 @@ from eqsat_tensor.ir.types import Type
 
 
 class Layout(NamedTuple):
-    """What a cost model knows of an argument: its strides, in elements at typical sizes, and if it is a constant."""
+    """What a cost model knows of an argument. Its strides are in elements, at typical sizes."""
 
     strides: tuple[int, ...]
     constant: bool = False
+    unaligned: bool = False  # it is in a caller's array, and NumPy does not start those at a cache line
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,11 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from eqsat_tensor.cost.frame import Frame
+from eqsat_tensor.cost.frame import Frame, contiguous
 from eqsat_tensor.egraph.encoding import ENode
 from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.egraph.rewriter import Rewriter
-from eqsat_tensor.egraph.schedules.members import Argument, LoopNode, Member, OpNode, Param, Schedules, ValueName, is_plain
+from eqsat_tensor.egraph.schedules.members import (
+    Argument,
+    LoopNode,
+    Member,
+    OpNode,
+    Param,
+    Schedules,
+    ValueName,
+    is_plain,
+)
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import ROOT, current_scope, inside
@@ -112,9 +121,8 @@ class Terms:
                 found = Layout(())
             elif parameter is None:
                 plain = self.plain(eclass)
-                found = (
-                    Frame().layout(self.stand_in(eclass)) if plain is None else Frame(self.kernel(plain)).layout(plain)
-                )
+                own = Layout(contiguous(self._typical.shape(self.stand_in(eclass))))
+                found = own if plain is None else Frame(self.kernel(plain)).layout(plain)
             else:
                 name = parameter.name
                 found = name.layout if isinstance(name, Argument) else self.layout(name.eclass)
