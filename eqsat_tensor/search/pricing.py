@@ -225,8 +225,9 @@ class Prices:
             if best.kernel is not None and len(best.parts) == 1:
                 self._kernels[eclass] = best.kernel
             else:
-                whole = self._whole(eclass, {}) if best.parts else self._own(eclass, member)[0]
-                self._kernels[eclass] = self.terms.kernel(whole)
+                own, needs = self._own(eclass, member)  # vector code has no parts, even if it reads what is computed
+                is_closed = not best.parts and not self._parts(needs)
+                self._kernels[eclass] = self.terms.kernel(own if is_closed else self._whole(eclass, {}))
         return self._kernels[eclass]
 
     def _whole(self, eclass: int, built: dict[int, Term]) -> Term:

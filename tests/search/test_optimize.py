@@ -246,3 +246,10 @@ def test_the_cache_can_be_turned_off(tmp_path, monkeypatch, variable, options):
     monkeypatch.setenv("EQSAT_TENSOR_CACHE", variable or str(tmp_path))
     et.optimize(et.tensor("x", (9,))[1:][1:], "generic", **options)
     assert not list(tmp_path.glob("**/results/*"))
+
+
+def test_a_loop_body_that_gives_a_vector_may_compute_a_tensor_on_its_way():
+    """Among the schedules is a loop that carries its accumulator, and unpacks a row of the weights in each step."""
+    weights, x = np.arange(256, dtype="f4").reshape(16, 16), np.arange(112, dtype="f4").reshape(7, 16)
+    best = et.optimize(et.tensor("x", (7, 16)) @ et.constant(weights) + et.constant(weights[1]), CPU).program
+    np.testing.assert_array_equal(et.evaluate(best, x), x @ weights + weights[1])
