@@ -148,6 +148,18 @@ def test_lookups_are_fused_and_read_nothing_outside_the_table(worker):
     assert_close(worker(triton_worker.run, best, table, picks, np.ones((7, 64), "f4")), wanted)
 
 
+def test_an_index_may_hold_a_number_beyond_32_bits(worker):
+    x = et.tensor("x", ("n",))
+    best = et.optimize(x[: et.minimum(x.shape[0], 2**32 - 2)] * 2.0, H100, cache=False).program
+    assert worker(triton_worker.run, best, np.arange(3, dtype="f4")).tolist() == [0, 2, 4]
+
+
+def test_the_launcher_refuses_a_wrong_cast(worker):
+    program = et.cast(et.tensor("x", ("n",)), [4]) * 2.0
+    with pytest.raises(ValueError, match="an axis of length 3 is cast to 4"):
+        worker(triton_worker.run, program, np.ones(3, "f4"))
+
+
 def test_the_suite_on_sm_90(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     suite = importlib.import_module("gpu_suite")

@@ -28,7 +28,7 @@ from eqsat_tensor.ops.lookups import TABLE
 from eqsat_tensor.ops.memory import LOAD, MEMORY_READ, MEMORY_WRITE, OPAQUE, STORE
 from eqsat_tensor.ops.packing import PACK
 from eqsat_tensor.ops.scalars import ARITH
-from eqsat_tensor.ops.shapes import CONCAT, product
+from eqsat_tensor.ops.shapes import CAST, CONCAT, product
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD, window
 from eqsat_tensor.ops.structured import STRUCTURED, Structured, extents, projection
 from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, mask_of
@@ -209,6 +209,16 @@ class HostWriter:
             raise UnsupportedError(term.op.refusal("the Triton back end", DECLINED) + which)
         return HANDLERS[term.op](self, term)
 
+    def _cast(self, term: Term) -> TorchView:
+        """A cast to a wrong shape would let kernels read outside their tensors. Sizes on the device are not fetched."""
+        source = self.view(term.args[0])
+        for known, promised in zip(source.shape, term.shape):
+            holds = known == promised
+            if holds is not True and all(atom.kind == "symbol" for atom in ix.leaves(holds)):
+                sizes = f"{{{self.text.size(known)}}} is cast to {{{self.text.size(promised)}}}"
+                self.emit(f'require({self.text.condition(holds)}, f"an axis of length {sizes}")')
+        return views.derived(term, source)
+
     def _scalar(self, term: Term) -> TorchView:
         place = self.allocate((), term.dtype)
         self.launch(scalar_kernel(self.view, term, place))
@@ -378,6 +388,7 @@ HANDLERS: dict[Op, Callable[[HostWriter, Term], Held]] = {
     TUPLE: lambda host, term: [host.held(arg) for arg in term.args],
     GET: lambda host, term: host.held(term.args[0])[term.attrs.item],
     **dict.fromkeys(VIEW_OPS, lambda host, term: views.derived(term, host.view(term.args[0]))),
+    CAST: HostWriter._cast,
     TABLE: lambda host, term: host._plain(term.args[0]),
     CONSTANT: HostWriter._constant,
     ARITH: HostWriter._scalar,

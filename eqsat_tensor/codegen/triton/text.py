@@ -64,14 +64,19 @@ class IndexText:
 
     def size(self, size: Size) -> str:
         if isinstance(size, int):
-            return str(size)
+            return self._number(size)
         text = ""
         for atom, factor in sorted(size.terms, key=lambda item: (item[1] < 0, -abs(item[1]), is_lane(item[0]))):
             part = self._atom(atom)
             if factor != 1:
-                part = wrapped(part) if factor == -1 else f"{wrapped(part)} * {abs(factor)}"
+                part = wrapped(part) if factor == -1 else f"{wrapped(part)} * {self._number(abs(factor))}"
             text += ((" - " if text else "-") if factor < 0 else " + " if text else "") + part
-        return text + (f" {'+' if size.constant > 0 else '-'} {abs(size.constant)}" if size.constant else "")
+        sign = "+" if size.constant > 0 else "-"
+        return f"{text} {sign} {self._number(abs(size.constant))}" if size.constant else text
+
+    def _number(self, number: int) -> str:
+        """Triton gives a bare number its partner's type, and refuses one that does not fit it."""
+        return f"tl.full((), {number}, tl.int64)" if self.device and abs(number) >= 2**31 else str(number)
 
     def _atom(self, atom: Atom) -> str:
         if atom.kind in LEAF_KINDS:
