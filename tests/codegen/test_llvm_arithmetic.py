@@ -54,7 +54,7 @@ def compare(dtype, named, kind, isa, relaxed=False):
     pairs = np.array(list(itertools.product(range(len(samples(dtype))), repeat=2)))
     columns = [samples(dtype)[picks] for picks in (*pairs.T, pairs.sum(1) % len(samples(dtype)))]
     if any(name in DIVISIONS for name, _ in named):
-        lowest = True if dtype == "i1" else np.iinfo(columns[0].dtype).min
+        lowest = np.array(1 << BITS[dtype] - 1, np.uint64).astype(columns[0].dtype)  # when read as signed
         defined = (columns[1] != 0) & ((columns[0] != lowest) | (columns[1] != samples(dtype)[2]))
         columns = [column[defined] for column in columns]
     count, same = len(columns[0]), projection([0])
