@@ -10,8 +10,9 @@ from fuzzing.drafts import Draft, Value
 from fuzzing.layers import LAYERS
 from fuzzing.loops import LOOPS
 from fuzzing.reference import Reference
+from fuzzing.scans import SCANS
 
-PIECES = LAYERS | LOOPS
+PIECES = LAYERS | LOOPS | SCANS
 PIECE_COUNTS = {1: 42, 2: 44, 3: 11, 4: 2, 6: 1}  # how often each is drawn; the search's time grows fast with it
 
 CPUS = [f"{isa}:{threads}" for isa in ("avx2", "avx512", "neon", "sse") for threads in (1, 2)]

@@ -289,6 +289,17 @@ def mean(x, axes, accurate):
     return (total(x.astype("f32") if x.dtype.itemsize < 4 else x, axes, accurate) / count).astype(name)
 
 
+def running_totals(x, axis):
+    """Floats are added in blocks, in at least 32 bits. So no order of the terms gives bits that are promised."""
+    if not x.is_float:
+        return known(np.cumsum(x.written, axis, x.dtype))
+    name, earlier = next(name for name in FLOATS if FLOATS[name] == x.dtype), np.tri(x.shape[axis], dtype=bool)
+    rows = moved(lambda array: np.moveaxis(array, axis, -1), x.astype("f32") if x.dtype.itemsize < 4 else x)
+    terms = moved(lambda array, zero: np.where(earlier, array[..., None, :], zero), rows, 0)
+    sums = moved(lambda array: np.moveaxis(array, -1, axis), total(terms, [len(x.shape)]))
+    return replace(sums.astype(name), reproducible=False)
+
+
 def product(a, b, accurate=False):
     """A matrix product, with batches."""
     terms = a[..., :, :, None] * b[..., None, :, :]
