@@ -1,7 +1,7 @@
 """Export small models with random weights to linalg, as their front ends do, with inputs and the source's results.
 
-`python benchmarks/export_models.py FOLDER [NAME ...]` writes `NAME.mlir` and `NAME.npz`; without names, those that the
-tests read. It needs transformers, onnx, onnxscript, JAX and iree-base-compiler.
+`python benchmarks/export_models.py FOLDER [NAME ...]` writes `NAME.mlir` and `NAME.npz`; without names, those that are
+in tests/mlir/models. It needs transformers, onnx, onnxscript, JAX and iree-base-compiler.
 """
 
 import argparse

@@ -5,9 +5,11 @@ import ctypes.util
 import functools
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +19,16 @@ from eqsat_tensor.ir.types import numpy_dtype
 from eqsat_tensor.mlir.attributes import AttributeParser
 from eqsat_tensor.mlir.tree import ShapedType
 
-LOWERING = """builtin.module(
-    func.func(llvm-request-c-wrappers,lower-vector-mask,lower-vector-multi-reduction),
-    one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops
-        function-boundary-type-conversion=identity-layout-map},
-    scf-forall-to-for,convert-linalg-to-loops,convert-vector-to-scf,convert-bufferization-to-memref,
-    expand-strided-metadata,lower-affine,arith-expand,convert-scf-to-cf,convert-vector-to-llvm,convert-math-to-llvm,
-    convert-math-to-libm,convert-to-llvm,reconcile-unrealized-casts)"""
+MANUAL = Path(__file__).parents[2] / "docs" / "mlir-output.md"
+
+
+def documented(program):
+    """The words of the manual's command that starts with `program`."""
+    found = re.search(rf"^{program} .*?(?<!\\)$", MANUAL.read_text(), re.MULTILINE | re.DOTALL)
+    return shlex.split(found[0].replace("\\\n", ""))
+
+
+LOWERING = [word for word in documented("mlir-opt") if word.startswith("--")]
 LOWER_PACKS = """
 module attributes {transform.with_named_sequence} {
   %s
@@ -62,10 +67,10 @@ def tool(name):
     return str(_folder() / name)
 
 
-def iree_tool():
-    """The path of `iree-opt`; without it the test is skipped."""
-    found = shutil.which("iree-opt", path=os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
-    return found or tools.missing("iree-opt is not installed (PyPI: iree-base-compiler)")
+def iree_tool(name="iree-opt"):
+    """The path of one of IREE's programs; without it the test is skipped."""
+    found = shutil.which(name, path=os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
+    return found or tools.missing(f"{name} is not installed (PyPI: iree-base-compiler, iree-base-runtime)")
 
 
 def _call(name, text, *options):
@@ -88,7 +93,7 @@ def iree(text, *options):
 
 def run_optimized(text):
     """The f32 that `@main` returns under `mlir-runner -O3`, where LLVM makes use of flags such as `nnan`."""
-    lowered = opt(text, f"--pass-pipeline={' '.join(LOWERING.split())}")
+    lowered = opt(text, *LOWERING)
     return float(_call("mlir-runner", lowered, "-O3", f"--shared-libs={_support_library()}"))
 
 
@@ -176,7 +181,7 @@ def _lower(text, names):
     if re.search(r'"linalg\.(un)?pack"', body):
         options = "--transform-interpreter", "--test-transform-dialect-erase-schedule"
         body, resources = opt(LOWER_PACKS % body + resources, *options), ""
-    lowered = opt(body + resources, f"--pass-pipeline={' '.join(LOWERING.split())}")
+    lowered = opt(body + resources, *LOWERING)
     return signatures, _call("mlir-translate", lowered, "--mlir-to-llvmir")
 
 
@@ -237,3 +242,25 @@ def _module(text, name):
 def run(text, name, *arguments):
     """The results of one function of the text, on copies of the arguments. Index arguments are ints."""
     return _module(text, name).run(name, *arguments)
+
+
+def run_in_iree(text, name, cases):
+    """Compiles with the manual's command. Gives the one result for each list of arguments."""
+    command, runner = documented("iree-compile"), iree_tool("iree-run-module")
+    with tempfile.TemporaryDirectory() as folder:
+
+        def call(*words):
+            done = subprocess.run(words, cwd=folder, capture_output=True, encoding="utf-8", timeout=600)
+            if done.returncode:
+                raise Rejected(f"{words[0]} failed:\n{done.stderr[:3000]}")
+
+        def result(arguments):
+            for number, argument in enumerate(arguments):
+                np.save(Path(folder, f"{number}.npy"), argument)
+            inputs = (f"--input=@{number}.npy" for number in range(len(arguments)))
+            call(runner, f"--module={command[-1]}", f"--function={name}", *inputs, "--output=@result.npy")
+            return np.load(Path(folder, "result.npy"))
+
+        Path(folder, command[1]).write_text(text)
+        call(iree_tool(command[0]), *command[1:])
+        return [result(arguments) for arguments in cases]

@@ -12,7 +12,7 @@ from eqsat_tensor.mlir.export import indexes
 from eqsat_tensor.mlir.export.emitter import Emitter, element, shaped_type
 from eqsat_tensor.mlir.export.names import recognise
 from eqsat_tensor.mlir.export.scalars import constant, relaxed, scalar_body
-from eqsat_tensor.mlir.tree import Attribute, BasicBlock, Ints, ShapedType, Value
+from eqsat_tensor.mlir.tree import Attribute, BasicBlock, Ints, ShapedType, Value, element_type
 from eqsat_tensor.ops.addressing import known_inside
 from eqsat_tensor.ops.body import ELEMENT
 from eqsat_tensor.ops.leaves import CONSTANT
@@ -95,7 +95,9 @@ def structured(out: Emitter, term: Term[Structured], operands: Sequence[Value]) 
     guess = None if tables else recognise(maps, attrs.body)
     if guess and guess[0] not in ("transpose", "broadcast") and not maps.reductions:
         # Later releases, and so IREE, have dropped these names, so only a function that used one gets it back.
-        known = guess[0] == "copy" or f"linalg.{guess[0]}" in out.provenance.reading.op_names
+        # IREE stores an `i1` as a byte, and then fails on a `linalg.copy` that converts one.
+        is_copy = guess[0] == "copy" and len({element_type(value.type) == "i1" for value in operands}) == 1
+        known = is_copy or (guess[0] != "copy" and f"linalg.{guess[0]}" in out.provenance.reading.op_names)
         guess = guess if known and all(isinstance(value.type, ShapedType) for value in inputs) else None
     elif guess and not maps.reductions:
         guess = guess if isinstance(inputs[0].type, ShapedType) and _sizes_spelled_alike(maps, operands) else None

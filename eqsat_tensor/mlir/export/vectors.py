@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from eqsat_tensor.builders.creation import empty
 from eqsat_tensor.builders.pointwise import astype, elementwise
 from eqsat_tensor.ir.scope import inside
 from eqsat_tensor.ir.term import Term, remake
@@ -18,7 +19,7 @@ from eqsat_tensor.mlir.export import indexes, tensors
 from eqsat_tensor.mlir.export.emitter import Emitted, Emitter, element, emits, shaped_type, spelled, static
 from eqsat_tensor.mlir.export.scalars import constant
 from eqsat_tensor.mlir.tree import AffineMap, Ints, Operation, ShapedType, Value
-from eqsat_tensor.ops.leaves import CONSTANT
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY
 from eqsat_tensor.ops.scalars import convert
 from eqsat_tensor.ops.shapes import COLLAPSE, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, Window
@@ -134,10 +135,15 @@ def write(out: Emitter, where: Transfer, vector: Value, target: Value, mask: Ter
     return out.operation("vector.transfer_write", *operands, results=results, **_transfer_attributes(where))
 
 
+def _widened(bits: Term) -> Term:
+    """IREE warns of an op that reads a `tensor.empty`."""
+    return empty(bits.shape, "i8") if bits.op is EMPTY and bits.kind == "tensor" else astype(bits, "i8")
+
+
 def _as_bytes(out: Emitter, term: Term) -> Value:
     """MLIR lowers a transfer of `i1` as packed bits, though a tensor has a byte for each, so it goes through `i8`."""
     with inside(term.scope):
-        wide = [astype(arg, "i8") for arg in term.args[:2]]
+        wide = [_widened(arg) for arg in term.args[:2]]
         narrow = elementwise(lambda byte: convert(byte, "i1"), remake(term, [*wide, *term.args[2:]]))
     out.run([narrow], term.scope)
     return out.value(narrow)
@@ -182,6 +188,8 @@ def _points(value: Value) -> list[tuple[int, ...]]:
 def to_tensor(out: Emitter, vector: Value) -> Value:
     """The way to what only tensor ops can do. Lanes of `i1` move one by one: a transfer would pack them as bits."""
     of = replace(shaped_type(vector), kind="tensor")
+    if (producer := out.producers.get(vector)) is not None and producer.name == "ub.poison":
+        return out.glue("tensor.empty", of, [])  # MLIR crashes as it folds a `tensor.from_elements` of poison
     if of.element == "i1":
         lanes = [out.glue("vector.extract", "i1", vector, [], static_position=Ints(at)) for at in _points(vector)]
         return out.glue("tensor.from_elements", of, lanes)

@@ -2,7 +2,7 @@
 
 IREE runs a function's own ops on a virtual machine that has no vectors, and compiles only what it has outlined from
 linalg. So each loop nest becomes an executable of its own, which the function dispatches. A `forall` gives the
-workgroups. Ops on whole tensors stay where they are, for IREE to compile.
+workgroups. Most ops on whole tensors stay where they are, for IREE to compile.
 """
 
 from __future__ import annotations
@@ -12,13 +12,14 @@ from dataclasses import replace
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.mlir.iree.executables import WINDOW, Executable, append, is_a, mixed
 from eqsat_tensor.mlir.iree.scratch import at_least_zero, give_buffers, ranges_of
-from eqsat_tensor.mlir.tree import BasicBlock, Operation, ShapedType, Value, make
+from eqsat_tensor.mlir.tree import BasicBlock, MlirType, Operation, ShapedType, Value, make
 
 # IREE's custom form of these is not MLIR 22's. Each is listed with its properties.
 _WRITTEN_GENERIC = {
     "vector.extract_strided_slice": ("offsets", "sizes", "strides"),
     "vector.insert_strided_slice": ("offsets", "strides"),
 }
+_CONSTANTS = ("arith.constant", "ub.poison")
 
 
 def _runs_on_device(op: Operation) -> bool:
@@ -33,7 +34,7 @@ def _runs_on_device(op: Operation) -> bool:
 
 def _destination(op: Operation, result: int) -> int:
     """The number of the operand that a tensor result is an update of."""
-    if op.name == "scf.for":
+    if op.name == "scf.for" or _reduces(op):
         return len(op.operands) - len(op.results) + result
     if op.name == "vector.transfer_write":
         return 1
@@ -67,6 +68,11 @@ def _write_forall(loop: Operation, executable: Executable) -> None:
         body.operations.append(buffers[insert.operands[1]].store(part, mixed(insert, WINDOW, places)))
 
 
+def _boxed(scalar: MlirType) -> MlirType:
+    """IREE widens a `tensor<i1>` that a dispatch stores, but not the element that it is made from."""
+    return "i8" if scalar == "i1" else scalar
+
+
 def _write_op(op: Operation, executable: Executable) -> None:
     """Stores those of its results that are not vectors: a scalar in a tensor without axes."""
     buffers, given = {}, {}
@@ -76,7 +82,7 @@ def _write_op(op: Operation, executable: Executable) -> None:
             buffers[number] = executable.update(op.operands[operand])
             given[operand] = append(executable.body, buffers[number].load())
         elif not is_a("vector", result):
-            box = make("tensor.empty", [], results=[ShapedType("tensor", (), result.type)])
+            box = make("tensor.empty", [], results=[ShapedType("tensor", (), _boxed(result.type))])
             buffers[number] = executable.update(append(executable.host, box))
     if op.name == "scf.for":
         give_buffers(op, executable)
@@ -84,8 +90,15 @@ def _write_op(op: Operation, executable: Executable) -> None:
     for number, buffer in buffers.items():
         value = computed[number]
         if not is_a("tensor", value):
+            if (stored := _boxed(value.type)) != value.type:
+                value = append(executable.body, make("arith.extui", value, results=[stored]))
             value = append(executable.body, make("tensor.from_elements", [value], results=[buffer.type]))
         executable.body.operations.append(buffer.store(value))
+
+
+def _reduces(op: Operation) -> bool:
+    loops = op.attributes.get("iterator_types")
+    return op.name == "linalg.reduce" or (isinstance(loops, tuple) and "reduction" in loops)
 
 
 class _Outliner:
@@ -95,14 +108,15 @@ class _Outliner:
         # A vector cannot pass from one dispatch to another, so each computes those that it needs. Each also has its
         # own scalar constants, and its own slices of what it reads, which on the host would be copies.
         self.recomputed: dict[Value, Operation] = {}
+        self.computed: set[Value] = set()  # by linalg ops on whole tensors
 
     def outline(self, block: BasicBlock) -> None:
         (*ops, closing), block.operations = block.operations, []
         for op in ops:
-            is_scalar = op.name == "arith.constant" and not isinstance(op.results[0].type, ShapedType)
+            is_scalar = op.name in _CONSTANTS and not isinstance(op.results[0].type, ShapedType)
             if is_scalar or op.name == "tensor.extract_slice":
                 self.recomputed[op.results[0]] = op
-            if _runs_on_device(op):
+            if _runs_on_device(op) or self._continues_an_op(op):
                 if not all(is_a("vector", value) for value in op.results):
                     self._dispatch(op, block)
                 self.recomputed |= {value: op for value in op.results if is_a("vector", value)}
@@ -115,6 +129,12 @@ class _Outliner:
             raise UnsupportedError(f"IREE has no vectors outside a dispatch, but {closing.name} gives one")
         block.operations.append(closing)
 
+    def _continues_an_op(self, op: Operation) -> bool:
+        """IREE would fuse a reduction with the op that computes its start, and then fail to distribute the pair."""
+        if op.name.startswith("linalg.") and op.name != "linalg.fill":
+            self.computed.update(op.results)
+        return _reduces(op) and not self.computed.isdisjoint(op.operands[len(op.operands) - len(op.results) :])
+
     def _dispatch(self, op: Operation, host: BasicBlock) -> None:
         executable = Executable(f"{self.name}_kernel_{len(self.executables)}", host, self.recomputed)
         (_write_forall if op.name == "scf.forall" else _write_op)(op.clone({}), executable)
@@ -124,8 +144,11 @@ class _Outliner:
         for place, result in enumerate(value for value in op.results if not is_a("vector", value)):
             if is_a("tensor", result):
                 dispatch.results[place] = result
-            else:
-                host.operations.append(replace(make("tensor.extract", dispatch.results[place], []), results=[result]))
+                continue
+            taken = make("tensor.extract", dispatch.results[place], [], results=[_boxed(result.type)])
+            if _boxed(result.type) != result.type:
+                taken = make("arith.trunci", append(host, taken))
+            host.operations.append(replace(taken, results=[result]))
 
 
 def as_dispatches(function: Operation) -> list[Operation]:
