@@ -45,6 +45,17 @@ def test_the_manuals_commands_take_what_is_written_for_a_cpu(tmp_path):
             assert models.error(got, et.evaluate(program, ids)) < 1e-5
 
 
+def test_the_versions_of_a_kernel_are_one_dispatch():
+    n = et.size("n", min=4)
+    x, lanes = et.tensor("x", (n,)), et.transfer_read(et.constant(np.arange(4, dtype="f4")), [0], [4])
+    term = et.if_(n > 5, lambda: et.transfer_write(lanes, x, [2]), lambda: et.transfer_write(-lanes, x, [0]))
+    text = et.parse_mlir(et.to_mlir(x)).render({"main": et.function([x], term)}, iree=True)
+    assert text.count('"flow.dispatch"') == 1 and "scf.if" not in text[text.index("func.func @main(") :]
+    cases = [[np.full(length, 7, "f4")] for length in (4, 9)]
+    for given, got in zip(cases, real_mlir.run_in_iree(text, "main", cases), strict=True):
+        np.testing.assert_array_equal(got, et.evaluate(term, *given))
+
+
 def test_iree_takes_a_reduction_that_continues_another_and_a_boolean_from_a_dispatch():
     x, y = et.tensor("x", (2, "n", "k")), et.tensor("y", ("m", 2, "n"))
     first = x.sum(2)

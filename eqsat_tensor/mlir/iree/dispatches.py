@@ -19,16 +19,38 @@ _WRITTEN_GENERIC = {
     "vector.extract_strided_slice": ("offsets", "sizes", "strides"),
     "vector.insert_strided_slice": ("offsets", "strides"),
 }
+_UPDATES = ("scf.for", "vector.transfer_write", "tensor.insert_slice")
 _CONSTANTS = ("arith.constant", "ub.poison")
+
+
+def _updated_in(branch: Operation) -> Value | None:
+    """The one tensor from outside that every arm gives an update of, as the versions of a kernel do."""
+    if branch.name != "scf.if" or len(branch.results) != 1 or not is_a("tensor", branch.results[0]):
+        return None
+    producers = {value: op for op in branch.walk() for value in op.results}
+    pending, found = [*branch.results], set()
+    while pending:
+        if (op := producers.get(value := pending.pop())) is None:
+            found.add(value)
+        elif op.name == "scf.if":
+            pending += [arm.operations[-1].operands[op.results.index(value)] for (arm,) in op.regions]
+        elif op.name in _UPDATES:
+            pending.append(op.operands[_destination(op, op.results.index(value))])
+        else:
+            return None
+    return found.pop() if len(found) == 1 else None
 
 
 def _runs_on_device(op: Operation) -> bool:
     if op.name == "scf.forall" or any(is_a("vector", value) for value in (*op.operands, *op.results)):
         return True
-    if op.name != "scf.for":
+    if op.name not in ("scf.for", "scf.if"):
         return False
     names = {inner.name for inner in op.walk()}
     has_vectors, has_linalg = (any(name.startswith(start) for name in names) for start in ("vector.", "linalg."))
+    if op.name == "scf.if":
+        # On the host, IREE merges branches that end alike, and its bytecode mixes up the many values that they pass.
+        return has_vectors and names.isdisjoint(("scf.forall", "cf.assert", "func.call")) and bool(_updated_in(op))
     return "scf.forall" not in names and (has_vectors or not has_linalg)
 
 
@@ -36,7 +58,7 @@ def _destination(op: Operation, result: int) -> int:
     """The number of the operand that a tensor result is an update of."""
     if op.name == "scf.for" or _reduces(op):
         return len(op.operands) - len(op.results) + result
-    if op.name == "vector.transfer_write":
+    if op.name in _UPDATES:
         return 1
     raise UnsupportedError(f"IREE cannot dispatch a {op.name} that has both vectors and tensors")
 
@@ -77,14 +99,17 @@ def _write_op(op: Operation, executable: Executable) -> None:
     """Stores those of its results that are not vectors: a scalar in a tensor without axes."""
     buffers, given = {}, {}
     for number, result in enumerate(op.results):
-        if is_a("tensor", result):
+        if updated := _updated_in(op):
+            buffers[number] = executable.update(updated)
+            executable.know(updated, append(executable.body, buffers[number].load()))
+        elif is_a("tensor", result):
             operand = _destination(op, number)
             buffers[number] = executable.update(op.operands[operand])
             given[operand] = append(executable.body, buffers[number].load())
         elif not is_a("vector", result):
             box = make("tensor.empty", [], results=[ShapedType("tensor", (), _boxed(result.type))])
             buffers[number] = executable.update(append(executable.host, box))
-    if op.name == "scf.for":
+    if op.name in ("scf.for", "scf.if"):
         give_buffers(op, executable)
     computed = executable.copy(op, given).results
     for number, buffer in buffers.items():
