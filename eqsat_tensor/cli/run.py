@@ -75,6 +75,19 @@ def _choose(data: bytes, name: str, wanted: str | None, weights_seed: int | None
     return function.program
 
 
+def _refuse_before_the_search(program: Program) -> None:
+    """No search removes an unmodelled op that stands outside every loop and branch."""
+    from eqsat_tensor.codegen.llvm.expansion import expanded
+    from eqsat_tensor.codegen.llvm.memrefs import require_lowering
+    from eqsat_tensor.ir.scope import ROOT
+    from eqsat_tensor.ir.term import walk
+    from eqsat_tensor.ops.memory import OPAQUE
+
+    for term in walk(expanded(program).roots):
+        if term.op is OPAQUE and term.scope is ROOT:
+            require_lowering(term)
+
+
 def _compile(program: Program, arguments: argparse.Namespace) -> Kernel:
     import eqsat_tensor
     from eqsat_tensor.codegen.llvm import compile_program
@@ -85,6 +98,7 @@ def _compile(program: Program, arguments: argparse.Namespace) -> Kernel:
         raise ArgumentError(f"`run` needs a CPU, but the target is {device.name}", hint="try `optimize --emit triton`")
     device = target(device, threads=arguments.threads or device.threads)
     if not arguments.no_optimize:
+        _refuse_before_the_search(program)
         if sys.stderr.isatty():
             print(f"optimizing @{program.name} for {device.name}", file=sys.stderr)
         program = eqsat_tensor.optimize(program, target=device, exact=arguments.exact).program

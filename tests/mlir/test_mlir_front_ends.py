@@ -214,6 +214,13 @@ def test_elided_weights_are_named_and_can_be_drawn(tmp_path, capsys):
     assert drawn[0] == drawn[1] != drawn[2] and all(map(float, drawn[0]))
 
 
+def test_run_refuses_before_it_searches(tmp_path, capsys, monkeypatch):
+    (path := tmp_path / "in.mlir").write_text(WHILE)
+    monkeypatch.setattr(et, "optimize", lambda *_, **__: pytest.fail("the search began"))
+    assert main(["run", str(path)]) == 1
+    assert "in.mlir:4:10: scf.while is not modelled" in capsys.readouterr().err
+
+
 WRAPPED = """
 util.func public @model$async(%in: !hal.buffer_view, %go: !hal.fence, %end: !hal.fence) -> !hal.buffer_view {
   %n = hal.buffer_view.dim<%in : !hal.buffer_view>[0] : index

@@ -118,11 +118,15 @@ _OPS: dict[str, Callable[[Lowerer, Term], Sequence[Lowered]]] = {
 }
 
 
-def _opaque(context: Lowerer, term: Term) -> list[Lowered]:
-    payload = term.attrs.payload
+def require_lowering(opaque: Term) -> None:
+    payload = opaque.attrs.payload
     if payload.name not in _OPS or getattr(payload, "evaluate", None) is None:
         raise payload.obstacle.error("compiled")
-    return [None, *_OPS[payload.name](context, term)]
+
+
+def _opaque(context: Lowerer, term: Term) -> list[Lowered]:
+    require_lowering(term)
+    return [None, *_OPS[term.attrs.payload.name](context, term)]
 
 
 HANDLERS: dict[Op, Lowering] = {OPAQUE: _opaque}
