@@ -227,7 +227,7 @@ def test_every_scalar_op_on_special_values(dtype):
     for (name, option), (program, columns) in cases.items():
         (ours,), theirs = evaluate_arrays(program, columns), module.run(program.name, *columns)
         if program.results[0].dtype in INTEGER_BITS:
-            agree = ours.data == theirs
+            agree = ours.data == theirs.astype(ours.data.dtype)  # MLIR's integers have no sign
         else:
             with np.errstate(invalid="ignore"):
                 a, b = ours.data.astype(np.float64), theirs.astype(np.float64)

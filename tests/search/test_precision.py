@@ -13,6 +13,7 @@ from cpus import CPU, ISAS, runnable
 import eqsat_tensor as et
 from eqsat_tensor.codegen.llvm import emit_llvm
 from eqsat_tensor.codegen.triton import to_triton
+from eqsat_tensor.extract import extract
 from eqsat_tensor.ir.types import numpy_dtype
 
 T = et.tensor
@@ -200,5 +201,5 @@ def test_a_sum_with_two_users_has_a_schedule_without_pruning():
     x = T("x", (197, 768))
     centred = x - et.mean(x, 1, keepdims=True)
     norm = centred * et.rsqrt(et.mean(centred * centred, 1, keepdims=True) + 1e-5)
-    for program in et.optimize(norm, CPU, cache=False).sample(2):
-        assert "vector" in str(program)
+    outcome = et.optimize(norm, CPU, cache=False)._outcome
+    assert extract(outcome.unpruned.graph, "greedy").cost < 1.1 * outcome.extraction.cost
