@@ -1,7 +1,7 @@
 """This checkout's programs against an earlier commit's.
 
     python benchmarks/against_release.py             # rewrites a section of docs/cpu-search.md
-    python benchmarks/against_release.py softmax     # only the cases whose names hold a word; prints, and writes nothing
+    python benchmarks/against_release.py softmax     # prints only the cases whose names hold a word
 
 The earlier commit optimizes and compiles each case in a process of its own, and saves the kernel. Both kernels then run
 here, in turns. A speed-up is the median over pairs of neighbouring turns, which see the same load from outside.
