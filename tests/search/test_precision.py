@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tools
 import triton_worker
-from cpus import CPU, ISAS, runnable
+from cpus import CPU, CPUS, ISAS, runnable
 
 import eqsat_tensor as et
 from eqsat_tensor.codegen.llvm import emit_llvm
@@ -201,5 +201,5 @@ def test_a_sum_with_two_users_has_a_schedule_without_pruning():
     x = T("x", (197, 768))
     centred = x - et.mean(x, 1, keepdims=True)
     norm = centred * et.rsqrt(et.mean(centred * centred, 1, keepdims=True) + 1e-5)
-    outcome = et.optimize(norm, CPU, cache=False)._outcome
+    outcome = et.optimize(norm, CPUS["avx512"], cache=False)._outcome
     assert extract(outcome.unpruned.graph, "greedy").cost < 1.1 * outcome.extraction.cost
