@@ -20,7 +20,7 @@ _MOST_LANES = 1 << 15  # of one block
 _LEAST_SIDE, _LONGEST_SIDE = 16, 256  # of a product's tile
 _PEELED_SIDE = 128  # unless edges are pinned, a remainder gets launches of its own only beside large tiles
 _PEELED_STEPS = (4, 4096)  # so not of a size that has no bound
-_SHORTEST_PART = 128  # terms of a reduction that is shared among blocks
+_SHORTEST_PART, _LONGEST_PART = 32, 1024  # terms of a reduction that is shared among blocks
 _ALWAYS_FITS = 1 << 20  # points of a pinned tile up to which it may overhang its loops
 # The producers that move into the tiles of each kind of op.
 _POINTWISE: dict[str, Any] = {"enters": ELEMENTWISE, "summed": ELEMENTWISE}
@@ -102,12 +102,13 @@ def _steps(gpu: GpuTarget, edge: str, rival: str) -> list[Stage]:
 
 def _splits(gpu: GpuTarget) -> Stage:
     """Numbers of parts with which a reduction gives each unit about one tile or two."""
-    long, counts = (_SHORTEST_PART, MANY), [2, 3, 4, 8, 12, 16, 32]
+    long, counts = (_SHORTEST_PART, MANY), [2, 3, 4, 5, 8, 12, 16, 25, 32]
+    few_results = Offer("parts", "share", units=(0, 3072 * gpu.units))
     return [
         Offer("parts", "share", counts, units=(3072 * gpu.units, 14336 * gpu.units), steps=long),
-        Offer("parts", "share", [8, 32, 128], units=(0, 3072 * gpu.units), steps=(_SHORTEST_PART, 4 * _SHORTEST_PART)),
-        Offer("parts", "share", [128], units=(0, 3072 * gpu.units), steps=long),
-        Offer("sum-parts", "share", [4, 16, 64, 256], units=(0, 16 * gpu.units), steps=(8 * _SHORTEST_PART, MANY)),
+        few_results._replace(sizes=[5, 8, 25, 32], steps=(_SHORTEST_PART, _LONGEST_PART)),
+        few_results._replace(sizes=[125, 128], steps=long),
+        Offer("sum-parts", "share", [4, 16, 64, 256], units=(0, 16 * gpu.units), steps=(_LONGEST_PART, MANY)),
     ]
 
 

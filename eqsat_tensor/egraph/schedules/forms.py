@@ -86,7 +86,8 @@ def unfuse(printer: SchedulePrinter, op: Term[Structured]) -> bool:
 def split(printer: SchedulePrinter, op: Term[Structured], action: str) -> None:
     """Into lanes; or, to be shared among blocks, into runs that each start as well aligned as the whole."""
     lanes = action == "split"
-    multiple = "s" if lanes else f"(* s {printer.stages.lanes(op.attrs.body.lane_dtypes)})"
+    alignment = f"(min (& n (- 0 n)) {printer.stages.lanes(op.attrs.body.lane_dtypes)})"  # n's lowest bit, at most
+    multiple = "s" if lanes else f"(* s {alignment})"
     loop, parts, steps = op.attrs.maps.reductions[-1], variable("parts", 1), variable("steps")
     whole = generic(op, {loop: parts * steps})
     result = printer.apply(reductions.split, whole, reductions.split_suggestion(whole, parts, steps, lanes))
