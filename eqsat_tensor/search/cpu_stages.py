@@ -35,8 +35,12 @@ def _block_stages(cpu: CpuTarget) -> list[list[Offer]]:
     in_l2 = cpu.l2_bytes // 2 // _WORD
     product = partial(Offer, actions="peel", enters=CONTRACTION)
     long = (2 * _BLOCK_OF_TERMS, MANY)
+    shared = product("column", order="forall", terms=long, units=(0, 32 * _FEW_ROWS))
     return [
-        [product("column", sizes=[8, 16, 32], order="forall", terms=long, units=(0, 32 * _FEW_ROWS), steps=(2, 6))],
+        [
+            shared._replace(sizes=[8, 16, 32], steps=(2, 6)),
+            shared._replace(actions="tile", sizes=range(8, 65), steps=(cpu.threads, cpu.threads)),  # one part a thread
+        ],
         [
             Offer(
                 "block-of-terms",

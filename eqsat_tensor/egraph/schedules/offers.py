@@ -15,9 +15,9 @@ ANY = (0, 1 << 60)
 class Offer(NamedTuple):
     """Sizes to try on every axis that has a role, and what to do with them.
 
-    An action is `peel`, `mask` or `pad`, which tile the axis and treat a partial tile so; `unroll`; `version`; `split`,
-    into partial sums; `pack`; or `vectorize`. A size counts vector registers along lanes, and elements otherwise.
-    Grids also have `tile`, for a size that divides the axis; `share`, a split into runs; and those of launches.egg.
+    An action is `peel`, `mask` or `pad`, which tile the axis and treat a partial tile so; `tile`, for a size that
+    divides the axis; `unroll`; `version`; `split`, into partial sums; `pack`; or `vectorize`. Grids also have `share`,
+    a split into runs, and those of launches.egg. A size counts vector registers along lanes, and elements otherwise.
     """
 
     role: str
