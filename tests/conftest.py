@@ -1,11 +1,13 @@
 """Fixtures shared by all tests. With EQSAT_TENSOR_REQUIRE_TOOLS set, a missing tool fails instead of skipping."""
 
+import gc
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+gc.set_threshold(50_000)  # the default spends a fifteenth of the run in the collector
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

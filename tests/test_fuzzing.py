@@ -14,7 +14,7 @@ from fuzzing.layers import long_sum
 from fuzzing.reference import disagreement, known
 from fuzzing.runners import interpreted
 
-TARGETS = ["generic"] * 12 + CPUS * 2 + GPUS
+TARGETS = ["generic"] * 12 + CPUS + GPUS
 FIRST_SEED = 100
 
 

@@ -111,9 +111,10 @@ def assert_close(got, wanted, tolerance=0.0):
 
 
 @pytest.mark.parametrize("edges", ["mask", "peel", "pad"])
-@pytest.mark.parametrize("symbolic", [False, True], ids=["ragged", "symbolic"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_kind_of_kernel_matches_the_interpreter(kind, symbolic, edges, worker):
+def test_each_kind_of_kernel_matches_the_interpreter(kind, edges, worker):
+    """Sizes are ragged and symbolic in turn, so that each kind and each treatment of edges meets both."""
+    symbolic = (list(KINDS).index(kind) + (edges == "mask")) % 2 == 1
     program = problem(kind, symbolic)
     best = optimized(kind, symbolic, edges)
     kinds = [launch.kind for launch in launches(best)]

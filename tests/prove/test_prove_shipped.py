@@ -41,7 +41,7 @@ def test_an_ordinary_call_proves_no_rule(target, monkeypatch):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_no_mutant_is_proved_that_the_interpreter_tells_apart(family):
-    """A sample; benchmarks/rule_mutations.py takes every rule."""
+    """A sample; `benchmarks/proofs.py mutations` takes every rule."""
     rules = FAMILIES[family][:: max(1, len(FAMILIES[family]) // 2)]
     judged = [rule_mutants.judge(mutant, 4) for rule in rules for _, mutant in rule_mutants.mutants(rule, 1)]
     assert not [each.counterexample for each in judged if each.proved and each.counterexample]

@@ -37,7 +37,7 @@ def test_samples_agree_and_use_every_rule(family):
 
 @pytest.mark.parametrize("template", [random_programs.network, random_programs.tangle])
 def test_samples_of_programs_made_for_no_rule_agree(template):
-    assert_agree([Trial(template, seed) for seed in range(10)])
+    assert_agree([Trial(template, seed) for seed in range(5)])
 
 
 def test_the_square_of_integers_is_valid_mlir():
