@@ -111,7 +111,7 @@ HELD_OUT = {
     "batched 10x113x48x113": Case("batched", product, ((10, 113, 113), (10, 113, 48))),
     "mlp gelu 65x640x2560": Case("fused", mlp, ((65, 640), (640, 2560), (2560,), (2560, 640), (640,))),
     "conv 3x3 19x19x160": convolution(19, 160, 160, taps=3, stride=1),
-    "conv 5x5/2 44x44x32": convolution(44, 32, 80, taps=5, stride=2),
+    "conv 5x5/2 52x52x20": convolution(52, 20, 112, taps=5, stride=2),
     "transpose 900x613": Case("memory", lambda xp, x: xp.transpose(x), ((900, 613),)),
     "softmax 1130x113": Case("memory", lambda xp, x: xp.softmax(x), ((1130, 113),)),
     "layer norm 333x896": Case("memory", layer_norm, ((333, 896), (896,), (896,))),

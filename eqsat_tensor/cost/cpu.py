@@ -35,6 +35,7 @@ _WRITTEN_JUMP = 2.0  # over a read's: the line is fetched, and later written bac
 LOOP_CYCLES = 6.0  # entering and leaving a loop
 TLBS = ((64, 4.0), (2048, 10.0))  # the pages that each level of TLB holds, and the cycles that a miss there adds
 FORK_CYCLES = 4000.0
+_STRAGGLING = 0.05  # of one iteration: threads are not equally fast, and the last to finish cannot be helped
 CALL_SECONDS = 1e-6
 _COPIED_BYTES_PER_CYCLE = 16
 _RELOAD_CYCLES = 7.0  # that a spilled accumulator adds to each step, between its store and its load
@@ -281,5 +282,5 @@ class CpuModel:
         threads = self.target.threads
         if scope.kind == "forall" and term.scope is ROOT and threads > 1 and total > 1:
             serial = body.cycles + body.traffic[0] + body.traffic[1]
-            body.share = math.ceil(total / threads) / total + FORK_CYCLES / serial
+            body.share = (math.ceil(total / threads) + _STRAGGLING) / total + FORK_CYCLES / serial
         return body

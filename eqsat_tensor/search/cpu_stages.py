@@ -40,6 +40,7 @@ def _block_stages(cpu: CpuTarget) -> list[list[Offer]]:
         [
             shared._replace(sizes=[8, 16, 32], steps=(2, 6)),
             shared._replace(actions="tile", sizes=range(8, 65), steps=(cpu.threads, cpu.threads)),  # one part a thread
+            product("outer-row", order="forall", steps=(cpu.threads, MANY)),  # for an image with few channels
         ],
         [
             Offer(
