@@ -201,6 +201,16 @@ def test_scalar_arithmetic(dtype, worker):
     assert_close(got, wanted, {"bf16": 1e-2, "f32": 1e-6, "f64": 1e-14}.get(dtype, 0))
 
 
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+def test_extremes_keep_the_sign_of_zero(dtype, worker):
+    x = T("x", (4, 2), dtype)
+    pairs = [et.maximum(x[:, 0], x[:, 1]), et.minimum(x[:, 0], x[:, 1]), et.maximum(x, 0.0), et.minimum(0.0, x)]
+    program = et.function([x], [*pairs, x.max(1), x.min(1)])
+    zeros = np.array([[0.0, 0.0], [0.0, -0.0], [-0.0, 0.0], [-0.0, -0.0]], numpy_dtype(dtype))
+    got = worker(triton_worker.run, et.optimize(program, H100, exact=True).program, zeros)
+    assert [each.tobytes() for each in got] == [each.tobytes() for each in et.evaluate(program, zeros)]
+
+
 def test_pooling_and_reductions_of_unsigned_numbers(worker):
     x = T("x", (1, "h", 4, 9), "u8")
     rows = T("rows", (3, 37), "u16")

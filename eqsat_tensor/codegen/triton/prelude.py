@@ -78,18 +78,26 @@ def floor_divide(a, b):
     "maximum": """
 @triton.jit
 def maximum(a, b):
-    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+    larger = tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+    if INTERPRETED:  # a GPU puts -0.0 below 0.0, and NumPy does not
+        larger = tl.where((larger == 0) & (a == b), a + b, larger)
+    return larger
 """,
     "minimum": """
 @triton.jit
 def minimum(a, b):
-    return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
+    smaller = tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
+    if INTERPRETED:  # a GPU puts -0.0 below 0.0, and NumPy does not
+        smaller = tl.where((smaller == 0) & (a == b), (a * -1.0 - b) * -1.0, smaller)
+    return smaller
 """,
     "maximum_along": """
 @triton.jit
 def maximum_along(x, axis: tl.constexpr):
     if INTERPRETED:  # the same, without a Python call for each element
-        return tl.max(x, axis) + tl.sum(tl.where(x != x, x, 0.0), axis)
+        largest = tl.max(x, axis) + tl.sum(tl.where(x != x, x, 0.0), axis)
+        is_plus_zero = x.to(tl.float64).to(tl.int64, bitcast=True) == 0
+        return tl.where((largest == 0) & (tl.sum(is_plus_zero.to(tl.int32), axis) == 0), largest * -1.0, largest)
     else:
         return tl.reduce(x, axis, maximum)
 """,
