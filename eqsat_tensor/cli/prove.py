@@ -12,9 +12,10 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import TYPE_CHECKING
 
-from eqsat_tensor.errors import ArgumentError, Location, RuleError
+from eqsat_tensor.errors import ArgumentError, Error, Location, RuleError
 
 if TYPE_CHECKING:
     from eqsat_tensor.programs.rule import Rule
@@ -91,10 +92,15 @@ def _verdicts(rules: list[Rule], arguments: argparse.Namespace) -> Iterator[Verd
     if arguments.rules is not None or jobs == 1:
         yield from (prove(rule, **options) for rule in rules)
         return
-    quiet = (signal.SIGINT, signal.SIG_IGN)
-    with multiprocessing.get_context("spawn").Pool(jobs, signal.signal, quiet) as pool:
-        proofs = pool.imap(functools.partial(_prove_shipped, **options), [rule.name for rule in rules])
+    quiet = (signal.SIGINT, signal.SIG_DFL)  # an interrupt ends a worker at once, with no traceback
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), signal.signal, quiet)
+    try:
+        proofs = pool.map(functools.partial(_prove_shipped, **options), [rule.name for rule in rules])
         yield from (proof or prove(rule, **options) for rule, proof in zip(rules, proofs))
+    except BrokenExecutor:
+        raise Error("a process that was proving rules died", hint="if memory ran out, try --jobs 1") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def run(arguments: argparse.Namespace) -> int:

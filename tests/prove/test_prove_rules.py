@@ -2,8 +2,10 @@
 
 import dataclasses
 import json
+import os
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -333,3 +335,12 @@ def test_command_names_what_is_wrong_with_a_file(tmp_path, capsys, text, message
     (tmp_path / "rules.py").write_text(text)
     assert main(["prove", str(tmp_path / "rules.py")]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_dead_worker_is_an_error(capsys, monkeypatch):
+    def die_with(self, function, names):
+        return [self.submit(os._exit, 1).result()]
+
+    monkeypatch.setattr(ProcessPoolExecutor, "map", die_with)
+    assert main(["prove", "--only", "no-trip", "--only", "one-trip", "--jobs", "2"]) == 1
+    assert "a process that was proving rules died" in capsys.readouterr().err
