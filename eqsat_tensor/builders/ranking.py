@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from eqsat_tensor.builders.creation import arange, full
 from eqsat_tensor.builders.gathering import take_along_axis
-from eqsat_tensor.builders.pointwise import as_term, elementwise, minimum, where
+from eqsat_tensor.builders.pointwise import TermLike, as_term, elementwise, minimum, where
 from eqsat_tensor.builders.reshaping import along_axis, pad, transpose
 from eqsat_tensor.builders.selections import as_signed
 from eqsat_tensor.builders.sizes import as_size
@@ -185,11 +185,12 @@ def _candidates(x: Term, k: Size, size: int, largest: bool) -> Rank:
     return _ranks(take_along_axis(x, minimum(members, as_term(length - 1, "i64"))), members, largest, length)
 
 
-def top_k(x: Term, k: Size, axis: int = -1, largest: bool = True) -> TopK:
+def top_k(x: TermLike, k: Size, axis: int = -1, largest: bool = True) -> TopK:
     """As PyTorch's `topk`: the values, best first, and their i64 indices. NaN is greater than any number.
 
     Of equal elements, the first comes first. `k` may be a size.
     """
+    x = as_term(x)
     source, along = along_axis("top_k", x, axis)
     length, count = source.shape[along], as_size(k)
     if ((count >= 0) & (count <= length)) is False or (length <= _LONGEST) is False:

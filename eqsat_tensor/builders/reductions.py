@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from eqsat_tensor.builders.creation import full
-from eqsat_tensor.builders.pointwise import add, as_term, elementwise, exp, maximum, minimum, with_unit_axes
+from eqsat_tensor.builders.pointwise import TermLike, add, as_term, elementwise, exp, maximum, minimum, with_unit_axes
 from eqsat_tensor.builders.sizes import as_axis
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
@@ -27,9 +27,10 @@ def _axes(axis: Any, x: Term) -> list[int]:
 
 
 def reduce(
-    x: Term, combine: Callable[[Term, Term], Term], initial: Any, axis: Any = None, keepdims: bool = False
+    x: TermLike, combine: Callable[[Term, Term], Term], initial: Any, axis: Any = None, keepdims: bool = False
 ) -> Term:
     """Folds `combine(accumulator, element)` over some axes, from a scalar or a value of the result's shape."""
+    x = as_term(x)
     reduced = _axes(axis, x)
     kept = [number for number in range(x.ndim) if number not in reduced]
     start = as_term(initial, x.dtype)
@@ -42,8 +43,9 @@ def reduce(
     return with_unit_axes(result, [number in kept for number in range(x.ndim)]) if keepdims else result
 
 
-def sum(x: Term, axis: Any = None, keepdims: bool = False, dtype: DTypeLike | None = None) -> Term:
+def sum(x: TermLike, axis: Any = None, keepdims: bool = False, dtype: DTypeLike | None = None) -> Term:
     """The elements are converted to `dtype` first. Without one, booleans become i64 and unsigned integers u64."""
+    x = as_term(x)
     default = "i64" if x.dtype == "i1" else "u64" if x.dtype in UNSIGNED_BITS else x.dtype
     return reduce(x.astype(default if dtype is None else dtype), add, 0, axis, keepdims)
 
@@ -56,11 +58,12 @@ def _sum_in_f32(x: Term, axis: Any, keepdims: bool) -> Term:
     return reduce(x, lambda total, item: total + convert(item, "f32"), leaves.scalar(0, "f32"), axis, keepdims)
 
 
-def mean(x: Term, axis: Any = None, keepdims: bool = False, dtype: DTypeLike | None = None) -> Term:
+def mean(x: TermLike, axis: Any = None, keepdims: bool = False, dtype: DTypeLike | None = None) -> Term:
     """The elements are converted to `dtype` first. Without one, integers become f64.
 
     Of 16-bit floats, the sum and the count are taken in f32, since either may be too large for 16 bits.
     """
+    x = as_term(x)
     default = x.dtype if x.dtype in FLOAT_BITS else "f64"
     x = x.astype(default if dtype is None else dtype)
     if x.dtype not in FLOAT_BITS:
@@ -71,16 +74,16 @@ def mean(x: Term, axis: Any = None, keepdims: bool = False, dtype: DTypeLike | N
     return elementwise(lambda a, b: convert(a / b, x.dtype), total, count)
 
 
-def max(x: Term, axis: Any = None, keepdims: bool = False) -> Term:
-    return reduce(x, maximum, limits(x.dtype)[0], axis, keepdims)
+def max(x: TermLike, axis: Any = None, keepdims: bool = False) -> Term:
+    return reduce(x, maximum, limits(as_term(x).dtype)[0], axis, keepdims)
 
 
-def min(x: Term, axis: Any = None, keepdims: bool = False) -> Term:
-    return reduce(x, minimum, limits(x.dtype)[1], axis, keepdims)
+def min(x: TermLike, axis: Any = None, keepdims: bool = False) -> Term:
+    return reduce(x, minimum, limits(as_term(x).dtype)[1], axis, keepdims)
 
 
-def softmax(x: Term, axis: int = -1) -> Term:
-    return softmax_below(x, max(x, axis, keepdims=True), axis)
+def softmax(x: TermLike, axis: int = -1) -> Term:
+    return softmax_below(as_term(x), max(x, axis, keepdims=True), axis)
 
 
 def softmax_below(x: Term, largest: Term, axis: int) -> Term:

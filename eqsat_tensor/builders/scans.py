@@ -11,7 +11,7 @@ import math
 from numpy.typing import DTypeLike
 
 from eqsat_tensor.builders.creation import full
-from eqsat_tensor.builders.pointwise import astype
+from eqsat_tensor.builders.pointwise import TermLike, as_term, astype
 from eqsat_tensor.builders.reductions import reduce
 from eqsat_tensor.builders.reshaping import along_axis, pad
 from eqsat_tensor.ir import index as ix
@@ -91,8 +91,9 @@ def _sums(x: Term, axis: int, level: int = 0) -> Term:
     return sums if sums.shape == x.shape else slices.extract_slice(sums, _window(x, axis, 0, length))
 
 
-def cumsum(x: Term, axis: int | None = None, dtype: DTypeLike | None = None) -> Term:
+def cumsum(x: TermLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Term:
     """As NumPy's, which widens integers to 64 bits unless `dtype` is given. 16-bit floats are added in f32."""
+    x = as_term(x)
     rows, along = along_axis("cumsum", x, axis)
     default = x.dtype if x.dtype in FLOAT_BITS else "u64" if x.dtype in UNSIGNED_BITS else "i64"
     result = default if dtype is None else dtype_name(dtype)

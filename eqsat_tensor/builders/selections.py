@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from eqsat_tensor.builders.creation import full
-from eqsat_tensor.builders.pointwise import with_unit_axes
+from eqsat_tensor.builders.pointwise import TermLike, as_term, with_unit_axes
 from eqsat_tensor.builders.reshaping import along_axis
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
@@ -59,11 +59,11 @@ def _place_of_best(name: str, x: Term, axis: int | None, keepdims: bool) -> Term
     return with_unit_axes(place, present) if keepdims else place
 
 
-def argmax(x: Term, axis: int | None = None, keepdims: bool = False) -> Term:
+def argmax(x: TermLike, axis: int | None = None, keepdims: bool = False) -> Term:
     """As NumPy's: the i64 index of the first NaN, or else of the first largest element."""
-    return _place_of_best("argmax", x, axis, keepdims)
+    return _place_of_best("argmax", as_term(x), axis, keepdims)
 
 
-def argmin(x: Term, axis: int | None = None, keepdims: bool = False) -> Term:
+def argmin(x: TermLike, axis: int | None = None, keepdims: bool = False) -> Term:
     """As NumPy's: the i64 index of the first NaN, or else of the first smallest element."""
-    return _place_of_best("argmin", x, axis, keepdims)
+    return _place_of_best("argmin", as_term(x), axis, keepdims)

@@ -195,3 +195,11 @@ def test_the_prover_knows_what_they_mean():
     for build in (lambda x: et.argmax(x, 1), lambda x: et.cumsum(x, 1), lambda x: et.top_k(x, 2).indices):
         assert et.check(build(x), build(x.T.T), exact=True).proved
         assert et.check(build(x), build(-x)).counterexample is not None
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min", "argmax", "argmin", "cumsum"])
+def test_an_array_is_taken_as_a_constant(name):
+    array = np.array([[3, 1, 2], [0, 5, 4]], "f4")
+    np.testing.assert_array_equal(et.evaluate(getattr(et, name)(array, 1)), getattr(np, name)(array, 1), strict=True)
+    with pytest.raises(et.ShapeError, match="expected a term, an array or a number, but got str"):
+        getattr(et, name)("x", 1)

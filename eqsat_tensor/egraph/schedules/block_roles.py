@@ -114,9 +114,7 @@ def roles_of(op: Structured, on_vectors: bool) -> Iterator[LoopRole]:
         yield from _sum(access_maps(op)) if factors is None else _product(maps, factors)
         if not windowed(maps, [last := maps.reductions[-1]]):
             yield from (LoopRole("terms", last, None), LoopRole(f"terms {last}", last, None))
-            yield from [LoopRole("sum-parts" if factors is None else "parts", last, None)] * (
-                parts_loop(maps) is None
-            )
+            yield from [LoopRole("sum-parts" if factors is None else "parts", last, None)] * (parts_loop(maps) is None)
     elif any(maps.maps[: maps.inputs]) or (op.body.positions and maps.rank):  # a fill needs no launch
         yield from _elementwise(maps)
     else:
