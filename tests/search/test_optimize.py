@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import real_mlir
-from cpus import CPU, on_each_cpu, runnable, target_file
+from cpus import CPU, CPUS, on_each_cpu, runnable, target_file
 
 import eqsat_tensor as et
 from eqsat_tensor import cache
@@ -253,3 +253,11 @@ def test_a_loop_body_that_gives_a_vector_may_compute_a_tensor_on_its_way():
     weights, x = np.arange(256, dtype="f4").reshape(16, 16), np.arange(112, dtype="f4").reshape(7, 16)
     best = et.optimize(et.tensor("x", (7, 16)) @ et.constant(weights) + et.constant(weights[1]), CPU).program
     np.testing.assert_array_equal(et.evaluate(best, x), x @ weights + weights[1])
+
+
+@pytest.mark.parametrize("length", [5001, "n"])
+def test_a_padded_op_is_not_padded_again_to_a_rival_step(length):
+    """Rows by 13 and by 14 took turns, for ever if the length is symbolic."""
+    term = et.cumsum(et.tensor("x", (length,), "i64"))
+    result = et.optimize(term, CPUS["avx512"], edges="pad", node_limit=10_000, cache=False)
+    assert result.stop_reason != "node_limit"
