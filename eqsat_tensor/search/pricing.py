@@ -64,13 +64,16 @@ class Prices:
         self.pruned = 0
         self._costs: dict[int, dict[Member, float]] = {}
         self._best: dict[int, Plan] = {}
+        self._asked_again: set[int] = set()  # only these classes can be below their own e-nodes
         self._kernels: dict[int, OutlinedKernel] = {}
         self._estimates: dict[OutlinedKernel, Estimate] = {}
         self._own_terms: dict[tuple[int, Member], tuple[Term, dict[int, None]]] = {}
 
     def best(self, eclass: int) -> Plan:
         """While a class is being priced, its best so far, which is what an e-node in a cycle with it sees."""
-        if eclass not in self._best:
+        if eclass in self._best:
+            self._asked_again.add(eclass)
+        else:
             self._best[eclass], costs = NONE, self._costs.setdefault(eclass, {})
             for member in self._candidates(eclass):
                 try:
@@ -143,7 +146,7 @@ class Prices:
         self._check(member)
         term, needs = self._own(eclass, member)
         parts = self._parts(needs)
-        if eclass in parts:
+        if eclass in self._asked_again and self._is_below(eclass, member):
             return NONE
         sums = self.terms.sums(eclass, member, lambda child: self.best(child).sums)
         if type(member) is Param or (term.kind != "tensor" and self._has_no_rival(eclass)):
@@ -156,6 +159,15 @@ class Prices:
             is_temporary = self.terms.stand_in(need) is not kernel.home
             parts[eclass] -= self._first_write(need) * (is_temporary + (not is_root and not alone.is_small))
         return Plan(sum(parts.values()), member, parts, kernel, sums)
+
+    def _is_below(self, eclass: int, member: Member) -> bool:
+        """Whether an e-node needs a class, by way of the cheapest e-nodes so far."""
+        seen, pending = set[int](), list(member.children)
+        while pending and eclass not in seen:
+            if (child := pending.pop()) not in seen:
+                seen.add(child)
+                pending += getattr(self._best.get(child, NONE).member, "children", ())
+        return eclass in seen
 
     def _first_write(self, eclass: int) -> float:
         """What a class's price still holds for fetching its result's memory."""

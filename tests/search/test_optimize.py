@@ -1,8 +1,10 @@
 """What `optimize` chooses, and its options."""
 
+import functools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -261,3 +263,14 @@ def test_a_padded_op_is_not_padded_again_to_a_rival_step(length):
     term = et.cumsum(et.tensor("x", (length,), "i64"))
     result = et.optimize(term, CPUS["avx512"], edges="pad", node_limit=10_000, cache=False)
     assert result.stop_reason != "node_limit"
+
+
+def test_a_vector_is_not_priced_as_the_read_of_its_own_write():
+    slow_memory = replace(CPU, l1_bytes=1024, l2_bytes=4096, l3_bytes=16384)
+    slow_memory = replace(slow_memory, l2_bytes_per_cycle=0.2, l3_bytes_per_cycle=0.1, dram_bytes_per_cycle=0.05)
+    inputs = [et.tensor(f"x{number}", (4, 5), "f64") for number in range(5)]
+    top = functools.reduce(et.maximum, inputs)
+    program = et.function(inputs, [et.insert_slice(top[1:], top, (0, 0))])
+    arrays = np.random.default_rng(0).standard_normal((5, 4, 5))
+    for drawn in et.optimize(program, slow_memory, exact=True, cache=False).sample(3):
+        np.testing.assert_array_equal(et.evaluate(drawn, *arrays), arrays.max(0)[[1, 2, 3, 3]])
