@@ -30,11 +30,10 @@ from eqsat_tensor.ir.types import element_bytes
 from eqsat_tensor.ops.shapes import CAST, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, PAD, Window, window
 from eqsat_tensor.ops.transfers import READ, Transfer
-from eqsat_tensor.runtime.support import OUT_OF_MEMORY
+from eqsat_tensor.runtime.support import ALIGNMENT, OUT_OF_MEMORY
 
 _LARGEST_ON_STACK = 16 << 10
 _STACK_BYTES = 32 << 10  # in one function
-_ALIGNMENT = 64  # a cache line
 
 # The leaf and operand number of an op's result that is set up early, so that a part can be computed into it.
 _EARLY = -2
@@ -74,7 +73,7 @@ class Scratch:
             return self._grown(slot, needed)
         key = (slot, int(needed.number))
         if key not in self._stacked and sum(size for _, size in (key, *self._stacked)) <= _STACK_BYTES:
-            self._stacked[key] = self.memory.builder.stack(f"[{key[1]} x i8], align {_ALIGNMENT}")
+            self._stacked[key] = self.memory.builder.stack(f"[{key[1]} x i8], align {ALIGNMENT}")
         return self._stacked.get(key) or self._grown(slot, needed)
 
     def _grown(self, slot: int, needed: Register) -> Register:

@@ -5,7 +5,6 @@ A mask has an axis for each loop. Where it is false the op combines a neutral va
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from eqsat_tensor.builders import creation
@@ -18,12 +17,9 @@ from eqsat_tensor.mlir.provenance import without_promises
 from eqsat_tensor.mlir.tree import Operation
 from eqsat_tensor.mlir.verify import static
 from eqsat_tensor.ops import leaves, slices
-from eqsat_tensor.ops.body import trace
+from eqsat_tensor.ops.body import COMBINERS, neutral, trace
 from eqsat_tensor.ops.scalars import arith, convert
 from eqsat_tensor.ops.structured import Map, maps_of, projection, structured
-
-_FLOAT_IDENTITIES = {"addf": -0.0, "mulf": 1.0, "maximumf": -math.inf, "minimumf": math.inf}
-_INTEGER_IDENTITIES = {"addi": 0, "muli": 1, "andi": -1, "ori": 0, "xori": 0, "maxui": 0, "minui": -1}
 
 
 def _combiner(op: Operation, dtype: str) -> str:
@@ -33,10 +29,8 @@ def _combiner(op: Operation, dtype: str) -> str:
 
 
 def _neutral(combiner: str, dtype: str) -> Term:
-    half = 2 ** (BITS[dtype] - 1)
-    known = {**_FLOAT_IDENTITIES, **_INTEGER_IDENTITIES, "maxsi": -half, "minsi": half - 1}
-    require(combiner in known or dtype in FLOAT_BITS)
-    return leaves.scalar(known.get(combiner, math.nan), dtype)
+    require(dtype in FLOAT_BITS or combiner in COMBINERS - {"maxnumf", "minnumf"})
+    return neutral(combiner, dtype)
 
 
 def _where(active: Sequence[Term], value: Term, otherwise: Term) -> Term:
@@ -76,15 +70,15 @@ def _contract(context: Context, op: Operation, mask: Term | None = None) -> Term
 def _reduction(context: Context, op: Operation, mask: Term | None = None) -> Term | list[Term]:
     source, *total = context.operands(op)
     combiner = _combiner(op, source.dtype)
-    neutral = _neutral(combiner, source.dtype)
+    filler = _neutral(combiner, source.dtype)
     reduced = static(op, "reduction_dims") if "multi" in op.name else range(source.ndim)
     flags = tuple(note for note in step_notes(op, RELAXED in op.attributes) if note[0] == "fastmath")
     if not total or mask is not None:
         flags = without_promises(flags)  # the neutral value is ours, and may be NaN or infinite
-    total = total or [leaves.scalar(0, source.dtype) if combiner == "addf" else neutral]
+    total = total or [leaves.scalar(0, source.dtype) if combiner == "addf" else filler]
 
     def step(item: Term, so_far: Term, *active: Term) -> Term:
-        return with_notes(arith(combiner, so_far, _where(active, item, neutral)), dict(flags))
+        return with_notes(arith(combiner, so_far, _where(active, item, filler)), dict(flags))
 
     maps = [projection(range(source.ndim)), projection([axis for axis in range(source.ndim) if axis not in reduced])]
     return _accumulate(op, maps, step, [source, *total], mask)
