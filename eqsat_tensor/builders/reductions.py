@@ -75,15 +75,18 @@ def mean(x: TermLike, axis: Any = None, keepdims: bool = False, dtype: DTypeLike
 
 
 def max(x: TermLike, axis: Any = None, keepdims: bool = False) -> Term:
-    return reduce(x, maximum, limits(as_term(x).dtype)[0], axis, keepdims)
+    x = as_term(x)
+    return reduce(x, maximum, limits(x.dtype)[0], axis, keepdims)
 
 
 def min(x: TermLike, axis: Any = None, keepdims: bool = False) -> Term:
-    return reduce(x, minimum, limits(as_term(x).dtype)[1], axis, keepdims)
+    x = as_term(x)
+    return reduce(x, minimum, limits(x.dtype)[1], axis, keepdims)
 
 
 def softmax(x: TermLike, axis: int = -1) -> Term:
-    return softmax_below(as_term(x), max(x, axis, keepdims=True), axis)
+    x = as_term(x)
+    return softmax_below(x, max(x, axis, keepdims=True), axis)
 
 
 def softmax_below(x: Term, largest: Term, axis: int) -> Term:

@@ -119,10 +119,10 @@ class Terms:
             parameter = self.parameter(eclass)
             if getattr(self.schedules.types[eclass], "kind", "") != "tensor":
                 found = Layout(())
+            elif parameter is None and (plain := self.plain(eclass)) is not None:
+                found = Frame(self.kernel(plain)).layout(plain)
             elif parameter is None:
-                plain = self.plain(eclass)
-                own = Layout(contiguous(self._typical.shape(self.stand_in(eclass))))
-                found = own if plain is None else Frame(self.kernel(plain)).layout(plain)
+                found = Layout(contiguous(self._typical.shape(self.stand_in(eclass))))
             else:
                 name = parameter.name
                 found = name.layout if isinstance(name, Argument) else self.layout(name.eclass)

@@ -122,9 +122,9 @@ class Prices:
         first = [each for each in members if each not in last]
         if self.prune and len(first) > _BEAM:
             first.sort(key=self._guess)
-        for member in first:
-            kind = self._kind(member)
-            rivals = sum(kind is not None and self._kind(each) == kind for each in self._costs[eclass])
+        kinds = {member: self._kind(member) for member in first}
+        for member, kind in kinds.items():
+            rivals = sum(kind is not None and kinds[each] == kind for each in self._costs[eclass])
             if self.prune and rivals >= _BEAM + 2 * (eclass in self.terms.schedules.roots):
                 self.pruned += 1
             else:
