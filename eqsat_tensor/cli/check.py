@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from eqsat_tensor.cli.prove import add_solver_arguments
 from eqsat_tensor.errors import ArgumentError, Location
 from eqsat_tensor.files import read_bytes
+from eqsat_tensor.programs.rule import PRECISIONS, precision_of
 
 if TYPE_CHECKING:
     from eqsat_tensor.prove.verdict import Verdict
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("after", metavar="AFTER.mlir", help="the transformed file; - reads standard input")
     parser.add_argument("--function", action="append", metavar="NAME", help="check only this one; may be repeated")
     parser.add_argument("--exact", action="store_true", help="do not let float reductions be reordered or widened")
+    parser.add_argument("--over", choices=PRECISIONS, help="the precision; reordered by default, and bits is --exact")
     parser.add_argument("--strict", action="store_true", help="exit with status 1 for unknown as well as for refuted")
     add_solver_arguments(parser)
 
@@ -43,7 +45,7 @@ def _verdict(before: Any, after: Any, arguments: argparse.Namespace) -> Verdict:
             return Verdict(before.key, UNKNOWN, reason=f"{function.at}: {function.reason}", tested="nothing was tested")
     program = dataclasses.replace(before.program, name=before.key)
     try:
-        return check(program, after.program, exact=arguments.exact, effort=arguments.effort, smt2=arguments.smt2)
+        return check(program, after.program, over=arguments.over, effort=arguments.effort, smt2=arguments.smt2)
     except ArgumentError as error:
         raise ArgumentError(f"{before.key}: {error.message}", after.at, error.hint) from None
 
@@ -51,6 +53,7 @@ def _verdict(before: Any, after: Any, arguments: argparse.Namespace) -> Verdict:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.before == arguments.after == "-":
         raise ArgumentError("only one of the two files can be standard input")
+    arguments.over = precision_of(arguments.over, arguments.exact)
     before, after = _functions(arguments.before), _functions(arguments.after)
     if len(before) == len(after) == 1:
         after = dict(zip(before, after.values()))

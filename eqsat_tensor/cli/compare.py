@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 
 from eqsat_tensor.cli import terminal
 from eqsat_tensor.cli.extract import seconds
+from eqsat_tensor.programs.rule import PRECISIONS, REORDERED
 
 _QUIET_SECONDS = 10
 
@@ -43,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="one rule set, of families, rule names or Python files that export RULES; repeat it for each set",
     )
+    add("--over", choices=PRECISIONS, default=REORDERED, help="the precision of every search")
     add("--measure", action="store_true", help="also time each CPU pick")
     add(
         "-o",
@@ -105,7 +107,7 @@ def run(arguments: argparse.Namespace) -> int:
                 warn=terminal.warn,
                 **{
                     n: vars(arguments)[n]
-                    for n in ("measure", "output", "node_limit", "round_limit", "time_limit", "seed")
+                    for n in ("over", "measure", "output", "node_limit", "round_limit", "time_limit", "seed")
                 },
             )
     except KeyboardInterrupt:

@@ -15,6 +15,7 @@ from eqsat_tensor.cli import terminal
 from eqsat_tensor.errors import Error, Location, ShapeError, TargetError, UnsupportedError, describe
 from eqsat_tensor.ir.term import count_terms
 from eqsat_tensor.programs.program import Program
+from eqsat_tensor.programs.rule import PRECISIONS, precision_of
 
 if TYPE_CHECKING:
     from eqsat_tensor.mlir.document import Function, MlirFile
@@ -56,6 +57,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tile", type=_tile, metavar="M,N,K", help="pin each structured op's outer tile")
     add("--edges", choices=("pad", "peel", "mask"), help="pin how partial tiles are handled")
     add("--exact", action="store_true", help="keep results bit-identical")
+    add(
+        "--over", choices=PRECISIONS, help="the precision: bits is --exact, reordered the default, reals allows algebra"
+    )
     add("--threads", type=int, help="for a CPU target")
     add(
         "--rules",
@@ -90,10 +94,9 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
     if device.kind not in needs:
         raise TargetError(f"--emit {arguments.emit} needs a {needs[0].upper()} target, but got {device.name}")
     rules = None if arguments.rules is None else [_plugin(name.strip()) for name in arguments.rules.split(",") if name]
-    plain = {
-        name: getattr(arguments, name) for name in ("tile", "edges", "exact", "node_limit", "round_limit", "measure")
-    }
+    plain = {name: getattr(arguments, name) for name in ("tile", "edges", "node_limit", "round_limit", "measure")}
     plugins = {"extractor": _plugin(arguments.extractor), "cost_model": _plugin(arguments.cost_model)}
+    plain["over"] = precision_of(arguments.over, arguments.exact)
     return {"target": device, "rules": rules, "cache": not arguments.no_cache, **plain, **plugins}
 
 
@@ -215,7 +218,12 @@ def run(arguments: argparse.Namespace) -> int:
 
             files.replace_file(arguments.html, render(list(results.items())))
     if arguments.report:
-        report = {"version": _REPORT_FORMAT, "target": options["target"].name, "functions": rows}
+        report = {
+            "version": _REPORT_FORMAT,
+            "target": options["target"].name,
+            "over": options["over"],
+            "functions": rows,
+        }
         files.replace_file(arguments.report, json.dumps(report, indent=2) + "\n")
     if arguments.output in (None, "-"):
         sys.stdout.flush()

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from eqsat_tensor.errors import ArgumentError, Error, Location, ParseError, UnsupportedError
 from eqsat_tensor.files import read_bytes, replace_file
+from eqsat_tensor.programs.rule import PRECISIONS
 
 if TYPE_CHECKING:
     from eqsat_tensor.programs.program import Program
@@ -51,6 +52,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--random-weights", action="store_true", help="draw values for the weights that the file elides")
     add("--no-optimize", action="store_true", help="compile the function as it is written")
     add("--exact", action="store_true", help="keep every result bit for bit")
+    add(
+        "--over", choices=PRECISIONS, help="the precision: bits is --exact, reordered the default, reals allows algebra"
+    )
     add("--check", action="store_true", help="compare with the interpreter, which is slow on large programs")
     add("--repeat", type=whole_number(1), metavar="N", help="timed calls (default: as many as fit half a second)")
     add("-o", "--output", metavar="OUT", help="write the result to a .npy file, or several results to a .npz file")
@@ -101,7 +105,7 @@ def _compile(program: Program, arguments: argparse.Namespace) -> Kernel:
         _refuse_before_the_search(program)
         if sys.stderr.isatty():
             print(f"optimizing @{program.name} for {device.name}", file=sys.stderr)
-        program = eqsat_tensor.optimize(program, target=device, exact=arguments.exact).program
+        program = eqsat_tensor.optimize(program, target=device, exact=arguments.exact, over=arguments.over).program
     return compile_program(program, device)
 
 

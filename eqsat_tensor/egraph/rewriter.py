@@ -16,7 +16,18 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Op, Term
-from eqsat_tensor.programs.rule import ANY_OPERAND, BIT_EXACT, Cutter, Direction, Lemma, Pattern, Statement, Suggestion
+from eqsat_tensor.programs.rule import (
+    ANY_OPERAND,
+    BIT_EXACT,
+    REALS,
+    REORDERED,
+    Cutter,
+    Direction,
+    Lemma,
+    Pattern,
+    Statement,
+    Suggestion,
+)
 from eqsat_tensor.programs.undefined import Undefined, computes, exposed
 from eqsat_tensor.prove import conditions, store
 from eqsat_tensor.prove.rules import is_proved
@@ -50,9 +61,10 @@ class Rewriter:
     """It is also the `RuleContext` that directions consult."""
 
     def __init__(
-        self, target: Target, exact: bool = False, tile: tuple[Size, ...] | None = None, edges: str | None = None
+        self, target: Target, over: str = REORDERED, tile: tuple[Size, ...] | None = None, edges: str | None = None
     ) -> None:
-        self.target, self.exact, self.tile, self.edges = target, exact, tile, edges
+        self.target, self.over, self.tile, self.edges = target, over, tile, edges
+        self.exact = over == BIT_EXACT
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self.shared: Callable[[Term], bool] = lambda _: False
         self.allowed: Callable[[Direction], bool] = lambda _: True
@@ -119,6 +131,8 @@ class Rewriter:
         """Why a statement may not be used on these ops, whatever their sizes."""
         if self.exact and statement.over != BIT_EXACT:
             return "it changes rounding, and exact results were asked for"
+        if direction.rule.needs_reals and self.over != REALS:
+            return f"it needs over={REALS!r}"
         scalars = Instantiator(match, ROOT)
         for lemma in statement.lemmas:
             if not self.lemma_holds(Lemma(scalars(lemma.lhs), None if lemma.rhs is None else scalars(lemma.rhs))):

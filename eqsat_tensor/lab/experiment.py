@@ -22,6 +22,7 @@ from eqsat_tensor.lab.cells import FILE_MODELS, MEASURED, REFERENCE, Cell, Graph
 from eqsat_tensor.lab.comparison import Comparison
 from eqsat_tensor.lab.journal import Journal
 from eqsat_tensor.lab.processes import LocalProcesses, pack
+from eqsat_tensor.programs.rule import REORDERED
 from eqsat_tensor.search.cost_models import NAMES, find_model
 from eqsat_tensor.search.options import Options, check_options, shipped_rules, whole_number
 from eqsat_tensor.targets import target as find_target
@@ -39,6 +40,7 @@ def compare(
     cost_models: Any = REFERENCE,
     extractors: Any = "greedy",
     rule_sets: Any = "default",
+    over: str = REORDERED,
     measure: bool = False,
     output: str | os.PathLike[str] | None = None,
     resume: bool = True,
@@ -56,13 +58,14 @@ def compare(
     number of local processes, or a Dask scheduler's address. `progress(done, total)` counts cells.
     """
     seed = whole_number("seed", seed)
-    limits = check_options("generic", node_limit=node_limit, round_limit=round_limit, time_limit=time_limit)
+    limits = check_options("generic", over=over, node_limit=node_limit, round_limit=round_limit, time_limit=time_limit)
     jobs = list(_jobs(design.subjects(programs, warn), targets, rule_sets, cost_models, extractors, limits, warn))
     if measure and not any(job.options and job.options.target.kind == "cpu" for job in jobs):
         raise ArgumentError("measure times programs on this CPU, but no program has a CPU target")
     settings = {
         "versions": _versions(),
         "seed": seed,
+        "over": over,
         "limits": {
             "nodes": limits.node_limit,
             "rounds": limits.round_limit,
@@ -106,7 +109,7 @@ def _jobs(
 ) -> Iterator[Job]:
     devices = {n: find_target(t) for n, t in design.named("target", targets, lambda t: find_target(t).name).items()}
     rules = {
-        name: check_options("generic", rules=design.resolve(value, "RULES")).rules
+        name: check_options("generic", over=limits.over, rules=design.resolve(value, "RULES")).rules
         for name, value in design.named("rule set", rule_sets, design.rules_name).items()
     }
     models, choosers = (

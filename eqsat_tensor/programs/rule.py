@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypedDict, Unpack
 
 from eqsat_tensor.digests import digest_of
-from eqsat_tensor.errors import RuleError
+from eqsat_tensor.errors import ArgumentError, RuleError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
 from eqsat_tensor.ir.scope import ROOT, Scope, inside
@@ -24,8 +24,20 @@ from eqsat_tensor.targets import Target
 BIT_EXACT = "bits"  # every bit, a NaN's payload aside
 REORDERED = "reordered"  # floats, once sums and products may be regrouped and widened, and a zero sum lose its sign
 REALS = "reals"  # the results for finite inputs, were nothing rounded and zero unsigned
+PRECISIONS = (BIT_EXACT, REORDERED, REALS)
 
 Params: TypeAlias = tuple[Hashable, ...]
+
+
+def precision_of(over: str | None, exact: bool = False) -> str:
+    """The precision that a call of `optimize` or `check` asks for."""
+    if over is None:
+        return BIT_EXACT if exact else REORDERED
+    if not isinstance(over, str) or over not in PRECISIONS:
+        raise ArgumentError(f"over must be {BIT_EXACT!r}, {REORDERED!r} or {REALS!r}, but got {over!r}")
+    if exact and over != BIT_EXACT:
+        raise ArgumentError(f"exact means over={BIT_EXACT!r}, but over is {over!r}", hint="give only one of the two")
+    return over
 
 
 class Lemma(NamedTuple):
@@ -111,7 +123,8 @@ class RuleContext(Protocol):
     """What a direction may ask of the search that runs it."""
 
     target: Target
-    exact: bool
+    over: str  # the precision that the search was asked for
+    exact: bool  # whether that is BIT_EXACT
     edges: str | None  # how the user has pinned the handling of ragged edges
     unrolling: Cutter | None  # the user's choice, which overrides the target's
     shared: Callable[[Term], bool]  # whether something other than the op being rewritten is known to use a term
@@ -200,7 +213,8 @@ class Rule:
     """A family of statements, one for each choice of parameters such as a rank or an op's maps.
 
     `instances` lists the parameters whose proofs are shipped, the most telling first; others are proved on first use.
-    With `vectors`, tensor variables match vectors too. An `assumed` rule runs without a proof.
+    With `vectors`, tensor variables match vectors too. An `assumed` rule runs without a proof. A shipped rule
+    that `needs_reals` runs only with `over="reals"`; any other runs unless it changes bits that were asked for.
     """
 
     name: str
@@ -209,6 +223,7 @@ class Rule:
     summary: str = ""
     vectors: bool = False
     assumed: bool = False
+    needs_reals: bool = False
     directions: list[Direction] = field(default_factory=list)
     _statements: dict[Params, Statement] = field(default_factory=dict)
 
@@ -260,10 +275,17 @@ def _build_at_root(build: Callable[..., Statement], params: Params) -> Statement
 
 
 def schema(
-    name: str, instances: Callable[[], Iterable[Params]] = lambda: [()], vectors: bool = False
+    name: str,
+    instances: Callable[[], Iterable[Params]] = lambda: [()],
+    vectors: bool = False,
+    needs_reals: bool = False,
 ) -> Callable[[Callable[..., Statement]], Rule]:
     """Makes a rule of a function from parameters to a statement. Its docstring is the rule's summary."""
-    return lambda build: Rule(name, build, instances, " ".join((build.__doc__ or "").split()), vectors)
+
+    def make_rule(build: Callable[..., Statement]) -> Rule:
+        return Rule(name, build, instances, " ".join((build.__doc__ or "").split()), vectors, needs_reals=needs_reals)
+
+    return make_rule
 
 
 def _variables(terms: Iterable[Term], when: Cond = True) -> set[Atom | Term]:
@@ -307,7 +329,7 @@ def rule(
         raise RuleError(f"the guard of rule {name!r} must compare sizes, but got {type(when).__name__}")
     if when is False:
         raise RuleError(f"rule {name!r} has an impossible guard", hint="join conditions with & and |")
-    if over not in (BIT_EXACT, REORDERED, REALS):
+    if over not in PRECISIONS:
         raise RuleError(f"`over` of rule {name!r} must be {BIT_EXACT!r}, {REORDERED!r} or {REALS!r}, but got {over!r}")
     statement = Statement(lhs, rhs, when, over=over, fills=True)
     terms = list(walk([lhs, rhs]))

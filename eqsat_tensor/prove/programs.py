@@ -16,7 +16,7 @@ from eqsat_tensor.ops.leaves import as_size
 from eqsat_tensor.ops.memory import INITIAL_STATE
 from eqsat_tensor.programs.program import Program, as_program, input_name, size_bindings, symbol_of
 from eqsat_tensor.programs.rebuild import Rebuilder
-from eqsat_tensor.programs.rule import BIT_EXACT, REORDERED, Statement
+from eqsat_tensor.programs.rule import Statement, precision_of
 from eqsat_tensor.prove import scopes
 from eqsat_tensor.prove.rules import checked_effort, write_scripts
 from eqsat_tensor.prove.verdict import PROVED, REFUTED, UNKNOWN, Verdict
@@ -99,12 +99,18 @@ def _with_regions_aligned(statement: Statement, effort: float, precisions: list[
 
 
 def check(
-    program: Any, other: Any, *, exact: bool = False, effort: float = 1.0, smt2: str | os.PathLike[str] | None = None
+    program: Any,
+    other: Any,
+    *,
+    exact: bool = False,
+    over: str | None = None,
+    effort: float = 1.0,
+    smt2: str | os.PathLike[str] | None = None,
 ) -> Verdict:
     """Whether `other` is defined and gives the same results on all arguments for which `program` is defined.
 
-    The verdict is that of `prove` for a rule `over="reordered"` or, if `exact`, `over="bits"`. Its scope says whether
-    the proof is bit-exact.
+    The verdict is that of `prove` for a rule at the precision `over`: "reordered" by default, and "bits" if `exact`.
+    Its scope gives the precision of the proof.
     `effort` scales the solver's budget. `smt2` names a folder for the obligations, as SMT-LIB files.
     """
     from eqsat_tensor.prove.statements import decide
@@ -112,7 +118,7 @@ def check(
     first, second = as_program(program), as_program(other)
     if not isinstance(program, Program) and not isinstance(other, Program):
         first, second = _by_name(first, second)
-    statement = dataclasses.replace(claim(first, second), over=BIT_EXACT if exact else REORDERED, fills=True)
+    statement = dataclasses.replace(claim(first, second), over=precision_of(over, exact), fills=True)
     inner: list[str] = []
     if first.state is not None:
         statement = _with_regions_aligned(statement, checked_effort(effort), inner)

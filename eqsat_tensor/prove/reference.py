@@ -65,6 +65,7 @@ def _entry(rule: Rule) -> str:
     found = list(scopes.instances(rule))
     statements = [instance.statement for instance in found]
     scope = f"Runs {scopes.directions(found)}. Proved {scopes.coverage(statements)}. Shipped statements: {len(found)}."
+    scope += ' It needs `over="reals"`.' * rule.needs_reals
     scope += f" Python builds the right side of: {', '.join(built)}." if (built := _built_by_python(rule)) else ""
     prose = "\n\n".join(textwrap.fill(text, 120, break_on_hyphens=False) for text in (rule.summary, scope) if text)
     return f"### {rule.name}\n\n{prose}\n\n```text\n{shown(rule.statement(found[0].params))}\n```\n"

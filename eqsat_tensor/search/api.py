@@ -15,6 +15,7 @@ from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.extract.interface import find_extractor
 from eqsat_tensor.programs import serial
 from eqsat_tensor.programs.program import Program, as_program
+from eqsat_tensor.programs.rule import precision_of
 from eqsat_tensor.search.cost_models import find_model
 from eqsat_tensor.search.options import Options, check_options, shipped_rules, whole_number
 from eqsat_tensor.search.result import Result, Summary
@@ -33,6 +34,7 @@ def optimize(
     tile: Any = None,
     edges: str | None = None,
     exact: bool = False,
+    over: str | None = None,
     rules: Any = None,
     extractor: Any = None,
     cost_model: Any = None,
@@ -45,7 +47,7 @@ def optimize(
 ) -> Result:
     """The cheapest program found that is equal to a term or a program. docs/optimizing.md describes the options."""
     subject = as_program(program)
-    options = check_options(target, tile, edges, exact, rules, node_limit, round_limit, time_limit)
+    options = check_options(target, tile, edges, precision_of(over, exact), rules, node_limit, round_limit, time_limit)
     find_extractor(extractor or "greedy")
     model = None if cost_model is None else find_model(cost_model, options.target)
     if whole_number("measure", measure) and options.target.kind != "cpu":

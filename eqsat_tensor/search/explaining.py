@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ops.structured import extents
+from eqsat_tensor.programs.rule import REALS
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.search.outcome import Candidate, Outcome
 from eqsat_tensor.search.regions import on_tensors
@@ -84,6 +85,8 @@ def explain(outcome: Outcome, candidate: Candidate) -> str:
         f"{search.program.name} on {options.target.name}: {change}" + " (predicted)" * (unit == "s"),
         f"search: {search.saturation.stop_reason}; {len(nodes)} e-nodes in {classes} classes",
     ]
+    if options.over == REALS:
+        lines.append("precision: floats are taken as real numbers")
     if candidate.program == search.written:
         lines.append("the input is kept: nothing cheaper was found")
     if plans := list(_schedule(outcome, candidate) if candidate.choices else ()):
@@ -122,7 +125,10 @@ def explain_rule(outcome: Outcome, candidate: Candidate, name: str) -> str:
     lines, used = [], rules_used(outcome, candidate)
     for rule in known[name]:
         if rule not in search.options.rules:
-            lines.append(f"{rule.name}: not among the rules of this search")
+            lacks_reals = rule.needs_reals and search.options.over != REALS
+            lines.append(
+                f"{rule.name}: not among the rules of this search" + f"; it needs over={REALS!r}" * lacks_reals
+            )
             continue
         for direction in dict.fromkeys(direction.name for direction in rule.directions):
             tally = search.saturation.tally([each for each in rule.directions if each.name == direction])

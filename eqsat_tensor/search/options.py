@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import numbers
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 from eqsat_tensor.errors import ArgumentError, RuleError
 from eqsat_tensor.ir.index import Index, Size
-from eqsat_tensor.programs.rule import Rule
+from eqsat_tensor.programs.rule import BIT_EXACT, REALS, REORDERED, Rule, precision_of
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.rules.native import Unrolling
 from eqsat_tensor.targets import Target
@@ -24,12 +25,16 @@ class Options:
     target: Target
     tile: tuple[Size, ...] | None
     edges: str | None
-    exact: bool
+    over: str
     rules: tuple[Rule, ...]
     node_limit: int | None
     round_limit: int | None
     time_limit: float | None
     unrolling: Unrolling | None = None
+
+    @property
+    def exact(self) -> bool:
+        return self.over == BIT_EXACT
 
     @property
     def users_rules(self) -> list[Rule]:
@@ -45,23 +50,32 @@ def shipped_rules() -> list[Rule]:
     return [rule for family in FAMILIES.values() for rule in family]
 
 
-def _rules(given: Any) -> tuple[tuple[Rule, ...], Unrolling | None]:
-    if given is None:
-        return tuple(shipped_rules()), None
+def _permitted(rules: list[Rule], over: str) -> list[Rule]:
+    return [rule for rule in rules if over == REALS or not rule.needs_reals]
+
+
+def _asked_for(name: str, rules: list[Rule], over: str) -> list[Rule]:
+    """Naming a rule never changes the precision. So a name that brings in no rule gets a warning."""
+    if rules and not _permitted(rules, over):
+        warnings.warn(f"{name!r} is left out of the rules: it needs over={REALS!r}, but over is {over!r}", stacklevel=5)
+    return _permitted(rules, over)
+
+
+def _rules(given: Any, over: str) -> tuple[tuple[Rule, ...], Unrolling | None]:
     named = {rule.name: [rule] for rule in shipped_rules()} | FAMILIES | {"default": shipped_rules()}
     found: list[Rule] = []
-    pending, unrolling = [given], None
+    pending, unrolling = ["default" if given is None else given], None
     while pending:
         item = pending.pop()
         if isinstance(item, Rule):
-            found.append(item)
+            found += _asked_for(item.name, [item], over)
         elif isinstance(item, Unrolling):
             if unrolling is not None:
                 raise ArgumentError("rules holds two Unrollings", hint="give one, whose shape is a function of the op")
             unrolling = item
             found += FAMILIES["unrolling"]
         elif isinstance(item, str) and item in named:
-            found += named[item]
+            found += _asked_for(item, named[item], over)
         elif isinstance(item, list | tuple):
             pending += item[::-1]
         else:
@@ -95,7 +109,7 @@ def check_options(
     target: Any = "cpu",
     tile: Any = None,
     edges: str | None = None,
-    exact: bool = False,
+    over: str = REORDERED,
     rules: Any = None,
     node_limit: int | None = None,
     round_limit: int | None = None,
@@ -113,6 +127,6 @@ def check_options(
         raise ArgumentError(f"time_limit must be a number of seconds, 0 or more, but got {time_limit!r}")
     nodes = None if node_limit is None else whole_number("node_limit", node_limit)
     rounds = None if round_limit is None else whole_number("round_limit", round_limit)
-    chosen, unrolling = _rules(rules)
+    chosen, unrolling = _rules(rules, precision_of(over))
     _require_proofs(chosen)
-    return Options(device, tile, edges, bool(exact), chosen, nodes, rounds, time_limit, unrolling)
+    return Options(device, tile, edges, over, chosen, nodes, rounds, time_limit, unrolling)

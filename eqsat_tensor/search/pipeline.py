@@ -80,7 +80,7 @@ class Search:
             self.model = blocks.BlockModel(options.target, options.unrolling)
         elif isinstance(options.target, GpuTarget) and not options.tile and dispatch.applies(program):
             self.model = dispatch.DispatchModel(options.target)
-        self.rewriter = Rewriter(options.target, options.exact, options.tile, options.edges)
+        self.rewriter = Rewriter(options.target, options.over, options.tile, options.edges)
         self.rewriter.unrolling = options.unrolling
         chosen = set(options.rules)
         self._has_users_rules = bool(options.users_rules)

@@ -203,7 +203,7 @@ def test_tiles_that_reorder_a_sum_are_untiled_only_if_rounding_may_change():
 
     program = et.for_(0, 10, 5, et.tensor("total", ()), body)
     fires(untiling.untile_loop, program)
-    misses(untiling.untile_loop, program, exact=True)
+    misses(untiling.untile_loop, program, over="bits")
 
 
 @pytest.mark.parametrize(
@@ -215,7 +215,7 @@ def test_tiles_that_reorder_a_sum_are_untiled_only_if_rounding_may_change():
     ],
 )
 def test_a_loop_over_rows_becomes_a_loop_of_its_ops(count, body):
-    assert "loop" not in ops(fires(stacking.stack_loop, et.for_(0, count, 1, c, body), exact=True))
+    assert "loop" not in ops(fires(stacking.stack_loop, et.for_(0, count, 1, c, body), over="bits"))
 
 
 def test_rows_that_depend_on_one_another_stay_a_loop():
@@ -269,7 +269,7 @@ def test_a_reduction_is_interchanged_with_a_loop_over_tiles():
         return put(matmul(left * left, right, cut(out, (i, 0), (rows, 10))), out, (i, 0))
 
     program = et.for_(0, 7, 4, c, lambda i, outer: et.for_(0, 9, 2, outer, lambda k, inner: body(i, k, inner)))
-    swapped = fires(interchange.swap_with_reduction, program, exact=True)
+    swapped = fires(interchange.swap_with_reduction, program, over="bits")
     assert fires(interchange.swap_with_reduction, swapped).results == (program,)
 
 

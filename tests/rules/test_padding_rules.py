@@ -153,7 +153,7 @@ def test_whole_tiles_get_a_fast_path_and_lose_it_again():
 
 @pytest.mark.parametrize(("combine", "filler"), [(et.max, -math.inf), (et.min, math.inf), (et.sum, -0.0)])
 def test_a_reduction_is_padded_with_its_neutral_value(combine, filler):
-    (padded,) = ops(fires(padding.pad_to_bound, combine(ragged, 0), *SIZES, exact=True), "pad")
+    (padded,) = ops(fires(padding.pad_to_bound, combine(ragged, 0), *SIZES, over="bits"), "pad")
     assert repr(float(padded.args[1].attrs.value.array)) == repr(filler)
 
 

@@ -28,7 +28,7 @@ from eqsat_tensor.targets import target
 
 
 def rewriter(shape=None, where=None, device="generic", exact=False):
-    made = Rewriter(target(device) if isinstance(device, str) else device, exact)
+    made = Rewriter(target(device) if isinstance(device, str) else device, "bits" if exact else "reordered")
     made.unrolling = Unrolling(shape, where)
     return made
 

@@ -1,0 +1,46 @@
+"""The option `over`, in `optimize`, `check`, `compare` and their commands."""
+
+import json
+
+import pytest
+
+import eqsat_tensor as et
+from eqsat_tensor.cli import main
+
+x, y, z = (et.tensor(name, (8,)) for name in "xyz")
+EXPANDED, FACTORED = x * y + x * z, x * (y + z)
+
+
+@pytest.mark.parametrize("call", [et.optimize, lambda term, **options: et.check(term, term, **options)])
+def test_a_wrong_precision_is_refused(call):
+    with pytest.raises(et.ArgumentError, match="exact means over='bits', but over is 'reals'"):
+        call(x, exact=True, over="reals")
+    with pytest.raises(et.ArgumentError, match="over must be 'bits', 'reordered' or 'reals', but got 'real'"):
+        call(x, over="real")
+
+
+def test_check_takes_the_precision():
+    verdicts = [et.check(EXPANDED, FACTORED, over=over).verdict for over in ("bits", "reordered", None, "reals")]
+    assert verdicts == ["refuted", "refuted", "refuted", "proved"]
+
+
+def test_bits_is_exact_and_a_users_rule_over_the_reals_runs_by_default():
+    rules = [et.rule("factor", EXPANDED, FACTORED, over="reals")]
+    settings = ({"over": "bits"}, {"over": "bits", "exact": True}, {}, {"over": "reals"})
+    assert [et.optimize(EXPANDED, "generic", rules=rules, **each).cost for each in settings] == [3, 3, 2, 2]
+
+
+def test_the_cache_keeps_precisions_apart():
+    texts = [et.optimize(x[2:6], "generic", over=over).explain() for over in ("reordered", "reals", "reordered")]
+    assert ["real numbers" in text for text in texts] == [False, True, False]
+
+
+def test_the_commands_take_the_precision(tmp_path, capsys):
+    before, after, report = (str(tmp_path / name) for name in ("before.mlir", "after.mlir", "report.json"))
+    (tmp_path / "before.mlir").write_text(et.to_mlir(EXPANDED))
+    (tmp_path / "after.mlir").write_text(et.to_mlir(FACTORED))
+    assert [main(["check", before, after, *flags]) for flags in ([], ["--over", "reals"])] == [1, 0]
+    assert main(["optimize", before, "--target", "generic", "--over", "reals", "--report", report]) == 0
+    assert json.loads((tmp_path / "report.json").read_text())["over"] == "reals"
+    assert main(["optimize", before, "--over", "reals", "--exact"]) == 1
+    assert "give only one of the two" in capsys.readouterr().err
