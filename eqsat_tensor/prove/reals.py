@@ -48,7 +48,7 @@ _MEANINGS = {
     "minnumf": ("(ite (< a b) a b)", "(ite (or (less a b) (= b nan)) a b)"),
 }
 # The ops that give a finite result for all finite operands, and those that do within a domain.
-_TOTAL = frozenset(
+TOTAL = frozenset(
     (_MEANINGS.keys() - {"divf"})
     | {"exp", "exp2", "expm1", "sin", "cos", "tan", "tanh", "atan", "atan2", "erf", "copysign", "sitofp", "uitofp"}
     | {"floor", "ceil", "trunc", "round", "roundeven"}
@@ -86,7 +86,7 @@ def _stays_finite(part: Expr) -> bool:
     head = part.head
     if isinstance(head, Arith):
         divisor = part.args[-1].head
-        return head.name in _TOTAL or (head.name == "divf" and isinstance(divisor, ConstantBits) and divisor.value != 0)
+        return head.name in TOTAL or (head.name == "divf" and isinstance(divisor, ConstantBits) and divisor.value != 0)
     return (
         bool(np.isfinite(head.value))
         if isinstance(head, ConstantBits)
@@ -125,7 +125,7 @@ def finiteness(formulas: Sequence[Expr], name: Callable[[Expr], str]) -> Iterato
         op = value.head.name if isinstance(value.head, Arith) else None
         if value in finite:
             yield f"(finite {name(value)})"
-        elif op in _TOTAL or op in _DOMAINS:
+        elif op in TOTAL or op in _DOMAINS:
             operands = " ".join(f"({letter} {name(arg)})" for letter, arg in zip("ab", value.args))
             given = " ".join(f"(finite {letter})" for letter in "ab"[: len(value.args)])
             yield f"(let ({operands}) (=> (and {given} {_DOMAINS.get(op, 'true')}) (finite {name(value)})))"

@@ -21,6 +21,7 @@ from eqsat_tensor.ops.leaves import INPUT
 from eqsat_tensor.ops.structured import run_scalars
 from eqsat_tensor.programs.rule import BIT_EXACT, REALS, Lemma, Statement
 from eqsat_tensor.prove import algebra, guess, widening
+from eqsat_tensor.prove.real import reading
 from eqsat_tensor.prove.solver import Budget, OutOfBudget, Solver
 from eqsat_tensor.prove.world import ProofWorld
 
@@ -116,6 +117,8 @@ def _same_elements(world: ProofWorld, left: Tensor, right: Tensor, fills: bool) 
     point, solver = [ex.fresh("i") for _ in left.shape], world.solver
     a, b = left.at(point), right.at(point)
     facts = (*world.facts, ex.box(point, left.shape), ~is_poison(a) if fills else ex.TRUE)
+    if solver.reals and a is not b and reading.equal(solver, facts, a, b):
+        return True
     readings = list(widening.readings(a, b)) if solver.rounding and not solver.reals else [b]
     forms = [algebra.Regrouper(solver.rounding, expands) for expands in (False, True)[: 1 + solver.thorough]]
     pairs = (pair for other in readings for pair in chain([(a, other)], ((form(a), form(other)) for form in forms)))

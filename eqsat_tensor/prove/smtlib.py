@@ -10,6 +10,7 @@ import itertools
 import math
 import re
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from eqsat_tensor.logic import expr as ex
@@ -25,6 +26,17 @@ _PRELUDE = """(declare-fun times (Int Int) Int)
       (or (distinct d 0) (= m 0)) (or (distinct d 1) (= m f)) (or (distinct d (- 1)) (= m (- f)))))"""
 _OPERATORS = {"eq": "=", "and": "and", "not": "not", "ite": "ite"}
 _MOST_COFACTORS = 40
+NUMBER = "Number"  # the sort of finite reals, which every script gives to z3 as such
+
+
+@dataclass(frozen=True)
+class Interpreted:
+    """The head of a function that z3 knows. `pattern` is its text, with `{}` for each operand."""
+
+    pattern: str = ""
+
+    def text(self, operands: Sequence[str]) -> str:
+        return self.pattern.format(*operands)
 
 
 def _integer(value: int) -> str:
@@ -44,7 +56,7 @@ class Script:
         self.lines = [_PRELUDE]
         self._names: dict[Expr, str] = {}
         self._symbols: dict[Hashable, str] = {}
-        self._sorts: dict[Sort, str] = {INT: INT, BOOL: BOOL}
+        self._sorts: dict[Sort, str] = {INT: INT, BOOL: BOOL, NUMBER: "Real"}
         self._cofactors: dict[Expr, list[tuple[Expr, Expr]]] = {}
 
     def name(self, root: Expr) -> str:
@@ -122,6 +134,8 @@ class Script:
             return self._call(("quotient" if kind == "div" else kind, expr.head, "built in"), expr.args, expr.sort)
         if expr.head == DATA_CHECK:
             return args[0]
+        if isinstance(expr.head, Interpreted):
+            return expr.head.text(args)
         unknown = self._call(expr.head, expr.args, expr.sort)
         return arithmetic.precise(expr, args, unknown) if self.precise else unknown
 

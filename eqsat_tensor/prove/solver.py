@@ -194,11 +194,13 @@ class Solver:
     def _facts_about(self, part: Expr, rounding: bool) -> list[Expr]:
         key = (part, len(self.axioms), rounding)
         if key not in self._instances:
-            found = itertools.chain(_division_facts(part), arithmetic.facts(part, rounding), self._axioms(part))
+            found = itertools.chain(
+                _division_facts(part), arithmetic.facts(part, rounding), self.instances_of_axioms(part)
+            )
             self._instances[key] = list(found)
         return self._instances[key]
 
-    def _axioms(self, part: Expr) -> Iterator[Expr]:
+    def instances_of_axioms(self, part: Expr) -> Iterator[Expr]:
         for variables, trigger, fact in self.axioms:
             if (trigger.kind, trigger.head, trigger.sort) == (part.kind, part.head, part.sort):
                 values: dict[Expr, Expr] = {}

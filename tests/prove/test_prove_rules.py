@@ -224,10 +224,10 @@ def test_running_out_of_budget_gives_unknown():
 
 
 def test_what_is_neither_proved_nor_refuted_is_unknown_and_not_run():
-    sides = et.exp(x) * et.exp(y), et.exp(x + y)
-    assert et.prove(et.rule("exp", *sides, over="reals")).verdict == "unknown"
+    sides = et.sin(x) * et.cos(x) * 2.0, et.sin(x + x)
+    assert et.prove(et.rule("sine", *sides, over="reals")).verdict == "unknown"
     with pytest.raises(et.RuleError, match="not proved"):
-        et.optimize(sides[0], target="generic", rules=[et.rule("exp", *sides, over="reals")])
+        et.optimize(sides[0], target="generic", rules=[et.rule("sine", *sides, over="reals")])
 
 
 @pytest.fixture

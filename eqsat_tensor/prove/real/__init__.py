@@ -1,0 +1,1 @@
+"""Proofs over the reals, with the laws of exp, log, division, sums and maxima. docs/proofs.md gives the method."""

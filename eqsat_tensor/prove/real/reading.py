@@ -1,0 +1,214 @@
+"""Reading the prover's formulas as extended real numbers, and showing two of them equal."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+
+from eqsat_tensor.ir.arith import Arith
+from eqsat_tensor.logic import expr as ex
+from eqsat_tensor.logic.constants import REAL, ConstantBits, constant
+from eqsat_tensor.logic.expr import FALSE, INT, TRUE, Expr
+from eqsat_tensor.logic.region import DATA_CHECK, Facts
+from eqsat_tensor.prove import algebra, reals
+from eqsat_tensor.prove.real import extended, reductions
+from eqsat_tensor.prove.real import polynomials as poly
+from eqsat_tensor.prove.real.extended import Value
+from eqsat_tensor.prove.real.laws import Depth, Laws
+from eqsat_tensor.prove.real.reductions import Unsupported
+from eqsat_tensor.prove.solver import Solver
+
+_NEUTRAL = {"addf": 0.0, "maximumf": -math.inf, "minimumf": math.inf, "maxnumf": math.nan, "minnumf": math.nan}
+_BOUNDED = frozenset({"tanh", "erf", "atan"})  # these are finite at the infinities too
+_DEPTHS = (Depth(), Depth(multiplies=True), Depth(4, pairs=True), Depth(2, pairs=True, multiplies=True))
+_INPUT = ("number", "input")
+
+
+class Reader:
+    """Reads formulas under some facts. Inside a reduction, another reader also knows that the `key` is in range."""
+
+    def __init__(self, solver: Solver, parent: Reader | None = None, key: Expr | None = None) -> None:
+        self.solver, self.parent, self.key = solver, parent, key
+        self.facts: list[Expr] = [] if parent is None else list(parent.facts)
+        self.laws: Laws = Laws(self._guards) if parent is None else parent.laws
+        self.signs: list[Expr] = []  # of the numbers that are divided by, whose normal forms may hide them
+        self._values: dict[Expr, Value] = {}
+        self._plain: dict[Expr, Expr] = {}
+        self._known: dict[Expr, bool] = {TRUE: True, FALSE: False}
+
+    def assume(self, facts: Facts) -> None:
+        for fact in ex.conjuncts(ex.all_of(facts)):
+            with contextlib.suppress(Unsupported):
+                self.facts.append(self.plain(fact))
+        self._known = {TRUE: True, FALSE: False}
+
+    def _guards(self, atom: Expr) -> Iterator[Expr]:
+        if atom.head == _INPUT:
+            for fact in self.solver.instances_of_axioms(atom.args[0]):
+                with contextlib.suppress(Unsupported):
+                    yield self.plain(fact)
+
+    def proves(self, goal: Expr, depth: Depth, more: Facts = ()) -> bool:
+        query = ex.all_of([*self.facts, *more, ~goal])
+        return query is FALSE or self.solver.check(ex.all_of(self.laws.about(query, depth))) == "unsat"
+
+    def known(self, condition: Expr) -> bool:
+        if condition not in self._known:
+            if self.parent is not None and self.key not in condition.free and self.parent.known(condition):
+                return True
+            self._known[condition] = self.proves(condition, Depth(rounds=1))
+        return self._known[condition]
+
+    def _settled(self, value: Value) -> Value:
+        """Without the cases that the facts rule out, which keeps later formulas small."""
+        if value.finite is FALSE or value.finite is TRUE:
+            return value
+        if self.known(value.finite):
+            return value._replace(nan=FALSE, above=FALSE, below=FALSE)
+        flags = value[:3]
+        if sum(flag is not FALSE for flag in flags) == 1:
+            return value
+        return Value._make([*(FALSE if self.known(~flag) else flag for flag in flags), *value[3:]])
+
+    def plain(self, expr: Expr) -> Expr:
+        """A formula that is no real number, with the comparisons in it spelled out."""
+        if self.parent is not None and self.key not in expr.free:
+            return self.parent.plain(expr)
+        if expr not in self._plain:
+            if expr.doubtful:
+                raise Unsupported
+            if ex.is_binder(expr):
+                found = expr
+            elif isinstance(expr.head, Arith) and expr.head.name == "cmpf":
+                found = extended.compare(expr.head.option, *map(self.value, expr.args))
+            elif expr.head == DATA_CHECK:
+                found = self.plain(expr.args[0])
+            elif expr.kind == "eq" and expr.args[0].sort == REAL:
+                found = ex.all_same(*(extended.identity(self.value(arg)) for arg in expr.args))
+            else:
+                found = ex.rebuild(expr, [arg if arg.sort == REAL else self.plain(arg) for arg in expr.args])
+            self._plain[expr] = found
+        return self._plain[expr]
+
+    def value(self, expr: Expr) -> Value:
+        if self.parent is not None and self.key not in expr.free:
+            return self.parent.value(expr)
+        if expr not in self._values:
+            self.solver.tick()
+            self._values[expr] = self._value(expr)
+        return self._values[expr]
+
+    def _value(self, expr: Expr) -> Value:
+        if isinstance(expr.head, ConstantBits):
+            return extended.constant(float(expr.head.value))
+        if expr.kind == "ite":
+            return self._choice(self.plain(expr.args[0]), *expr.args[1:])
+        if isinstance(expr.head, Arith):
+            return self._settled(self._operation(expr))
+        if expr.kind == "fold":
+            names = set(algebra.combiners(expr.args[2], *[expr.head.accumulator] * 2))
+            if len(names) == 1 and (name := names.pop()) in _NEUTRAL:
+                return self._settled(self._fold(name, expr))
+        if expr.kind == "app" and expr.args:
+            return self._unknown(expr, FALSE)
+        source = expr.args[0] if expr.kind == "at" else expr
+        finite = not source.binds and reals.is_finite(source)
+        return extended.unknown("input", [self.plain(expr)], TRUE if finite else FALSE)
+
+    def _choice(self, condition: Expr, a: Expr, b: Expr) -> Value:
+        for case, side in ((condition, a), (~condition, b)):
+            if self.known(case):
+                return self.value(side)
+        return self._settled(extended.choose(condition, self.value(a), self.value(b)))
+
+    def _unknown(self, expr: Expr, finite: Expr) -> Value:
+        operands = (extended.identity(self.value(a)) if a.sort == REAL else [self.plain(a)] for a in expr.args)
+        return extended.unknown(expr.head, [part for operand in operands for part in operand], finite)
+
+    def _operation(self, expr: Expr) -> Value:
+        name, first = expr.head.name, expr.args[0]
+        if name == "sitofp" and first.head == Arith("index_cast", "i64") and first.args[0].sort == INT:
+            return extended.value_of(poly.from_integer(self.plain(first.args[0])))
+        if name == "sitofp" and isinstance(first.head, ConstantBits):
+            return extended.value_of(poly.number(int(first.head.value)))
+        operands = [self.value(arg) for arg in expr.args if arg.sort == REAL]
+        if name in ("divf", "sqrt", "rsqrt", "log", "log2", "log10"):
+            operands[-1] = self._signed(operands[-1])
+        if name == "divf":
+            return extended.multiply(operands[0], extended.reciprocal(operands[1]))
+        if name == "rsqrt":
+            return extended.reciprocal(extended.sqrt(*operands))
+        if name in extended.OPS:
+            return extended.OPS[name](*operands)
+        domain = ex.all_of(~operand.nan if name in _BOUNDED else operand.finite for operand in operands)
+        return self._unknown(expr, domain if name in reals.TOTAL else FALSE)
+
+    def _signed(self, value: Value) -> Value:
+        """With its sign, where the facts give that."""
+        by_number = extended.value_of(value.number)
+        self.signs.append(ex.implies(value.finite, ex.all_same(value[3:5], by_number[3:5])))
+        if self.known(value.positive):
+            return value._replace(nan=FALSE, below=FALSE, positive=TRUE, negative=FALSE)
+        if self.known(~value.negative):
+            return value._replace(below=FALSE, negative=FALSE)
+        return value._replace(positive=~value.negative & ~value.nan) if self.known(~value.zero) else value
+
+    def _fold(self, name: str, fold: Expr) -> Value:
+        """Each step combines the accumulator with what it would make of the neutral value."""
+        fold = ex.renamed(fold)
+        init, live, step = fold.args
+        keys, accumulator, _ = fold.head
+        if accumulator in live.free:
+            raise Unsupported
+        term = ex.substitute(step, {accumulator: constant(_NEUTRAL[name], "f64", reals=True)})
+        return extended.OPS[name](self.value(init), self._reduced(name, keys, live, term))
+
+    def _reduced(self, name: str, keys: tuple[Expr, ...], live: Expr, term: Expr) -> Value:
+        key, later = keys[0], keys[1:]
+        inside = Reader(self.solver, self, key)
+        here = [part for part in ex.conjuncts(live) if part.free.isdisjoint(later)]
+        domain = inside.plain(ex.all_of(here))
+        inside.assume(tuple(here))
+        rest = ex.all_of(set(ex.conjuncts(live)).difference(here))
+        value = inside._reduced(name, later, rest, term) if later else inside.value(term)
+        if name == "addf":
+            return self._sum(key, domain, value._replace(negative=FALSE) if inside.known(~value.negative) else value)
+        if name.startswith("max"):
+            return self._greatest(key, domain, value, name == "maxnumf")
+        return extended.negate(self._greatest(key, domain, extended.negate(value), name == "minnumf"))
+
+    def _sum(self, key: Expr, domain: Expr, term: Value) -> Value:
+        nan, above, below = (reductions.some(key, domain & flag, self.known) for flag in term[:3])
+        total = extended.value_of(reductions.total(key, domain, term.number, self.known), nan, above, below)
+        if term.negative is not FALSE:
+            return total
+        positive = ~total.nan & reductions.some(key, domain & term.positive, self.known)
+        return total._replace(positive=positive, negative=FALSE)
+
+    def _greatest(self, key: Expr, domain: Expr, term: Value, skips_nan: bool) -> Value:
+        def some(condition: Expr) -> Expr:
+            return reductions.some(key, domain & condition, self.known)
+
+        counts = ~term.below & ~term.nan if skips_nan else ~term.below
+        nan = ~some(~term.nan) if skips_nan else some(term.nan)
+        number = reductions.greatest(key, domain & counts, term.number)
+        return extended.value_of(number, nan, some(term.above), ~some(counts))
+
+
+def equal(solver: Solver, facts: Facts, a: Expr, b: Expr) -> bool:
+    """Whether two elements are the same number, the same infinity, or both NaN."""
+    if a.doubtful or b.doubtful:
+        return False
+    reader = Reader(solver)
+    reader.assume(facts)
+    try:
+        if a.sort == REAL:
+            left, right = reader.value(a), reader.value(b)
+            alike = ex.all_same(left[:3], right[:3])
+            goals = [alike, ex.implies(left.finite & alike, poly.is_zero(poly.subtract(left.number, right.number)))]
+        else:
+            goals = [ex.same(reader.plain(a), reader.plain(b))]
+    except Unsupported:
+        return False
+    return all(any(reader.proves(goal, depth, tuple(reader.signs)) for depth in _DEPTHS) for goal in goals)
