@@ -63,6 +63,7 @@ class Statement:
     lemmas: tuple[Lemma, ...] = ()
     over: str = BIT_EXACT
     fills: bool = False
+    masked: tuple[Term, ...] = ()  # the variables whose elements may be -inf over the reals, as well as finite
 
     @cached_property
     def fingerprint(self) -> str:

@@ -25,6 +25,12 @@ TiledAxes = Sequence[Sequence[int]]
 TileBody = Callable[[Sequence[Span], list[Term]], Term]
 
 
+def clamped(start: Size, stop: Size, extent: Size) -> Span:
+    """The part of an axis that lies between two places, which may be outside it or in the wrong order."""
+    first = ix.minimum(ix.maximum(start, 0), extent)
+    return Span(first, ix.maximum(ix.minimum(stop, extent) - first, 0))
+
+
 def part_of(whole: Term, axes: Sequence[int], spans: Sequence[Span]) -> Window:
     cut = dict(zip(axes, spans))
     parts = [cut.get(axis, (0, size)) for axis, size in enumerate(whole.shape)]
