@@ -57,6 +57,7 @@ class World(ABC):
         self.partners: dict[Term, tuple[Term, Term]] = {}
         self.folded: dict[Term, Any] = {}
         self.unrolling = False
+        self.masked: tuple[Term, ...] = ()  # the inputs that may hold -inf, though they are real numbers
 
     def symbol(self, atom: Atom) -> Expr:
         if atom not in self.symbols:

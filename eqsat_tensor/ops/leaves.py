@@ -111,7 +111,14 @@ def _encode_input(region: LogicRegion, term: Term) -> Denotation:
         value = world.inputs[term] = region.unknown(term.type, lambda _, sort: ex.fresh(name, sort))
         world.facts += [size >= 0 for tensor in tensors(value) for size in tensor.shape if size is not ex.ENDLESS]
     found: Denotation = world.inputs[term]
-    return found
+    return _masked(term, found) if world.reals and term in world.masked and isinstance(found, Tensor) else found
+
+
+def _masked(term: Term, finite: Tensor) -> Tensor:
+    """The input, but -inf in unknown places."""
+    source = finite.element.args[0] if finite.shape else finite.element
+    mask = unpacked(ex.apply("mask of", [source], packed_sort(ex.BOOL, term.ndim)), finite.shape)
+    return finite._replace(element=ex.choose(mask.element, constants.constant(-np.inf, "f64", True), finite.element))
 
 
 def _encode_constant(region: LogicRegion, term: Term) -> Denotation:

@@ -121,4 +121,5 @@ def filled(statement: Statement, faulting: bool) -> Statement:
     fill = _Filler(statement, faulting)
     lemmas = tuple(Lemma(fill(lhs), None if rhs is None else fill(rhs)) for lhs, rhs in statement.lemmas)
     lhs, rhs = fill(statement.lhs), fill(statement.rhs)
-    return replace(statement, lhs=lhs, rhs=rhs, when=fill.change(statement.when), lemmas=lemmas)
+    masked = tuple(map(fill, statement.masked))
+    return replace(statement, lhs=lhs, rhs=rhs, when=fill.change(statement.when), lemmas=lemmas, masked=masked)

@@ -180,6 +180,7 @@ def attempt(
         solver = Solver(method.budget, method.thorough, statement.over == REALS, statement.over != BIT_EXACT)
         world = ProofWorld(solver)
         world.partners, world.unrolling = _partners(statement), method.unrolling
+        world.masked = statement.masked
         try:
             outcome = _obstacle(statement, world, method)
         except NoMeaning as error:

@@ -36,6 +36,7 @@ _UNDEFINED = "is undefined: "
 _TAME = 1e3  # beyond this, rounding alone can make a large difference
 _STYLES = ("counting", "small", "negative", "wide", "special")
 _UNIFORM = tuple(f"special {number}" for number in range(9))  # one special value everywhere
+_MASKED_SHARES = {"all masked": 1.0, "most masked": 0.7, "half masked": 0.5, "some masked": 0.3}
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,7 +165,7 @@ def _data(shape: tuple[int, ...], dtype: str, style: str, draw: np.random.Genera
     elif style == "wide":
         values = draw.standard_normal(shape) * (10.0 if dtype in FLOAT_BITS else 2.0 ** (BITS[dtype] - 4))
     else:
-        values = draw.integers(-4, 5 if style == "small" else 0, shape)
+        values = draw.integers(-4, 5 if style != "negative" else 0, shape)
     return np.asarray(values).astype(numpy_dtype(dtype))
 
 
@@ -212,6 +213,7 @@ class Trials:
             self._tried.add(key)
             before, rounds = self.count, 1 if self.statement.symbols or lead.elements else 4
             styles = [*_STYLES[:-1], *_UNIFORM * (not before), _STYLES[-1], *_STYLES * (rounds - 1)]
+            styles += list(_MASKED_SHARES) * bool(self.statement.masked)
             for style, variant in itertools.product(styles, self._variants):
                 if (found := self._attempt(variant, lead, style)) is not None:
                     return found
@@ -257,6 +259,8 @@ class Trials:
                 numpy_dtype(term.dtype)
                 inputs[term] = _data(shape, term.dtype, style, self._draw, start) * (term not in in_lemmas)
                 inputs[term], start = np.array(inputs[term], numpy_dtype(term.dtype)), start + inputs[term].size
+                if style in _MASKED_SHARES and term in statement.masked:
+                    inputs[term][self._draw.random(shape) < _MASKED_SHARES[style]] = -np.inf
         rigid = not self._tolerances.whole
         for term, place, value in lead.elements:
             tame = rigid or term.dtype not in FLOAT_BITS or abs(float(value)) < _TAME

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import math
+import functools
 from collections.abc import Iterator
 
 from eqsat_tensor.ir.arith import Arith
 from eqsat_tensor.logic import expr as ex
-from eqsat_tensor.logic.constants import REAL, ConstantBits, constant
+from eqsat_tensor.logic.constants import REAL, ConstantBits
 from eqsat_tensor.logic.expr import FALSE, INT, TRUE, Expr
 from eqsat_tensor.logic.region import DATA_CHECK, Facts
-from eqsat_tensor.prove import algebra, reals
-from eqsat_tensor.prove.real import extended, reductions
+from eqsat_tensor.prove import reals
+from eqsat_tensor.prove.real import extended, folds, reductions
 from eqsat_tensor.prove.real import polynomials as poly
 from eqsat_tensor.prove.real.extended import Value
 from eqsat_tensor.prove.real.laws import Depth, Laws
 from eqsat_tensor.prove.real.reductions import Unsupported
 from eqsat_tensor.prove.solver import Solver
 
-_NEUTRAL = {"addf": 0.0, "maximumf": -math.inf, "minimumf": math.inf, "maxnumf": math.nan, "minnumf": math.nan}
 _BOUNDED = frozenset({"tanh", "erf", "atan"})  # these are finite at the infinities too
-_DEPTHS = (Depth(), Depth(multiplies=True), Depth(4, pairs=True), Depth(2, pairs=True, multiplies=True))
+_MOST_SPLITS = 4
+_QUICK = Depth()
+_DEPTHS = (Depth(multiplies=True), Depth(4, pairs=True), Depth(2, pairs=True, multiplies=True))
 _INPUT = ("number", "input")
 
 
@@ -32,7 +33,7 @@ class Reader:
         self.solver, self.parent, self.key = solver, parent, key
         self.facts: list[Expr] = [] if parent is None else list(parent.facts)
         self.laws: Laws = Laws(self._guards) if parent is None else parent.laws
-        self.signs: list[Expr] = []  # of the numbers that are divided by, whose normal forms may hide them
+        self.signs: list[Expr] = []  # of divisors and of sums, whose normal forms may hide them
         self._values: dict[Expr, Value] = {}
         self._plain: dict[Expr, Expr] = {}
         self._known: dict[Expr, bool] = {TRUE: True, FALSE: False}
@@ -52,6 +53,20 @@ class Reader:
     def proves(self, goal: Expr, depth: Depth, more: Facts = ()) -> bool:
         query = ex.all_of([*self.facts, *more, ~goal])
         return query is FALSE or self.solver.check(ex.all_of(self.laws.about(query, depth))) == "unsat"
+
+    def shows(self, goal: Expr, more: Facts = (), splits: int = _MOST_SPLITS) -> bool:
+        """With all the effort. Once a choice between indexes is made, normal forms may cancel."""
+        if self.proves(goal, _QUICK, (*more, *self.signs)):
+            return True
+        choices = [part for part in ex.parts([goal], lambda part: not ex.is_binder(part)) if part.kind == "ite"]
+        test = next((part.args[0] for part in choices if part.sort == INT), None)
+        if test is None or not splits:
+            return any(self.proves(goal, depth, (*more, *self.signs)) for depth in _DEPTHS)
+        for case in (test, ~test):
+            put = functools.partial(poly.substitute, changes={case: TRUE, ~case: FALSE})
+            if not self.shows(put(goal), (*map(put, more), case), splits - 1):
+                return False
+        return True
 
     def known(self, condition: Expr) -> bool:
         if condition not in self._known:
@@ -106,10 +121,8 @@ class Reader:
             return self._choice(self.plain(expr.args[0]), *expr.args[1:])
         if isinstance(expr.head, Arith):
             return self._settled(self._operation(expr))
-        if expr.kind == "fold":
-            names = set(algebra.combiners(expr.args[2], *[expr.head.accumulator] * 2))
-            if len(names) == 1 and (name := names.pop()) in _NEUTRAL:
-                return self._settled(self._fold(name, expr))
+        if (name := folds.combiner(expr)) is not None:
+            return self._settled(self._fold(name, expr))
         if expr.kind == "app" and expr.args:
             return self._unknown(expr, FALSE)
         source = expr.args[0] if expr.kind == "at" else expr
@@ -155,14 +168,8 @@ class Reader:
         return value._replace(positive=~value.negative & ~value.nan) if self.known(~value.zero) else value
 
     def _fold(self, name: str, fold: Expr) -> Value:
-        """Each step combines the accumulator with what it would make of the neutral value."""
-        fold = ex.renamed(fold)
-        init, live, step = fold.args
-        keys, accumulator, _ = fold.head
-        if accumulator in live.free:
-            raise Unsupported
-        term = ex.substitute(step, {accumulator: constant(_NEUTRAL[name], "f64", reals=True)})
-        return extended.OPS[name](self.value(init), self._reduced(name, keys, live, term))
+        keys, live, term = folds.joined(folds.flattened(name, fold), self.known)
+        return extended.OPS[name](self.value(fold.args[0]), self._reduced(name, keys, live, term))
 
     def _reduced(self, name: str, keys: tuple[Expr, ...], live: Expr, term: Expr) -> Value:
         key, later = keys[0], keys[1:]
@@ -184,6 +191,7 @@ class Reader:
         if term.negative is not FALSE:
             return total
         positive = ~total.nan & reductions.some(key, domain & term.positive, self.known)
+        self.signs.append(~total.negative)
         return total._replace(positive=positive, negative=FALSE)
 
     def _greatest(self, key: Expr, domain: Expr, term: Value, skips_nan: bool) -> Value:
@@ -196,19 +204,31 @@ class Reader:
         return extended.value_of(number, nan, some(term.above), ~some(counts))
 
 
+def _solved(known: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr, Expr]:
+    """Without the sizes that are known to equal others, so that equal ranges look alike."""
+    for fact in ex.conjuncts(known):
+        if fact.kind == "eq" and fact.args[0].sort == INT:
+            difference = fact.args[0] - fact.args[1]
+            for size in sorted(difference.free, key=ex.age, reverse=True):
+                if size.sort == INT and (sign := reductions.slope(difference, size)):
+                    put = ex.substitution({size: size - difference * sign})
+                    return _solved(put(known), put(a), put(b))
+    return known, a, b
+
+
 def equal(solver: Solver, facts: Facts, a: Expr, b: Expr) -> bool:
     """Whether two elements are the same number, the same infinity, or both NaN."""
     if a.doubtful or b.doubtful:
         return False
+    known, a, b = _solved(ex.all_of(facts), a, b)
     reader = Reader(solver)
-    reader.assume(facts)
+    reader.assume((known,))
     try:
         if a.sort == REAL:
             left, right = reader.value(a), reader.value(b)
             alike = ex.all_same(left[:3], right[:3])
-            goals = [alike, ex.implies(left.finite & alike, poly.is_zero(poly.subtract(left.number, right.number)))]
-        else:
-            goals = [ex.same(reader.plain(a), reader.plain(b))]
+            numbers = poly.is_zero(poly.subtract(left.number, right.number))
+            return reader.shows(alike) and reader.shows(numbers, (left.finite, alike))
+        return reader.shows(ex.same(reader.plain(a), reader.plain(b)))
     except Unsupported:
         return False
-    return all(any(reader.proves(goal, depth, tuple(reader.signs)) for depth in _DEPTHS) for goal in goals)

@@ -235,12 +235,31 @@ def total(key: Expr, domain: Expr, body: Expr, known: Known, inner: tuple[Expr, 
         return poly.number(0)
     keys, found = (key, *inner), []
     outside, domain = _apart(domain, keys)
+    if not inner and (earlier := _telescoping(key, body)) is not None:
+        start, stop, rest = _range(key, domain, known)
+        if rest is ex.TRUE:
+            first, last, later = (
+                poly.substitute(earlier, {key: at}) for at in (start, _larger(start, stop, known), key + 1)
+            )
+            found, body = [poly.subtract(first, last)], poly.add(poly.subtract(body, earlier), later)
     for monomial, weight in poly.terms(body):
         fixed = [power for power in poly.factors(monomial) if power[0].free.isdisjoint(keys)]
         moving = poly.from_factors(power for power in poly.factors(monomial) if power not in fixed)
         summed = _total_of_monomial(key, domain, moving, known, inner)
         found.append(poly.scaled(poly.multiply(poly.from_factors(fixed), summed), weight))
     return poly.multiply(poly.add(*found), poly.indicator(ex.TRUE if known(outside) else outside))
+
+
+def _telescoping(key: Expr, body: Expr) -> Expr | None:
+    """Some terms `g(key)` of the body, which also has `-g(key + 1)`. The sums of consecutive tiles are such."""
+    found = dict(poly.terms(body))
+    earlier = [
+        poly.scaled(monomial, weight)
+        for monomial, weight in found.items()
+        if any(kind_of(atom) == SUM and key in atom.free for atom, _ in poly.factors(monomial))
+        and found.get(poly.substitute(monomial, {key: key + 1})) == -weight
+    ]
+    return poly.add(*earlier) if earlier else None
 
 
 def _first_test(monomial: Expr, keys: Sequence[Expr]) -> Expr | None:
