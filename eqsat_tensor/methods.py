@@ -23,6 +23,7 @@ METHODS: Mapping[str, Callable[..., object]] = {
     "right_shift": pointwise.right_shift,
     "less": pointwise.less,
     "less_equal": pointwise.less_equal,
+    "not_equal": pointwise.not_equal,
     "matmul": contractions.matmul,
     "negative": pointwise.negative,
     "abs": pointwise.abs,

@@ -2,6 +2,7 @@
 
 from eqsat_tensor.programs.rule import Rule
 from eqsat_tensor.rules import (
+    algebra,
     branches,
     fusion,
     hoisting,
@@ -46,5 +47,6 @@ FAMILIES: dict[str, list[Rule]] = {
     "hoisting": hoisting.RULES,
     "vectors": vectors.RULES,
     "unrolling": [*unrolling.RULES, *vector_splits.RULES, *loop_unrolling.RULES, *xegpu.RULES],
-    "fusion": fusion.RULES,
+    "fusion": [*fusion.RULES, *algebra.exact.RULES],
+    "algebra": algebra.RULES,
 }

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from eqsat_tensor.cost.frame import Estimate, Frame
-from eqsat_tensor.cost.work import bytes_moved
+from eqsat_tensor.cost.work import arithmetic, bytes_moved
 from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term, bodies, region_terms
@@ -82,3 +82,18 @@ class OpCount(Additive):
         text = sum(len(repr(value)) for value in term.symbolic)
         clutter = (not term.op.floats and term.op.name != "within") + 4 * (term.op is LOOP) + min(text, 1000) / 1000
         return 1e-6 * math.log2(1 + moved) + 1e-9 * clutter
+
+
+class WorkCount(OpCount):
+    """The `generic` target's where algebra is allowed, which a count of ops cannot guide. Each op also costs its
+    arithmetic, and work on constants nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.unit, self.each = "operations", self._work
+
+    @staticmethod
+    def _work(term: Term, frame: Frame) -> float:
+        if frame.is_precomputed(term):
+            return 0.0
+        return op_count(term, frame) + (term.op is STRUCTURED) * frame.runs(term.scope) * arithmetic(term, frame)

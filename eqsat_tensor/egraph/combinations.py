@@ -77,6 +77,10 @@ class Combinations:
             shown |= self._table(Pattern(op), sees, tuple(other for other in shows if other is not op))
         table, distinct = defaultdict[int, dict[int, Tree]](dict), dict[Hashable, Tree]()
         fitting = list(zip(self._by_op[pattern.op], self._seen(pattern.op, sees)))
+        if pattern.accepts is not None:
+            heads = {node.node.head for node, _ in fitting}
+            accepted = {head for head in heads if pattern.accepts(head.unsized)}
+            fitting = [each for each in fitting if each[0].node.head in accepted]
         for at, trees in wanted:
             places = slice(None) if at == ANY_OPERAND else slice(at, at + 1)
             fitting = [each for each in fitting if not trees.keys().isdisjoint(each[0].operands[places])]

@@ -115,6 +115,11 @@ class Head:
         attrs, types = _join(self.outline, iter(sizes), iter(labels))
         return attrs._replace(name=labels[0]) if self.op is INPUT else attrs, types
 
+    @cached_property
+    def unsized(self) -> Any:
+        """The attributes, with dummies for the sizes and labels."""
+        return self.fields([0] * self.sizes, [""] * self.labels)[0]
+
     def __repr__(self) -> str:
         return self.name
 

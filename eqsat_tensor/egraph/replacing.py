@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 
 from eqsat_tensor.egraph.encoding import WITHIN
-from eqsat_tensor.egraph.rewriter import Rewriter, fits
+from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.saturation import Limits, Saturation
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.programs.rebuild import Rebuilder
-from eqsat_tensor.programs.rule import Direction
+from eqsat_tensor.programs.rule import Direction, fits
 
 _RULESET = "replace"
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.egraph.instantiation import Instantiator, Simplifier
 from eqsat_tensor.egraph.matching import Match, Mismatch
 from eqsat_tensor.egraph.provenance import Step
@@ -16,17 +17,20 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Op, Term
+from eqsat_tensor.ops.leaves import Literal
+from eqsat_tensor.programs.analysis import Analysis, Definitions, definition_of
+from eqsat_tensor.programs.bounds import Bounds
+from eqsat_tensor.programs.guards import has_elements
 from eqsat_tensor.programs.rule import (
-    ANY_OPERAND,
     BIT_EXACT,
     REALS,
     REORDERED,
     Cutter,
     Direction,
     Lemma,
-    Pattern,
     Statement,
     Suggestion,
+    fits,
 )
 from eqsat_tensor.programs.undefined import Undefined, computes, exposed
 from eqsat_tensor.prove import conditions, store
@@ -43,13 +47,6 @@ class Tally:
     pruned: int = 0
     seconds: float = 0.0
     failures: Counter[str] = field(default_factory=Counter)
-
-
-def fits(pattern: Pattern, term: Term) -> bool:
-    return term.op is pattern.op and all(
-        any(fits(below, arg) for arg in (term.args if at == ANY_OPERAND else term.args[at : at + 1]))
-        for at, below in pattern.operands
-    )
 
 
 def may_refine(direction: Direction, statement: Statement) -> bool:
@@ -73,12 +70,29 @@ class Rewriter:
         self.undefined = Undefined()
         self.refinements = 0  # how many rewrites may have given values to elements that were undefined
         self._steps: list[Step] = []
+        self._frame = Frame()
+        self._literals: dict[Literal, Bounds] = {}
 
     def holds(self, condition: Cond, scope: Scope) -> bool:
         return conditions.implies(scope.facts, condition)
 
     def upper_bound(self, size: Size, scope: Scope) -> int | None:
         return conditions.upper_bound(size, scope.facts)
+
+    def typical(self, size: Size) -> int:
+        return self._frame.count(size)
+
+    def takes_reals(self, statement: Statement) -> bool:
+        """Whether a statement's guards on values need hold only of real numbers, which are never rounded."""
+        return REALS in (self.over, statement.over)
+
+    def analysis(self, definitions: Definitions, reals: bool, assumed: Cond = True) -> Analysis:
+        """Of values whose sizes are `assumed` to meet a condition."""
+
+        def holds(condition: Cond, scope: Scope) -> bool:
+            return conditions.implies([*scope.facts, *ix.conjuncts(assumed)], condition)
+
+        return Analysis(definitions, reals, holds, self._literals)
 
     def lemma_holds(self, lemma: Lemma) -> bool:
         return lemma.lhs is lemma.rhs or store.lemma_holds(lemma, signed_zeros=self.exact)
@@ -143,10 +157,17 @@ class Rewriter:
         match = self.unify(direction, term, suggestion)
         if marks := [mark.__doc__ for mark, part in suggestion.unless if mark(part, self)]:
             return f"it would not pay: {marks[0]}"
+        if not all(map(self._frame.is_constant, suggestion.constants)):
+            return "it would not pay: an operand is not a constant"
         facts = match.facts if match.conditions else []
         for goal, scope in match.conditions:
             if not conditions.implies([*scope.facts, *facts], goal):
                 return "its guard is false" if goal is False else f"cannot prove {goal}"
+        for guard in statement.guards:
+            assumed = guard.reader is None or has_elements(match.terms[guard.reader])
+            analysis = self.analysis(definition_of, self.takes_reals(statement), assumed)
+            if not analysis.is_true(Instantiator(match)(guard.test)):
+                return f"what is known of the values does not show that {guard}"
         if any(match.terms.get(variable, term) in self.undefined for variable in exposed(statement)):
             return "its right side would use elements that may be undefined, which its left side can discard"
         if refusal := self.refusal(direction, statement, match):

@@ -23,7 +23,7 @@ from eqsat_tensor.egraph.stopping import StopReason
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.programs.rule import Direction, Sees
 
-SIMPLIFY, GROW, USERS = "simplify", "grow", "users"
+SIMPLIFY, GROW, USERS, ALGEBRA = "simplify", "grow", "users", "algebra"
 _SIMPLIFYING_ROUNDS = 64  # each can halve a chain of ops, or simplify one level of a nest of loops
 _ITERATIONS_A_ROUND = 32  # of the rules that simplify
 _QUOTA = 200  # combinations that one direction takes up in a round, beyond those of the simplest form
@@ -99,6 +99,7 @@ class Saturation(Graph):
                     taken[direction] += specialiser.specialise(direction, tree)
             if direction.sees is not Sees.TERMS:
                 self.rewriter.tallies[direction.name].seconds += time.perf_counter() - start
+        is_new |= self.structure.knowledge.update(snapshot)
         self.structure.run()
         return specialiser.answer(self.limits.deadline) or is_new or bool(taken.total())
 
@@ -140,16 +141,32 @@ class Saturation(Graph):
             self.count()
         return done > 0
 
-    def simplify(self, directions: Sequence[Direction], ruleset: str = SIMPLIFY) -> None:
-        """Runs rules that only simplify to the end, declaring only those that the simplest form so far needs. The
-        node limit does not apply, since the input is better off simplified whatever comes next."""
-        before = self.count()
+    def expand(self, directions: Sequence[Direction], ruleset: str, rounds: int, nodes: int) -> Iterator[int]:
+        """Rounds of one ruleset on all live nodes, within limits of their own. Gives the number of nodes after each."""
+        most = self.count() + nodes
+        for _ in range(rounds):
+            if self._is_late() or self.nodes >= most:
+                self.stop_reason = StopReason.TIME_LIMIT if self._is_late() else StopReason.NODE_LIMIT
+                return
+            if not self.prepare(directions, ruleset, attrgetter("live")) | self.step(ruleset):
+                return
+            yield self.count()
+        self.stop_reason = StopReason.ROUND_LIMIT
+
+    def renew_node_limit(self) -> None:
+        """From now on it counts only the nodes that are still to come."""
+        self._free_nodes = self.count()
+
+    def simplify(self, directions: Sequence[Direction], ruleset: str = SIMPLIFY, every_form: bool = False) -> None:
+        """Runs rules that only simplify to the end, declaring only those that the simplest form so far needs, or
+        `every_form`. The node limit does not apply, since the input is better off simplified whatever comes next."""
+        before, among = self.count(), attrgetter("live" if every_form else "current")
         for _ in range(_SIMPLIFYING_ROUNDS):
-            prepared = self.prepare(directions, ruleset, attrgetter("current"))
+            prepared = self.prepare(directions, ruleset, among)
             if not (self._iterate(ruleset, _ITERATIONS_A_ROUND, self._is_late) or prepared) or self._is_late():
                 break
         self._free_nodes += self.count() - before
-        current = {node.node.head for nodes in self.snapshot().current.values() for node in nodes}
+        current = {node.node.head for nodes in among(self.snapshot()).values() for node in nodes}
         self._outdated = {node.node.head for nodes in self.snapshot().members.values() for node in nodes} - current
 
     def explore(self, rulesets: dict[str, Sequence[Direction]]) -> Iterator[Round]:
@@ -162,7 +179,9 @@ class Saturation(Graph):
                 return
             start, snapshot = time.perf_counter(), self.snapshot()
             grows = bool(rations) and (not changed or len(self.rounds) == self.limits.rounds // 2)
-            names = [name for name in (GROW, USERS, SIMPLIFY) if rulesets.get(name) and (grows or name != GROW)]
+            names = [
+                name for name in (GROW, USERS, ALGEBRA, SIMPLIFY) if rulesets.get(name) and (grows or name != GROW)
+            ]
             found, changed = Combinations(snapshot.live), self.structure.update(snapshot.live)
             prepared = {name: self._prepare(rulesets[name], name, snapshot, found, _QUOTA) for name in names}
             for name in names:

@@ -9,11 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
-from eqsat_tensor.egraph.encoding import WITHIN, ENode
+from eqsat_tensor.egraph.encoding import WITHIN, ENode, is_number
 from eqsat_tensor.egraph.loading import VALUE, Loaded, Loader
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term, make
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY
 
 # Some of the e-nodes of some classes.
 Members: TypeAlias = Mapping[int, Sequence[ENode]]
@@ -97,6 +98,16 @@ class Snapshot:
                     missing[user] -= 1
                     if not missing[user] and nodes[user].eclass not in found:
                         heapq.heappush(ready, entry(user))
+        return found
+
+    @cached_property
+    def constants(self) -> set[int]:
+        """The classes that depend on no input and no run-time size."""
+        found: set[int] = set()
+        for eclass, (_, (head, _, _, sizes), operands) in self.simplest.items():
+            is_leaf = not operands and head.op not in (CONSTANT, EMPTY)
+            if not is_leaf and found.issuperset(operands) and all(map(is_number, sizes)):
+                found.add(eclass)
         return found
 
     def term(self, node: ENode, operands: Iterable[Term | None]) -> Term | None:

@@ -20,9 +20,10 @@ from eqsat_tensor.egraph.combinations import SOME_SCOPE, Tree, bindings, outline
 from eqsat_tensor.egraph.database import form, quoted
 from eqsat_tensor.egraph.encoding import Head, is_number, sizes_of
 from eqsat_tensor.egraph.instantiation import Instantiator, Simplifier
+from eqsat_tensor.egraph.knowledge import Question
 from eqsat_tensor.egraph.matching import Mismatch
 from eqsat_tensor.egraph.provenance import Step
-from eqsat_tensor.egraph.rewriter import fits, may_refine
+from eqsat_tensor.egraph.rewriter import may_refine
 from eqsat_tensor.egraph.rewrites import ROOT_CLASS, SCOPE, Rewrite, is_arithmetic, variable
 from eqsat_tensor.egraph.snapshot import Snapshot
 from eqsat_tensor.egraph.structure import DEFINED, Structure
@@ -31,7 +32,8 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Size
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Term, map_attrs, walk
-from eqsat_tensor.programs.rule import BIT_EXACT, Direction, Sees, Suggestion, is_known
+from eqsat_tensor.programs.analysis import definition_of
+from eqsat_tensor.programs.rule import BIT_EXACT, Direction, Sees, Suggestion, fits, is_known
 from eqsat_tensor.programs.undefined import exposed
 from eqsat_tensor.prove import conditions, store
 
@@ -71,6 +73,7 @@ class NativeRule:
         # A splat's value is matched though it is no operand, and so cannot be told to be in another's class.
         if any(goal is False for goal in goals) or not set(self.matched).issuperset(itertools.chain(*self.match.equal)):
             raise Mismatch
+        self.questions = list(self._questions())
         equal = _merged(pair for goal in goals for pair in _equated(goal))
         self.same = {size.atom: other for size, other in equal.items()} | _merged(self.match.equal)
         self.guards = [goal for goal in goals if is_known(goal) and is_arithmetic(goal)]
@@ -90,6 +93,19 @@ class NativeRule:
         self.name = quoted(f"{direction.name} {next(owner.numbers)}")
         self.is_declared: bool | None = None  # False if it has no proof
 
+    def _questions(self) -> Iterator[tuple[Question, Term, Term]]:
+        """What must be known of operands: each with the op that reads it."""
+        rewriter = self.owner.structure.rewriter
+        reals, readers = rewriter.takes_reals(self.statement), {arg: op for op in self.matched for arg in op.args}
+        yield from ((Question(None), readers[term], term) for term in self.suggestion.constants)
+        for guard in self.statement.guards:
+            (operand,) = map(self.match.terms.__getitem__, guard.variables)
+            if operand in readers:
+                reader = readers[operand] if guard.reader is None else self.match.terms[guard.reader]
+                yield Question(guard, reals), reader, operand
+            elif not rewriter.analysis(definition_of, reals).is_true(Instantiator(self.match)(guard.test)):
+                raise Mismatch  # a literal, which is no operand
+
     def _rewrite(self) -> Rewrite:
         structure, answered = self.owner.structure, (*self.sizes, *self.scopes)
         spellings = {key: variable(f"answer{number}") for number, key in enumerate(answered, 1)}
@@ -97,6 +113,11 @@ class NativeRule:
         rewrite.require(ix.all_of(self.guards))
         for mark, term in self.suggestion.unless:
             rewrite.query.append(structure.unmarked(mark, self.encoding.node(term).head, rewrite.classes[term]))
+        for question, reader, operand in self.questions:
+            place = self.encoding.node(reader).head, reader.args.index(operand)
+            rewrite.query.append(
+                structure.knowledge.atom(question, *place, rewrite.classes[reader], rewrite.classes[operand])
+            )
         for shielded in exposed(self.statement):
             rewrite.query.append(structure.defined(rewrite.classes[self.match.terms[shielded]]))
         return rewrite
@@ -205,7 +226,7 @@ class Specialiser:
         return is_new
 
     def _rule(self, direction: Direction, left: Term, suggestion: Suggestion) -> NativeRule | None:
-        key = (direction, left, suggestion.params, *suggestion.given.items())
+        key = (direction, left, suggestion.params, suggestion.when, suggestion.constants, *suggestion.given.items())
         if key not in self._rules:
             self._rules[key] = None
             with contextlib.suppress(Mismatch, ShapeError):
@@ -250,7 +271,10 @@ class Specialiser:
                     given[name] = ix.symbol(name, None)
                     values[given[name].atom] = value
             unless = tuple((mark, counterparts[term]) for mark, term in suggestion.unless)
-            if rule := self._rule(direction, generic[-1], Suggestion(suggestion.params, given, unless=unless)):
+            constants = tuple(map(counterparts.__getitem__, suggestion.constants))
+            if rule := self._rule(
+                direction, generic[-1], Suggestion(suggestion.params, given, True, unless, constants)
+            ):
                 answered |= rule.answer(tree.top.scope or ROOT, values)
         return answered
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from eqsat_tensor.egraph.database import form
 from eqsat_tensor.egraph.encoding import Head, Spelled
+from eqsat_tensor.egraph.knowledge import Knowledge
 from eqsat_tensor.egraph.loading import Loader
 from eqsat_tensor.egraph.provenance import Provenance
 from eqsat_tensor.egraph.rewriter import Rewriter
@@ -36,6 +37,7 @@ class Structure:
     def __init__(self, loader: Loader, provenance: Provenance, rewriter: Rewriter) -> None:
         self.loader, self.provenance, self.rewriter = loader, provenance, rewriter
         self.encoding, self.database = loader.encoding, loader.encoding.database
+        self.knowledge = Knowledge(self.encoding, rewriter)
         self._marks: list[Mark] = []
         self._analysed: set[Head] | None = None
         self._declared: set[tuple[object, ...]] = set()
@@ -81,7 +83,7 @@ class Structure:
 
     def _take_item(self, head: Head, of: Head) -> None:
         user = _any(head)
-        whole, item = _any(of, user.cells[-1], "?outer", "t"), head.fields([0] * head.sizes)[0].item
+        whole, item = _any(of, user.cells[-1], "?outer", "t"), head.unsized.item
         self._rewrite("item-of-tuple", [user, whole], Spelled(self.encoding.within, (SCOPE, _operands(whole)[item])))
 
     def unmarked(self, mark: Mark, head: Head, eclass: str) -> str:
@@ -126,8 +128,7 @@ class Structure:
         for head in [] if self._analysed is None else list(self.encoding.heads.values()):
             if self._analysed is not None and head not in self._analysed:
                 self._analysed.add(head)
-                attrs, _ = head.fields([0] * head.sizes, [""] * head.labels)
-                if (reach := reaching(head.op, attrs, head.operands)) is not None:
+                if (reach := reaching(head.op, head.unsized, head.operands)) is not None:
                     node = _any(head)
                     query = [form("=", ROOT_CLASS, node), *(form(DEFINED, _operands(node)[at]) for at in reach)]
                     self.database.rule(DEFINED, STRUCTURE, query, [form(DEFINED, ROOT_CLASS)])

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.interning import Interned, Table
+from eqsat_tensor.ir.operators import Operators
 
 Size: TypeAlias = "int | Index"
 Cond: TypeAlias = "bool | Condition"
@@ -151,10 +152,10 @@ class Condition(Interned):
         return self.kind, self.parts
 
     def __and__(self, other: Cond) -> Cond:
-        return all_of((self, other))
+        return all_of((self, other)) if not isinstance(other, Operators) else NotImplemented
 
     def __or__(self, other: Cond) -> Cond:
-        return any_of((self, other))
+        return any_of((self, other)) if not isinstance(other, Operators) else NotImplemented
 
     __rand__, __ror__ = __and__, __or__
 

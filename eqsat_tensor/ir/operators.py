@@ -75,6 +75,10 @@ class Operators:
     def T(self) -> Term:
         return self.transpose()
 
+    def __ne__(self, other: object) -> Any:
+        """With a number, elementwise, as in the guard `x != 0`. Terms themselves are compared by identity."""
+        return _supplied()["not_equal"](self, other) if type(other) in (int, float) else self is not other
+
     def __bool__(self) -> bool:
         raise ShapeError("a term has no truth value until it runs", hint="use et.where or et.if_")
 

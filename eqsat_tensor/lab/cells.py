@@ -131,7 +131,7 @@ def _run_search(job: Job, program: Program) -> list[Row]:
     for pick, alike in picks.items():
         for name, given in job.models.items():
             try:
-                model = find_model(given, job.options.target)
+                model = find_model(given, job.options.target, job.options.over)
                 _record(alike, name, estimate(pick, model).cost, model.unit)
             except Exception as error:
                 explained = any(row["cost_model"] == name and row["status"] == "failed" for row in rows)

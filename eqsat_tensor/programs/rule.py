@@ -11,13 +11,14 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypedDict, Unpack
 from eqsat_tensor.digests import digest_of
 from eqsat_tensor.errors import ArgumentError, RuleError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
+from eqsat_tensor.ir.index import Atom, Cond, Index, Size
 from eqsat_tensor.ir.scope import ROOT, Scope, inside
 from eqsat_tensor.ir.term import Op, Term, count_terms, walk
 from eqsat_tensor.ir.types import compatible
 from eqsat_tensor.ops.control import IF, LOOP
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT, TRUTH
 from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.programs.guards import Guard, split_guard
 from eqsat_tensor.targets import Target
 
 # What a statement preserves, as docs/proofs.md defines it. `exact=True` admits only the first.
@@ -63,6 +64,7 @@ class Statement:
     lemmas: tuple[Lemma, ...] = ()
     over: str = BIT_EXACT
     fills: bool = False
+    guards: tuple[Guard, ...] = ()  # on values; `when` is the guard on sizes
     masked: tuple[Term, ...] = ()  # the variables whose elements may be -inf over the reals, as well as finite
 
     @cached_property
@@ -82,17 +84,33 @@ class Statement:
 
 
 class Pattern(NamedTuple):
-    """The ops that egglog looks for. `operands` maps a position, or ANY_OPERAND, to the pattern of that operand."""
+    """The ops that egglog looks for. `operands` maps a position, or ANY_OPERAND, to the pattern of that operand.
+
+    `accepts` may narrow that by the op's attributes, of which it must not look at the sizes.
+    """
 
     op: Op
     operands: tuple[tuple[int, Pattern], ...] = ()
+    accepts: Callable[[Any], bool] | None = None
 
 
 ANY_OPERAND = -1
 
 
-def pattern(op: Op, operands: Mapping[int, Pattern | Op] | None = None) -> Pattern:
-    return Pattern(op, tuple((at, s if isinstance(s, Pattern) else Pattern(s)) for at, s in (operands or {}).items()))
+def pattern(
+    op: Op, operands: Mapping[int, Pattern | Op] | None = None, accepts: Callable[[Any], bool] | None = None
+) -> Pattern:
+    below = tuple((at, each if isinstance(each, Pattern) else Pattern(each)) for at, each in (operands or {}).items())
+    return Pattern(op, below, accepts)
+
+
+def fits(pattern: Pattern, term: Term) -> bool:
+    if term.op is not pattern.op or (pattern.accepts is not None and not pattern.accepts(term.attrs)):
+        return False
+    return all(
+        any(fits(below, arg) for arg in (term.args if at == ANY_OPERAND else term.args[at : at + 1]))
+        for at, below in pattern.operands
+    )
 
 
 def _has_region(pattern: Pattern) -> bool:
@@ -135,6 +153,9 @@ class RuleContext(Protocol):
 
     def upper_bound(self, size: Size, scope: Scope) -> int | None: ...
 
+    def typical(self, size: Size) -> int:
+        """The value at which a size is priced."""
+
 
 # A property of a term and of the search around it, such as having several users. A class has it if a loaded term does.
 # The docstring says why a rewrite does not pay there.
@@ -149,6 +170,7 @@ class Suggestion(NamedTuple):
     the term whose notes the new ops of its kind inherit, in place of the matched root's.
 
     The rewrite pays only `when` a condition on the term's sizes holds, and `unless` a part of the term has a mark.
+    It also needs the parts in `constants` to be known when the program is compiled.
 
     Nothing trusts it. The statement is still matched against the term, proved, and its guards settled.
     """
@@ -157,6 +179,7 @@ class Suggestion(NamedTuple):
     given: Mapping[str, Any] = {}
     when: Cond = True
     unless: tuple[tuple[Mark, Term], ...] = ()
+    constants: tuple[Term, ...] = ()
 
 
 Suggest: TypeAlias = Callable[[Term, RuleContext], Iterable[Suggestion]]
@@ -299,7 +322,8 @@ def _variables(terms: Iterable[Term], when: Cond = True) -> set[Atom | Term]:
 
 
 def _check_direction(name: str, statement: Statement, side: str) -> None:
-    unbound = _variables([statement.rhs], statement.when) - _variables([statement.lhs])
+    tests = [guard.test for guard in statement.guards]
+    unbound = _variables([statement.rhs, *tests], statement.when) - _variables([statement.lhs])
     if unbound:
         names = sorted(item.attrs.name if isinstance(item, Term) else item.key for item in unbound)
         raise RuleError(
@@ -312,7 +336,7 @@ def rule(
     name: str,
     lhs: Term,
     rhs: Term,
-    when: Cond = True,
+    when: Cond | Term = True,
     *,
     both_ways: bool = False,
     over: str = BIT_EXACT,
@@ -320,23 +344,25 @@ def rule(
 ) -> Rule:
     """A rewrite of `lhs` into `rhs` where `when` holds. Their tensors, scalars and sizes are pattern variables.
 
+    The guard compares sizes, or all the elements of variables, as in `(s > 0) & (n >= 2)`.
     `over="reals"` or `"reordered"` lets rounding change. `assumed=True` lets `optimize` run it without a proof.
     """
     if not isinstance(lhs, Term) or not isinstance(rhs, Term):
         raise RuleError(f"both sides of rule {name!r} must be terms, but got {type(lhs)} and {type(rhs)}")
     if not compatible(lhs.type, rhs.type):
         raise RuleError(f"the sides of rule {name!r} have different types: {lhs.type} and {rhs.type}")
-    if not isinstance(when, bool | Condition):
-        raise RuleError(f"the guard of rule {name!r} must compare sizes, but got {type(when).__name__}")
-    if when is False:
-        raise RuleError(f"rule {name!r} has an impossible guard", hint="join conditions with & and |")
+    on_sizes, guards = split_guard(name, when)
+    if on_sizes is False:
+        hint = "join conditions with & and |, and compare values with et.equal, not =="
+        raise RuleError(f"rule {name!r} has an impossible guard", hint=hint)
     if over not in PRECISIONS:
         raise RuleError(f"`over` of rule {name!r} must be {BIT_EXACT!r}, {REORDERED!r} or {REALS!r}, but got {over!r}")
-    statement = Statement(lhs, rhs, when, over=over, fills=True)
+    statement = Statement(lhs, rhs, on_sizes, over=over, fills=True, guards=guards)
     terms = list(walk([lhs, rhs]))
     on_values = all(term.op in (INPUT, CONSTANT, EMPTY, STRUCTURED) and term.kind != "vector" for term in terms)
     made = Rule(name, lambda: statement, lambda: [()], vectors=on_values, assumed=assumed)
     binds = any(term.op in (LOOP, TRUTH) or term.hidden for term in terms)
+    binds |= not all(guard.is_about_one_value for guard in guards)
     for side, one_way in (("left", statement), ("right", statement.reversed))[: 1 + both_ways]:
         _check_direction(name, one_way, side)
         grows = count_terms([one_way.rhs]) > count_terms([one_way.lhs])

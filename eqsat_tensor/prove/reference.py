@@ -36,6 +36,7 @@ def _guards(statement: Statement) -> Iterator[str]:
         _, least, most, multiple = atom.parts[0]
         yield from [f"{atom} >= {least}"] * bool(least) + [f"{atom} <= {most}"] * (most is not None)
         yield from [f"{atom} % {multiple} == 0"] * (multiple > 1)
+    yield from map(str, statement.guards)
     for lhs, rhs in dict.fromkeys(statement.lemmas):
         yield f"{_scalar(lhs)} is always defined" if rhs is None else f"{_scalar(lhs)} is always {_scalar(rhs)}"
 

@@ -20,7 +20,7 @@ from eqsat_tensor.ops.control import LOOP
 from eqsat_tensor.ops.leaves import INPUT
 from eqsat_tensor.ops.structured import run_scalars
 from eqsat_tensor.programs.rule import BIT_EXACT, REALS, Lemma, Statement
-from eqsat_tensor.prove import algebra, guess, widening
+from eqsat_tensor.prove import algebra, guards, guess, widening
 from eqsat_tensor.prove.real import reading
 from eqsat_tensor.prove.solver import Budget, OutOfBudget, Solver
 from eqsat_tensor.prove.world import ProofWorld
@@ -130,6 +130,7 @@ def _obstacle(statement: Statement, world: ProofWorld, method: Method) -> Refine
     for term in walk([statement.lhs, statement.rhs]):
         if term.op is INPUT and term not in region.values and not term.hidden:
             region.step(term)
+    guards.pin(region, statement.guards)
     for term in method.unknown:
         region.values[term] = region.unknown(term.type, lambda _, sort: ex.fresh("common", sort, doubtful=True))
     if not any(atom.kind != "symbol" for atom in ix.leaves(statement.when)):
@@ -141,9 +142,12 @@ def _obstacle(statement: Statement, world: ProofWorld, method: Method) -> Refine
     world.facts.append(region.condition(statement.when))
     for lemma in statement.lemmas:
         _assume(region, lemma)
+    on_values = guards.assume(region, statement.guards)
     grants, region.demands, world.assuming = region.demands, [], False
     right = list(tensors(region.run(statement.rhs)))
-    if solver.check(ex.all_of(world.facts), exact=True) == "unsat":
+    if solver.check(ex.all_of(world.facts), exact=True) == "unsat" or (
+        statement.guards and solver.check(on_values, precise=True) == "unsat"
+    ):
         return Refinement("it has an impossible guard: that never holds where the left side is defined", vacuous=True)
     if [(len(t.shape), t.element.sort) for t in left] != [(len(t.shape), t.element.sort) for t in right]:
         return Refinement("the sides have different types")

@@ -24,7 +24,7 @@ from eqsat_tensor.ops.structured import STRUCTURED, extents
 from eqsat_tensor.ops.transfers import Transfer
 from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.programs.rule import REALS, Lemma, Statement
-from eqsat_tensor.prove import examples, tolerance
+from eqsat_tensor.prove import examples, guards, tolerance
 from eqsat_tensor.prove.leads import Lead
 from eqsat_tensor.prove.simple_lemmas import same_bits, special_values
 from eqsat_tensor.prove.store import lemma_holds
@@ -266,6 +266,9 @@ class Trials:
             tame = rigid or term.dtype not in FLOAT_BITS or abs(float(value)) < _TAME
             if tame and term in inputs and all(0 <= at < size for at, size in zip(place, inputs[term].shape)):
                 inputs[term][place] = value
+        tested = [each for each in statement.guards if number(each.applies, sizes)]
+        if not guards.satisfy(tested, inputs, lambda test: self._run(test, sizes, inputs)[0].data, self._draw):
+            return None
         if about_values and not self._run(guard, sizes, inputs)[0].data:
             return None
         known = Rebuilder(terms={t: constant(v.copy(), Scalar(t.dtype)) for t, v in inputs.items() if t in in_lemmas})

@@ -49,7 +49,7 @@ def optimize(
     subject = as_program(program)
     options = check_options(target, tile, edges, precision_of(over, exact), rules, node_limit, round_limit, time_limit)
     find_extractor(extractor or "greedy")
-    model = None if cost_model is None else find_model(cost_model, options.target)
+    model = None if cost_model is None else find_model(cost_model, options.target, options.over)
     if whole_number("measure", measure) and options.target.kind != "cpu":
         hint = "for a GPU, export the top kernels and read their timings back, as docs/gpu.md shows"
         raise ArgumentError(f"measure times programs on this CPU, but the target is {options.target.name}", hint=hint)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from eqsat_tensor.cost.additive import Additive, OpCount
+from eqsat_tensor.cost.additive import Additive, OpCount, WorkCount
 from eqsat_tensor.cost.cpu import CpuModel
 from eqsat_tensor.cost.frame import CostModel, Estimate, Frame
 from eqsat_tensor.cost.work import arithmetic, bytes_moved
 from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.programs.program import as_program
+from eqsat_tensor.programs.rule import REALS, REORDERED
 from eqsat_tensor.targets import CpuTarget, GpuTarget, Target
 
 NAMES = ("full", "roofline", "bytes", "arithmetic", "nodes")
@@ -27,14 +28,14 @@ class Work(NamedTuple):
     term: Term
 
 
-def _full(target: Target) -> CostModel:
+def _full(target: Target, over: str) -> CostModel:
     if isinstance(target, CpuTarget):
         return CpuModel(target)
     if isinstance(target, GpuTarget):
         from eqsat_tensor.codegen.triton.pricing import GpuModel
 
         return GpuModel(target)
-    return OpCount()
+    return WorkCount() if over == REALS else OpCount()
 
 
 def _roofline(target: Target) -> CostModel:
@@ -59,14 +60,14 @@ def _users(function: Callable[[Work, Target], float], target: Target) -> CostMod
     return Additive(getattr(function, "__name__", type(function).__name__), "units", each)
 
 
-def find_model(model: Any, target: Target) -> CostModel:
+def find_model(model: Any, target: Target, over: str = REORDERED) -> CostModel:
     """`model` is one of NAMES, None for "full", or a function `(work, target) -> cost` of one run of one op."""
     if hasattr(model, "estimate"):
         return model  # type: ignore[no-any-return]
     if callable(model):
         return _users(model, target)
     if model is None or model == "full":
-        return _full(target)
+        return _full(target, over)
     if model == "roofline":
         return _roofline(target)
     if model == "bytes":

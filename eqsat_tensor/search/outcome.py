@@ -44,7 +44,9 @@ class Outcome:
         self, search: Search, cost_model: Any = None, extractor: Any = None, time_limit: float | None = None
     ) -> None:
         self.search = search
-        self.model = search.model if cost_model is None else find_model(cost_model, search.options.target)
+        self.model = (
+            search.model if cost_model is None else find_model(cost_model, search.options.target, search.options.over)
+        )
         own = search.input_estimate if self.model is search.model else estimate(search.program, self.model)
         self.input = self._baseline = Candidate(search.program, own, {})
         if search.written != search.program:

@@ -13,7 +13,7 @@ from eqsat_tensor.cost import blocks, dispatch
 from eqsat_tensor.cost.frame import CostModel, Frame
 from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.egraph.rewriter import Rewriter
-from eqsat_tensor.egraph.saturation import GROW, SIMPLIFY, USERS, Limits, Saturation
+from eqsat_tensor.egraph.saturation import ALGEBRA, GROW, SIMPLIFY, USERS, Limits, Saturation
 from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.egraph.stopping import StopReason
 from eqsat_tensor.extract import extract, top_k
@@ -22,21 +22,29 @@ from eqsat_tensor.ops.control import LOOP, tuple_
 from eqsat_tensor.ops.leaves import EMPTY
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.programs.program import Program
+from eqsat_tensor.programs.rule import REALS, Direction, fits
+from eqsat_tensor.rules.algebra import EARLY
 from eqsat_tensor.rules.patterns import is_contraction
+from eqsat_tensor.rules.reshapes import reshape_back
+from eqsat_tensor.rules.slices import slice_of_fill, slice_of_slice, whole_slice
 from eqsat_tensor.search.accuracy import make_accurate
 from eqsat_tensor.search.choosing import Priced, Unwrapper, build_program, price_graph, with_schedules
 from eqsat_tensor.search.cost_models import estimate, find_model
+from eqsat_tensor.search.epilogues import EpilogueCosts
 from eqsat_tensor.search.options import Options, shipped_rules
 from eqsat_tensor.search.regions import Subgraph, can_schedule, costliest_first, regions_of
 from eqsat_tensor.search.scheduling import Scheduling, stages_for
 from eqsat_tensor.search.unroll import seed_gathered
-from eqsat_tensor.targets import GpuTarget
+from eqsat_tensor.targets import CpuTarget, GpuTarget
 
 # In a larger or deeper program, a rule that simplifies subsumes its left side, lest a chain of n ops give n^2 nodes.
 _SMALL_PROGRAM, _SHALLOW_PROGRAM = 150, 48
 _DEFAULT_NODES = 1500
-_NODES_A_TERM = 10  # for users' rules, which may apply all over a large program
+_NODES_A_TERM = 10  # for users' rules and algebra, which may apply all over a large program
 _DEFAULT_ROUNDS = 12
+_ALGEBRA_NODES, _ALGEBRA_ROUNDS = 3000, 24  # a chain of n products takes n^3 / 6 nodes
+# Algebra runs with these, since a slice or a pair of reshapes can stand between two products.
+_MOVING_SLICES = (slice_of_slice, whole_slice, slice_of_fill, reshape_back)
 _FORMS_SCHEDULED = 3
 _NODES_FOR_FORMS = 2000  # beyond which no further form of the program is scheduled
 _CLOSE = 1.25
@@ -75,11 +83,14 @@ class Search:
         self.program, self.options, self.progress = program, options, progress
         self.started = time.monotonic() if started is None else started
         self.deadline = self.started + (math.inf if options.time_limit is None else options.time_limit)
-        self.model = find_model(None, options.target)
+        self.model = find_model(None, options.target, options.over)
         if isinstance(options.target, GpuTarget) and blocks.applies(program, options.target):
             self.model = blocks.BlockModel(options.target, options.unrolling)
         elif isinstance(options.target, GpuTarget) and not options.tile and dispatch.applies(program):
             self.model = dispatch.DispatchModel(options.target)
+        self._ideal_node: Callable[[Term, Frame], float] = self.model.ideal_node
+        if options.over == REALS and isinstance(options.target, CpuTarget | GpuTarget) and self.model.unit == "s":
+            self._ideal_node = EpilogueCosts(self.model, options.target)
         self.rewriter = Rewriter(options.target, options.over, options.tile, options.edges)
         self.rewriter.unrolling = options.unrolling
         chosen = set(options.rules)
@@ -137,22 +148,37 @@ class Search:
         saturation.start(self.subject.roots)
         if self.out_of_time():
             return
-        rulesets = {
-            GROW: [each for each in self.directions if each.rule in shipped and each.grows],
-            USERS: [each for each in self.directions if each.rule not in shipped],
-            SIMPLIFY: [each for each in self.directions if each.rule in shipped and not each.grows],
-        }
+        rulesets: dict[str, list[Direction]] = {name: [] for name in (GROW, USERS, ALGEBRA, SIMPLIFY)}
+        for each in self.directions:
+            own = ALGEBRA if each.rule in EARLY else GROW if each.grows else SIMPLIFY
+            rulesets[own if each.rule in shipped else USERS].append(each)
         is_large = self.size > _SMALL_PROGRAM or _depth(self.subject) > _SHALLOW_PROGRAM
         saturation.ruleset(SIMPLIFY, subsumes=is_large)
         if is_large and rulesets[SIMPLIFY]:  # users' rules see the input before any of it is subsumed
             self._explore({USERS: rulesets[USERS]})
         if saturation.limits.rounds and saturation.limits.nodes:
             seed_gathered(saturation, self.subject)
-            saturation.simplify(rulesets[SIMPLIFY])
+            has_forms = self._do_algebra(rulesets.pop(ALGEBRA) if is_large else rulesets[ALGEBRA])
+            saturation.simplify(rulesets[SIMPLIFY], every_form=has_forms)
             self.simplified = True
             if self.stages is not None:
                 self.simplest = self._simplest()
         self._explore(rulesets)
+
+    def _do_algebra(self, algebra: list[Direction]) -> bool:
+        """On the ops as they were written, since fusion hides their kinds. Says whether that gave new forms."""
+        patterns = [pattern for direction in algebra for pattern in direction.patterns]
+        if not any(fits(pattern, term) for term in walk(self.subject.roots) for pattern in patterns):
+            return False
+        saturation, options, before = self.saturation, self.options, self.saturation.count()
+        moving = [each for each in self.directions if each.rule in _MOVING_SLICES]
+        rounds = _ALGEBRA_ROUNDS if options.round_limit is None else options.round_limit
+        nodes = _ALGEBRA_NODES + _NODES_A_TERM * self.size if options.node_limit is None else saturation.limits.nodes
+        for count in saturation.expand([*algebra, *moving], ALGEBRA, rounds, nodes):
+            self.progress(f"algebra: {count} terms")
+        if options.node_limit is None:
+            saturation.renew_node_limit()
+        return saturation.nodes > before
 
     def _explore(self, rulesets: dict[str, Any]) -> None:
         for done in self.saturation.explore(rulesets):
@@ -166,7 +192,7 @@ class Search:
 
     def forms(self, count: int) -> Iterator[Program]:
         """The programs that would be cheapest if their structured ops were scheduled as well as can be hoped."""
-        priced = price_graph(self.saturation, self.subject, self.model, self.model.ideal_node)
+        priced = price_graph(self.saturation, self.subject, self.model, self._ideal_node)
         best = extract(priced.graph, "greedy", self.time_left())
         for choice in top_k(priced.graph, 4 * count, best, self.time_left()) if count > 1 else [best]:
             found = build_program(priced, choice.choices, self.subject, {}, owners=True)

@@ -13,7 +13,7 @@ from eqsat_tensor.egraph.schedules.printing import REDUCED
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ops.kernels import CALL
 from eqsat_tensor.programs.rule import Suggestion
-from eqsat_tensor.rules import FAMILIES, peeling, tiling
+from eqsat_tensor.rules import peeling, tiling
 from eqsat_tensor.search.building import BodyFunction
 from eqsat_tensor.search.exporting import to_egglog
 from eqsat_tensor.search.kernels import inline
@@ -85,7 +85,7 @@ rows, columns, terms = map(et.size, ("rows", "columns", "terms"))
 
 
 def assert_used(rule, term):
-    result = et.optimize(term, CPU, rules=[*FAMILIES, rule], cache=False)
+    result = et.optimize(term, CPU, rules=["default", rule], cache=False)
     assert f"  {rule.name} x" in result.explain()
     assert result.cost < et.optimize(term, CPU, cache=False).cost
     arguments = example_arguments(result.program)

@@ -71,6 +71,9 @@ def weaker_guards(statement):
     for dropped in statement.lemmas:
         lemmas = tuple(lemma for lemma in statement.lemmas if lemma != dropped)
         yield lambda lemmas=lemmas: dataclasses.replace(statement, lemmas=lemmas)
+    for dropped in statement.guards:
+        guards = tuple(guard for guard in statement.guards if guard is not dropped)
+        yield lambda guards=guards: dataclasses.replace(statement, guards=guards)
     if statement.over != "bits":
         yield lambda: dataclasses.replace(statement, over="bits")
 

@@ -42,6 +42,50 @@ def matmul(left, right, total):
     return et.contract(lambda i, j, k: [(i, k), (k, j), (i, j)], left, right, total)
 
 
+# Algebra
+
+
+def over_reals(draw, target=None):
+    """The data are small whole numbers and the divisors powers of two, so nothing is rounded."""
+    draw.dtype = "f32"
+    draw.only(target, exact=False, over="reals")
+
+
+def weights(draw, *shape, values=(-2, -1, 1, 2)):
+    return et.constant(np.reshape(draw.choices(values, k=int(np.prod(shape))), shape), "f32")
+
+
+@template("slice-of-product element-of-product transpose-of-product")
+def parts_of_products(draw):
+    (m, k), n = pair(draw), draw.choice([6, 9])
+    a, b, c = draw.tensor(m + 2, k), draw.tensor(k, n), draw.tensor(m + 2, k)
+    return (a @ b)[1, ::2], (c @ b)[1, 3], (b.T @ a.T).T
+
+
+@template("reassociate absorb-conversion factor-out-of-sum scale-operand")
+def chain_with_scales(draw):
+    over_reals(draw)
+    (m, k), n = pair(draw), draw.choice([9, 13])
+    product = (draw.tensor(m, k) * draw.tensor(m, 1)) @ draw.tensor(n, k, dtype="i8").astype("f32").T
+    return (product / 4.0) @ draw.tensor(n)
+
+
+@template("move-scale distribute scale-shift merge-shifts")
+def layer_between_norms(draw):
+    over_reals(draw)
+    k, n = draw.choice([3, 8]), draw.choice([5, 16])
+    layer = (draw.tensor(draw.size(), k) * weights(draw, k) + weights(draw, k)) @ weights(draw, k, n)
+    return (layer - weights(draw, n)) / weights(draw, n) + weights(draw, n)
+
+
+@template("factor shift-last")
+def branches_of_one_input(draw):
+    over_reals(draw)
+    (m, k), n = pair(draw), draw.size()
+    x = draw.tensor(m, k)
+    return (x @ draw.tensor(k, n) + draw.tensor(n)) - x @ draw.tensor(k, n)
+
+
 # Slices, transfers and reshapes
 
 

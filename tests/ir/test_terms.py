@@ -187,4 +187,4 @@ def test_deep_terms_need_no_recursion():
 def test_each_declared_operator_has_a_function():
     forwarded = [each for each in vars(Operators).values() if getattr(each, "__name__", "") == "method"]
     declared = {inspect.getclosurevars(method).nonlocals["name"] for method in forwarded}
-    assert declared == METHODS.keys() - {"text", "pickled"}
+    assert declared == METHODS.keys() - {"text", "pickled", "not_equal"}

@@ -1,0 +1,87 @@
+"""The order of a chain of products, and the casts and transposes that stand between its links."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.types import BITS
+from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.programs.rule import ANY_OPERAND, REALS, RuleContext, Statement, Suggestion
+from eqsat_tensor.rules import fusion
+from eqsat_tensor.rules.algebra import forms
+from eqsat_tensor.rules.algebra.examples import algebraic
+from eqsat_tensor.rules.algebra.forms import ADDITION, CONVERSION, PRODUCT, ROUNDING, SCALING, SUM, Form, form_of, over
+from eqsat_tensor.rules.algebra.nests import Nest, Read, require
+from eqsat_tensor.rules.windows import is_shared
+
+
+def _as_in_matmul(factors: list[Read], needed: set[int]) -> list[int]:
+    """The axes of a product: those that all factors have, and then each factor's own."""
+    listed = [loop for factor in factors for loop in factor.axes if loop in needed]
+    return sorted(dict.fromkeys(listed), key=lambda loop: -listed.count(loop))
+
+
+@algebraic("reassociate")
+def reassociate(outer: Form, operand: int, rounding: Form | None, inner: Form, partner: int) -> Statement:
+    """In a product of a product, the outer factor is first multiplied with one of the inner ones: `(A @ B) @ C` is
+    `A @ (B @ C)`, and back. In a sum of a product, that factor is summed first. A result that was rounded to bf16 in
+    between still is, and one that was rounded to f16 stays in f32."""
+    nest = Nest()
+    total = nest.match(outer)
+    cast = None if rounding is None else nest.match(rounding, total.inputs[operand])
+    first = nest.match(inner, (cast or total).inputs[0 if cast else operand])
+    kept, others = first.inputs[1 - partner], [read for n, read in enumerate(total.inputs) if n != operand]
+    moved = first.inputs[partner]
+    pair = [*others, moved] if operand else [moved, *others]
+    needed = kept.loops | total.start.loops
+    require(moved.loops.intersection(total.summed) - needed, "these two factors share no summed index")
+    second = nest.sum(pair, _as_in_matmul(pair, needed), max(outer.dtype, inner.dtype, key=BITS.__getitem__))
+    if rounding is not None and rounding.dtype == "bf16" and others:
+        second = nest.converted(second, "bf16")
+    right = nest.sum([second, kept] if operand else [kept, second], total.start.axes, outer.dtype, total.start.term)
+    left = total.on({operand: first.on() if cast is None else cast.on({0: first.on()})})
+    return Statement(left, right.term, over=REALS, guards=(first.starts_at_zero,))
+
+
+@reassociate.forward(over(SUM, {ANY_OPERAND: PRODUCT}), over(SUM, {ANY_OPERAND: over(ROUNDING, {0: PRODUCT})}))
+def regroup_product(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+    """The mean that a norm subtracts from a product must be of that very product, with its rounding errors."""
+    for operand, producer in enumerate(term.args[:-1]):
+        is_rounded = producer.op is STRUCTURED and forms.is_rounding(producer.attrs)
+        first = producer.args[0] if is_rounded else producer
+        if first.op is STRUCTURED and forms.is_product(first.attrs):
+            unless = () if forms.is_product(term.attrs) else ((is_shared, producer),)
+            for partner in (0, 1):
+                params = (form_of(term), operand, form_of(producer) if is_rounded else None, form_of(first), partner)
+                yield Suggestion(params, unless=unless)
+
+
+@algebraic("absorb-conversion")
+def absorb_conversion(consumer: Form, operand: int, producer: Form) -> Statement:
+    """A cast, a transpose or a broadcast is fused with its neighbour, so that the other rules see through it. A product
+    then reads quantized weights as they are stored."""
+    return fusion.fuse_producer.build(consumer.maps, operand, producer.maps, False)
+
+
+def _hides_nothing(consumer: Term, producer: Term) -> bool:
+    """A product keeps narrow operands. A binary op stays one if it takes a cast in, or is taken in by one."""
+    if forms.is_sum(consumer.attrs):
+        source, *_, result = producer.attrs.body.dtypes
+        steps = producer.attrs.body.operations
+        return forms.is_conversion(producer.attrs) and (not steps or (len(steps) == 1 and BITS[source] < BITS[result]))
+    return forms.is_conversion(producer.attrs) or (
+        forms.is_rounding(consumer.attrs) and forms.is_scaling(producer.attrs)
+    )
+
+
+@absorb_conversion.forward(
+    *(over(kind, {ANY_OPERAND: CONVERSION}) for kind in (SUM, SCALING, ADDITION)), over(ROUNDING, {0: SCALING})
+)
+def absorb(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+    for operand, producer in enumerate(term.args[:-1]):
+        if producer.op is STRUCTURED and producer.scope is term.scope and _hides_nothing(term, producer):
+            yield Suggestion((form_of(term), operand, form_of(producer)))
+
+
+RULES = [reassociate, absorb_conversion]
