@@ -158,7 +158,8 @@ class Search:
             self._explore({USERS: rulesets[USERS]})
         if saturation.limits.rounds and saturation.limits.nodes:
             seed_gathered(saturation, self.subject)
-            has_forms = self._do_algebra(rulesets.pop(ALGEBRA) if is_large else rulesets[ALGEBRA])
+            has_forms = self._do_algebra(rulesets[ALGEBRA])
+            rulesets[ALGEBRA] = [each for each in rulesets[ALGEBRA] if each.rule.needs_reals and not is_large]
             saturation.simplify(rulesets[SIMPLIFY], every_form=has_forms)
             self.simplified = True
             if self.stages is not None:

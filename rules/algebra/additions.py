@@ -17,22 +17,22 @@ from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.programs.rule import ANY_OPERAND, REALS, RuleContext, Statement, Suggestion
 from eqsat_tensor.rules.algebra import forms
 from eqsat_tensor.rules.algebra.examples import algebraic
-from eqsat_tensor.rules.algebra.forms import ADDITION, PRODUCT, SCALING, Form, form_of, over
-from eqsat_tensor.rules.algebra.nests import Matched, Nest, Read, at_most, require
+from eqsat_tensor.rules.algebra.forms import ADDITION, PRODUCT, SCALING, OpForm, form_of, over
+from eqsat_tensor.rules.algebra.nests import Indexed, LoopNest, Matched, at_most, require
 from eqsat_tensor.rules.algebra.scales import LARGEST_SCALE, can_divide, split
 
 _LARGEST_SHIFT = 8.0  # a norm's bias, or the mean of a batch norm's input; costs at most 3 bits of a value near 1
 
 
-def _ordered(side: int, this: Read, other: Read) -> tuple[Read, Read]:
+def _ordered(side: int, this: Indexed, other: Indexed) -> tuple[Indexed, Indexed]:
     return (other, this) if side else (this, other)
 
 
 @algebraic("distribute")
-def distribute(outer: Form, operand: int, inner: Form, shift: int | None) -> Statement:
+def distribute(outer: OpForm, operand: int, inner: OpForm, shift: int | None) -> Statement:
     """A product of a sum of two tensors is the sum of two products. One of them may be a small constant `shift`, such
     as a norm's bias, whose product with constant weights is then free."""
-    nest = Nest()
+    nest = LoopNest()
     total = nest.match(outer)
     addition = nest.match(inner, total.inputs[operand])
     other, axes, name = total.inputs[1 - operand], total.start.axes, addition.step.attrs.name
@@ -61,9 +61,9 @@ def multiply_out(term: Term, _: RuleContext) -> Iterator[Suggestion]:
 
 
 @algebraic("factor")
-def factor(outer: Form, first: Form, at: int, second: Form, other_at: int) -> Statement:
+def factor(outer: OpForm, first: OpForm, at: int, second: OpForm, other_at: int) -> Statement:
     """A sum or a difference of two products that share an operand is one product: `A @ B + A @ C` is `A @ (B + C)`."""
-    nest = Nest()
+    nest = LoopNest()
     addition = nest.match(outer)
     one = nest.match(first, addition.sides[0])
     shared, dims = one.inputs[at], second.maps.dims[other_at]
@@ -89,7 +89,7 @@ def factor_shared_operand(term: Term, _: RuleContext) -> Iterator[Suggestion]:
         yield Suggestion((form_of(term), first, at, second, other_at))
 
 
-def _shifted(nest: Nest, outer: Form, side: int, inner: Form, inner_side: int) -> tuple[Matched, Matched, Term]:
+def _shifted(nest: LoopNest, outer: OpForm, side: int, inner: OpForm, inner_side: int) -> tuple[Matched, Matched, Term]:
     """Two binary ops, one on a side of the other, and the left side that they make."""
     top = nest.match(outer)
     below = nest.match(inner, top.sides[side])
@@ -99,7 +99,7 @@ def _shifted(nest: Nest, outer: Form, side: int, inner: Form, inner_side: int) -
     return top, below, top.on({top.input_at(side): below.on()})
 
 
-def _shifted_products(term: Term) -> Iterator[tuple[tuple[Form, int, Form, int], Term | None, Term | None]]:
+def _shifted_products(term: Term) -> Iterator[tuple[tuple[OpForm, int, OpForm, int], Term | None, Term | None]]:
     """Where a side of a binary op is a product plus or minus something: the parameters, and the two other operands,
     or None for literals."""
     above = forms.operands_by_side(term)
@@ -120,7 +120,7 @@ def _with_constants(term: Term, _: RuleContext) -> Iterator[Suggestion]:
         yield Suggestion(params, constants=tuple(other for other in others if other is not None))
 
 
-def _covering(a: Read, b: Read) -> list[int]:
+def _covering(a: Indexed, b: Indexed) -> list[int]:
     """The axes of an op on two constants, which is no larger than one of them."""
     larger = max(a, b, key=lambda read: len(read.loops))
     require(larger.loops == a.loops | b.loops, "the constants lie along different axes")
@@ -131,9 +131,9 @@ _SHIFTED_PRODUCT = over(ADDITION, {ANY_OPERAND: PRODUCT})
 
 
 @algebraic("scale-shift")
-def scale_shift(outer: Form, side: int, inner: Form, inner_side: int) -> Statement:
+def scale_shift(outer: OpForm, side: int, inner: OpForm, inner_side: int) -> Statement:
     """`(P + c) * s` is `P * s + c * s`. For a product and two constants, this brings the scale next to the product."""
-    nest = Nest()
+    nest = LoopNest()
     scaling, addition, left = _shifted(nest, outer, side, inner, inner_side)
     (_, scale), value, shift = split(scaling, side), addition.sides[inner_side], addition.sides[1 - inner_side]
     name, dtype, axes = scaling.step.attrs.name, scaling.step.dtype, scaling.start.axes
@@ -154,15 +154,17 @@ def _signs(addition: Matched, side: int) -> tuple[int, int]:
     return (second, 1) if side else (1, second)
 
 
-def _signed_sum(nest: Nest, a: tuple[int, Read], b: tuple[int, Read], axes: list[int], dtype: str) -> tuple[int, Read]:
+def _signed_sum(
+    nest: LoopNest, a: tuple[int, Indexed], b: tuple[int, Indexed], axes: list[int], dtype: str
+) -> tuple[int, Indexed]:
     """Of two values with signs: a sign and a value again, made by one op."""
     (sign, first), (other, second) = sorted((a, b), key=lambda each: -each[0])
     return sign, nest.binary("addf" if sign == other else "subf", first, second, axes, dtype)
 
 
-def _regrouped(outer: Form, side: int, inner: Form, inner_side: int, joins_shifts: bool) -> Statement:
+def _regrouped(outer: OpForm, side: int, inner: OpForm, inner_side: int, joins_shifts: bool) -> Statement:
     """Of three addends, the outer one is first added to one of the inner two."""
-    nest = Nest()
+    nest = LoopNest()
     top, below, left = _shifted(nest, outer, side, inner, inner_side)
     (inside, outside), dtype, axes = _signs(top, side), top.step.dtype, top.start.axes
     value, shift = (
@@ -178,7 +180,7 @@ def _regrouped(outer: Form, side: int, inner: Form, inner_side: int, joins_shift
 
 
 @algebraic("merge-shifts")
-def merge_shifts(outer: Form, side: int, inner: Form, inner_side: int) -> Statement:
+def merge_shifts(outer: OpForm, side: int, inner: OpForm, inner_side: int) -> Statement:
     """Two constants that are added to a product, or subtracted from it, are one."""
     return _regrouped(outer, side, inner, inner_side, joins_shifts=True)
 
@@ -187,7 +189,7 @@ add_constants_first = merge_shifts.forward(over(ADDITION, {ANY_OPERAND: _SHIFTED
 
 
 @algebraic("shift-last")
-def shift_last(outer: Form, side: int, inner: Form, inner_side: int) -> Statement:
+def shift_last(outer: OpForm, side: int, inner: OpForm, inner_side: int) -> Statement:
     """A bias is added last, so that two products come next to each other: `(P + c) + Q` is `(P + Q) + c`."""
     return _regrouped(outer, side, inner, inner_side, joins_shifts=False)
 

@@ -11,23 +11,33 @@ from eqsat_tensor.programs.rule import ANY_OPERAND, REALS, RuleContext, Statemen
 from eqsat_tensor.rules import fusion
 from eqsat_tensor.rules.algebra import forms
 from eqsat_tensor.rules.algebra.examples import algebraic
-from eqsat_tensor.rules.algebra.forms import ADDITION, CONVERSION, PRODUCT, ROUNDING, SCALING, SUM, Form, form_of, over
-from eqsat_tensor.rules.algebra.nests import Nest, Read, require
+from eqsat_tensor.rules.algebra.forms import (
+    ADDITION,
+    CONVERSION,
+    PRODUCT,
+    ROUNDING,
+    SCALING,
+    SUM,
+    OpForm,
+    form_of,
+    over,
+)
+from eqsat_tensor.rules.algebra.nests import Indexed, LoopNest, require
 from eqsat_tensor.rules.windows import is_shared
 
 
-def _as_in_matmul(factors: list[Read], needed: set[int]) -> list[int]:
+def _as_in_matmul(factors: list[Indexed], needed: set[int]) -> list[int]:
     """The axes of a product: those that all factors have, and then each factor's own."""
     listed = [loop for factor in factors for loop in factor.axes if loop in needed]
     return sorted(dict.fromkeys(listed), key=lambda loop: -listed.count(loop))
 
 
 @algebraic("reassociate")
-def reassociate(outer: Form, operand: int, rounding: Form | None, inner: Form, partner: int) -> Statement:
+def reassociate(outer: OpForm, operand: int, rounding: OpForm | None, inner: OpForm, partner: int) -> Statement:
     """In a product of a product, the outer factor is first multiplied with one of the inner ones: `(A @ B) @ C` is
     `A @ (B @ C)`, and back. In a sum of a product, that factor is summed first. A result that was rounded to bf16 in
     between still is, and one that was rounded to f16 stays in f32."""
-    nest = Nest()
+    nest = LoopNest()
     total = nest.match(outer)
     cast = None if rounding is None else nest.match(rounding, total.inputs[operand])
     first = nest.match(inner, (cast or total).inputs[0 if cast else operand])
@@ -58,7 +68,7 @@ def regroup_product(term: Term, _: RuleContext) -> Iterator[Suggestion]:
 
 
 @algebraic("absorb-conversion")
-def absorb_conversion(consumer: Form, operand: int, producer: Form) -> Statement:
+def absorb_conversion(consumer: OpForm, operand: int, producer: OpForm) -> Statement:
     """A cast, a transpose or a broadcast is fused with its neighbour, so that the other rules see through it. A product
     then reads quantized weights as they are stored."""
     return fusion.fuse_producer.build(consumer.maps, operand, producer.maps, False)

@@ -23,7 +23,7 @@ _CONVERTING = (*_ROUNDING, "sitofp", "uitofp")
 _GAIN = 2  # moving work to another tensor pays if that is at least this much smaller
 
 
-class Form(NamedTuple):
+class OpForm(NamedTuple):
     """A structured op without its operands and sizes. `scalars` are the inputs that are scalars and not tensors."""
 
     maps: Maps
@@ -35,8 +35,8 @@ class Form(NamedTuple):
         return self.body.dtypes[-1]
 
 
-def form_of(term: Term[Structured]) -> Form:
-    return Form(*term.attrs[:2], tuple(number for number, arg in enumerate(term.args) if arg.kind == "scalar"))
+def form_of(term: Term[Structured]) -> OpForm:
+    return OpForm(*term.attrs[:2], tuple(number for number, arg in enumerate(term.args) if arg.kind == "scalar"))
 
 
 def _unconverted(step: Term, names: tuple[str, ...] = _CONVERTING) -> Term:
@@ -45,11 +45,11 @@ def _unconverted(step: Term, names: tuple[str, ...] = _CONVERTING) -> Term:
     return step
 
 
-def _reads_each_input_once(op: Form | Structured, steps: list[Term]) -> bool:
+def _reads_each_input_once(op: OpForm | Structured, steps: list[Term]) -> bool:
     return sorted(step.attrs.operand for step in steps if step.op is ELEMENT) == list(range(op.maps.inputs))
 
 
-def is_sum(op: Form | Structured) -> bool:
+def is_sum(op: OpForm | Structured) -> bool:
     """A sum of one input's elements, or of products of two inputs' elements. An accumulator of f16 does not count: a
     sum that is taken in another way could overflow it."""
     if op.maps.outputs > 1 or not op.maps.reductions or not op.body.combiners or op.body.dtypes[-1] == "f16":
@@ -60,17 +60,17 @@ def is_sum(op: Form | Structured) -> bool:
     return combiner == "addf" and len(factors) == op.maps.inputs and _reads_each_input_once(op, factors)
 
 
-def is_product(op: Form | Structured) -> bool:
+def is_product(op: OpForm | Structured) -> bool:
     """A matmul, a convolution, or any other sum of products."""
     return op.maps.inputs == 2 and is_sum(op)
 
 
-def _is_elementwise(op: Form | Structured) -> bool:
+def _is_elementwise(op: OpForm | Structured) -> bool:
     maps = op.maps
     return maps.outputs == 1 and not maps.reductions and maps.projections and op.body.dtypes[-1] in FLOAT_BITS
 
 
-def binary_step(op: Form | Structured) -> Term | None:
+def binary_step(op: OpForm | Structured) -> Term | None:
     """The one step of an elementwise op on two inputs, or on an input and a literal."""
     step = _unconverted(op.body.results[0], _ROUNDING)
     if not _is_elementwise(op) or not op.maps.inputs or step.op is not ARITH or len(step.args) != 2:
@@ -79,29 +79,29 @@ def binary_step(op: Form | Structured) -> Term | None:
     return step if all(side.op in (ELEMENT, CONSTANT) for side in sides) and _reads_each_input_once(op, sides) else None
 
 
-def sides(op: Form | Structured) -> list[Term]:
+def sides(op: OpForm | Structured) -> list[Term]:
     """The two elements or literals of a binary op."""
     step = binary_step(op)
     return [] if step is None else list(map(_unconverted, step.args))
 
 
-def is_scaling(op: Form | Structured) -> bool:
+def is_scaling(op: OpForm | Structured) -> bool:
     return (step := binary_step(op)) is not None and step.attrs.name in ("mulf", "divf")
 
 
-def is_addition(op: Form | Structured) -> bool:
+def is_addition(op: OpForm | Structured) -> bool:
     """Or a subtraction."""
     return (step := binary_step(op)) is not None and step.attrs.name in ("addf", "subf")
 
 
-def is_conversion(op: Form | Structured) -> bool:
+def is_conversion(op: OpForm | Structured) -> bool:
     """A cast to a float type, a transpose or a broadcast."""
     return (
         _is_elementwise(op) and op.maps.inputs == 1 and _reads_each_input_once(op, [_unconverted(op.body.results[0])])
     )
 
 
-def is_rounding(op: Form | Structured) -> bool:
+def is_rounding(op: OpForm | Structured) -> bool:
     """A cast between float types that moves no element."""
     is_in_place = op.maps.maps[0] == op.maps.maps[-1]
     return is_conversion(op) and is_in_place and op.body.dtypes[0] in FLOAT_BITS and bool(op.body.operations)

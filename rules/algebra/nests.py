@@ -24,7 +24,7 @@ from eqsat_tensor.ops.scalars import arith, convert, multiply_add
 from eqsat_tensor.ops.structured import Map, maps_of, projection, structured
 from eqsat_tensor.programs.guards import Guard
 from eqsat_tensor.rules.algebra import forms
-from eqsat_tensor.rules.algebra.forms import Form
+from eqsat_tensor.rules.algebra.forms import OpForm
 from eqsat_tensor.rules.patterns import loops_in, scalar, tensor
 
 
@@ -34,7 +34,7 @@ def require(condition: object, why: str) -> None:
         raise ShapeError(why)
 
 
-class Read(NamedTuple):
+class Indexed(NamedTuple):
     """A tensor, a scalar or a literal, and where in it each point of the nest reads."""
 
     term: Term
@@ -55,9 +55,9 @@ class Read(NamedTuple):
 class Matched(NamedTuple):
     """An op of the left side, on variables. `start` is its output operand, and `summed` its reduction loops."""
 
-    form: Form
-    inputs: tuple[Read, ...]
-    start: Read
+    form: OpForm
+    inputs: tuple[Indexed, ...]
+    start: Indexed
     summed: tuple[int, ...]
 
     def on(self, operands: Mapping[int, Term] = {}) -> Term:
@@ -77,10 +77,10 @@ class Matched(NamedTuple):
         return step
 
     @property
-    def sides(self) -> list[Read]:
+    def sides(self) -> list[Indexed]:
         """Of a binary op."""
         return [
-            self.inputs[side.attrs.operand] if side.op is ELEMENT else Read(side) for side in forms.sides(self.form)
+            self.inputs[side.attrs.operand] if side.op is ELEMENT else Indexed(side) for side in forms.sides(self.form)
         ]
 
     def input_at(self, side: int) -> int:
@@ -90,7 +90,7 @@ class Matched(NamedTuple):
         return int(step.attrs.operand)
 
 
-class Nest:
+class LoopNest:
     """`extents` has the size of each loop so far."""
 
     def __init__(self) -> None:
@@ -101,7 +101,7 @@ class Nest:
         self.extents.append(ix.symbol(f"n{len(self.extents)}"))
         return ix.dim(len(self.extents) - 1)
 
-    def match(self, form: Form, result: Read | None = None, loops: Mapping[int, Size] = {}) -> Matched:
+    def match(self, form: OpForm, result: Indexed | None = None, loops: Mapping[int, Size] = {}) -> Matched:
         """An op whose result is read as `result` is. Its other loops are new, unless `loops` gives them."""
         maps, point, lengths = form.maps, dict(loops), dict[int, Size]()
         if result is not None:
@@ -117,7 +117,7 @@ class Nest:
                 for axis, loop in enumerate(dims)
             ]
             variable = scalar(name, dtype) if number in form.scalars else tensor(name, shape, dtype)
-            reads.append(Read(variable, tuple(ix.at_point(each, place) for each in results)))
+            reads.append(Indexed(variable, tuple(ix.at_point(each, place) for each in results)))
         summed = tuple(loop for own in maps.reductions for loop in loops_in(place[own]))
         return Matched(form, tuple(reads[:-1]), reads[-1], summed)
 
@@ -125,7 +125,7 @@ class Nest:
         (number,) = loops_in(loop)
         return self.extents[number]
 
-    def sum(self, factors: Sequence[Read], axes: Sequence[int], dtype: str, start: Term | None = None) -> Read:
+    def sum(self, factors: Sequence[Indexed], axes: Sequence[int], dtype: str, start: Term | None = None) -> Indexed:
         """The product of one or two factors, summed along all their loops but `axes`."""
         summed = sorted({loop for factor in factors for loop in factor.loops}.difference(axes))
         require(summed, "nothing is summed")
@@ -133,7 +133,9 @@ class Nest:
         body = multiply_add if len(factors) == 2 else lambda item, total: total + convert(item, dtype)
         return self._op(body, factors, axes, summed, start)
 
-    def map(self, function: Callable[..., Term], operands: Sequence[Read], axes: Sequence[int], dtype: str) -> Read:
+    def map(
+        self, function: Callable[..., Term], operands: Sequence[Indexed], axes: Sequence[int], dtype: str
+    ) -> Indexed:
         """An elementwise op. Literals become part of its body."""
         inputs = [read for read in operands if read.term.op is not CONSTANT]
         require(any(read.term.kind == "tensor" for read in inputs), "no operand is a tensor")
@@ -145,27 +147,34 @@ class Nest:
         output = empty(Shaped("tensor", tuple(self._length(loop, inputs) for loop in axes), dtype))
         return self._op(body, inputs, axes, (), output)
 
-    def binary(self, name: str, a: Read, b: Read, axes: Sequence[int], dtype: str, within: str | None = None) -> Read:
+    def binary(
+        self, name: str, a: Indexed, b: Indexed, axes: Sequence[int], dtype: str, within: str | None = None
+    ) -> Indexed:
         """`within` is the type to compute in, if it is not the result's."""
         return self.map(lambda *items: arith(name, *(convert(x, within or dtype) for x in items)), [a, b], axes, dtype)
 
-    def converted(self, read: Read, dtype: str) -> Read:
+    def converted(self, read: Indexed, dtype: str) -> Indexed:
         return read if read.term.dtype == dtype else self.map(lambda item: item, [read], read.axes, dtype)
 
-    def _length(self, loop: int, reads: Sequence[Read]) -> Size:
+    def _length(self, loop: int, reads: Sequence[Indexed]) -> Size:
         given = (size for read in reads for size, at in zip(read.term.shape, read.map) if ix.dim_of(at) == loop)
         return next(given, self.extents[loop])
 
     def _op(
-        self, body: Callable[..., Term], inputs: Sequence[Read], axes: Sequence[int], summed: Sequence[int], start: Term
-    ) -> Read:
+        self,
+        body: Callable[..., Term],
+        inputs: Sequence[Indexed],
+        axes: Sequence[int],
+        summed: Sequence[int],
+        start: Term,
+    ) -> Indexed:
         """The result's loops come first, as the builders number them, so that equal ops are one e-node."""
         order = [*axes, *summed]
         require(all(read.loops <= set(order) for read in inputs), "an operand has a loop that the result lacks")
         point = [ix.dim(order.index(loop)) if loop in order else 0 for loop in range(len(self.extents))]
         maps = [[ix.at_point(result, point) for result in read.map] for read in inputs]
         operands = [*(read.term for read in inputs), start]
-        return Read(structured(maps_of([*maps, projection(range(len(axes)))]), body, operands), projection(axes))
+        return Indexed(structured(maps_of([*maps, projection(range(len(axes)))]), body, operands), projection(axes))
 
 
 def holding(test: Term, reader: Term | None = None) -> tuple[Guard, ...]:
@@ -182,7 +191,7 @@ def not_above(a: Term | float, b: Term | float, dtype: str) -> Term:
     return pointwise.elementwise(lambda x, y: arith("cmpf", x, y, option="ule"), *operands)
 
 
-def at_most(read: Read, limit: float, reader: Term | None = None) -> tuple[Guard, ...]:
+def at_most(read: Indexed, limit: float, reader: Term | None = None) -> tuple[Guard, ...]:
     """In magnitude."""
     term, dtype = read.term, read.term.dtype
     require(dtype in FLOAT_BITS, "only a float is bounded")

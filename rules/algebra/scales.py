@@ -20,14 +20,14 @@ from eqsat_tensor.programs.guards import Guard
 from eqsat_tensor.programs.rule import ANY_OPERAND, REALS, RuleContext, Statement, Suggestion, is_known
 from eqsat_tensor.rules.algebra import forms
 from eqsat_tensor.rules.algebra.examples import algebraic
-from eqsat_tensor.rules.algebra.forms import PRODUCT, SCALING, SUM, Form, form_of, over
-from eqsat_tensor.rules.algebra.nests import Matched, Nest, Read, at_most, holding, not_above, require
+from eqsat_tensor.rules.algebra.forms import PRODUCT, SCALING, SUM, OpForm, form_of, over
+from eqsat_tensor.rules.algebra.nests import Indexed, LoopNest, Matched, at_most, holding, not_above, require
 
 # A constant factor beyond this is more likely a mask than a scale. In an operand it could overflow, and give NaN.
 LARGEST_SCALE = 2.0**32
 
 
-def split(scaling: Matched, side: int) -> tuple[Read, Read]:
+def split(scaling: Matched, side: int) -> tuple[Indexed, Indexed]:
     """The tensor that is scaled, which is on this side, and its factor or divisor."""
     scaled, scale = scaling.sides[side], scaling.sides[1 - side]
     require(scaled.term.kind == "tensor", "what is scaled must be a tensor")
@@ -35,16 +35,16 @@ def split(scaling: Matched, side: int) -> tuple[Read, Read]:
     return scaled, scale
 
 
-def can_divide(scaling: Matched, scale: Read, reader: Term | None = None) -> tuple[Guard, ...]:
+def can_divide(scaling: Matched, scale: Indexed, reader: Term | None = None) -> tuple[Guard, ...]:
     return holding(pointwise.not_equal(scale.term, 0), reader) if scaling.step.attrs.name == "divf" else ()
 
 
-def _narrowed(nest: Nest, scaled: Read, dtype: str) -> Read:
+def _narrowed(nest: LoopNest, scaled: Indexed, dtype: str) -> Indexed:
     """Without its scale, an operand is no wider than with it, so that a product of 16-bit operands stays one."""
     return nest.converted(scaled, dtype) if BITS[scaled.term.dtype] > BITS[dtype] else scaled
 
 
-def _stays_in_f16(scaling: Matched, scaled: Read, scale: Read, reader: Term) -> tuple[Guard, ...]:
+def _stays_in_f16(scaling: Matched, scaled: Indexed, scale: Indexed, reader: Term) -> tuple[Guard, ...]:
     """Without its scale the tensor is at most 1, and no nearer to 0 than before."""
     if scaling.step.attrs.name == "mulf":
         return (*at_most(scaled, 1.0), *at_most(scale, 1.0, reader))
@@ -52,10 +52,10 @@ def _stays_in_f16(scaling: Matched, scaled: Read, scale: Read, reader: Term) -> 
 
 
 @algebraic("factor-out-of-sum")
-def factor_out_of_sum(outer: Form, operand: int, inner: Form, side: int, may_be_empty: bool) -> Statement:
+def factor_out_of_sum(outer: OpForm, operand: int, inner: OpForm, side: int, may_be_empty: bool) -> Statement:
     """A factor, or a divisor that is not zero, moves out of a sum or a product if it does not depend on the summed
     index. Where the sum may be empty, a total of zero is left as it is."""
-    nest = Nest()
+    nest = LoopNest()
     total = nest.match(outer)
     scaling = nest.match(inner, total.inputs[operand])
     (scaled, scale), reader, dtype = split(scaling, side), scaling.on(), outer.dtype
@@ -93,7 +93,7 @@ def pull_scale_out(term: Term, _: RuleContext) -> Iterator[Suggestion]:
             yield Suggestion((form_of(term), operand, form_of(scaling), side, may_be_empty))
 
 
-def _with_scale(nest: Nest, target: Read, scaling: Matched, scale: Read) -> Term:
+def _with_scale(nest: LoopNest, target: Indexed, scaling: Matched, scale: Indexed) -> Term:
     dtype = target.term.dtype
     require(dtype in FLOAT_BITS and dtype != "f16", "the operand's type cannot take a scale")
     require(scale.loops <= set(target.axes), "the operand lacks an axis of the scale")
@@ -106,17 +106,17 @@ def _scale_operand(scaling: Term, side: int) -> list[Term]:
     return [operand for own, operand in forms.operands_by_side(scaling).items() if own != side]
 
 
-def _is_no_mask(scale: Read, is_constant: bool) -> tuple[Guard, ...]:
+def _is_no_mask(scale: Indexed, is_constant: bool) -> tuple[Guard, ...]:
     if is_constant or scale.term.op is CONSTANT:
         return at_most(scale, LARGEST_SCALE)
     return holding(pointwise.not_equal(pointwise.abs(scale.term), math.inf))
 
 
 @algebraic("scale-operand")
-def scale_operand(outer: Form, side: int, inner: Form, operand: int, is_constant: bool) -> Statement:
+def scale_operand(outer: OpForm, side: int, inner: OpForm, operand: int, is_constant: bool) -> Statement:
     """A factor or a divisor of a product's result is applied to one operand instead. This folds a batch norm's scale
     into constant weights."""
-    nest = Nest()
+    nest = LoopNest()
     scaling = nest.match(outer)
     scaled, scale = split(scaling, side)
     total = nest.match(inner, scaled)
@@ -142,10 +142,10 @@ def push_scale_in(term: Term, context: RuleContext) -> Iterator[Suggestion]:
 
 
 @algebraic("move-scale")
-def move_scale(outer: Form, operand: int, inner: Form, side: int) -> Statement:
+def move_scale(outer: OpForm, operand: int, inner: OpForm, side: int) -> Statement:
     """A factor or a divisor of one operand of a product is applied to the other instead. This folds a norm's gain into
     constant weights."""
-    nest = Nest()
+    nest = LoopNest()
     total = nest.match(outer)
     scaling = nest.match(inner, total.inputs[operand])
     (scaled, scale), target = split(scaling, side), total.inputs[1 - operand]
