@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from eqsat_tensor.egraph.encoding import ENode, NodeLabel, is_number
+from eqsat_tensor.egraph.encoding import ENode, Head, NodeLabel, is_number
 from eqsat_tensor.egraph.snapshot import Members
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Size
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Op, Term, make
 from eqsat_tensor.ir.types import Type
+from eqsat_tensor.ops.control import TUPLE, tuple_
 from eqsat_tensor.ops.holes import HOLE, Hole
 from eqsat_tensor.ops.leaves import input_
 from eqsat_tensor.ops.slices import Window
 from eqsat_tensor.ops.transfers import CREATE_MASK
-from eqsat_tensor.programs.rule import ANY_OPERAND, Direction, Pattern, Sees, number_variable
+from eqsat_tensor.programs.rule import ANY_OPERAND, Direction, Pattern, Sees, is_alike, number_variable
 
 # The scope of a generic term's root. What may run further out is in the outermost scope.
 SOME_SCOPE = ROOT.branch(ix.symbol("runs'") != 0)
+_RESULTS = Head("results", TUPLE, None, (), 0, 0, 0)  # of a rule that has several
 
 
 class Tree(NamedTuple):
@@ -42,6 +44,7 @@ class Combinations:
     """Matches that look alike to a direction are merged class by class, so that they are never all listed."""
 
     def __init__(self, members: Members) -> None:
+        self._members = members
         self._by_op: dict[Op, list[ENode]] = defaultdict(list)
         for node in itertools.chain(*members.values()):
             self._by_op[node.node.head.op].append(node)
@@ -50,9 +53,39 @@ class Combinations:
 
     def __call__(self, direction: Direction, sees: Sees | None = None) -> Iterator[Tree]:
         shows = () if direction.sees is Sees.TERMS else (CREATE_MASK, *direction.shows)
+        find = self._several if direction.has_several_results else self._distinct
         for pattern in direction.patterns:
-            trees = itertools.chain(*self._table(pattern, sees or direction.sees, shows).values())
-            yield from {id(tree): tree for tree in trees}.values()
+            yield from find(pattern, sees or direction.sees, shows)
+
+    def _distinct(self, pattern: Pattern, sees: Sees, shows: tuple[Op, ...]) -> Iterable[Tree]:
+        return {id(tree): tree for tree in itertools.chain(*self._table(pattern, sees, shows).values())}.values()
+
+    def _several(self, results: Pattern, sees: Sees, shows: tuple[Op, ...]) -> Iterator[Tree]:
+        """Trees of one scope, under a tuple that is in no table."""
+        items = [item for _, item in results.operands]
+        if is_alike(results):
+            combinations = self._siblings(self._table(items[0], sees, shows), len(items))
+        else:
+            combinations = itertools.product(*(self._distinct(item, sees, shows) for item in items))
+        for trees in combinations:
+            if len({tree.top.scope for tree in trees}) == 1:
+                yield Tree(NodeLabel(_RESULTS, trees[0].top.scope, (), ()), trees)
+
+    def _siblings(self, table: dict[int, list[Tree]], count: int) -> Iterable[tuple[Tree, ...]]:
+        """Each tree, `count` times, that so many classes have with one operand of its lowest op in common."""
+        classes: dict[tuple[int, int], set[int]] = defaultdict(set)
+        for eclass, trees in table.items():
+            for tree in trees:
+                for operand in self._lowest_inputs(eclass, tree):
+                    classes[id(tree), operand].add(eclass)
+        enough = {identity for (identity, _), found in classes.items() if len(found) >= count}
+        return {id(tree): (tree,) * count for tree in itertools.chain(*table.values()) if id(tree) in enough}.values()
+
+    def _lowest_inputs(self, eclass: int, tree: Tree) -> Iterator[int]:
+        """The last operand is left out, which for a structured op is its output."""
+        for node in (node for node in self._members.get(eclass, ()) if node.node.head is tree.top.head):
+            inner = [(operand, below) for operand, below in zip(node.operands, tree.below) if isinstance(below, Tree)]
+            yield from self._lowest_inputs(*inner[0]) if inner else node.operands[:-1]
 
     def _see(self, op: Op, sees: Sees) -> list[Any]:
         """What a direction sees of each node of an op. Equal ones are one object."""
@@ -156,5 +189,8 @@ def parts_of(tree: Tree, generic: bool) -> list[Term]:
         parts.append(make(head.op, tuple(args), attrs, head.notes, scope))
         return parts[-1]
 
-    visit(tree)
+    if tree.top.head is _RESULTS:
+        parts.append(tuple_([visit(item) for item in tree.below if isinstance(item, Tree)]))
+    else:
+        visit(tree)
     return parts

@@ -72,7 +72,7 @@ class Graph:
         """Loads the program."""
         self.roots, users = roots, Counter(need for term in walk(roots) for need in set(term.needs))
         self._shared = {term for term, count in (users + Counter(set(roots))).items() if count > 1}
-        self.rewriter.shared = self._shared.__contains__
+        self.rewriter.shared, self.rewriter.users = self._shared.__contains__, users.__getitem__
         self.database.comment("The input.")
         for root in roots:
             self.load(root)
@@ -157,7 +157,9 @@ class Graph:
         self.rewriter.tallies = tried = defaultdict[str, Tally](Tally)
         try:
             found = Combinations(self.snapshot().matchable)
-            for direction in (each for each in directions if each.sees is not Sees.TERMS):
+            for direction in (
+                each for each in directions if each.sees is not Sees.TERMS and not each.has_several_results
+            ):
                 terms = (self.witness(self.snapshot(), tree) for tree in found(direction, Sees.TERMS))
                 with self.rewriter.recording():
                     for term in dict.fromkeys(term for term in terms if term is not None):

@@ -38,8 +38,8 @@ class Question(NamedTuple):
 class Knowledge:
     """A row of a question's relation holds a class, after the class of the op that reads it if the guard has one."""
 
-    def __init__(self, encoding: Encoding, rewriter: Rewriter) -> None:
-        self.encoding, self.rewriter = encoding, rewriter
+    def __init__(self, encoding: Encoding, rewriter: Rewriter, ruleset: str) -> None:
+        self.encoding, self.rewriter, self.ruleset = encoding, rewriter, ruleset
         self._relations: dict[Question, str] = {}
         self._places: dict[Head, dict[tuple[int, Question], None]] = defaultdict(dict)
         self._fields: dict[NodeLabel, Any] = {}
@@ -49,14 +49,15 @@ class Knowledge:
         """The query atom for an operand of a node of this head, whose own class is `reader`."""
         classes = [reader, operand] if question.has_reader else [operand]
         if question not in self._relations:
-            name = f"{'meets-guard' if question.guard else 'is-constant'}<{len(self._relations)}>"
+            name = f"{'meets-guard' if question.guard else 'is-constant'}<{self.ruleset}:{len(self._relations)}>"
             self._relations[question] = name
             self.encoding.database.run(form("relation", name, form(*["Term"] * len(classes))))
         self._places[head][position, question] = None
         return form(self._relations[question], *classes)
 
     def update(self, snapshot: Snapshot) -> bool:
-        """Adds the rows that the snapshot's nodes call for, and says whether there were any."""
+        """Adds the rows that the snapshot's nodes call for, and says whether there were any. Nothing is known of
+        the parameters of a kernel or a tile, or of what depends on them."""
         if not self._places:
             return False
         tables, analyses, added = snapshot.tables, dict[Hashable, Analysis](), False
@@ -67,7 +68,9 @@ class Knowledge:
                 row = (*[node.eclass] * question.has_reader, node.operands[position])
                 if row not in seen.setdefault(name, set()):
                     seen[name].add(row)
-                    if self._passes(snapshot, analyses, node, position, question):
+                    if snapshot.simplest.keys() >= set(row) and self._passes(
+                        snapshot, analyses, node, position, question
+                    ):
                         self.encoding.database.run(form(name, *(value(snapshot.number(eclass)) for eclass in row)))
                         added = True
         return added

@@ -26,13 +26,13 @@ def replaced(rewriter: Rewriter, root: Term, directions: Sequence[Direction]) ->
     patterns = [pattern for direction in directions for pattern in direction.patterns]
     if not any(fits(pattern, term) for term in walk([root]) for pattern in patterns):
         return root
-    saturation, shared = Saturation(rewriter, Limits(0, 0, math.inf, 0)), rewriter.shared
+    saturation, shared = Saturation(rewriter, Limits(0, 0, math.inf, 0)), (rewriter.shared, rewriter.users)
     owned = saturation.owned(root)
     with saturation.growing():
         saturation.start([owned])
         saturation.ruleset(_RULESET).replaces = True
         saturation.simplify(directions, _RULESET)
-    rewriter.shared, snapshot = shared, saturation.snapshot()
+    (rewriter.shared, rewriter.users), snapshot = shared, saturation.snapshot()
     chosen = [snapshot.simplest[eclass] for eclass in snapshot.current]
     rewriter.record(saturation.derivations.steps(chosen))
     return _Unwrapper()(snapshot.representatives[snapshot.class_of(owned)])

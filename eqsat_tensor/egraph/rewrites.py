@@ -44,7 +44,8 @@ class Rewrite:
 
     `spellings` gives the text of any size, whether a symbol or not, and of any scope that the right side opens. A key
     may also be a pair of a size and the scope of the op that has it. `same` maps a symbol to the size that it equals,
-    and a term of the left side to one that is in the same class.
+    and a term of the left side to one that is in the same class. With `several` results, both sides are tuples, whose
+    items are matched and equated one by one.
     """
 
     def __init__(
@@ -53,8 +54,11 @@ class Rewrite:
         left: Term,
         spellings: Mapping[Any, str] | None = None,
         same: Mapping[Any, Any] | None = None,
+        several: bool = False,
     ) -> None:
-        self.provenance, self.encoding, self.left = provenance, provenance.encoding, left
+        self.provenance, self.encoding = provenance, provenance.encoding
+        self.roots = left.args if several else (left,)
+        self.left = left = self.roots[0]
         self.spellings: dict[Any, str] = dict(spellings or {})
         self._same = same or {}
         self.query: list[str] = []
@@ -64,7 +68,8 @@ class Rewrite:
         self._counter = itertools.count(1)
         self._bound: set[Atom] = set()
         self._derived: dict[Index, str] = {}
-        terms = list(walk([left]))[::-1]
+        self._made_for: list[list[Spelled]] = []  # each root: the nodes so far, its own last
+        terms = list(walk(self.roots[::-1]))[::-1]
         for term in terms:
             first = self._same.get(term, term)
             name = (
@@ -72,8 +77,17 @@ class Rewrite:
             )
             self.classes[term] = self.classes.setdefault(first, name)
         self.matched = list(dict.fromkeys(self._match(term) for term in terms if term.op is not INPUT))
+        self.query += [form("!=", *pair) for pair in itertools.combinations(self.root_classes, 2)]
         for size, name in self._derived.items():
             self.query.append(form("=", name, form("Num", self.number(size))))
+
+    @property
+    def root_classes(self) -> list[str]:
+        return [self.classes[root] for root in self.roots]
+
+    def in_one_order(self) -> None:
+        """Of the matches that only permute the roots, one is kept."""
+        self.query += [form("=", a, form("ordering-min", a, b)) for a, b in itertools.pairwise(self.root_classes)]
 
     def _fresh(self, name: str, sigil: str = "?") -> str:
         return f"{sigil}{name}{next(self._counter)}'"
@@ -189,17 +203,22 @@ class Rewrite:
 
     def equate(self, right: Term, one_way: bool = False) -> None:
         """Puts a term into the root's class. One that may be of an outer scope goes in behind a `within`."""
-        is_local = right not in self.classes and not right.op.floats
-        value = self.build(right)
-        if one_way:
-            value = self.add(self.encoding.refined, [SCOPE, ROOT_CLASS, value])
-        elif not is_local:
-            value = self.add(self.encoding.within, [SCOPE, value])
-        self.actions.append(form("union", ROOT_CLASS, value))
+        for root, item in zip(self.root_classes, right.args if self.roots[1:] else [right]):
+            is_local = item not in self.classes and not item.op.floats
+            value = self.build(item)
+            if one_way:
+                value = self.add(self.encoding.refined, [SCOPE, root, value])
+            elif not is_local:
+                value = self.add(self.encoding.within, [SCOPE, value])
+            self.actions.append(form("union", root, value))
+            self._made_for.append(list(self.made))
 
     def declare(self, name: str, ruleset: str, steps: Sequence[Step], proved: str = "") -> None:
-        record = self.provenance.action(steps, self.matched, self.made, proved)
-        self.encoding.database.rule(name, ruleset, dict.fromkeys(self.query), self.actions, [record])
+        records = []
+        for root, made in zip(self.root_classes, [*self._made_for[:-1], self.made]):
+            matched = sorted(self.matched, key=lambda node, root=root: node.variable != root)  # type: ignore[misc]
+            records.append(self.provenance.action(steps, matched, made, proved))
+        self.encoding.database.rule(name, ruleset, dict.fromkeys(self.query), self.actions, records)
 
 
 def declare_rewrite(

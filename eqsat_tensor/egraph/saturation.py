@@ -24,6 +24,8 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.programs.rule import Direction, Sees
 
 SIMPLIFY, GROW, USERS, ALGEBRA = "simplify", "grow", "users", "algebra"
+MERGING, SEVERAL = "merging", "several"  # the rules with several results: ours, and users'
+_ORDER = (GROW, USERS, SEVERAL, ALGEBRA, SIMPLIFY)  # in a round
 _SIMPLIFYING_ROUNDS = 64  # each can halve a chain of ops, or simplify one level of a nest of loops
 _ITERATIONS_A_ROUND = 32  # of the rules that simplify
 _QUOTA = 200  # combinations that one direction takes up in a round, beyond those of the simplest form
@@ -48,6 +50,8 @@ class Saturation(Graph):
         super().__init__(rewriter)
         self.limits, self.stop_reason = limits, StopReason.SATURATED
         self.rounds: list[Round] = []
+        self.shares_results = False  # whether a rule with several results has fired
+        self._joint_rounds = 0
         self._free_nodes = 0  # those that the limit does not count
         self._outdated: set[Head] = set()  # those whose every node has been simplified away
         self._specialisers: dict[str, Specialiser] = {}
@@ -99,7 +103,7 @@ class Saturation(Graph):
                     taken[direction] += specialiser.specialise(direction, tree)
             if direction.sees is not Sees.TERMS:
                 self.rewriter.tallies[direction.name].seconds += time.perf_counter() - start
-        is_new |= self.structure.knowledge.update(snapshot)
+        is_new |= specialiser.knowledge.update(snapshot)
         self.structure.run()
         return specialiser.answer(self.limits.deadline) or is_new or bool(taken.total())
 
@@ -153,6 +157,11 @@ class Saturation(Graph):
             yield self.count()
         self.stop_reason = StopReason.ROUND_LIMIT
 
+    def merge(self, directions: Sequence[Direction]) -> None:
+        """Fires rules with several results once."""
+        if directions and not self.exhausted() and self.prepare(directions, MERGING):
+            self.shares_results |= self._iterate(MERGING, 1, self.exhausted)
+
     def renew_node_limit(self) -> None:
         """From now on it counts only the nodes that are still to come."""
         self._free_nodes = self.count()
@@ -171,7 +180,8 @@ class Saturation(Graph):
 
     def explore(self, rulesets: dict[str, Sequence[Direction]]) -> Iterator[Round]:
         """Rounds of all rules on all live nodes. The growing rules run in the first, and again when the others have
-        nothing more to add or half the rounds are spent."""
+        nothing more to add or half the rounds are spent. Those with several results, which square the number of their
+        matches each time, stop once they have fired in as many rounds."""
         rations, changed, has_grown = self.limits.growth * bool(rulesets.get(GROW)), False, False
         while any(rulesets.values()) and not self.exhausted():
             if len(self.rounds) >= self.limits.rounds:
@@ -179,13 +189,15 @@ class Saturation(Graph):
                 return
             start, snapshot = time.perf_counter(), self.snapshot()
             grows = bool(rations) and (not changed or len(self.rounds) == self.limits.rounds // 2)
-            names = [
-                name for name in (GROW, USERS, ALGEBRA, SIMPLIFY) if rulesets.get(name) and (grows or name != GROW)
-            ]
+            rests = {GROW: not grows, SEVERAL: self._joint_rounds >= self.limits.growth}
+            names = [name for name in _ORDER if rulesets.get(name) and not rests.get(name)]
             found, changed = Combinations(snapshot.live), self.structure.update(snapshot.live)
             prepared = {name: self._prepare(rulesets[name], name, snapshot, found, _QUOTA) for name in names}
             for name in names:
-                prepared[name] |= self._iterate(name, _ITERATIONS_A_ROUND if name == SIMPLIFY else 1, self.exhausted)
+                has_fired = self._iterate(name, _ITERATIONS_A_ROUND if name == SIMPLIFY else 1, self.exhausted)
+                prepared[name] |= has_fired
+                self._joint_rounds += has_fired and name == SEVERAL
+                self.shares_results |= has_fired and name == SEVERAL
             changed |= any(prepared.values())
             if grows:
                 has_grown = prepared[GROW]

@@ -20,11 +20,11 @@ from eqsat_tensor.egraph.combinations import SOME_SCOPE, Tree, bindings, outline
 from eqsat_tensor.egraph.database import form, quoted
 from eqsat_tensor.egraph.encoding import Head, is_number, sizes_of
 from eqsat_tensor.egraph.instantiation import Instantiator, Simplifier
-from eqsat_tensor.egraph.knowledge import Question
+from eqsat_tensor.egraph.knowledge import Knowledge, Question
 from eqsat_tensor.egraph.matching import Mismatch
 from eqsat_tensor.egraph.provenance import Step
 from eqsat_tensor.egraph.rewriter import may_refine
-from eqsat_tensor.egraph.rewrites import ROOT_CLASS, SCOPE, Rewrite, is_arithmetic, variable
+from eqsat_tensor.egraph.rewrites import SCOPE, Rewrite, is_arithmetic, variable
 from eqsat_tensor.egraph.snapshot import Snapshot
 from eqsat_tensor.egraph.structure import DEFINED, Structure
 from eqsat_tensor.errors import ShapeError
@@ -32,8 +32,9 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Size
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Term, map_attrs, walk
+from eqsat_tensor.ops.leaves import INPUT
 from eqsat_tensor.programs.analysis import definition_of
-from eqsat_tensor.programs.rule import BIT_EXACT, Direction, Sees, Suggestion, fits, is_known
+from eqsat_tensor.programs.rule import BIT_EXACT, Direction, Sees, Suggestion, fits, is_alike, is_known
 from eqsat_tensor.programs.undefined import exposed
 from eqsat_tensor.prove import conditions, store
 
@@ -106,17 +107,25 @@ class NativeRule:
             elif not rewriter.analysis(definition_of, reals).is_true(Instantiator(self.match)(guard.test)):
                 raise Mismatch  # a literal, which is no operand
 
+    def _place(self, operand: Term, reader: Term | None = None) -> tuple[Head, int]:
+        if reader is None:
+            reader = next(term for term in self.matched if operand in term.args)
+        return self.encoding.node(reader).head, reader.args.index(operand)
+
     def _rewrite(self) -> Rewrite:
         structure, answered = self.owner.structure, (*self.sizes, *self.scopes)
         spellings = {key: variable(f"answer{number}") for number, key in enumerate(answered, 1)}
-        rewrite = Rewrite(structure.provenance, self.left, spellings, self.same)
+        rewrite = Rewrite(structure.provenance, self.left, spellings, self.same, self.direction.has_several_results)
+        if self.direction.has_several_results and all(map(is_alike, self.direction.patterns)):
+            rewrite.in_one_order()
         rewrite.require(ix.all_of(self.guards))
         for mark, term in self.suggestion.unless:
-            rewrite.query.append(structure.unmarked(mark, self.encoding.node(term).head, rewrite.classes[term]))
+            head, position = self._place(term) if term.op is INPUT else (self.encoding.node(term).head, None)
+            rewrite.query.append(structure.unmarked(mark, head, position, rewrite.classes[term]))
         for question, reader, operand in self.questions:
-            place = self.encoding.node(reader).head, reader.args.index(operand)
+            place = self._place(operand, reader)
             rewrite.query.append(
-                structure.knowledge.atom(question, *place, rewrite.classes[reader], rewrite.classes[operand])
+                self.owner.knowledge.atom(question, *place, rewrite.classes[reader], rewrite.classes[operand])
             )
         for shielded in exposed(self.statement):
             rewrite.query.append(structure.defined(rewrite.classes[self.match.terms[shielded]]))
@@ -153,8 +162,9 @@ class NativeRule:
             if self.needs_answer:
                 rewrite.query.append(self._answer_row([*self._asked(rewrite), *rewrite.spellings.values(), _PROVED]))
             if may_refine(self.direction, self.statement) and not (one_way or self.owner.replaces):
-                rewrite.query.append(structure.defined(ROOT_CLASS))
-                self.owner.two_way[rewrite.matched[0].head].append(self)
+                rewrite.query += map(structure.defined, rewrite.root_classes)
+                if not self.direction.has_several_results:
+                    self.owner.two_way[rewrite.matched[0].head].append(self)
             rewrite.equate(self.right, one_way)
             if (self.owner.subsumes or (self.owner.replaces and self.direction.grows)) and not one_way:
                 rewrite.actions.append(form("subsume", rewrite.matched[0]))
@@ -212,6 +222,7 @@ class Specialiser:
         self.structure, self.ruleset, self.numbers, self.subsumes = structure, ruleset, numbers, subsumes
         self.demands, self.cancelling = f"{ruleset}-demands", f"{ruleset}-cancelling"
         self.replaces = False
+        self.knowledge = Knowledge(structure.encoding, structure.rewriter, ruleset)
         self.two_way: dict[Head, list[NativeRule]] = defaultdict(list)
         self._seen: set[Hashable] = set()
         self._rules: dict[Hashable, NativeRule | None] = {}

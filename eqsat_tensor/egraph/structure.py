@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 
 from eqsat_tensor.egraph.database import form
 from eqsat_tensor.egraph.encoding import Head, Spelled
-from eqsat_tensor.egraph.knowledge import Knowledge
 from eqsat_tensor.egraph.loading import Loader
 from eqsat_tensor.egraph.provenance import Provenance
 from eqsat_tensor.egraph.rewriter import Rewriter
@@ -37,7 +36,6 @@ class Structure:
     def __init__(self, loader: Loader, provenance: Provenance, rewriter: Rewriter) -> None:
         self.loader, self.provenance, self.rewriter = loader, provenance, rewriter
         self.encoding, self.database = loader.encoding, loader.encoding.database
-        self.knowledge = Knowledge(self.encoding, rewriter)
         self._marks: list[Mark] = []
         self._analysed: set[Head] | None = None
         self._declared: set[tuple[object, ...]] = set()
@@ -86,14 +84,15 @@ class Structure:
         whole, item = _any(of, user.cells[-1], "?outer", "t"), head.unsized.item
         self._rewrite("item-of-tuple", [user, whole], Spelled(self.encoding.within, (SCOPE, _operands(whole)[item])))
 
-    def unmarked(self, mark: Mark, head: Head, eclass: str) -> str:
-        """The query atom for a class, with a node of this head, none of whose loaded terms has the mark."""
+    def unmarked(self, mark: Mark, head: Head, operand: int | None, eclass: str) -> str:
+        """The query atom for a class none of whose loaded terms has the mark. The class has a node of this head, or
+        else is that `operand` of one."""
         name = mark.__name__.replace("_", "-")
         if mark not in self._marks:
             self._marks.append(mark)
             self.database.run(f"(function {name} (Term) bool :merge (or old new))")
             self._mark(mark, self.loader.terms)
-        default = form("set", form(name, ROOT_CLASS), "false")
+        default = form("set", form(name, ROOT_CLASS if operand is None else _operands(_any(head))[operand]), "false")
         self.database.rule(name, STRUCTURE, [form("=", ROOT_CLASS, _any(head))], [default])
         return form("=", form(name, eclass), "false")
 

@@ -15,7 +15,7 @@ from eqsat_tensor.ir.index import Atom, Cond, Index, Size
 from eqsat_tensor.ir.scope import ROOT, Scope, inside
 from eqsat_tensor.ir.term import Op, Term, count_terms, walk
 from eqsat_tensor.ir.types import compatible
-from eqsat_tensor.ops.control import IF, LOOP
+from eqsat_tensor.ops.control import IF, LOOP, TUPLE
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT, TRUTH
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.programs.guards import Guard, split_guard
@@ -104,8 +104,20 @@ def pattern(
     return Pattern(op, below, accepts)
 
 
+def alike(item: Pattern, count: int) -> Pattern:
+    """For a rule with several results that treats them all alike: so many different classes, each with a node of the
+    same constructors, in any one order. A plain pattern of a TUPLE matches all classes that fit, in every order."""
+    return pattern(TUPLE, dict.fromkeys(range(count), item))
+
+
+def is_alike(results: Pattern) -> bool:
+    return all(item is results.operands[0][1] for _, item in results.operands)
+
+
 def fits(pattern: Pattern, term: Term) -> bool:
     if term.op is not pattern.op or (pattern.accepts is not None and not pattern.accepts(term.attrs)):
+        return False
+    if term.op is TUPLE and pattern.operands and len(term.args) != len(pattern.operands):
         return False
     return all(
         any(fits(below, arg) for arg in (term.args if at == ANY_OPERAND else term.args[at : at + 1]))
@@ -147,6 +159,7 @@ class RuleContext(Protocol):
     edges: str | None  # how the user has pinned the handling of ragged edges
     unrolling: Cutter | None  # the user's choice, which overrides the target's
     shared: Callable[[Term], bool]  # whether something other than the op being rewritten is known to use a term
+    users: Callable[[Term], int]  # how many ops of the input use a term
 
     def holds(self, condition: Cond, scope: Scope) -> bool:
         """Whether the facts of the scope prove the condition."""
@@ -213,6 +226,11 @@ class Direction:
     @property
     def name(self) -> str:
         return self.rule.name + " (back)" * self.backward
+
+    @property
+    def has_several_results(self) -> bool:
+        """Its statements are about tuples, whose items match values that no op need bring together."""
+        return any(each.op is TUPLE and each.operands for each in self.patterns)
 
     def statement(self, params: Params) -> Statement:
         forward = self.rule.statement(params)

@@ -1,4 +1,4 @@
-"""The cost of an op before it is scheduled, for choosing among the forms that algebra makes.
+"""Costs for choosing among the forms that algebra makes, before any is scheduled.
 
 Algebra moves elementwise work from before a product to after it. A model prices each op as a pass over memory, which
 hides the gain: a schedule starts a product from its fill, and applies its *epilogue*, while the tile is at hand.
@@ -6,36 +6,41 @@ hides the gain: a schedule starts a product from its fill, and applies its *epil
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+
 from eqsat_tensor.cost.frame import CostModel, Frame
 from eqsat_tensor.cost.work import arithmetic
+from eqsat_tensor.ir.scope import inside
 from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ops.shapes import permute
+from eqsat_tensor.ops.slices import EXTRACT_SLICE
 from eqsat_tensor.rules.patterns import is_contraction
+from eqsat_tensor.search.choosing import Priced
 from eqsat_tensor.search.regions import on_tensors
 from eqsat_tensor.targets import CpuTarget, GpuTarget
 
 _IN_TILE = 1e-3  # what is left of the cost of a pass, so that one op is still cheaper than two
 
 
-class EpilogueCosts:
-    def __init__(self, model: CostModel, target: CpuTarget | GpuTarget) -> None:
-        self.model = model
-        if isinstance(target, CpuTarget):
-            lanes = target.threads * target.fma_units * target.vector_bytes // 4
-        else:
-            lanes = target.units * target.fp32_lanes
-        self._rate = lanes * target.clock_ghz * 1e9
+def _is_map(term: Term) -> bool:
+    return on_tensors(term) and not term.attrs.maps.reductions
+
+
+def _operations_a_second(target: CpuTarget | GpuTarget) -> float:
+    if isinstance(target, CpuTarget):
+        return target.threads * target.fma_units * target.vector_bytes / 4 * target.clock_ghz * 1e9
+    return target.units * target.fp32_lanes * target.clock_ghz * 1e9
+
+
+class _Epilogues:
+    def __init__(self) -> None:
         self._depths: dict[Term, int] = {}
 
-    def __call__(self, term: Term, frame: Frame) -> float:
-        alone = self.model.ideal_node(term, frame)
-        if not alone or not on_tensors(term) or term.attrs.maps.reductions:
-            return alone
-        computing = frame.runs(term.scope) * arithmetic(term, frame) / self._rate
-        is_fill = not term.attrs.maps.inputs and not term.attrs.body.positions
-        return 0.0 if is_fill else computing + alone * (_IN_TILE if self._is_epilogue(term) else 1.0)
-
-    def _is_epilogue(self, term: Term) -> bool:
-        """Whether it reads a product in place, and nothing that needs more of that product, as a row's maximum does."""
+    def __contains__(self, term: Term) -> bool:
+        """Whether an op reads a product in place, and nothing that needs more of it, as a row's maximum does."""
+        if not _is_map(term):
+            return False
         maps = term.attrs.maps
         inputs = term.args[: maps.inputs]
         products = [x for x, own in zip(inputs, maps.maps) if own == maps.maps[-1] and is_contraction(x)]
@@ -49,3 +54,29 @@ class EpilogueCosts:
         for term in walk([root], lambda term: term not in self._depths):
             self._depths[term] = 1 + max(map(self._depths.__getitem__, term.needs), default=0)
         return self._depths[root]
+
+
+def as_scheduled(priced: Priced, model: CostModel, target: CpuTarget | GpuTarget) -> Priced:
+    """Corrects a graph of the model's ideal costs. Fills and work on constants are free, and an epilogue costs its
+    arithmetic. A slice of a merged product loses its epilogue, and must be copied to be a result: that is a pass."""
+    frame, epilogues, nodes = Frame(), _Epilogues(), priced.graph.nodes
+    mapped = {child for node, term in zip(nodes, priced.terms) if _is_map(term) for child in node.children}
+    mapped.update(priced.graph.roots)
+
+    def corrected(term: Term, eclass: int, cost: float) -> float:
+        if frame.is_precomputed(term):
+            return 0.0
+        if term.op is EXTRACT_SLICE and term.kind == "tensor" and eclass in mapped:
+            is_part = is_contraction(term.args[0]) or term.args[0] in epilogues
+            with inside(term.scope):
+                return cost + (model.ideal_node(permute(term, range(term.ndim)), frame) if is_part else 0.0)
+        if not cost or not _is_map(term):
+            return cost
+        if not term.attrs.maps.inputs and not term.attrs.body.positions:
+            return 0.0
+        computing = frame.runs(term.scope) * arithmetic(term, frame) / _operations_a_second(target)
+        return computing + cost * (_IN_TILE if term in epilogues else 1.0)
+
+    pairs = zip(priced.terms, nodes) if model.unit == "s" else ()
+    costs = [node.cost if node.cost == math.inf else corrected(term, node.eclass, node.cost) for term, node in pairs]
+    return replace(priced, graph=priced.graph.with_costs(costs)) if costs else priced

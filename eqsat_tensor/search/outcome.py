@@ -76,7 +76,9 @@ class Outcome:
         extractor, limit = self._extractor, self._time_limit
         limit = _EXACT_SECONDS if limit is None and extractor == "exact" else limit
         try:
-            return extract(self.priced.graph, "greedy" if extractor in (None, "top-k") else extractor, limit)
+            return extract(
+                self.priced.graph, self.search.extractor if extractor in (None, "top-k") else extractor, limit
+            )
         except ExtractionError:
             if callable(extractor):
                 raise

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,10 +13,11 @@ from eqsat_tensor.cost import blocks, dispatch
 from eqsat_tensor.cost.frame import CostModel, Frame
 from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.egraph.rewriter import Rewriter
-from eqsat_tensor.egraph.saturation import ALGEBRA, GROW, SIMPLIFY, USERS, Limits, Saturation
+from eqsat_tensor.egraph.saturation import ALGEBRA, GROW, MERGING, SEVERAL, SIMPLIFY, USERS, Limits, Saturation
 from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.egraph.stopping import StopReason
-from eqsat_tensor.extract import extract, top_k
+from eqsat_tensor.extract import Extractor, extract, top_k
+from eqsat_tensor.extract.sharing import together
 from eqsat_tensor.ir.term import Term, count_terms, walk
 from eqsat_tensor.ops.control import LOOP, tuple_
 from eqsat_tensor.ops.leaves import EMPTY
@@ -30,8 +31,9 @@ from eqsat_tensor.rules.slices import slice_of_fill, slice_of_slice, whole_slice
 from eqsat_tensor.search.accuracy import make_accurate
 from eqsat_tensor.search.choosing import Priced, Unwrapper, build_program, price_graph, with_schedules
 from eqsat_tensor.search.cost_models import estimate, find_model
-from eqsat_tensor.search.epilogues import EpilogueCosts
+from eqsat_tensor.search.epilogues import as_scheduled
 from eqsat_tensor.search.options import Options, shipped_rules
+from eqsat_tensor.search.precomputing import precomputed
 from eqsat_tensor.search.regions import Subgraph, can_schedule, costliest_first, regions_of
 from eqsat_tensor.search.scheduling import Scheduling, stages_for
 from eqsat_tensor.search.unroll import seed_gathered
@@ -72,6 +74,14 @@ def _outline(program: Program) -> object:
     return frozenset(Counter((term.op, term.attrs, term.type) for term in heavy).items())
 
 
+def _ruleset(direction: Direction, is_shipped: bool) -> str:
+    if direction.has_several_results:
+        return MERGING if is_shipped else SEVERAL
+    if not is_shipped:
+        return USERS
+    return ALGEBRA if direction.rule in EARLY else GROW if direction.grows else SIMPLIFY
+
+
 class Search:
     def __init__(
         self,
@@ -88,9 +98,6 @@ class Search:
             self.model = blocks.BlockModel(options.target, options.unrolling)
         elif isinstance(options.target, GpuTarget) and not options.tile and dispatch.applies(program):
             self.model = dispatch.DispatchModel(options.target)
-        self._ideal_node: Callable[[Term, Frame], float] = self.model.ideal_node
-        if options.over == REALS and isinstance(options.target, CpuTarget | GpuTarget) and self.model.unit == "s":
-            self._ideal_node = EpilogueCosts(self.model, options.target)
         self.rewriter = Rewriter(options.target, options.over, options.tile, options.edges)
         self.rewriter.unrolling = options.unrolling
         chosen = set(options.rules)
@@ -148,17 +155,17 @@ class Search:
         saturation.start(self.subject.roots)
         if self.out_of_time():
             return
-        rulesets: dict[str, list[Direction]] = {name: [] for name in (GROW, USERS, ALGEBRA, SIMPLIFY)}
+        rulesets = defaultdict[str, list[Direction]](list)
         for each in self.directions:
-            own = ALGEBRA if each.rule in EARLY else GROW if each.grows else SIMPLIFY
-            rulesets[own if each.rule in shipped else USERS].append(each)
+            rulesets[_ruleset(each, each.rule in shipped)].append(each)
         is_large = self.size > _SMALL_PROGRAM or _depth(self.subject) > _SHALLOW_PROGRAM
         saturation.ruleset(SIMPLIFY, subsumes=is_large)
         if is_large and rulesets[SIMPLIFY]:  # users' rules see the input before any of it is subsumed
-            self._explore({USERS: rulesets[USERS]})
+            self._explore({name: rulesets[name] for name in (USERS, SEVERAL)})
         if saturation.limits.rounds and saturation.limits.nodes:
             seed_gathered(saturation, self.subject)
-            has_forms = self._do_algebra(rulesets[ALGEBRA])
+            saturation.merge(rulesets.pop(MERGING, []))
+            has_forms = self._do_algebra(rulesets[ALGEBRA]) or saturation.shares_results
             rulesets[ALGEBRA] = [each for each in rulesets[ALGEBRA] if each.rule.needs_reals and not is_large]
             saturation.simplify(rulesets[SIMPLIFY], every_form=has_forms)
             self.simplified = True
@@ -191,10 +198,17 @@ class Search:
         roots = [snapshot.representatives[snapshot.class_of(root)] for root in self.subject.roots]
         return self.subject.with_root(unwrap(tuple_(roots)))
 
+    @property
+    def extractor(self) -> str | Extractor:
+        """The default one."""
+        return together if self.saturation.shares_results else "greedy"
+
     def forms(self, count: int) -> Iterator[Program]:
         """The programs that would be cheapest if their structured ops were scheduled as well as can be hoped."""
-        priced = price_graph(self.saturation, self.subject, self.model, self._ideal_node)
-        best = extract(priced.graph, "greedy", self.time_left())
+        priced = price_graph(self.saturation, self.subject, self.model, self.model.ideal_node)
+        if self.options.over == REALS and isinstance(self.options.target, CpuTarget | GpuTarget):
+            priced = as_scheduled(priced, self.model, self.options.target)
+        best = extract(priced.graph, self.extractor, self.time_left())
         for choice in top_k(priced.graph, 4 * count, best, self.time_left()) if count > 1 else [best]:
             found = build_program(priced, choice.choices, self.subject, {}, owners=True)
             if found is not None and choice.cost <= best.cost * _CLOSE:
@@ -213,6 +227,8 @@ class Search:
         for form in (*untiled, *forms):
             distinct.setdefault(_outline(form), form)
         first, *others = list(distinct.values())[:count]
+        if self.options.over == REALS and isinstance(self.options.target, GpuTarget):
+            first, *others = (precomputed(form, self.subject, self.saturation) for form in (first, *others))
         # A user's rule may match, in a tile, ops that the other forms have fused.
         return [first, *[self.subject] * (self._has_users_rules and count > 1)], others
 

@@ -66,6 +66,7 @@ class Scheduling:
         self._symbols: dict[OutlinedKernel, tuple[Any, ...]] = {}
         slicing = set(FAMILIES["slices"])
         self._users = [each for rule in options.users_rules for each in rule.directions]
+        self._users = [each for each in self._users if not each.has_several_results]  # they would join two kernels
         self._folds = [each for rule in options.rules if rule in slicing for each in rule.directions if not each.grows]
         self.space.rules.for_users = bool(self._users)
         given = (value for region in regions for value in (region.root, *region.arguments.values()))

@@ -9,12 +9,12 @@ from functools import cache
 from types import SimpleNamespace
 from typing import cast
 
-from eqsat_tensor.builders.contractions import matmul
 from eqsat_tensor.builders.einsum import einsum
 from eqsat_tensor.builders.images import conv2d
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.scope import ROOT, inside
 from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ops.control import tuple_
 from eqsat_tensor.programs.rule import Params, Rule, RuleContext, Statement, fits, schema
 from eqsat_tensor.rules.patterns import tensor
 from eqsat_tensor.targets import target
@@ -44,13 +44,19 @@ def _layers() -> Iterator[Term]:
         yield from ((x * s) @ w, (x + s) @ w, x @ (w * s), x @ _given("q", 2, "i8")[0].astype("f32"))
     for y in (_given("x", 2)[0] @ w, conv2d(image, kernel)):
         yield from (y * s, y / s, (y - t) * s, (y - t) / s, (y + t) * s, (y - t) + s, (y + t) - s, (y + t) + s)
-    yield matmul(_given("x", 2)[0] * s[:, None], w)
+    yield (_given("x", 2)[0] * s[:, None]) @ w
+
+
+def _projections() -> Iterator[Term]:
+    for x, count in itertools.product((*_given("x", 2), *_given("x", 3)), (2, 3)):
+        products = [x @ w for w in _given("qkv"[:count], 2)]
+        yield from (tuple_(products), tuple_([each + bias for each, bias in zip(products, _given("abc", 1))]))
 
 
 @cache
 def _terms() -> list[Term]:
     with inside(ROOT):
-        return list(walk([*_chains(), *_attention(), *_layers()]))
+        return list(walk([*_chains(), *_attention(), *_layers(), *_projections()]))
 
 
 def _instances(rule: Rule) -> Iterator[Params]:

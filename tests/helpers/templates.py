@@ -86,6 +86,13 @@ def branches_of_one_input(draw):
     return (x @ draw.tensor(k, n) + draw.tensor(n)) - x @ draw.tensor(k, n)
 
 
+@template("merge-products")
+def projections_of_one_input(draw):
+    over_reals(draw)
+    x, widths = draw.tensor(draw.size(), k := draw.size()), [draw.size() for _ in range(draw.randint(2, 3))]
+    return [x @ draw.tensor(k, width) + draw.tensor(width) for width in widths]
+
+
 # Slices, transfers and reshapes
 
 

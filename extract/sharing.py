@@ -1,0 +1,72 @@
+"""`together`: as `greedy`, and then several classes change at once to a node that they can share.
+
+One product that gives Q, K and V costs more than any one of the three that it replaces, so no single swap leads there.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import defaultdict
+
+from eqsat_tensor.extract.bottom_up import greedy_choices
+from eqsat_tensor.extract.graph import EGraph, Extraction, check
+from eqsat_tensor.extract.selection import Selection
+
+_MOST_ENTERED = 32  # classes that one swap is followed into
+_PASSES = 2
+
+
+def _entered(selection: Selection, node: int) -> list[int]:
+    """The classes that choosing a node would bring into the term, nearest first."""
+    found = [child for child in selection.needs[node] if not selection.uses[child]]
+    for eclass in found:
+        if len(found) < _MOST_ENTERED:
+            below = selection.needs[selection.choice[eclass]]
+            found += [child for child in below if not selection.uses[child] and child not in found]
+    return found
+
+
+def _joint_swaps(selection: Selection) -> list[tuple[tuple[int, int], ...]]:
+    """For each costly class outside the term that several of its classes could use: their swaps. Largest first."""
+    swaps: dict[int, dict[int, int]] = defaultdict(dict)
+    for eclass, options in enumerate(selection.graph.options):
+        for node in options if selection.uses[eclass] else ():
+            for entered in _entered(selection, node):
+                if selection.costs[selection.choice[entered]] > 0:
+                    swaps[entered].setdefault(eclass, node)
+    groups = dict.fromkeys(tuple(each.items()) for each in swaps.values() if len(each) > 1)
+    return sorted(groups, key=len, reverse=True)
+
+
+def _try(selection: Selection, swaps: tuple[tuple[int, int], ...]) -> bool:
+    """Makes all the swaps, takes back each that does not pay even so, and keeps the rest if the term is cheaper."""
+    journal, total = [], 0.0
+
+    def swap(eclass: int, node: int, most: float) -> None:
+        nonlocal total
+        if selection.uses[eclass] and (change := selection.change(eclass, node)) < most:
+            journal.append((eclass, selection.choice[eclass]))
+            selection.swap(eclass, node)
+            total += change
+
+    for eclass, node in swaps:
+        swap(eclass, node, math.inf)
+    scale = sum(abs(selection.costs[node]) for _, node in journal)
+    for eclass, old in list(journal):
+        swap(eclass, old, 0.0)
+    if total < -1e-9 * scale:
+        return True
+    for eclass, old in reversed(journal):
+        selection.swap(eclass, old)
+    return False
+
+
+def together(graph: EGraph, time_limit: float | None = None) -> Extraction:
+    deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+    selection = Selection(graph, greedy_choices(graph, deadline))
+    for _ in range(_PASSES):
+        if not any([_try(selection, swaps) for swaps in _joint_swaps(selection) if time.monotonic() < deadline]):
+            break
+        selection.descend(deadline)
+    return check(graph, selection.choice)
