@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.schedules.roles import INITIALIZER, kind_of
-from eqsat_tensor.ir.term import walk
+from eqsat_tensor.ir.term import users_in, walk
 from eqsat_tensor.ops.packing import UNPACK
 from eqsat_tensor.ops.structured import STRUCTURED, extents
 from eqsat_tensor.programs.rebuild import Rebuilder
@@ -28,7 +28,7 @@ from eqsat_tensor.rules import (
     vectors,
 )
 from eqsat_tensor.rules.patterns import overwritten
-from eqsat_tensor.search.regions import on_tensors, users_in
+from eqsat_tensor.search.regions import on_tensors
 
 PASSES = {"pad": "padding", "split": "branches", "tile": "tiling", "peel": "peeling", "fold": "slices"}
 _USERS = "user's rules"  # one more pass

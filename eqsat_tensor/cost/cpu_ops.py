@@ -11,7 +11,7 @@ from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import element_bytes, flatten
 from eqsat_tensor.ops.addressing import access_maps, row_loop, varying_loops
-from eqsat_tensor.ops.body import body_weight
+from eqsat_tensor.ops.body import ELEMENT, body_weight
 from eqsat_tensor.ops.control import CARRIED
 from eqsat_tensor.ops.leaves import INDEX_VALUE, TRUTH
 from eqsat_tensor.ops.memory import LOAD, MEMORY_READ, MEMORY_WRITE, OPAQUE, STORE
@@ -113,6 +113,11 @@ def _structured(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> No
         along = across
     count = math.prod(math.ceil(size / lanes) if loop == along else size for loop, size in enumerate(sizes))
     slots.arithmetic += count * body_weight(body, body.relaxed)
+    for step in body.operations:  # a quantized operand is converted once, however often it is used
+        if step.attrs.name in ("sitofp", "uitofp") and step.args[0].op is ELEMENT:
+            own = maps.loops_of(step.args[0].attrs.operand)
+            uses = math.prod(size for loop, size in enumerate(sizes) if loop not in own and loop != along)
+            slots.arithmetic -= (count - count / max(1, uses)) * weight(step.attrs.name)
     for lookup in body.lookups:
         _lookup(maps, lookup, sizes, along, lanes, slots)
     if horizontal and along is not None:

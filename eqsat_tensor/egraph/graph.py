@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
 from eqsat_tensor.egraph.combinations import Combinations, Tree
 from eqsat_tensor.egraph.database import Database, form
-from eqsat_tensor.egraph.encoding import Encoding, NodeLabel, within
+from eqsat_tensor.egraph.encoding import WITHIN, Encoding, ENode, NodeLabel, within
 from eqsat_tensor.egraph.loading import Loaded, Loader, value
 from eqsat_tensor.egraph.provenance import Derivations, Firing, Provenance, Step
 from eqsat_tensor.egraph.rewriter import Rewriter, Tally
 from eqsat_tensor.egraph.snapshot import Snapshot
 from eqsat_tensor.egraph.structure import Structure
 from eqsat_tensor.ir.scope import ROOT
-from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ir.term import Term, users_in, walk
+from eqsat_tensor.ops.leaves import EMPTY
 from eqsat_tensor.programs.ownership import Owners
 from eqsat_tensor.programs.rule import Direction, Sees
 
@@ -70,8 +71,8 @@ class Graph:
 
     def start(self, roots: Sequence[Term]) -> None:
         """Loads the program."""
-        self.roots, users = roots, Counter(need for term in walk(roots) for need in set(term.needs))
-        self._shared = {term for term, count in (users + Counter(set(roots))).items() if count > 1}
+        self.roots, users = roots, users_in(*roots)
+        self._shared = {term for term, own in users.items() if len(own) + (term in roots) > 1}
         self.rewriter.shared, self.rewriter.users = self._shared.__contains__, users.__getitem__
         self.database.comment("The input.")
         for root in roots:
@@ -129,9 +130,20 @@ class Graph:
                 self._assert(root, term, result, steps, rewriter.refinements > refinements, snapshot)
                 steps.clear()
         if root is not None and subsumes and rewriter.refinements == refinements:
-            row = form(root.node.head, *self.encoding.cells(root.node), *map(value, root.operands))
-            self.database.run(form("subsume", row))
+            self._subsume(root)
         return root is not None
+
+    def _subsume(self, node: Loaded) -> None:
+        row = form(node.node.head, *self.encoding.cells(node.node), *map(value, node.operands))
+        self.database.run(form("subsume", row))
+
+    def keep_only(self, chosen: Container[ENode]) -> None:
+        """Hides the other nodes from all rules. Leaves and fills stay, since a schedule's bodies share them."""
+        snapshot = self.snapshot()
+        unwritten = {c for c, nodes in snapshot.members.items() if any(node.node.head.op is EMPTY for node in nodes)}
+        for node in (node for nodes in snapshot.matchable.values() for node in nodes):
+            if node not in chosen and not unwritten.issuperset(node.operands) and node.node.head.op is not WITHIN:
+                self._subsume(snapshot.numbered(node))
 
     def _share(self, snapshot: Snapshot) -> None:
         """A representative has several users if the input's term of its class has."""

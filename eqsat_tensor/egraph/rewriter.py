@@ -64,7 +64,7 @@ class Rewriter:
         self.exact = over == BIT_EXACT
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self.shared: Callable[[Term], bool] = lambda _: False
-        self.users: Callable[[Term], int] = lambda _: 0
+        self.users: Callable[[Term], Sequence[Term]] = lambda _: ()
         self.allowed: Callable[[Direction], bool] = lambda _: True
         self.unrolling: Cutter | None = None
         self.last_failure = ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, Protocol, TypeAlias
@@ -269,6 +270,15 @@ def walk(roots: Iterable[Term], enter: Callable[[Term], bool] | None = None) -> 
             done = stack.pop()[0]
             if done is not None:
                 yield done
+
+
+def users_in(*roots: Term) -> dict[Term, list[Term]]:
+    """The terms that need each term; of any other, an empty list."""
+    users: dict[Term, list[Term]] = defaultdict(list)
+    for term in walk(roots):
+        for need in dict.fromkeys(term.needs):
+            users[need].append(term)
+    return users
 
 
 def count_terms(roots: Iterable[Term]) -> int:

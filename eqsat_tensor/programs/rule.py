@@ -159,7 +159,7 @@ class RuleContext(Protocol):
     edges: str | None  # how the user has pinned the handling of ragged edges
     unrolling: Cutter | None  # the user's choice, which overrides the target's
     shared: Callable[[Term], bool]  # whether something other than the op being rewritten is known to use a term
-    users: Callable[[Term], int]  # how many ops of the input use a term
+    users: Callable[[Term], Sequence[Term]]  # the ops of the input that use a term
 
     def holds(self, condition: Cond, scope: Scope) -> bool:
         """Whether the facts of the scope prove the condition."""

@@ -14,14 +14,13 @@ from typing import Any, TypeAlias
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import Scope
-from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ir.term import Term, users_in, walk
 from eqsat_tensor.ir.types import is_static
 from eqsat_tensor.ops.shapes import product
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, Window, window
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.rules import overlaps
-from eqsat_tensor.search.regions import users_in
 
 Ranges: TypeAlias = tuple[range, ...]
 # Slices that add up to this many times their source, as `y[1:]` and `y[:-1]` do, are too dear to compute apart.

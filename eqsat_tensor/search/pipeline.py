@@ -16,7 +16,7 @@ from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.saturation import ALGEBRA, GROW, MERGING, SEVERAL, SIMPLIFY, USERS, Limits, Saturation
 from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.egraph.stopping import StopReason
-from eqsat_tensor.extract import Extractor, extract, top_k
+from eqsat_tensor.extract import Extraction, Extractor, extract, top_k
 from eqsat_tensor.extract.sharing import together
 from eqsat_tensor.ir.term import Term, count_terms, walk
 from eqsat_tensor.ops.control import LOOP, tuple_
@@ -167,6 +167,9 @@ class Search:
             saturation.merge(rulesets.pop(MERGING, []))
             has_forms = self._do_algebra(rulesets[ALGEBRA]) or saturation.shares_results
             rulesets[ALGEBRA] = [each for each in rulesets[ALGEBRA] if each.rule.needs_reals and not is_large]
+            if has_forms and is_large and self.options.over == REALS:  # fusing every form would take ten times as long
+                priced, best = self._cheapest_form()
+                saturation.keep_only({priced.enodes[node] for node in best.choices.values()})
             saturation.simplify(rulesets[SIMPLIFY], every_form=has_forms)
             self.simplified = True
             if self.stages is not None:
@@ -203,12 +206,15 @@ class Search:
         """The default one."""
         return together if self.saturation.shares_results else "greedy"
 
-    def forms(self, count: int) -> Iterator[Program]:
-        """The programs that would be cheapest if their structured ops were scheduled as well as can be hoped."""
+    def _cheapest_form(self) -> tuple[Priced, Extraction]:
         priced = price_graph(self.saturation, self.subject, self.model, self.model.ideal_node)
         if self.options.over == REALS and isinstance(self.options.target, CpuTarget | GpuTarget):
             priced = as_scheduled(priced, self.model, self.options.target)
-        best = extract(priced.graph, self.extractor, self.time_left())
+        return priced, extract(priced.graph, self.extractor, self.time_left())
+
+    def forms(self, count: int) -> Iterator[Program]:
+        """The programs that would be cheapest if their structured ops were scheduled as well as can be hoped."""
+        priced, best = self._cheapest_form()
         for choice in top_k(priced.graph, 4 * count, best, self.time_left()) if count > 1 else [best]:
             found = build_program(priced, choice.choices, self.subject, {}, owners=True)
             if found is not None and choice.cost <= best.cost * _CLOSE:

@@ -15,7 +15,7 @@ from eqsat_tensor.egraph.schedules import roles
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import ROOT
-from eqsat_tensor.ir.term import Term, make, map_attrs, walk
+from eqsat_tensor.ir.term import Term, make, map_attrs, users_in, walk
 from eqsat_tensor.ops.kernels import Layout
 from eqsat_tensor.ops.leaves import EMPTY, input_
 from eqsat_tensor.ops.packing import UNPACK
@@ -82,14 +82,6 @@ def _windows_can_be_cut(op: Term, facts: tuple[Cond, ...]) -> bool:
         return True
     loops = itertools.dropwhile(lambda loop: not windowed(op.attrs.maps, [loop]), op.attrs.maps.parallel)
     return implies(facts, ix.all_of(extents(op)[loop] >= 1 for loop in loops))
-
-
-def users_in(root: Term) -> dict[Term, list[Term]]:
-    users: dict[Term, list[Term]] = defaultdict(list)
-    for term in walk([root]):
-        for need in dict.fromkeys(term.needs):
-            users[need].append(term)
-    return users
 
 
 def regions_of(root: Term, layered: bool) -> Iterator[Subgraph]:

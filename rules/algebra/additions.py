@@ -68,8 +68,9 @@ def factor(outer: OpForm, first: OpForm, at: int, second: OpForm, other_at: int)
     one = nest.match(first, addition.sides[0])
     shared, dims = one.inputs[at], second.maps.dims[other_at]
     require(len(dims) == len(shared.map) and second.body.dtypes[other_at] == shared.term.dtype, "no operand is shared")
-    # Two convolutions share their loops if they have the same maps.
-    summed = zip(second.maps.reductions, map(ix.dim, one.summed)) if None in dims else zip(dims, shared.map)
+    is_alike = first.maps is second.maps and at == other_at
+    require(is_alike or (first.maps.projections and second.maps.projections), "the windows differ")
+    summed = zip(second.maps.reductions, map(ix.dim, one.summed)) if is_alike else zip(dims, shared.map)
     two = nest.match(second, addition.sides[1], {loop: own for loop, own in summed if loop in second.maps.reductions})
     a, b = one.inputs[1 - at], two.inputs[1 - other_at]
     require(two.inputs[other_at].map == shared.map and a.loops == b.loops, "the products have other loops")

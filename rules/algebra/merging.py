@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from eqsat_tensor.builders.creation import full
@@ -12,6 +13,7 @@ from eqsat_tensor.ops.control import tuple_
 from eqsat_tensor.ops.leaves import empty
 from eqsat_tensor.ops.shapes import concat
 from eqsat_tensor.ops.slices import extract_slice, window
+from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.programs.guards import Guard
 from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.programs.rule import REALS, RuleContext, Statement, Suggestion, alike
@@ -21,8 +23,7 @@ from eqsat_tensor.rules.algebra.forms import ADDITION, PRODUCT, ROUNDING, OpForm
 from eqsat_tensor.rules.algebra.nests import Indexed, LoopNest, Matched, require
 from eqsat_tensor.rules.patterns import tensor
 
-_COUNTS = (2, 3, 4)
-_MOST_USERS = 6  # of the shared operand: every choice of two to four of them is merged
+_MOST_SIBLINGS = 6  # every choice of four of them is merged
 
 
 def _resized(read: Indexed, loop: int, size: Size) -> tuple[Size, ...]:
@@ -79,23 +80,58 @@ def merge_products(count: int, shared: int, layer: tuple[OpForm, ...]) -> Statem
     return Statement(tuple_(left), tuple_(right), over=REALS, guards=guards)
 
 
-def is_crowded(term: Term, context: RuleContext) -> bool:
-    """too many ops use the shared operand"""
-    return context.users(term) > _MOST_USERS
+def _siblings(operand: Term, context: RuleContext) -> list[Term]:
+    """The most products of one form that use an operand."""
+    found: dict[OpForm, list[Term]] = defaultdict(list)
+    for user in context.users(operand):
+        if user.op is STRUCTURED and forms.is_product(user.attrs):
+            found[form_of(user)].append(user)
+    return max(found.values(), key=len, default=[])
 
 
-_LAYERS = (PRODUCT, over(ROUNDING, {0: PRODUCT}))
+def has_third_sibling(operand: Term, context: RuleContext) -> bool:
+    """more products can be merged at once"""
+    return len(_siblings(operand, context)) > 2
+
+
+def has_fourth_sibling(operand: Term, context: RuleContext) -> bool:
+    """more products can be merged at once"""
+    return len(_siblings(operand, context)) > 3
+
+
+def has_too_many_siblings(operand: Term, context: RuleContext) -> bool:
+    """there are too many ways to group the products"""
+    return len(_siblings(operand, context)) > _MOST_SIBLINGS
+
+
+def has_biased_siblings(operand: Term, context: RuleContext) -> bool:
+    """the products can be merged together with their biases"""
+
+    def is_biased(total: Term) -> bool:
+        user, *others = context.users(total) or [total]
+        if others or user.op is not STRUCTURED or user.args[0] is not total:
+            return False
+        if forms.is_rounding(user.attrs):
+            return is_biased(user)
+        return forms.is_addition(user.attrs) and user.attrs.maps.dims[1:-1] == (user.attrs.maps.dims[-1][-1:],)
+
+    return all(map(is_biased, _siblings(operand, context)))
+
+
+_CROWDS = {2: has_third_sibling, 3: has_fourth_sibling, 4: has_too_many_siblings}
+_TOTALS = (PRODUCT, over(ROUNDING, {0: PRODUCT}))
 
 
 @merge_products.forward(
-    *(alike(each, count) for first in _LAYERS for each in (first, over(ADDITION, {0: first})) for count in _COUNTS)
+    *(alike(each, count) for total in _TOTALS for each in (total, over(ADDITION, {0: total})) for count in _CROWDS)
 )
 def merge_siblings(results: Term, _: RuleContext) -> Iterator[Suggestion]:
-    layer = [results.args[0]]
+    count, layer = len(results.args), [results.args[0]]
     while not forms.is_product(layer[-1].attrs):
         layer.append(layer[-1].args[0])
+    marks = [_CROWDS[count], *[has_biased_siblings] * (not forms.is_addition(layer[0].attrs))]
     for shared, operand in enumerate(layer[-1].args[:2]):
-        yield Suggestion((len(results.args), shared, tuple(map(form_of, layer))), unless=((is_crowded, operand),))
+        yield Suggestion((count, shared, tuple(map(form_of, layer))), unless=tuple((mark, operand) for mark in marks))
 
 
 RULES = [merge_products]

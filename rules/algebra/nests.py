@@ -122,7 +122,8 @@ class LoopNest:
         return Matched(form, tuple(reads[:-1]), reads[-1], summed)
 
     def _extent(self, loop: Size) -> Size:
-        (number,) = loops_in(loop)
+        number = ix.dim_of(loop)
+        assert number is not None  # the length of a window comes with the result that is read through it
         return self.extents[number]
 
     def sum(self, factors: Sequence[Indexed], axes: Sequence[int], dtype: str, start: Term | None = None) -> Indexed:
