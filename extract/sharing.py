@@ -1,6 +1,8 @@
-"""`together`: as `greedy`, and then several classes change at once to a node that they can share.
+"""`together`: as `greedy`, and then with changes that no single swap leads to.
 
-One product that gives Q, K and V costs more than any one of the three that it replaces, so no single swap leads there.
+A swap brings in classes whose nodes were chosen without regard to the term, so those are chosen again with the term's
+own classes taken as free. And one product that gives Q, K and V costs more than any one of the three that it replaces,
+so classes that can share a node change at once.
 """
 
 from __future__ import annotations
@@ -9,12 +11,13 @@ import math
 import time
 from collections import defaultdict
 
+from eqsat_tensor.extract.alternatives import completed
 from eqsat_tensor.extract.bottom_up import greedy_choices
 from eqsat_tensor.extract.graph import EGraph, Extraction, check
-from eqsat_tensor.extract.selection import Selection
+from eqsat_tensor.extract.selection import ROUNDING, Selection
 
 _MOST_ENTERED = 32  # classes that one swap is followed into
-_PASSES = 2
+_PASSES = 4
 
 
 def _entered(selection: Selection, node: int) -> list[int]:
@@ -39,7 +42,7 @@ def _joint_swaps(selection: Selection) -> list[tuple[tuple[int, int], ...]]:
     return sorted(groups, key=len, reverse=True)
 
 
-def _try(selection: Selection, swaps: tuple[tuple[int, int], ...]) -> bool:
+def _try(selection: Selection, swaps: tuple[tuple[int, int], ...]) -> None:
     """Makes all the swaps, takes back each that does not pay even so, and keeps the rest if the term is cheaper."""
     journal, total = [], 0.0
 
@@ -55,18 +58,22 @@ def _try(selection: Selection, swaps: tuple[tuple[int, int], ...]) -> bool:
     scale = sum(abs(selection.costs[node]) for _, node in journal)
     for eclass, old in list(journal):
         swap(eclass, old, 0.0)
-    if total < -1e-9 * scale:
-        return True
-    for eclass, old in reversed(journal):
-        selection.swap(eclass, old)
-    return False
+    if not total < -ROUNDING * scale:
+        for eclass, old in reversed(journal):
+            selection.swap(eclass, old)
 
 
 def together(graph: EGraph, time_limit: float | None = None) -> Extraction:
     deadline = math.inf if time_limit is None else time.monotonic() + time_limit
-    selection = Selection(graph, greedy_choices(graph, deadline))
+    best = check(graph, greedy_choices(graph, deadline))
     for _ in range(_PASSES):
-        if not any([_try(selection, swaps) for swaps in _joint_swaps(selection) if time.monotonic() < deadline]):
-            break
+        selection = Selection(graph, completed(graph, best.choices))
         selection.descend(deadline)
-    return check(graph, selection.choice)
+        for swaps in _joint_swaps(selection):
+            if time.monotonic() < deadline:
+                _try(selection, swaps)
+        found = check(graph, selection.choice)
+        if not found.cost < best.cost:
+            break
+        best = found
+    return best

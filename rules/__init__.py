@@ -47,6 +47,6 @@ FAMILIES: dict[str, list[Rule]] = {
     "hoisting": hoisting.RULES,
     "vectors": vectors.RULES,
     "unrolling": [*unrolling.RULES, *vector_splits.RULES, *loop_unrolling.RULES, *xegpu.RULES],
-    "fusion": [*fusion.RULES, *algebra.exact.RULES],
+    "fusion": [*fusion.RULES, *algebra.EXACT],
     "algebra": algebra.RULES,
 }

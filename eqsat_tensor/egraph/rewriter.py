@@ -158,6 +158,8 @@ class Rewriter:
         match = self.unify(direction, term, suggestion)
         if marks := [mark.__doc__ for mark, part in suggestion.unless if mark(part, self)]:
             return f"it would not pay: {marks[0]}"
+        if marks := [mark.__doc__ for mark, part in suggestion.provided if not mark(part, self)]:
+            return f"it would pay only if {marks[0]}"
         if not all(map(self._frame.is_constant, suggestion.constants)):
             return "it would not pay: an operand is not a constant"
         facts = match.facts if match.conditions else []

@@ -122,6 +122,7 @@ class NativeRule:
         for mark, term in self.suggestion.unless:
             head, position = self._place(term) if term.op is INPUT else (self.encoding.node(term).head, None)
             rewrite.query.append(structure.unmarked(mark, head, position, rewrite.classes[term]))
+        rewrite.query += [structure.marked(mark, rewrite.classes[term]) for mark, term in self.suggestion.provided]
         for question, reader, operand in self.questions:
             place = self._place(operand, reader)
             rewrite.query.append(
@@ -281,11 +282,13 @@ class Specialiser:
                 else:
                     given[name] = ix.symbol(name, None)
                     values[given[name].atom] = value
-            unless = tuple((mark, counterparts[term]) for mark, term in suggestion.unless)
+            unless, provided = (
+                tuple((mark, counterparts[term]) for mark, term in marks)
+                for marks in (suggestion.unless, suggestion.provided)
+            )
             constants = tuple(map(counterparts.__getitem__, suggestion.constants))
-            if rule := self._rule(
-                direction, generic[-1], Suggestion(suggestion.params, given, True, unless, constants)
-            ):
+            general_use = Suggestion(suggestion.params, given, True, unless, constants, provided)
+            if rule := self._rule(direction, generic[-1], general_use):
                 answered |= rule.answer(tree.top.scope or ROOT, values)
         return answered
 

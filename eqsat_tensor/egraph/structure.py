@@ -87,21 +87,27 @@ class Structure:
     def unmarked(self, mark: Mark, head: Head, operand: int | None, eclass: str) -> str:
         """The query atom for a class none of whose loaded terms has the mark. The class has a node of this head, or
         else is that `operand` of one."""
+        name = self._function_of(mark)
+        default = form("set", form(name, ROOT_CLASS if operand is None else _operands(_any(head))[operand]), "false")
+        self.database.rule(name, STRUCTURE, [form("=", ROOT_CLASS, _any(head))], [default])
+        return form("=", form(name, eclass), "false")
+
+    def marked(self, mark: Mark, eclass: str) -> str:
+        """The query atom for a class with a loaded term that has the mark."""
+        return form("=", form(self._function_of(mark), eclass), "true")
+
+    def _function_of(self, mark: Mark) -> str:
         name = mark.__name__.replace("_", "-")
         if mark not in self._marks:
             self._marks.append(mark)
             self.database.run(f"(function {name} (Term) bool :merge (or old new))")
             self._mark(mark, self.loader.terms)
-        default = form("set", form(name, ROOT_CLASS if operand is None else _operands(_any(head))[operand]), "false")
-        self.database.rule(name, STRUCTURE, [form("=", ROOT_CLASS, _any(head))], [default])
-        return form("=", form(name, eclass), "false")
+        return name
 
     def _mark(self, mark: Mark, terms: Iterable[Term]) -> None:
         for term in terms:
             if mark(term, self.rewriter):
-                self.database.run(
-                    form("set", form(mark.__name__.replace("_", "-"), self.loader.class_of(term)), "true")
-                )
+                self.database.run(form("set", form(self._function_of(mark), self.loader.class_of(term)), "true"))
 
     def defined(self, eclass: str) -> str:
         """The query atom for a class that has no undefined elements."""

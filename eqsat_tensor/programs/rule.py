@@ -183,7 +183,7 @@ class Suggestion(NamedTuple):
     the term whose notes the new ops of its kind inherit, in place of the matched root's.
 
     The rewrite pays only `when` a condition on the term's sizes holds, and `unless` a part of the term has a mark.
-    It also needs the parts in `constants` to be known when the program is compiled.
+    It is made only `provided` that other parts have theirs, and that those in `constants` depend on no input.
 
     Nothing trusts it. The statement is still matched against the term, proved, and its guards settled.
     """
@@ -193,6 +193,7 @@ class Suggestion(NamedTuple):
     when: Cond = True
     unless: tuple[tuple[Mark, Term], ...] = ()
     constants: tuple[Term, ...] = ()
+    provided: tuple[tuple[Mark, Term], ...] = ()
 
 
 Suggest: TypeAlias = Callable[[Term, RuleContext], Iterable[Suggestion]]

@@ -23,10 +23,11 @@ _PLAIN_VALUES = (0, 1, 2, 3, -1, -2, -3, 0.5, -0.5)
 
 
 def pin(region: LogicRegion, guards: Sequence[Guard]) -> None:
-    """Over the reals, a variable that a guard equates with a literal is that literal."""
-    for test, reader in guards if region.world.reals else ():
+    """A variable that a guard equates with a literal is that literal. Not so in IEEE arithmetic, where -0.0 == 0.0."""
+    equalities = [Arith("cmpi", "eq"), *[Arith("cmpf", "oeq")] * region.world.reals]
+    for test, reader in guards:
         step = test.attrs.body.results[0] if test.op is STRUCTURED and test.args[0].op is INPUT else None
-        if reader is None and step is not None and step.attrs == Arith("cmpf", "oeq"):
+        if reader is None and step is not None and step.attrs in equalities:
             variable, (read, literal) = test.args[0], step.args
             if read is element(0, variable.dtype) and literal.op is CONSTANT and variable in region.values:
                 region.values[variable] = Tensor(region[variable].shape, next(tensors(region.run(literal))).element)

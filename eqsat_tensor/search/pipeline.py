@@ -204,7 +204,7 @@ class Search:
     @property
     def extractor(self) -> str | Extractor:
         """The default one."""
-        return together if self.saturation.shares_results else "greedy"
+        return together if self.options.over == REALS or self.saturation.shares_results else "greedy"
 
     def _cheapest_form(self) -> tuple[Priced, Extraction]:
         priced = price_graph(self.saturation, self.subject, self.model, self.model.ideal_node)

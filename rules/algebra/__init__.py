@@ -3,5 +3,6 @@
 from eqsat_tensor.rules.algebra import additions, chains, exact, merging, scales
 
 RULES = [*chains.RULES, *scales.RULES, *additions.RULES, *merging.RULES]
+EXACT = [*exact.RULES, chains.reassociate_integers]  # in the family `fusion`, since they run at any precision
 # What runs before fusion and to the end, as a chain of products needs.
-EARLY = frozenset([*RULES, exact.slice_of_product, exact.element_of_product])
+EARLY = frozenset([*RULES, *EXACT]) - {exact.transpose_of_product}

@@ -13,6 +13,9 @@ from collections.abc import Iterator
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import FLOAT_BITS
+from eqsat_tensor.ops.control import CARRIED
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY
+from eqsat_tensor.ops.slices import EXTRACT_SLICE
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.programs.rule import ANY_OPERAND, REALS, RuleContext, Statement, Suggestion
 from eqsat_tensor.rules.algebra import forms
@@ -20,6 +23,7 @@ from eqsat_tensor.rules.algebra.examples import algebraic
 from eqsat_tensor.rules.algebra.forms import ADDITION, PRODUCT, SCALING, OpForm, form_of, over
 from eqsat_tensor.rules.algebra.nests import Indexed, LoopNest, Matched, at_most, require
 from eqsat_tensor.rules.algebra.scales import LARGEST_SCALE, can_divide, split
+from eqsat_tensor.rules.slices import is_fill
 
 _LARGEST_SHIFT = 8.0  # a norm's bias, or the mean of a batch norm's input; costs at most 3 bits of a value near 1
 
@@ -88,6 +92,29 @@ def factor_shared_operand(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     first, second = map(form_of, forms.operands_by_side(term).values())
     for at, other_at in itertools.product((0, 1), repeat=2):
         yield Suggestion((form_of(term), first, at, second, other_at))
+
+
+@algebraic("start-from-zero")
+def start_from_zero(form: OpForm) -> Statement:
+    """A product that is added to its output, as `linalg.matmul` is, is a product and an addition."""
+    nest = LoopNest()
+    total = nest.match(form)
+    plain = nest.sum(total.inputs, total.start.axes, form.dtype)
+    return Statement(total.on(), nest.binary("addf", plain, total.start, plain.axes, form.dtype).term, over=REALS)
+
+
+def holds_data(start: Term, _: RuleContext) -> bool:
+    """the product starts from more than a fill"""
+    while start.op is STRUCTURED and start.attrs.maps.inputs == 1 and not start.attrs.maps.reductions:
+        start = start.args[0]
+    is_splat = start.op is CONSTANT and not start.attrs.value.array.ndim
+    return not (is_fill(start) or is_splat or start.op in (EMPTY, CARRIED, EXTRACT_SLICE))
+
+
+@start_from_zero.forward(PRODUCT)
+def add_start_last(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+    """A total that a loop carries, or a tile of one, is left to the rules that undo tiling."""
+    yield Suggestion((form_of(term),), provided=((holds_data, term.args[2]),))
 
 
 def _shifted(nest: LoopNest, outer: OpForm, side: int, inner: OpForm, inner_side: int) -> tuple[Matched, Matched, Term]:
@@ -203,4 +230,4 @@ def add_products_first(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     yield from (Suggestion(params) for params, *_ in _shifted_products(term))
 
 
-RULES = [distribute, factor, scale_shift, merge_shifts, shift_last]
+RULES = [distribute, factor, start_from_zero, scale_shift, merge_shifts, shift_last]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS
 from eqsat_tensor.ops.structured import STRUCTURED
-from eqsat_tensor.programs.rule import ANY_OPERAND, REALS, RuleContext, Statement, Suggestion
+from eqsat_tensor.programs.rule import ANY_OPERAND, BIT_EXACT, REALS, RuleContext, Statement, Suggestion, pattern
 from eqsat_tensor.rules import fusion
 from eqsat_tensor.rules.algebra import forms
 from eqsat_tensor.rules.algebra.examples import algebraic
@@ -65,6 +66,23 @@ def regroup_product(term: Term, _: RuleContext) -> Iterator[Suggestion]:
             for partner in (0, 1):
                 params = (form_of(term), operand, form_of(producer) if is_rounded else None, form_of(first), partner)
                 yield Suggestion(params, unless=unless)
+
+
+@algebraic("reassociate-integers", needs_reals=False)
+def reassociate_integers(outer: OpForm, operand: int, inner: OpForm, partner: int) -> Statement:
+    """`(A @ B) @ C` is `A @ (B @ C)`, and back, bit for bit if both products wrap around at the same width."""
+    require(outer.dtype == inner.dtype, "the products differ in width")
+    return replace(reassociate.build(outer, operand, None, inner, partner), over=BIT_EXACT)
+
+
+_INTEGER_PRODUCT = pattern(STRUCTURED, accepts=forms.is_integer_product)
+
+
+@reassociate_integers.forward(*(over(_INTEGER_PRODUCT, {operand: _INTEGER_PRODUCT}) for operand in (0, 1)))
+def regroup_integers(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+    for operand, first in enumerate(term.args[:2]):
+        if first.op is STRUCTURED:
+            yield from (Suggestion((form_of(term), operand, form_of(first), partner)) for partner in (0, 1))
 
 
 @algebraic("absorb-conversion")

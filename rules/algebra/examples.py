@@ -13,7 +13,7 @@ from eqsat_tensor.builders.einsum import einsum
 from eqsat_tensor.builders.images import conv2d
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.scope import ROOT, inside
-from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ir.term import Term, remake, walk
 from eqsat_tensor.ops.control import tuple_
 from eqsat_tensor.programs.rule import Params, Rule, RuleContext, Statement, fits, schema
 from eqsat_tensor.rules.patterns import tensor
@@ -30,6 +30,9 @@ def _chains() -> Iterator[Term]:
     yield from ((x @ a) @ b, x @ (a @ b), (a @ b).sum(0), (a @ b).sum(1), a.T @ b, a @ b.T)
     yield einsum("ik,jk->ij", einsum("ik,jk->ij", a, b), c)
     yield from (a @ b + a @ c, a @ c + b @ c, (a + b) @ v, u @ (a + b), c @ (a + b), (a @ b + v) + a @ c)
+    (i, j), (w,) = _given("ij", 2, "i32"), _given("w", 1, "i32")
+    yield from ((i @ j) @ w, i @ (j @ w))
+    yield remake(a @ b, [a, b, c])
 
 
 def _attention() -> Iterator[Term]:
@@ -70,11 +73,11 @@ def _instances(rule: Rule) -> Iterator[Params]:
             yield params
 
 
-def algebraic(name: str) -> Callable[[Callable[..., Statement]], Rule]:
-    """As `schema`, for a rule that needs `over="reals"` and has the instances that the examples call for."""
+def algebraic(name: str, needs_reals: bool = True) -> Callable[[Callable[..., Statement]], Rule]:
+    """As `schema`, for a rule that has the instances that the examples call for."""
 
     def make_rule(build: Callable[..., Statement]) -> Rule:
-        rule = schema(name, lambda: _instances(rule), needs_reals=True)(build)
+        rule = schema(name, lambda: _instances(rule), needs_reals=needs_reals)(build)
         return rule
 
     return make_rule

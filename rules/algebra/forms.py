@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from eqsat_tensor.ir.index import Cond
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.types import FLOAT_BITS
-from eqsat_tensor.ops.body import ELEMENT, Body
+from eqsat_tensor.ir.types import BITS, FLOAT_BITS
+from eqsat_tensor.ops.body import ELEMENT, Body, trace
 from eqsat_tensor.ops.leaves import CONSTANT
-from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.scalars import ARITH, multiply_add
 from eqsat_tensor.ops.shapes import product
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, Structured
 from eqsat_tensor.programs.rule import Pattern, is_known, pattern
@@ -58,6 +58,14 @@ def is_sum(op: OpForm | Structured) -> bool:
     value = _unconverted(value, _ROUNDING)
     factors = list(map(_unconverted, value.args if value.op is ARITH and value.attrs.name == "mulf" else [value]))
     return combiner == "addf" and len(factors) == op.maps.inputs and _reads_each_input_once(op, factors)
+
+
+def is_integer_product(op: OpForm | Structured) -> bool:
+    """A matmul or a convolution of integers, as the builders and MLIR's named ops write it."""
+    dtypes = op.body.dtypes
+    is_integer = op.maps.inputs == 2 and op.maps.outputs == 1 and all(BITS.get(dtype, 0) > 1 for dtype in dtypes)
+    is_integer = is_integer and FLOAT_BITS.keys().isdisjoint(dtypes)
+    return bool(is_integer and op.maps.reductions) and op.body is trace(dtypes, multiply_add)
 
 
 def is_product(op: OpForm | Structured) -> bool:

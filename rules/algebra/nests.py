@@ -67,7 +67,7 @@ class Matched(NamedTuple):
 
     @property
     def starts_at_zero(self) -> Guard:
-        return Guard(pointwise.equal(self.start.term, 0.0))
+        return Guard(pointwise.equal(self.start.term, 0))
 
     @property
     def step(self) -> Term:

@@ -62,6 +62,13 @@ def parts_of_products(draw):
     return (a @ b)[1, ::2], (c @ b)[1, 3], (b.T @ a.T).T
 
 
+@template("reassociate-integers")
+def chain_of_integers(draw):
+    draw.dtype = "i32"
+    (m, k), n = pair(draw), draw.size()
+    return draw.tensor(m, k) @ draw.tensor(k, n) @ draw.tensor(n)
+
+
 @template("reassociate absorb-conversion factor-out-of-sum scale-operand")
 def chain_with_scales(draw):
     over_reals(draw)
@@ -84,6 +91,13 @@ def branches_of_one_input(draw):
     (m, k), n = pair(draw), draw.size()
     x = draw.tensor(m, k)
     return (x @ draw.tensor(k, n) + draw.tensor(n)) - x @ draw.tensor(k, n)
+
+
+@template("start-from-zero")
+def product_added_to_an_argument(draw):
+    over_reals(draw)
+    (m, k), n = pair(draw), draw.size()
+    return matmul(draw.tensor(m, k), draw.tensor(k, n), draw.tensor(m, n)) @ draw.tensor(n)
 
 
 @template("merge-products")
