@@ -34,8 +34,14 @@ def _operations_a_second(target: CpuTarget | GpuTarget) -> float:
 
 
 class _Epilogues:
-    def __init__(self) -> None:
+    def __init__(self, priced: Priced) -> None:
+        self._class_of = priced.class_of
+        self._products = {priced.class_of(term) for term in priced.terms if is_contraction(term)}
         self._depths: dict[Term, int] = {}
+
+    def is_product(self, term: Term) -> bool:
+        """Whether its class has one."""
+        return self._class_of(term) in self._products
 
     def __contains__(self, term: Term) -> bool:
         """Whether an op reads a product in place, and nothing that needs more of it, as a row's maximum does."""
@@ -43,7 +49,7 @@ class _Epilogues:
             return False
         maps = term.attrs.maps
         inputs = term.args[: maps.inputs]
-        products = [x for x, own in zip(inputs, maps.maps) if own == maps.maps[-1] and is_contraction(x)]
+        products = [x for x, own in zip(inputs, maps.maps) if own == maps.maps[-1] and self.is_product(x)]
         if not products:
             return False
         last = max(products, key=self._depth)
@@ -59,7 +65,7 @@ class _Epilogues:
 def as_scheduled(priced: Priced, model: CostModel, target: CpuTarget | GpuTarget) -> Priced:
     """Corrects a graph of the model's ideal costs. Fills and work on constants are free, and an epilogue costs its
     arithmetic. A slice of a merged product loses its epilogue, and must be copied to be a result: that is a pass."""
-    frame, epilogues, nodes = Frame(), _Epilogues(), priced.graph.nodes
+    frame, epilogues, nodes = Frame(), _Epilogues(priced), priced.graph.nodes
     mapped = {child for node, term in zip(nodes, priced.terms) if _is_map(term) for child in node.children}
     mapped.update(priced.graph.roots)
 
@@ -67,7 +73,7 @@ def as_scheduled(priced: Priced, model: CostModel, target: CpuTarget | GpuTarget
         if frame.is_precomputed(term):
             return 0.0
         if term.op is EXTRACT_SLICE and term.kind == "tensor" and eclass in mapped:
-            is_part = is_contraction(term.args[0]) or term.args[0] in epilogues
+            is_part = epilogues.is_product(term.args[0]) or term.args[0] in epilogues
             with inside(term.scope):
                 return cost + (model.ideal_node(permute(term, range(term.ndim)), frame) if is_part else 0.0)
         if not cost or not _is_map(term):

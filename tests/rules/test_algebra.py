@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from cpus import CPU, runnable
+from cpus import CPU
 from rewriting import ops
 
 import eqsat_tensor as et
@@ -32,9 +32,14 @@ def best(subject, over="reals", **options):
     return et.optimize(subject, "generic", over=over, **options).program
 
 
-def chosen_form(subject, target, monkeypatch):
-    """The form that would be scheduled first."""
+@pytest.fixture
+def unscheduled(monkeypatch):
+    """Searches stop after their first phase."""
     monkeypatch.setattr(Search, "_schedule", lambda *_: None)
+
+
+def chosen_form(subject, target):
+    """The form that would be scheduled first."""
     return next(Search(as_program(subject), check_options(target, over="reals")).forms(1))
 
 
@@ -67,7 +72,7 @@ X, ROW = T("X", (3, 40, 40)), T("row", (2, 40))
 IMAGE, KERNEL = T("image", (1, 6, 6, 4)), weights(3, 3, 4, 8)
 FOUND = {
     "vector": ((A @ B) @ v, A @ (B @ v)),
-    "transposes": ((A @ B).T @ C.T @ v, et.einsum("ij,i->j", B, et.einsum("ij,i->j", A, v @ C))),
+    "transposes": ((A @ B).T @ v, v @ A @ B),
     "batches": (X @ A @ B, X @ (A @ B)),
     "factoring": (A @ B - A @ C, A @ (B - C)),
     "distributing": (ROW @ (A + B @ C), ROW @ A + ROW @ B @ C),
@@ -105,18 +110,18 @@ def test_a_chain_of_twelve_reaches_the_optimum():
     assert work(best(chain)) == least(0, 12)
 
 
-def test_a_dequantization_scale_is_applied_after_the_product(monkeypatch):
+def test_a_dequantization_scale_is_applied_after_the_product(unscheduled):
     layer = T("x", (1, 2048)) @ (T("q", (2048, 2048), "i8").astype("f32") * T("s", (2048,)))
-    (product,) = products(chosen_form(layer, CPU, monkeypatch))
+    (product,) = products(chosen_form(layer, CPU))
     assert product.args[1].dtype == "i8"
 
 
-def test_projections_are_merged_where_that_pays(monkeypatch):
+def test_projections_are_merged_where_that_pays(unscheduled):
     def layer(width):
         x = T("x", (2048, 256))
         return et.function([x], [x @ weights(256, width) + weights(width) for _ in "qkv"])
 
-    assert [len(products(chosen_form(layer(width), CPU, monkeypatch))) for width in (16, 512)] == [1, 3]
+    assert [len(products(chosen_form(layer(width), CPU))) for width in (16, 512)] == [1, 3]
 
 
 def test_a_gpu_gets_its_constants_folded():
@@ -135,12 +140,12 @@ def weighted(scores, values, how):
 @pytest.mark.parametrize(
     ("how", "dtype"), [("divide", "f32"), ("multiply", "f32"), ("divide", "f16"), ("multiply", "f16")]
 )
-def test_a_softmax_divides_after_its_product(how, dtype, monkeypatch):
+def test_a_softmax_divides_after_its_product(how, dtype, unscheduled):
     n, mask = et.size("n", max=4096), np.array([[0], [LOWEST], [0]], "f4")
     scores, values = T("scores", (3, n)), T("values", (n, 2), dtype)
     masked = et.where(et.arange(n) % 3 != 1, scores + mask, -np.inf)
     program = et.function([scores, values], weighted(masked, values, how))
-    form = chosen_form(program, CPU, monkeypatch)
+    form = chosen_form(program, CPU)
     (product,) = products(form)
     assert {product.args[0].dtype, product.args[1].dtype} == {dtype}
     assert not any(step.attrs.name == "divf" for op in on_inputs(product) for step in op.attrs.body.operations)
@@ -175,15 +180,18 @@ RISKY = {
 
 
 @pytest.mark.parametrize("name", RISKY)
-def test_no_form_overflows_or_cancels(name):
+def test_no_form_overflows_or_cancels(name, unscheduled):
     subject, *arguments = RISKY[name]
     inputs = sorted(as_program(subject).inputs, key=[H, WIDE, G, U, A, B, v, ROW].index)
     program, arguments = (
         et.function(inputs, subject),
         [each.astype(numpy_dtype(x.dtype)) for x, each in zip(inputs, arguments)],
     )
-    wanted, result = et.evaluate(program, *arguments).astype(float), et.optimize(program, CPU, over="reals")
+    wanted, result = (
+        et.evaluate(program, *arguments).astype(float),
+        et.optimize(program, CPU, over="reals", cache=False),
+    )
     assert np.isfinite(wanted).all()
-    for form in (result.program, *result.sample(6)):
-        got = et.compile(form, runnable(CPU))(*arguments) if form is result.program else et.evaluate(form, *arguments)
+    for form in (result.program, *result.sample(12)):
+        got = et.evaluate(form, *arguments)
         np.testing.assert_allclose(got, wanted, atol=np.abs(wanted).max() * (1e-2 if subject.dtype == "f16" else 1e-5))

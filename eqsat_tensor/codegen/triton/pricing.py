@@ -18,7 +18,7 @@ from eqsat_tensor.cost.work import arithmetic, bytes_moved
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term, walk
-from eqsat_tensor.ir.types import DYNAMIC, Tuple, is_static
+from eqsat_tensor.ir.types import DYNAMIC, Tuple, element_bytes, is_static
 from eqsat_tensor.ops.control import LOOP, TUPLE
 from eqsat_tensor.ops.kernels import CALL
 from eqsat_tensor.ops.leaves import CONSTANT, INPUT
@@ -180,7 +180,7 @@ class GpuModel:
         gpu, constants = self.target, self.target.calibration
         rate = gpu.units * gpu.fp32_lanes * gpu.clock_ghz * 2e9
         if term.op is STRUCTURED and term.attrs.maps.reductions and term.attrs.maps.inputs > 1:
-            unit = gpu.matrix_unit(term.args[0].dtype)
+            unit = gpu.matrix_unit(max((arg.dtype for arg in term.args[:2]), key=element_bytes))
             rate = unit.tflops * 0.7e12 if unit else rate
         bandwidth = gpu.dram_gb_per_s * 1e9 * constants.dram_efficiency
         return max(arithmetic(term, frame) / rate, bytes_moved(term, frame) / bandwidth)
