@@ -2,6 +2,8 @@
 
 `python benchmarks/proofs.py time` times `eqsat-tensor prove` on the shipped rules.
 `python benchmarks/proofs.py mutations` gives wrong versions of every rule to the prover and to the interpreter.
+`python benchmarks/proofs.py rules` proves rules in the style of TASO and Tensat, and refutes wrong variants.
+`python benchmarks/proofs.py identities` fuzzes the laws over the reals.
 """
 
 import argparse
@@ -10,12 +12,14 @@ import multiprocessing
 import os
 import re
 import resource
+import statistics
 import subprocess
 import sys
 import time
 from collections import Counter
 from pathlib import Path
 
+import eqsat_tensor as et
 from eqsat_tensor.files import replace_file
 from eqsat_tensor.prove import scopes
 from eqsat_tensor.rules import FAMILIES
@@ -25,6 +29,7 @@ sys.path.append(str(ROOT / "tests" / "helpers"))
 RULES = {rule.name: rule for family in FAMILIES.values() for rule in family}
 OUTCOMES = ("Refuted", "Unknown", "Proved, no difference found", "Proved, yet different")
 EACH_KIND = 2
+SEEDS, PAIRS = 20, 250
 
 
 def rewrite(name, rows):
@@ -51,30 +56,91 @@ def measure_time():
     rewrite("time", [figures, ["---:"] * len(figures), figures.values()])
 
 
-def judge_mutants(name):
-    import rule_mutants
+def outcome_of(proved, differs):
+    return OUTCOMES[(3 if differs else 2) if proved else (0 if differs else 1)]
+
+
+def prove_graph_rules():
+    import graph_rules
+
+    tables = {
+        "True, bit for bit": graph_rules.BITS,
+        "True over the reals": graph_rules.REALS,
+        "Wrong": graph_rules.WRONG,
+    }
+    rows = [["Rules", "Written", "Stated", "Proved", "Unknown", "Refuted", "Median", "Longest"], ["---", *["---:"] * 7]]
+    for title, table in tables.items():
+        verdicts, seconds = Counter(), []
+        for name in table:
+            start = time.process_time()
+            try:
+                verdict = et.prove(graph_rules.stated(table, name)).verdict
+            except et.RuleError as error:
+                print(f"{name} cannot be stated: {error}", file=sys.stderr)
+                continue
+            seconds.append(time.process_time() - start)
+            verdicts[verdict] += 1
+            if verdict != ("refuted" if table is graph_rules.WRONG else "proved"):
+                print(f"{name}: {verdict}", file=sys.stderr)
+        counts = [len(table), verdicts.total(), *(verdicts[each] for each in ("proved", "unknown", "refuted"))]
+        rows.append([title, *counts, *(f"{each(seconds):.2f} s" for each in (statistics.median, max))])
+    rewrite("rules", rows)
+
+
+def judge_identities(seed):
+    import real_identities
 
     counts = Counter()
-    for kind, mutant in rule_mutants.mutants(RULES[name], EACH_KIND):
-        proved, counterexample, agreed = rule_mutants.judge(mutant)
-        outcome = OUTCOMES[(3 if counterexample else 2) if proved else (0 if counterexample else 1)]
-        counts[kind, outcome] += 1
-        if outcome in (OUTCOMES[1], OUTCOMES[3]) or not (agreed or counterexample):
-            print(f"{name}, {kind}: {outcome} ({agreed} inputs agreed)", counterexample or "", file=sys.stderr)
+    for number, pair in enumerate(real_identities.pairs(seed, PAIRS)):
+        proved, inputs = real_identities.judge(pair, number)
+        counts[outcome_of(proved, inputs)] += 1
+        if proved and inputs:
+            print(pair, inputs, file=sys.stderr)
     return counts
 
 
-def count_mutants():
-    with multiprocessing.Pool() as pool:
-        by_rule = pool.map(judge_mutants, RULES, 1)
+def count_identities(jobs):
+    with multiprocessing.Pool(jobs) as pool:
+        counts = sum(pool.map(judge_identities, range(SEEDS), 1), Counter())
+    rewrite("identities", [["Pairs", *OUTCOMES], ["---:"] * 5, [counts.total(), *(counts[each] for each in OUTCOMES)]])
+
+
+def mutated_rules():
+    import graph_rules
+
+    tables = (graph_rules.BITS, graph_rules.REALS)
+    return [*RULES.values(), *(graph_rules.stated(table, name) for table in tables for name in table)]
+
+
+def judge_mutants(number):
+    import rule_mutants
+
+    counts, rule = Counter(), mutated_rules()[number]
+    for kind, mutant in rule_mutants.mutants(rule, EACH_KIND):
+        proved, counterexample, agreed = rule_mutants.judge(mutant)
+        outcome = outcome_of(proved, counterexample)
+        counts[kind, outcome] += 1
+        if outcome in (OUTCOMES[1], OUTCOMES[3]) or not (agreed or counterexample):
+            print(f"{rule.name}, {kind}: {outcome} ({agreed} inputs agreed)", counterexample or "", file=sys.stderr)
+    return counts
+
+
+def count_mutants(jobs):
+    with multiprocessing.Pool(jobs) as pool:
+        by_rule = pool.map(judge_mutants, range(len(mutated_rules())), 1)
     counts = sum(by_rule, Counter())
     table = {kind: [counts[kind, outcome] for outcome in OUTCOMES] for kind in sorted({kind for kind, _ in counts})}
-    table[f"all, from {sum(map(bool, by_rule))} of {len(RULES)} rules"] = list(map(sum, zip(*table.values())))
+    table[f"all, from {sum(map(bool, by_rule))} of {len(by_rule)} rules"] = list(map(sum, zip(*table.values())))
     rows = [[kind.capitalize(), sum(row), *row] for kind, row in table.items()]
     rewrite("mutations", [["Mutation", "Mutants", *OUTCOMES], ["---", *["---:"] * 5], *rows])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["time", "mutations"])
-    (measure_time if parser.parse_args().table == "time" else count_mutants)()
+    parser.add_argument("table", choices=["time", "mutations", "rules", "identities"])
+    parser.add_argument("--jobs", type=int, help="processes for mutations and identities; by default one a core")
+    arguments = parser.parse_args()
+    if arguments.table in ("time", "rules"):
+        (measure_time if arguments.table == "time" else prove_graph_rules)()
+    else:
+        (count_mutants if arguments.table == "mutations" else count_identities)(arguments.jobs)

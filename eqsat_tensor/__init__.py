@@ -20,7 +20,7 @@ _EXPORTS = {
     "ir.term": "Term",
     "programs.program": "Program function",
     "programs.evaluation": "evaluate",
-    "programs.rule": "rule",
+    "programs.user_rules": "rule",
     "builders.sizes": "ceildiv dim index size",
     "builders.creation": "arange empty fill full scalar tensor zeros",
     "builders.pointwise": "abs ceil constant cos equal erf exp floor fma log maximum minimum not_equal rsqrt"

@@ -9,12 +9,13 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 _OPS = "body control holes kernels leaves memory slices structured transfers"
-_PROGRAMS = "arguments ownership program rebuild rule serial text undefined"
+_PROGRAMS = "arguments ownership program rebuild serial text undefined"
 _ARRAYS = "sizes creation reshaping contractions images reductions"
 # For each old module, the modules that hold its names now.
 _HOMES = {
     **{f"ir.{name}": [f"ops.{name}"] for name in _OPS.split()},
     **{f"ir.{name}": [f"programs.{name}"] for name in _PROGRAMS.split()},
+    "ir.rule": ["programs.rule", "programs.user_rules"],
     "ir.scalars": ["ops.scalars", "ops.scalar_functions", "ir.arith"],
     "ir.shapes": ["ops.shapes", "ops.packing"],
     "ir.xegpu": ["ops.xegpu"],

@@ -18,6 +18,7 @@ from eqsat_tensor.egraph.structure import Structure
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term, users_in, walk
 from eqsat_tensor.ops.leaves import EMPTY
+from eqsat_tensor.programs.bodies import WrittenBodies
 from eqsat_tensor.programs.ownership import Owners
 from eqsat_tensor.programs.rule import Direction, Sees
 
@@ -74,6 +75,7 @@ class Graph:
         self.roots, users = roots, users_in(*roots)
         self._shared = {term for term, own in users.items() if len(own) + (term in roots) > 1}
         self.rewriter.shared, self.rewriter.users = self._shared.__contains__, users.__getitem__
+        self.rewriter.bodies = WrittenBodies(walk(roots))
         self.database.comment("The input.")
         for root in roots:
             self.load(root)

@@ -19,6 +19,7 @@ from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ops.leaves import Literal
 from eqsat_tensor.programs.analysis import Analysis, Definitions, definition_of
+from eqsat_tensor.programs.bodies import WrittenBodies
 from eqsat_tensor.programs.bounds import Bounds
 from eqsat_tensor.programs.guards import has_elements
 from eqsat_tensor.programs.rule import (
@@ -65,6 +66,7 @@ class Rewriter:
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self.shared: Callable[[Term], bool] = lambda _: False
         self.users: Callable[[Term], Sequence[Term]] = lambda _: ()
+        self.bodies = WrittenBodies()
         self.allowed: Callable[[Direction], bool] = lambda _: True
         self.unrolling: Cutter | None = None
         self.last_failure = ""

@@ -9,16 +9,15 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypedDict, Unpack
 
 from eqsat_tensor.digests import digest_of
-from eqsat_tensor.errors import ArgumentError, RuleError
+from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Index, Size
 from eqsat_tensor.ir.scope import ROOT, Scope, inside
-from eqsat_tensor.ir.term import Op, Term, count_terms, walk
-from eqsat_tensor.ir.types import compatible
+from eqsat_tensor.ir.term import Op, Term, walk
 from eqsat_tensor.ops.control import IF, LOOP, TUPLE
-from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT, TRUTH
-from eqsat_tensor.ops.structured import STRUCTURED
-from eqsat_tensor.programs.guards import Guard, split_guard
+from eqsat_tensor.ops.leaves import INPUT
+from eqsat_tensor.programs.bodies import WrittenBodies
+from eqsat_tensor.programs.guards import Guard
 from eqsat_tensor.targets import Target
 
 # What a statement preserves, as docs/proofs.md defines it. `exact=True` admits only the first.
@@ -75,7 +74,7 @@ class Statement:
     @cached_property
     def symbols(self) -> list[Atom]:
         """The atoms of the size variables."""
-        found = _variables([self.lhs, self.rhs], self.when)
+        found = variables_of([self.lhs, self.rhs], self.when)
         return sorted((item for item in found if not isinstance(item, Term) and item.key != "?"), key=repr)
 
     @cached_property
@@ -160,6 +159,7 @@ class RuleContext(Protocol):
     unrolling: Cutter | None  # the user's choice, which overrides the target's
     shared: Callable[[Term], bool]  # whether something other than the op being rewritten is known to use a term
     users: Callable[[Term], Sequence[Term]]  # the ops of the input that use a term
+    bodies: WrittenBodies
 
     def holds(self, condition: Cond, scope: Scope) -> bool:
         """Whether the facts of the scope prove the condition."""
@@ -256,7 +256,8 @@ class Rule:
     """A family of statements, one for each choice of parameters such as a rank or an op's maps.
 
     `instances` lists the parameters whose proofs are shipped, the most telling first; others are proved on first use.
-    With `vectors`, tensor variables match vectors too. An `assumed` rule runs without a proof. A shipped rule
+    With `vectors`, tensor variables match vectors too. An `assumed` rule runs without a proof. One that
+    `has_variants` takes a whole statement as its parameter. A shipped rule
     that `needs_reals` runs only with `over="reals"`; any other runs unless it changes bits that were asked for.
     """
 
@@ -267,6 +268,7 @@ class Rule:
     vectors: bool = False
     assumed: bool = False
     needs_reals: bool = False
+    has_variants: bool = False
     directions: list[Direction] = field(default_factory=list)
     _statements: dict[Params, Statement] = field(default_factory=dict)
 
@@ -331,61 +333,10 @@ def schema(
     return make_rule
 
 
-def _variables(terms: Iterable[Term], when: Cond = True) -> set[Atom | Term]:
+def variables_of(terms: Iterable[Term], when: Cond = True) -> set[Atom | Term]:
     found: set[Atom | Term] = {atom for atom in ix.leaves(when) if atom.kind == "symbol"}
     for term in walk(terms):
         found.update(atom for value in term.symbolic for atom in value.leaves if atom.kind == "symbol")
         if term.op is INPUT:
             found.add(term)
     return found
-
-
-def _check_direction(name: str, statement: Statement, side: str) -> None:
-    tests = [guard.test for guard in statement.guards]
-    unbound = _variables([statement.rhs, *tests], statement.when) - _variables([statement.lhs])
-    if unbound:
-        names = sorted(item.attrs.name if isinstance(item, Term) else item.key for item in unbound)
-        raise RuleError(
-            f"rule {name!r} has an unbound variable: {', '.join(names)} does not occur on its {side} side",
-            hint="every tensor and size of the result and the guard must be matched",
-        )
-
-
-def rule(
-    name: str,
-    lhs: Term,
-    rhs: Term,
-    when: Cond | Term = True,
-    *,
-    both_ways: bool = False,
-    over: str = BIT_EXACT,
-    assumed: bool = False,
-) -> Rule:
-    """A rewrite of `lhs` into `rhs` where `when` holds. Their tensors, scalars and sizes are pattern variables.
-
-    The guard compares sizes, or all the elements of variables, as in `(s > 0) & (n >= 2)`.
-    `over="reals"` or `"reordered"` lets rounding change. `assumed=True` lets `optimize` run it without a proof.
-    """
-    if not isinstance(lhs, Term) or not isinstance(rhs, Term):
-        raise RuleError(f"both sides of rule {name!r} must be terms, but got {type(lhs)} and {type(rhs)}")
-    if not compatible(lhs.type, rhs.type):
-        raise RuleError(f"the sides of rule {name!r} have different types: {lhs.type} and {rhs.type}")
-    on_sizes, guards = split_guard(name, when)
-    if on_sizes is False:
-        hint = "join conditions with & and |, and compare values with et.equal, not =="
-        raise RuleError(f"rule {name!r} has an impossible guard", hint=hint)
-    if over not in PRECISIONS:
-        raise RuleError(f"`over` of rule {name!r} must be {BIT_EXACT!r}, {REORDERED!r} or {REALS!r}, but got {over!r}")
-    statement = Statement(lhs, rhs, on_sizes, over=over, fills=True, guards=guards)
-    terms = list(walk([lhs, rhs]))
-    on_values = all(term.op in (INPUT, CONSTANT, EMPTY, STRUCTURED) and term.kind != "vector" for term in terms)
-    made = Rule(name, lambda: statement, lambda: [()], vectors=on_values, assumed=assumed)
-    binds = any(term.op in (LOOP, TRUTH) or term.hidden for term in terms)
-    binds |= not all(guard.is_about_one_value for guard in guards)
-    for side, one_way in (("left", statement), ("right", statement.reversed))[: 1 + both_ways]:
-        _check_direction(name, one_way, side)
-        grows = count_terms([one_way.rhs]) > count_terms([one_way.lhs])
-        sees = Sees.TERMS if binds or one_way.lhs.op is INPUT else Sees.HEADS
-        register = made.forward if one_way is statement else made.backward
-        register(pattern_of(one_way.lhs), grows=grows, sees=sees)(lambda *_: [Suggestion()])
-    return made

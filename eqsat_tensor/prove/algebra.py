@@ -25,6 +25,18 @@ def operands(expr: Expr, op: Arith) -> list[Expr]:
     return found
 
 
+def in_one_order(root: Expr, rounding: bool) -> Expr:
+    """The same formula for all orders and groupings of the operands of associative ops."""
+    done: dict[Expr, Expr] = {}
+    for part in ex.parts([root]):
+        found = done[part] = ex.rebuild(part, [done[arg] for arg in part.args])
+        if is_associative(arithmetic.combiner(found), rounding):
+            done[part], *others = sorted(operands(found, found.head), key=ex.age)
+            for other in others:
+                done[part] = ex.apply(found.head, (done[part], other), found.sort)
+    return done[root]
+
+
 def without_zeros(name: str, found: list[Expr], rounding: bool) -> list[Expr]:
     """The operands that count, if two or more do: only a sum may lose the sign of its zero."""
     kept = [operand for operand in found if not arithmetic.is_neutral(name, operand, rounding)]

@@ -67,7 +67,8 @@ def prove(rule: Rule, *, effort: float = 1.0, smt2: str | os.PathLike[str] | Non
     statements = [instance.statement for instance in found]
     scope = f"{scopes.directions(found)}, {scopes.coverage(statements)}"
     scope += f" ({len(found)} statements)" * (len(found) > 2)
-    return Verdict(rule.name, PROVED, all(map(scopes.is_bounded, statements)), scope)
+    variants = scopes.variants(statements[0]) if rule.has_variants else ""
+    return Verdict(rule.name, PROVED, all(map(scopes.is_bounded, statements)), scope, variants=variants)
 
 
 def is_proved(statement: Statement) -> bool:

@@ -68,6 +68,12 @@ def coverage(statements: Sequence[Statement]) -> str:
     return ", ".join([*words, " or ".join(text for over, text in PRECISIONS.items() if over in precisions)])
 
 
+def variants(statement: Statement) -> str:
+    """What a proof of a rule as it was written leaves to its first use."""
+    dtypes = sorted({part.dtype for term in walk([statement.lhs]) if term.op is INPUT for part in flatten(term.type)})
+    return f"as written{' in ' * bool(dtypes)}{' and '.join(dtypes)}, and each variant on first use"
+
+
 def directions(found: Sequence[Instance]) -> str:
     ways = {instance.backward for instance in found}
     return "both ways" if len(ways) == 2 else "right to left" if True in ways else "left to right"

@@ -29,6 +29,7 @@ class Verdict:
     tested: str = ""
     counterexample: Counterexample | None = None
     sides: tuple[str, str] = ("the left side", "the right side")
+    variants: str = ""  # for a rule that also runs at other ranks and types: what the proof leaves open
 
     @property
     def proved(self) -> bool:
@@ -45,7 +46,7 @@ class Verdict:
 
     def explain(self) -> str:
         if self.proved:
-            return f"{self.name}: proved {self.scope}"
+            return f"{self.name}: proved {self.scope}" + f" ({self.variants})" * bool(self.variants)
         details = [self.reason, self.tested, self.counterexample and self.counterexample.describe(self.sides)]
         return f"{self.name}: {self.verdict}\n" + textwrap.indent("\n".join(filter(None, details)), "  ")  # type: ignore[arg-type]
 

@@ -9,11 +9,12 @@ from eqsat_tensor.errors import Error
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Index
 from eqsat_tensor.ir.term import make, walk
-from eqsat_tensor.ir.types import Scalar, Shaped, compatible, is_variable
+from eqsat_tensor.ir.types import FLOAT_BITS, Scalar, Shaped, compatible, is_variable
 from eqsat_tensor.ops.body import Body, Element, body_of
 from eqsat_tensor.ops.control import CARRIED, LOOP, carried_by
 from eqsat_tensor.ops.holes import HOLE
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT, input_, scalar
+from eqsat_tensor.ops.scalars import ARITH, arith
 from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.programs.rule import Lemma
 from eqsat_tensor.prove import leads, scopes
@@ -22,6 +23,8 @@ from eqsat_tensor.prove.statements import methods
 from eqsat_tensor.prove.trials import Trials
 
 SHIFTED = ("offsets", "sizes", "strides", "indices", "low", "high", "limits", "origin", "shift", "value", "tiles")
+MISTAKEN = {"addf": "subf", "subf": "addf", "mulf": "divf", "divf": "mulf", "maximumf": "minimumf", "negf": "absf"}
+MISTAKEN |= {"exp": "exp2", "log": "log2", "sqrt": "rsqrt", "rsqrt": "sqrt", "addi": "subi", "muli": "addi"}
 
 
 class Changed(Rebuilder):
@@ -76,6 +79,9 @@ def weaker_guards(statement):
         yield lambda guards=guards: dataclasses.replace(statement, guards=guards)
     if statement.over != "bits":
         yield lambda: dataclasses.replace(statement, over="bits")
+    for term in walk([statement.lhs]) if statement.over == "reals" else ():
+        if term.op is INPUT and term.dtype in FLOAT_BITS and term not in statement.masked:  # need not be finite
+            yield lambda term=term: dataclasses.replace(statement, masked=(*statement.masked, term))
 
 
 def shifted_offsets(statement):
@@ -128,11 +134,22 @@ def other_values(statement):
                 yield on_the_right(statement, Changed(term, lambda args, attrs, b=new: (args, attrs._replace(body=b))))
 
 
+def other_ops(statement):
+    for term in walk([statement.rhs]):
+        body = getattr(term.attrs, "body", None)
+        for step in body.operations if isinstance(body, Body) else ():
+            if step.op is ARITH and step.attrs.name in MISTAKEN:
+                other = Rebuilder(terms={step: arith(MISTAKEN[step.attrs.name], *step.args)})
+                new = body_of(body.dtypes, [other(result) for result in body.results])
+                yield on_the_right(statement, Changed(term, lambda args, attrs, b=new: (args, attrs._replace(body=b))))
+
+
 KINDS = {
     "drop a guard term": weaker_guards,
     "shift an offset or a size": shifted_offsets,
     "swap operands": swapped_operands,
     "change a filler or an input": other_values,
+    "change a scalar op": other_ops,
 }
 
 

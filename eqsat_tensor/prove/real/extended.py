@@ -153,6 +153,13 @@ def sqrt(a: Value) -> Value:
     return Value(a.nan | a.negative, a.above, FALSE, a.positive, FALSE, number)
 
 
+def tanh(a: Value) -> Value:
+    """1 - 2 / (exp(2 * a) + 1)."""
+    below_one = poly.inverse(poly.add(poly.exp(a.number, 2), poly.one()))
+    number = ex.choose(a.below, poly.number(-1), poly.subtract(poly.one(), poly.scaled(below_one, 2)))
+    return Value(a.nan, FALSE, FALSE, a.positive, a.negative, ex.choose(a.above, poly.one(), number))
+
+
 def _log_to(base: int) -> Callable[[Value], Value]:
     return lambda a: multiply(log(a), _signed(poly.inverse(poly.log_of_nonzero(poly.number(base)))))
 
@@ -179,4 +186,5 @@ OPS: dict[str, Callable[..., Value]] = {
     "log10": _log_to(10),
     "log1p": lambda a: log(add(a, constant(1.0))),
     "sqrt": sqrt,
+    "tanh": tanh,
 }

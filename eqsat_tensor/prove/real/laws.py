@@ -6,7 +6,7 @@ Which instances are chosen is a guess. Each is true for all values of its variab
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from eqsat_tensor.logic import expr as ex
@@ -89,10 +89,10 @@ def _of_exponential(power: Expr, exponent: Expr) -> Iterator[Expr]:
         yield ex.same(power, ex.choose(exponent.args[0], *map(poly.exp, exponent.args[1:])))
 
 
-def _witness(*reduced: Expr) -> list[Expr]:
+def _witness(*reduced: Expr, name: Hashable = None) -> list[Expr]:
     """Keys at which something holds, if it holds anywhere. They depend on the reductions' operands only."""
     heads, operands = tuple(each.head for each in reduced), [arg for each in reduced for arg in each.args]
-    return [ex.apply(("witness", place, heads), operands, INT) for place in range(len(heads[0].keys))]
+    return [ex.apply(("witness", place, heads, name), operands, INT) for place in range(len(heads[0].keys))]
 
 
 def _summand(total: Expr, at: Sequence[Expr]) -> Expr:
@@ -125,10 +125,23 @@ def _at_any(reduction: Expr, at: Sequence[Expr]) -> Expr:
     return ex.implies(domain, attained & ~poly.is_less(reduction, body))
 
 
-def _of_two_sums(a: Expr, b: Expr) -> Expr:
-    """Sums that differ have a term that differs."""
-    at = _witness(a, b)
-    return ex.same(a, b) | ~ex.same(_summand(a, at), _summand(b, at))
+def _termwise(weights: dict[Expr, poly.Rational]) -> Expr:
+    """If multiples of some sums do not cancel, then at some key their terms do not."""
+    at = _witness(*weights, name=tuple(weights.values()))
+    whole = poly.add(*itertools.starmap(poly.scaled, weights.items()))
+    terms = poly.add(*(poly.scaled(_summand(total, at), weight) for total, weight in weights.items()))
+    return poly.is_zero(whole) | ~poly.is_zero(terms)
+
+
+def _like_sums(polynomial: Expr) -> Iterator[dict[Expr, poly.Rational]]:
+    """Sums with as many keys, which are multiplied by the same factors, with their coefficients."""
+    groups: dict[tuple[object, ...], dict[Expr, poly.Rational]] = {}
+    for monomial, weight in poly.terms(polynomial):
+        for power in poly.factors(monomial):
+            if kind_of(power[0]) == SUM and power[1] == 1:
+                others = (other for other in poly.factors(monomial) if other != power)
+                groups.setdefault((len(power[0].head.keys), *others), {})[power[0]] = weight
+    return (group for group in groups.values() if len(group) > 2)
 
 
 def _of_atom(part: Expr, multiplies: bool) -> Iterator[Expr]:
@@ -182,7 +195,9 @@ class Laws:
         for a, b in itertools.combinations([part for part in parts if kind_of(part) == SUM], 2):
             tensors = [{read.tensor for read in self._pattern(each)[2]} for each in (a, b)]
             if len(a.head.keys) == len(b.head.keys) and tensors[0] == tensors[1] and (depth.pairs or a.head == b.head):
-                yield _of_two_sums(a, b)
+                yield _termwise({a: 1, b: -1})
+        for part in parts if depth.pairs else ():
+            yield from map(_termwise, _like_sums(part)) if isinstance(part.head, poly.Linear) else ()
 
     def _pattern(self, reduction: Expr) -> tuple[list[Expr], Expr, list[reductions.Read]]:
         """New keys, and the domain and the reads in terms of them."""

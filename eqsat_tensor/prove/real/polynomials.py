@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import TypeAlias
@@ -223,11 +223,31 @@ def _rebuilt(old: Expr, args: Sequence[Expr]) -> Expr:
 
 
 def _raised(old: Expr, new: Expr, exponent: Rational) -> Expr:
-    """`new` stands for the atom `old`. An exponential is positive, so it has a logarithm."""
-    return exp(log_of_nonzero(new), exponent) if old.head == EXP else power(new, int(exponent))
+    """`new` stands for the atom `old`, or for the operand of an exponential."""
+    return exp(new, exponent) if old.head == EXP else power(new, int(exponent))
 
 
-def substitute(root: Expr, changes: Mapping[Expr, Expr]) -> Expr:
+def _operands(part: Expr) -> Sequence[Expr]:
+    is_product = isinstance(part.head, Product)
+    return [arg.args[0] if is_product and arg.head == EXP else arg for arg in part.args]
+
+
+def _split_logarithm(old: Expr, args: Sequence[Expr]) -> Expr:
+    if old.head != LOG or args[0] is old.args[0]:
+        return _rebuilt(old, args)
+    split = log_of_nonzero(args[0])
+    is_whole = split is ex.apply(LOG, args, NUMBER)
+    return split if is_whole else ex.choose(is_zero(args[0]), number(0), split)
+
+
+def in_case(root: Expr, case: Expr) -> Expr:
+    """The same, where a condition holds. That may uncover a product in a logarithm."""
+    return substitute(root, {case: ex.TRUE, ~case: ex.FALSE}, _split_logarithm)
+
+
+def substitute(
+    root: Expr, changes: Mapping[Expr, Expr], rebuild: Callable[[Expr, Sequence[Expr]], Expr] = _rebuilt
+) -> Expr:
     """Replaces variables or conditions, and restores the normal form."""
     done = dict(changes)
     variables = frozenset().union(*(old.free for old in changes))
@@ -236,8 +256,9 @@ def substitute(root: Expr, changes: Mapping[Expr, Expr]) -> Expr:
         if part not in done:
             if variables.isdisjoint(part.free):
                 return part
-            bound = ex.is_binder(part)
-            done[part] = ex.substitute(part, changes) if bound else _rebuilt(part, [visit(arg) for arg in part.args])
+            if ex.is_binder(part):
+                return ex.substitute(part, changes)
+            done[part] = rebuild(part, list(map(visit, _operands(part))))
         return done[part]
 
     return visit(root)

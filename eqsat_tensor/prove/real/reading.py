@@ -17,9 +17,10 @@ from eqsat_tensor.prove.real import polynomials as poly
 from eqsat_tensor.prove.real.extended import Value
 from eqsat_tensor.prove.real.laws import Depth, Laws
 from eqsat_tensor.prove.real.reductions import Unsupported
+from eqsat_tensor.prove.smtlib import NUMBER
 from eqsat_tensor.prove.solver import Solver
 
-_BOUNDED = frozenset({"tanh", "erf", "atan"})  # these are finite at the infinities too
+_BOUNDED = frozenset({"erf", "atan"})  # these are finite at the infinities too
 _MOST_SPLITS = 4
 _QUICK = Depth()
 _DEPTHS = (Depth(multiplies=True), Depth(4, pairs=True), Depth(2, pairs=True, multiplies=True))
@@ -55,15 +56,18 @@ class Reader:
         return query is FALSE or self.solver.check(ex.all_of(self.laws.about(query, depth))) == "unsat"
 
     def shows(self, goal: Expr, more: Facts = (), splits: int = _MOST_SPLITS) -> bool:
-        """With all the effort. Once a choice between indexes is made, normal forms may cancel."""
+        """With all the effort. Once a choice is made, normal forms may cancel."""
         if self.proves(goal, _QUICK, (*more, *self.signs)):
             return True
         choices = [part for part in ex.parts([goal], lambda part: not ex.is_binder(part)) if part.kind == "ite"]
-        test = next((part.args[0] for part in choices if part.sort == INT), None)
-        if test is None or not splits:
-            return any(self.proves(goal, depth, (*more, *self.signs)) for depth in _DEPTHS)
-        for case in (test, ~test):
-            put = functools.partial(poly.substitute, changes={case: TRUE, ~case: FALSE})
+        tests = [part.args[0] for part in choices if part.sort == INT and splits]
+        if not tests and any(self.proves(goal, depth, (*more, *self.signs)) for depth in _DEPTHS):
+            return True
+        tests += [part.args[0] for part in choices if part.sort == NUMBER and splits and self.solver.thorough]
+        if not tests:
+            return False
+        for case in (tests[0], ~tests[0]):
+            put = functools.partial(poly.in_case, case=case)
             if not self.shows(put(goal), (*map(put, more), case), splits - 1):
                 return False
         return True

@@ -277,7 +277,7 @@ def _total_of_monomial(key: Expr, domain: Expr, monomial: Expr, known: Known, in
     if (test := _first_test(monomial, (key, *inner))) is not None:
         cases = []
         for case in (test, ~test):
-            put = functools.partial(poly.substitute, changes={case: ex.TRUE, ~case: ex.FALSE})
+            put = functools.partial(poly.in_case, case=case)
             cases.append(total(key, put(domain) & case, put(monomial), known, inner))
         return poly.add(*cases)
     powers = poly.factors(monomial)
