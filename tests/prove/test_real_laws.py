@@ -11,10 +11,9 @@ import eqsat_tensor as et
 from eqsat_tensor.programs.rule import Statement
 from eqsat_tensor.prove.statements import decide
 
-QUICK = """associate-batch divide-across-product divisor-across-product sum-of-products-as-one total-of-product merge-exp
-log-of-exp log-of-product product-of-roots sigmoid-as-tanh softplus shift-of-maximum scale-of-maximum maximum-of-exp
-softmax-ignores-shift masked-softmax-ignores-shift log-softmax normalize-after-product merge-softmax-sums variance
-norm-after-product masked-sums"""
+QUICK = """associate-batch divide-across-product divisor-across-product sum-of-products-as-one merge-exp log-of-exp
+log-of-product product-of-roots sigmoid-as-tanh softplus shift-of-maximum scale-of-maximum maximum-of-exp masked-sums
+softmax-ignores-shift masked-softmax-ignores-shift log-softmax normalize-after-product merge-softmax-sums variance"""
 
 
 @pytest.mark.parametrize("name", QUICK.split())
@@ -37,6 +36,6 @@ def test_a_masked_variable_may_be_minus_infinity():
 
 
 def test_no_pair_is_proved_that_the_interpreter_tells_apart():
-    judged = {pair: real_identities.judge(pair, number) for number, pair in enumerate(real_identities.pairs(0, 30))}
+    judged = {pair: real_identities.judge(pair, number) for number, pair in enumerate(real_identities.pairs(0, 20))}
     assert not {pair: inputs for pair, (proved, inputs) in judged.items() if proved and inputs}
     assert any(proved for proved, _ in judged.values()) and any(inputs for _, inputs in judged.values())

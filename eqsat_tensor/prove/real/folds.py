@@ -16,7 +16,7 @@ from eqsat_tensor.prove.real.reductions import Known, slope
 _NEUTRAL = {"addf": 0.0, "maximumf": -math.inf, "minimumf": math.inf, "maxnumf": math.nan, "minnumf": math.nan}
 
 
-class Terms(NamedTuple):
+class Folded(NamedTuple):
     """One `term` for each value of the `keys` where `live` holds, in no order."""
 
     keys: tuple[Expr, ...]
@@ -32,7 +32,7 @@ def combiner(expr: Expr) -> str | None:
     return names.pop() if len(names) == 1 and names <= _NEUTRAL.keys() else None
 
 
-def flattened(name: str, fold: Expr) -> Terms:
+def flattened(name: str, fold: Expr) -> Folded:
     """What a fold combines its initial value with. A step's term is what it would make of the neutral value."""
     fold, neutral = ex.renamed(fold), constant(_NEUTRAL[name], "f64", reals=True)
     _, live, step = fold.args
@@ -40,12 +40,12 @@ def flattened(name: str, fold: Expr) -> Terms:
     if term.head == Arith(name) and neutral in term.args:
         term = term.args[term.args[0] is neutral]
     if combiner(term) != name or term.args[0] is not neutral:
-        return Terms(fold.head.keys, live, term)
+        return Folded(fold.head.keys, live, term)
     inner = flattened(name, term)
-    return Terms(fold.head.keys + inner.keys, live & inner.live, inner.term)
+    return Folded(fold.head.keys + inner.keys, live & inner.live, inner.term)
 
 
-def _length(key: Expr, terms: Terms) -> Expr | None:
+def _length(key: Expr, terms: Folded) -> Expr | None:
     """If all that is said of a key is that it runs from 0 up to a length, which depends on no key."""
     bounds = {part for part in ex.conjuncts(terms.live) if key in part.free}
     if len(bounds) != 2 or (key >= 0) not in bounds:
@@ -55,7 +55,7 @@ def _length(key: Expr, terms: Terms) -> Expr | None:
     return length if length is not None and length.free.isdisjoint(terms.keys) else None
 
 
-def joined(terms: Terms, known: Known) -> Terms:
+def joined(terms: Folded, known: Known) -> Folded:
     """Two keys that are used only as `major * length + minor` are that one number."""
     for major, minor in itertools.permutations(terms.keys, 2):
         count, length = _length(major, terms), _length(minor, terms)
@@ -65,5 +65,5 @@ def joined(terms: Terms, known: Known) -> Terms:
         if minor in term.free and major not in term.free and known(length >= 0):
             others = (part for part in ex.conjuncts(terms.live) if part.free.isdisjoint((major, minor)))
             live = ex.all_of([*others, ex.box([minor], [count * length])])
-            return joined(Terms(tuple(key for key in terms.keys if key is not major), live, term), known)
+            return joined(Folded(tuple(key for key in terms.keys if key is not major), live, term), known)
     return terms

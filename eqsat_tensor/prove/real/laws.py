@@ -145,7 +145,7 @@ def _like_sums(polynomial: Expr) -> Iterator[dict[Expr, poly.Rational]]:
 
 
 def _of_atom(part: Expr, multiplies: bool) -> Iterator[Expr]:
-    if isinstance(part.head, poly.Product):
+    if isinstance(part.head, poly.Powers):
         yield from _sign_of_product(part)
         yield from _value_of_product(part) if multiplies else ()
     elif part.head == poly.EXP:

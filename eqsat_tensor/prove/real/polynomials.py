@@ -40,7 +40,7 @@ class Linear(Interpreted):
 
 
 @dataclass(frozen=True)
-class Product:
+class Powers:
     """The head of a monomial: atoms, each to its exponent. Only an exponential's may be a fraction."""
 
     weights: tuple[Rational, ...]
@@ -59,7 +59,7 @@ def terms(value: Expr) -> list[tuple[Expr, Rational]]:
 
 
 def factors(monomial: Expr) -> list[Power]:
-    if isinstance(monomial.head, Product):
+    if isinstance(monomial.head, Powers):
         return list(zip(monomial.args, monomial.head.weights))
     return [] if monomial is one() else [(monomial, 1)]
 
@@ -102,7 +102,7 @@ def from_factors(found: Iterable[Power]) -> Expr:
             kept.append((atom, exponent))
     if len(kept) == 1 and kept[0][1] == 1:
         return multiply(kept[0][0], *others)
-    head = Product(tuple(exponent for _, exponent in kept))
+    head = Powers(tuple(exponent for _, exponent in kept))
     return multiply(ex.apply(head, (atom for atom, _ in kept), NUMBER) if kept else one(), *others)
 
 
@@ -216,7 +216,7 @@ def from_integer(value: Expr) -> Expr:
 def _rebuilt(old: Expr, args: Sequence[Expr]) -> Expr:
     if isinstance(old.head, Linear):
         return add(*map(scaled, args, old.head.weights))
-    if isinstance(old.head, Product):
+    if isinstance(old.head, Powers):
         return multiply(*map(_raised, old.args, args, old.head.weights))
     builder = {EXP: exp, POSITIVE: is_positive, FROM_INTEGER: from_integer}.get(old.head)
     return ex.rebuild(old, args) if builder is None or old.kind != "app" else builder(args[0])
@@ -228,7 +228,7 @@ def _raised(old: Expr, new: Expr, exponent: Rational) -> Expr:
 
 
 def _operands(part: Expr) -> Sequence[Expr]:
-    is_product = isinstance(part.head, Product)
+    is_product = isinstance(part.head, Powers)
     return [arg.args[0] if is_product and arg.head == EXP else arg for arg in part.args]
 
 

@@ -14,7 +14,7 @@ from eqsat_tensor.logic.region import DATA_CHECK, Facts
 from eqsat_tensor.prove import reals
 from eqsat_tensor.prove.real import extended, folds, reductions
 from eqsat_tensor.prove.real import polynomials as poly
-from eqsat_tensor.prove.real.extended import Value
+from eqsat_tensor.prove.real.extended import Extended
 from eqsat_tensor.prove.real.laws import Depth, Laws
 from eqsat_tensor.prove.real.reductions import Unsupported
 from eqsat_tensor.prove.smtlib import NUMBER
@@ -35,7 +35,7 @@ class Reader:
         self.facts: list[Expr] = [] if parent is None else list(parent.facts)
         self.laws: Laws = Laws(self._guards) if parent is None else parent.laws
         self.signs: list[Expr] = []  # of divisors and of sums, whose normal forms may hide them
-        self._values: dict[Expr, Value] = {}
+        self._values: dict[Expr, Extended] = {}
         self._plain: dict[Expr, Expr] = {}
         self._known: dict[Expr, bool] = {TRUE: True, FALSE: False}
 
@@ -79,7 +79,7 @@ class Reader:
             self._known[condition] = self.proves(condition, Depth(rounds=1))
         return self._known[condition]
 
-    def _settled(self, value: Value) -> Value:
+    def _settled(self, value: Extended) -> Extended:
         """Without the cases that the facts rule out, which keeps later formulas small."""
         if value.finite is FALSE or value.finite is TRUE:
             return value
@@ -88,7 +88,7 @@ class Reader:
         flags = value[:3]
         if sum(flag is not FALSE for flag in flags) == 1:
             return value
-        return Value._make([*(FALSE if self.known(~flag) else flag for flag in flags), *value[3:]])
+        return Extended._make([*(FALSE if self.known(~flag) else flag for flag in flags), *value[3:]])
 
     def plain(self, expr: Expr) -> Expr:
         """A formula that is no real number, with the comparisons in it spelled out."""
@@ -110,7 +110,7 @@ class Reader:
             self._plain[expr] = found
         return self._plain[expr]
 
-    def value(self, expr: Expr) -> Value:
+    def value(self, expr: Expr) -> Extended:
         if self.parent is not None and self.key not in expr.free:
             return self.parent.value(expr)
         if expr not in self._values:
@@ -118,7 +118,7 @@ class Reader:
             self._values[expr] = self._value(expr)
         return self._values[expr]
 
-    def _value(self, expr: Expr) -> Value:
+    def _value(self, expr: Expr) -> Extended:
         if isinstance(expr.head, ConstantBits):
             return extended.constant(float(expr.head.value))
         if expr.kind == "ite":
@@ -133,17 +133,17 @@ class Reader:
         finite = not source.binds and reals.is_finite(source)
         return extended.unknown("input", [self.plain(expr)], TRUE if finite else FALSE)
 
-    def _choice(self, condition: Expr, a: Expr, b: Expr) -> Value:
+    def _choice(self, condition: Expr, a: Expr, b: Expr) -> Extended:
         for case, side in ((condition, a), (~condition, b)):
             if self.known(case):
                 return self.value(side)
         return self._settled(extended.choose(condition, self.value(a), self.value(b)))
 
-    def _unknown(self, expr: Expr, finite: Expr) -> Value:
+    def _unknown(self, expr: Expr, finite: Expr) -> Extended:
         operands = (extended.identity(self.value(a)) if a.sort == REAL else [self.plain(a)] for a in expr.args)
         return extended.unknown(expr.head, [part for operand in operands for part in operand], finite)
 
-    def _operation(self, expr: Expr) -> Value:
+    def _operation(self, expr: Expr) -> Extended:
         name, first = expr.head.name, expr.args[0]
         if name == "sitofp" and first.head == Arith("index_cast", "i64") and first.args[0].sort == INT:
             return extended.value_of(poly.from_integer(self.plain(first.args[0])))
@@ -161,7 +161,7 @@ class Reader:
         domain = ex.all_of(~operand.nan if name in _BOUNDED else operand.finite for operand in operands)
         return self._unknown(expr, domain if name in reals.TOTAL else FALSE)
 
-    def _signed(self, value: Value) -> Value:
+    def _signed(self, value: Extended) -> Extended:
         """With its sign, where the facts give that."""
         by_number = extended.value_of(value.number)
         self.signs.append(ex.implies(value.finite, ex.all_same(value[3:5], by_number[3:5])))
@@ -171,11 +171,11 @@ class Reader:
             return value._replace(below=FALSE, negative=FALSE)
         return value._replace(positive=~value.negative & ~value.nan) if self.known(~value.zero) else value
 
-    def _fold(self, name: str, fold: Expr) -> Value:
+    def _fold(self, name: str, fold: Expr) -> Extended:
         keys, live, term = folds.joined(folds.flattened(name, fold), self.known)
         return extended.OPS[name](self.value(fold.args[0]), self._reduced(name, keys, live, term))
 
-    def _reduced(self, name: str, keys: tuple[Expr, ...], live: Expr, term: Expr) -> Value:
+    def _reduced(self, name: str, keys: tuple[Expr, ...], live: Expr, term: Expr) -> Extended:
         key, later = keys[0], keys[1:]
         inside = Reader(self.solver, self, key)
         here = [part for part in ex.conjuncts(live) if part.free.isdisjoint(later)]
@@ -189,7 +189,7 @@ class Reader:
             return self._greatest(key, domain, value, name == "maxnumf")
         return extended.negate(self._greatest(key, domain, extended.negate(value), name == "minnumf"))
 
-    def _sum(self, key: Expr, domain: Expr, term: Value) -> Value:
+    def _sum(self, key: Expr, domain: Expr, term: Extended) -> Extended:
         nan, above, below = (reductions.some(key, domain & flag, self.known) for flag in term[:3])
         total = extended.value_of(reductions.total(key, domain, term.number, self.known), nan, above, below)
         if term.negative is not FALSE:
@@ -198,7 +198,7 @@ class Reader:
         self.signs.append(~total.negative)
         return total._replace(positive=positive, negative=FALSE)
 
-    def _greatest(self, key: Expr, domain: Expr, term: Value, skips_nan: bool) -> Value:
+    def _greatest(self, key: Expr, domain: Expr, term: Extended, skips_nan: bool) -> Extended:
         def some(condition: Expr) -> Expr:
             return reductions.some(key, domain & condition, self.known)
 

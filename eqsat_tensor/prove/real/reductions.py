@@ -87,7 +87,7 @@ class _Abstraction:
 
     def _order(self, expr: Expr) -> list[int]:
         places = list(range(len(expr.args)))
-        if expr.kind in ("and", "eq", "sum") or isinstance(expr.head, poly.Linear | poly.Product):
+        if expr.kind in ("and", "eq", "sum") or isinstance(expr.head, poly.Linear | poly.Powers):
             places.sort(key=lambda place: self._form(expr.args[place]))
         return places
 
@@ -119,7 +119,7 @@ class _Abstraction:
             return ex.divide(self(expr.args[0]), expr.args[1])
         order = self._order(expr)
         args = [self(expr.args[place]) for place in order]
-        if isinstance(expr.head, poly.Linear | poly.Product):
+        if isinstance(expr.head, poly.Linear | poly.Powers):
             return ex.apply(replace(expr.head, weights=tuple(expr.head.weights[n] for n in order)), args, NUMBER)
         return ex.rebuild(expr, args)
 
