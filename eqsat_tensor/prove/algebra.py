@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 from eqsat_tensor.ir.arith import Arith
 from eqsat_tensor.logic import expr as ex
-from eqsat_tensor.logic.constants import REAL
 from eqsat_tensor.logic.expr import Expr
-from eqsat_tensor.prove import arithmetic, reals
+from eqsat_tensor.prove import arithmetic
 
 _MOST_OPERANDS = 32
 
@@ -76,15 +75,14 @@ def _single_step(fold: Expr) -> tuple[Arith, Expr] | None:
 
 
 def _distributes(name: str, factor: Expr) -> bool:
-    """An infinite factor does not: inf * (2 - 1) is not inf * 2 - inf * 1. Nor does poison times zero give zero."""
-    exact = name == "muli" or (name == "mulf" and factor.sort == REAL and reals.is_finite(factor))
-    return exact and not factor.doubtful
+    """Poison times zero does not give zero."""
+    return name == "muli" and not factor.doubtful
 
 
 class Regrouper:
     """Makes `combine(x, fold of combine)` one fold that starts from `x`, which undoes partial results.
 
-    If it `expands`, products of integers or reals are multiplied out, and a fold of `a + b` becomes two folds.
+    If it `expands`, products of integers are multiplied out, and a fold of `a + b` becomes two folds.
     """
 
     def __init__(self, rounding: bool, expands: bool) -> None:
@@ -128,7 +126,7 @@ class Regrouper:
 
     def _scaled(self, times: Arith, factor: Expr, total: Expr) -> Expr | None:
         """`factor * total` as a sum, if `total` is one."""
-        plus = Arith(times.name.replace("mul", "add"))
+        plus = Arith("addi")
 
         def product(value: Expr) -> Expr:
             zero = arithmetic.is_neutral(plus.name, value, True)

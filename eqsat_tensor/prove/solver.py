@@ -59,13 +59,15 @@ class _Session:
             rest = ("default",) if reals else _BIT_BLASTING
             self.solver = z3.Then("simplify", "solve-eqs", expand, *rest, ctx=context).solver()
         self.limit = limit * self.scale
-        self.solver.set(rlimit=self.limit, timeout=_LAST_RESORT_MS, ctrl_c=False)
+        self.solver.set(timeout=_LAST_RESORT_MS, ctrl_c=False)
 
     @property
     def used(self) -> int:
         return self.steps // self.scale
 
-    def ask(self, assertions: Sequence[str], wanted: Sequence[str]) -> tuple[str, list[Any]]:
+    def ask(self, assertions: Sequence[str], wanted: Sequence[str], share: float) -> tuple[str, list[Any]]:
+        limit = max(1, int(self.limit * share))
+        self.solver.set(rlimit=limit)
         pending, self.sent = self.script.lines[self.sent :], len(self.script.lines)
         self.solver.push()
         self.solver.from_string("\n".join([*pending, *(f"(assert {text})" for text in assertions)]))
@@ -76,7 +78,7 @@ class _Session:
             model = self.solver.model()
             found = {declared.name(): declared for declared in model.decls()}
             values = [model.eval(found[name](), True) for name in wanted]
-        elif answer == "unknown" and self.steps - before < self.limit and _was_stopped(self.solver.reason_unknown()):
+        elif answer == "unknown" and self.steps - before < limit and _was_stopped(self.solver.reason_unknown()):
             raise OutOfBudget
         self.solver.pop()
         return answer, values
@@ -126,11 +128,15 @@ class Solver:
         plain = self.has_arithmetic(query) and not poison.is_computed_with(notable)
         return plain and self.check(query, precise=True) == "unsat"
 
-    def check(self, query: Expr, precise: bool = False, exact: bool = False) -> str:
-        """sat, unsat or unknown. `precise` gives scalar ops their meaning, and `exact` products of sizes theirs."""
-        return self.solve(query, (), precise, exact)[0]
+    def check(self, query: Expr, precise: bool = False, exact: bool = False, share: float = 1.0) -> str:
+        """sat, unsat or unknown. `precise` gives scalar ops their meaning, and `exact` products of sizes theirs.
 
-    def solve(self, query: Expr, wanted: Sequence[Expr], precise: bool, exact: bool) -> tuple[str, list[Any]]:
+        The query gets this `share` of the usual steps."""
+        return self.solve(query, (), precise, exact, share)[0]
+
+    def solve(
+        self, query: Expr, wanted: Sequence[Expr], precise: bool, exact: bool, share: float = 1.0
+    ) -> tuple[str, list[Any]]:
         """The answer and, if it is sat, z3's value for each wanted formula."""
         if query is ex.FALSE:
             return "unsat", []
@@ -143,7 +149,7 @@ class Solver:
         probes = [session.script.probe(value) for value in wanted]
         assertions += [f"(= {probe} {session.script.name(value)})" for probe, value in zip(probes, wanted)]
         try:
-            answer, values = session.ask(assertions, probes)
+            answer, values = session.ask(assertions, probes, share)
         except z3.Z3Exception as error:
             if _was_stopped(str(error)):
                 raise OutOfBudget from None

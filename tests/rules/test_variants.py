@@ -22,6 +22,7 @@ SUMS = et.rule("sums", et.sum(exp(x) * s), et.sum(exp(x)) * s, over="reals")
 SHIFT = et.rule("shift", et.softmax(rows + shift), et.softmax(rows), over="reals")
 TWICE = et.rule("twice", et.maximum(et.maximum(x, 0.0), 0.0), et.maximum(x, 0.0))
 PEAK = et.rule("peak", et.max(x * s), et.max(x) * s, when=s > 0, over="reals")
+MEAN = et.rule("mean", et.mean(exp(x) * s), et.mean(exp(x)) * s, when=n >= 1, over="reals")
 UNPAD = et.rule("unpad", et.pad(x, [(low, 3)], 0.0)[0:n], x, when=low == 0)
 JOIN = et.rule("join", et.concatenate([x + 1.0, y + 1.0])[0:n], x + 1.0)
 SMALL = et.rule("small", exp(x) * exp(y), exp(x + y), when=n <= 8, over="reals")
@@ -61,6 +62,7 @@ FIRES = {
     "the other operand": (SCALE, et.transpose(weights) @ (et.tensor("wide", (32, 64)) * 2.0)),
     "one axis of several": (SUMS, et.sum(2.0 * exp(cube), 1)),
     "all axes": (SUMS, et.sum(exp(cube) * 2.0)),
+    "a mean of fixed length": (MEAN, et.mean(exp(cube) * 3.0, 1)),
     "a softmax at rank 3": (SHIFT, et.softmax(cube + row, 1)),
     "a softmax and a literal": (SHIFT, et.softmax(3.0 + flat)),
     "unsigned": (TWICE, et.maximum(0, et.maximum(et.tensor("u", (4, 8), "u16"), 0))),
@@ -77,6 +79,7 @@ MISSES = {
     "a transposed operand": (FACTOR, a[:, :4] * b[:, :4] + a[:, :4].T * c[:, :4]),
     "a tensor for a scalar": (SUMS, et.sum(exp(cube) * other, 1)),
     "a shift along the softmax": (SHIFT, et.softmax(cube + row)),
+    "a sum over another number": (MEAN, et.sum(exp(cube) * 3.0, 1) / 5.0),
     "a guard that fails": (PEAK, et.max(cube * -2.0, 2)),
     "a size that fails": (SMALL, exp(et.tensor("p", (2, 9))) * exp(long)),
     "fixed sizes at another rank": (FIXED, et.log(exp(a))),

@@ -79,9 +79,7 @@ def _shape(site: Site, fused: bool, scalars: bool) -> _Shape:
     own = Counter(_operations_of(term))
     producers, seen = list[_Shape](), set[Term]()
     for number, operand in enumerate(each.core for each in site.operands):
-        if (
-            operand.term.op is STRUCTURED or (operand.term.op is ARITH and (scalars or fused))
-        ) and operand.term not in seen:
+        if is_plain(operand.term) and (operand.term.op is STRUCTURED or scalars or fused) and operand.term not in seen:
             seen.add(operand.term)
             below, is_start = _shape(operand, fused, scalars), bool(site.reduced) and number == len(term.args) - 1
             if fused and not below.reduces and not is_start:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from eqsat_tensor.digests import digest_of
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.arith import Arith
-from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.index import Atom, Size
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.body import COMBINERS
 from eqsat_tensor.ops.leaves import CONSTANT, INPUT
@@ -23,6 +23,7 @@ from eqsat_tensor.programs.variants.formulas import (
     Operator,
     Route,
     Site,
+    counted,
     dtype_of,
     is_plain,
     names_of,
@@ -39,6 +40,10 @@ def _commutes(attrs: Arith) -> bool:
     return attrs.name in COMBINERS or family(attrs) in (Arith("cmpf", "oeq"), Arith("cmpf", "une"))
 
 
+def _is_readable(term: Term) -> bool:
+    return is_plain(term) or term.op is INPUT or (term.op is CONSTANT and not term.ndim) or counted(term) is not None
+
+
 class Equation:
     """Axes of one variable have one name in all its uses. `sizes` are those that the statement says something about."""
 
@@ -48,9 +53,9 @@ class Equation:
         self.statement = statement
         self.lhs, self.rhs = root_site(statement.lhs, (0,)), root_site(statement.rhs, (1,))
         sites = list(itertools.islice(itertools.chain(sites_in(self.lhs), sites_in(self.rhs)), _MOST_SITES + 1))
-        readable = (is_plain(s.term) or s.term.op is INPUT or (s.term.op is CONSTANT and not s.axes) for s in sites)
-        if len(sites) > _MOST_SITES or not all(readable):
+        if len(sites) > _MOST_SITES or not all(_is_readable(site.term) for site in sites):
             raise NoVariant
+        self.counts = {atom for site in sites if (atom := counted(site.term)) is not None}
         self.variables = {site.term: site for site in sites if site.term.op is INPUT}
         uses = (zip(self.variables[site.term].axes, site.axes) for site in sites if site.term.op is INPUT)
         self.names = Classes[Name]().joined(*itertools.chain(*uses))
@@ -65,7 +70,7 @@ class Equation:
     def _special_sizes(self) -> dict[Name, Size]:
         pairs = (zip(site.axes, site.term.shape) for site in self.variables.values())
         sizes = {(self.names(name), size) for name, size in itertools.chain(*pairs)}
-        uses, guarded = Counter(size for _, size in sizes), ix.leaves(self.statement.when)
+        uses, guarded = Counter(size for _, size in sizes), self.counts.union(ix.leaves(self.statement.when))
 
         def is_free(name: Name, size: Size) -> bool:
             if isinstance(size, int):
@@ -81,7 +86,7 @@ class Equation:
         """The same for formulas that differ only in the order of operands that commute."""
         node = operator_of(formula, True)
         if isinstance(node, Site):
-            return node.term.digest if values is None else values[node.term]
+            return (values or {}).get(node.term, node.term.digest)
         if node.attrs is None:
             return digest_of(node.constant)
         operands = [self.spelled(operand, values) for operand in node.operands]
@@ -89,7 +94,7 @@ class Equation:
         return f"{node.attrs}{reduced}{sorted(operands) if _commutes(node.attrs) else operands}"
 
     def matches(self, formula: Formula) -> Iterator[Assignment]:
-        for match in self._match(self.lhs, formula, Assignment({}, {}, {}, Classes(), Classes(), ())):
+        for match in self._match(self.lhs, formula, Assignment({}, {}, {}, {}, Classes(), Classes(), ())):
             if all(self._fits(variable, value, match) for variable, value in match.values.items()):
                 yield match
 
@@ -108,7 +113,9 @@ class Equation:
         match = match._replace(dtypes={**match.dtypes, written: dtype})
         wanted = operator_of(pattern, True)
         if isinstance(wanted, Site):
-            if wanted.term in match.values:
+            if (size := counted(wanted.term)) is not None:
+                yield from _with_count(size, found, match)
+            elif wanted.term in match.values:
                 yield from _unified(match.values[wanted.term], found, match)
             else:
                 yield match._replace(values={**match.values, wanted.term: found})
@@ -152,7 +159,7 @@ class Equation:
 
 
 class Assignment(NamedTuple):
-    """What a match gives to an equation's variables, element types and reduced names.
+    """What a match gives to an equation's variables, element types, reduced names, and sizes that are used as numbers.
 
     For it to hold, some of the matched loops must be the same (`names`), and so must some operands (`paths`).
     """
@@ -160,10 +167,20 @@ class Assignment(NamedTuple):
     values: Mapping[Term, Formula]
     dtypes: Mapping[str, str]
     reduced: Mapping[Name, tuple[Name, ...]]
+    counts: Mapping[Atom, int]
     names: Classes[Name]
     paths: Classes[Route]
     opened: tuple[Site, ...]
     commuted: bool = False
+
+
+def _with_count(size: Atom, found: Formula, match: Assignment) -> Iterator[Assignment]:
+    """A size that is used as a number matches a literal, which then fixes the length of its axis."""
+    node = operator_of(found, False)
+    if isinstance(node, Operator) and node.constant is not None:
+        value = float(node.constant.attrs.value.array)
+        if value.is_integer() and value >= 0 and match.counts.get(size, value) == value:
+            yield match._replace(counts={**match.counts, size: int(value)}, opened=match.opened + node.opened)
 
 
 def _is_constant(written: Term, found: Term | None, match: Assignment) -> bool:

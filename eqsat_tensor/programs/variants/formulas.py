@@ -10,9 +10,10 @@ from collections.abc import Hashable, Iterator
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from eqsat_tensor.ir.arith import Arith
+from eqsat_tensor.ir.index import Atom
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.body import ELEMENT
-from eqsat_tensor.ops.leaves import CONSTANT
+from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE
 from eqsat_tensor.ops.scalars import ARITH
 from eqsat_tensor.ops.shapes import EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE
@@ -40,10 +41,18 @@ class Classes(Generic[Item]):
         return Classes(leaders)
 
 
+def counted(term: Term) -> Atom | None:
+    """The size variable that a scalar is the value of, as the divisor of a mean is."""
+    while term.op is ARITH and term.attrs.name in ("sitofp", "index_cast"):
+        term = term.args[0]
+    atom = term.attrs.value.atom if term.op is INDEX_VALUE else None
+    return atom if atom is not None and atom.kind == "symbol" else None
+
+
 def is_plain(term: Term) -> bool:
     """Whether a term is a formula of its operands: scalar arithmetic, or a map or a reduction of whole axes."""
     if term.op is not STRUCTURED:
-        return term.op is ARITH
+        return term.op is ARITH and counted(term) is None
     maps, body = term.attrs.maps, term.attrs.body
     is_simple = maps.outputs == 1 and maps.projections and not body.positions and not body.lookups
     return bool(is_simple and (not maps.reductions or body.combiners))

@@ -14,14 +14,14 @@ from eqsat_tensor.ir.interpreter import Interpreter
 from eqsat_tensor.ir.term import Term, make, walk
 from eqsat_tensor.ir.types import Scalar, Shaped
 from eqsat_tensor.ops.body import Body, body_of, element, trace
-from eqsat_tensor.ops.leaves import CONSTANT, INPUT, empty, input_
-from eqsat_tensor.ops.scalars import ARITH
+from eqsat_tensor.ops.leaves import CONSTANT, INPUT, empty, index_value, input_, scalar
+from eqsat_tensor.ops.scalars import ARITH, convert
 from eqsat_tensor.ops.structured import maps_of, projection, structured
 from eqsat_tensor.programs.guards import Guard
 from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.programs.rule import Statement
 from eqsat_tensor.programs.variants.equations import Assignment, Equation
-from eqsat_tensor.programs.variants.formulas import BodyStep, Formula, Name, Site, root_site
+from eqsat_tensor.programs.variants.formulas import BodyStep, Formula, Name, Site, counted, is_plain, root_site
 from eqsat_tensor.programs.variants.lifting import has_fixed_size, retyped_body
 from eqsat_tensor.programs.variants.retyping import NoVariant, retyped_constant, retyped_step
 
@@ -41,6 +41,7 @@ class _Builder:
         self.opened = {site.path for site in match.opened}
         if any(len(self.named(own)) > len(set(self.named(own))) for s in match.opened for own in (s.axes, s.loops)):
             raise NoVariant
+        self._counted = Rebuilder(atoms=match.counts)
         self._sizes = dict(self._special_sizes())
         self._variables: dict[object, Term] = {}
 
@@ -57,7 +58,7 @@ class _Builder:
             found = self.match.reduced.get(name) or lined_up.get(name, ())
             if len(found) != 1:
                 raise NoVariant
-            yield self.match.names(found[0]), size
+            yield self.match.names(found[0]), self._counted.change(size)
 
     def size(self, name: Name) -> Size:
         return self._sizes.setdefault(self.match.names(name), ix.symbol(f"size.{len(self._sizes)}"))
@@ -91,8 +92,8 @@ class _Builder:
         """A part of the rule. `axes` may ask for an order, and for axes along which it is repeated."""
         site = site.core
         term, dtypes = site.term, self.match.dtypes
-        if term.op in (INPUT, CONSTANT):
-            found = self.value(self.match.values[term]) if term.op is INPUT else _Built(retyped_constant(term, dtypes))
+        if not is_plain(term):
+            found = self.value(self.match.values[term]) if term.op is INPUT else _Built(self.number(term))
             return found if axes is None else self._spread(found, axes)
         if term.op is ARITH:
             return self._map(
@@ -108,6 +109,14 @@ class _Builder:
             return Rebuilder(terms=elements)(body.results[0])
 
         return self._map(compute, list(operands.values()), axes)
+
+    def number(self, term: Term) -> Term:
+        """A constant of the rule, or a size that it uses as a number."""
+        size, dtype = counted(term), self.match.dtypes.get(term.dtype, term.dtype)
+        if size is None:
+            return retyped_constant(term, self.match.dtypes)
+        count = self.match.counts.get(size)
+        return convert(index_value(ix.from_atom(size)), dtype) if count is None else scalar(count, dtype)
 
     def _spread(self, value: _Built, axes: tuple[Name, ...]) -> _Built:
         is_shaped = value.term.kind != "scalar" or self.root.term.kind == "scalar"
@@ -155,7 +164,10 @@ class _Builder:
         return tuple(found)
 
     def statement(self, lhs: Term, rhs: Term) -> Statement:
-        return replace(self.equation.statement, lhs=lhs, rhs=rhs, guards=self.guards())
+        when = self._counted.change(self.equation.statement.when)
+        if when is False:
+            raise NoVariant
+        return replace(self.equation.statement, lhs=lhs, rhs=rhs, when=when, guards=self.guards())
 
 
 def _axes_of(operands: Sequence[_Built]) -> tuple[Name, ...]:
@@ -194,18 +206,18 @@ def in_body(equation: Equation, match: Assignment, place: BodyStep) -> Statement
     operands = [builder.matched(site) for site in root.operands]
     origin = [ix.symbol(f"origin.{loop}", None) for loop in range(maps.rank)]
 
-    def scalar(site: Site) -> Term:
+    def step_for(site: Site) -> Term:
         term = site.core.term
-        if term.op is CONSTANT:
-            return retyped_constant(term, match.dtypes)
+        if term.op is CONSTANT or counted(term) is not None:
+            return builder.number(term)
         if term.op is INPUT:
             value = match.values[term]
             return value.step if isinstance(value, BodyStep) else element(value.path[-1], value.term.dtype)
         if term.op is ARITH:
-            return retyped_step(term, list(map(scalar, site.core.operands)), match.dtypes)
+            return retyped_step(term, list(map(step_for, site.core.operands)), match.dtypes)
         own = retyped_body(term.attrs.body, match.dtypes)
-        return own([scalar(each) if at in own.used else term for at, each in enumerate(site.core.operands)])[0]
+        return own([step_for(each) if at in own.used else term for at, each in enumerate(site.core.operands)])[0]
 
-    changed = Rebuilder(terms={place.step: scalar(equation.rhs)})
+    changed = Rebuilder(terms={place.step: step_for(equation.rhs)})
     bodies = (body_of(body.dtypes, results) for results in (body.results, list(map(changed, body.results))))
     return builder.statement(*(structured(maps, each, operands, origin) for each in bodies))

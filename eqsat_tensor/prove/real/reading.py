@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 
 from eqsat_tensor.ir.arith import Arith
@@ -21,7 +23,8 @@ from eqsat_tensor.prove.smtlib import NUMBER
 from eqsat_tensor.prove.solver import Solver
 
 _BOUNDED = frozenset({"erf", "atan"})  # these are finite at the infinities too
-_MOST_SPLITS = 4
+_MOST_SPLITS, _MOST_MERGES = 4, 12
+_NONLINEAR_SHARE = 0.1  # of the steps for a query, since z3 takes that much longer over each
 _QUICK = Depth()
 _DEPTHS = (Depth(multiplies=True), Depth(4, pairs=True), Depth(2, pairs=True, multiplies=True))
 _INPUT = ("number", "input")
@@ -53,7 +56,8 @@ class Reader:
 
     def proves(self, goal: Expr, depth: Depth, more: Facts = ()) -> bool:
         query = ex.all_of([*self.facts, *more, ~goal])
-        return query is FALSE or self.solver.check(ex.all_of(self.laws.about(query, depth))) == "unsat"
+        share = _NONLINEAR_SHARE if depth.multiplies else 1.0
+        return query is FALSE or self.solver.check(ex.all_of(self.laws.about(query, depth)), share=share) == "unsat"
 
     def shows(self, goal: Expr, more: Facts = (), splits: int = _MOST_SPLITS) -> bool:
         """With all the effort. Once a choice is made, normal forms may cancel."""
@@ -71,6 +75,23 @@ class Reader:
             if not self.shows(put(goal), (*map(put, more), case), splits - 1):
                 return False
         return True
+
+    def merged(self, polynomial: Expr, more: Facts) -> Expr:
+        """With one atom for those that are equal, such as two spellings of a maximum. z3 is slow to see through
+        products, and this lets them cancel."""
+        factors = (atom for monomial, _ in poly.terms(polynomial) for atom, _ in poly.factors(monomial))
+        roots = (atom.args[0] if atom.head in (poly.EXP, poly.LOG) else atom for atom in factors)
+        atoms = {atom for root in roots for monomial, _ in poly.terms(root) for atom, _ in poly.factors(monomial)}
+        alike = defaultdict(list)
+        for atom in sorted(atoms, key=ex.age):
+            if atom.kind == "ite" or reductions.kind_of(atom) == reductions.GREATEST:
+                alike[frozenset(variable for variable in atom.free if variable.sort != INT)].append(atom)
+        pairs = (pair for group in alike.values() for pair in itertools.combinations(group, 2))
+        same: dict[Expr, Expr] = {}
+        for older, newer in itertools.islice(pairs, _MOST_MERGES):
+            if same.keys().isdisjoint((older, newer)) and self.proves(ex.same(older, newer), _QUICK, more):
+                same[newer] = older
+        return poly.substitute(polynomial, same)
 
     def known(self, condition: Expr) -> bool:
         if condition not in self._known:
@@ -231,8 +252,8 @@ def equal(solver: Solver, facts: Facts, a: Expr, b: Expr) -> bool:
         if a.sort == REAL:
             left, right = reader.value(a), reader.value(b)
             alike = ex.all_same(left[:3], right[:3])
-            numbers = poly.is_zero(poly.subtract(left.number, right.number))
-            return reader.shows(alike) and reader.shows(numbers, (left.finite, alike))
+            difference, finite = poly.subtract(left.number, right.number), (left.finite, alike)
+            return reader.shows(alike) and reader.shows(poly.is_zero(reader.merged(difference, finite)), finite)
         return reader.shows(ex.same(reader.plain(a), reader.plain(b)))
     except Unsupported:
         return False
