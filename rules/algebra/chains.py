@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS
 from eqsat_tensor.ops.structured import STRUCTURED
@@ -52,7 +53,10 @@ def reassociate(outer: OpForm, operand: int, rounding: OpForm | None, inner: OpF
         second = nest.converted(second, "bf16")
     right = nest.sum([second, kept] if operand else [kept, second], total.start.axes, outer.dtype, total.start.term)
     left = total.on({operand: first.on() if cast is None else cast.on({0: first.on()})})
-    return Statement(left, right.term, over=REALS, guards=(first.starts_at_zero,))
+    # An op with an empty loop promises nothing about its windows, and the right side's ops have fewer loops.
+    has_no_windows = outer.maps.projections and inner.maps.projections
+    when = has_no_windows or ix.all_of(extent >= 1 for extent in nest.extents)
+    return Statement(left, right.term, when, over=REALS, guards=(first.starts_at_zero,))
 
 
 @reassociate.forward(over(SUM, {ANY_OPERAND: PRODUCT}), over(SUM, {ANY_OPERAND: over(ROUNDING, {0: PRODUCT})}))
