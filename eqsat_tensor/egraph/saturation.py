@@ -28,6 +28,7 @@ MERGING, SEVERAL = "merging", "several"  # the rules with several results: ours,
 _ORDER = (GROW, USERS, SEVERAL, ALGEBRA, SIMPLIFY)  # in a round
 _SIMPLIFYING_ROUNDS = 64  # each can halve a chain of ops, or simplify one level of a nest of loops
 _ITERATIONS_A_ROUND = 32  # of the rules that simplify
+_MOST_RULES = 1200  # that one ruleset compiles while it expands; each takes a few milliseconds
 _QUOTA = 200  # combinations that one direction takes up in a round, beyond those of the simplest form
 
 
@@ -151,6 +152,9 @@ class Saturation(Graph):
         for _ in range(rounds):
             if self._is_late() or self.nodes >= most:
                 self.stop_reason = StopReason.TIME_LIMIT if self._is_late() else StopReason.NODE_LIMIT
+                return
+            if self.ruleset(ruleset).rule_count > _MOST_RULES:
+                self.stop_reason = StopReason.PRUNED
                 return
             if not self.prepare(directions, ruleset, attrgetter("live")) | self.step(ruleset):
                 return

@@ -232,6 +232,11 @@ class Specialiser:
         for name in (ruleset, self.demands, *[self.cancelling] * subsumes):
             structure.database.declare(form("ruleset", name))
 
+    @property
+    def rule_count(self) -> int:
+        """How many pairs of a statement and a generic term have been tried."""
+        return len(self._rules)
+
     def _is_new(self, *key: Hashable) -> bool:
         is_new = key not in self._seen
         self._seen.add(key)

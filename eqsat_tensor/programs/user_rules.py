@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from eqsat_tensor.errors import RuleError
 from eqsat_tensor.ir.index import Cond
 from eqsat_tensor.ir.term import Term, count_terms, walk
 from eqsat_tensor.ir.types import compatible
-from eqsat_tensor.ops.control import LOOP
+from eqsat_tensor.ops.control import LOOP, TUPLE, bundle
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT, TRUTH
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.programs.guards import split_guard
@@ -16,17 +19,20 @@ from eqsat_tensor.programs.rule import (
     REALS,
     REORDERED,
     Params,
+    Pattern,
     Rule,
     Sees,
     Statement,
     Suggest,
     Suggestion,
+    pattern,
     pattern_of,
     variables_of,
 )
 from eqsat_tensor.programs.variants.directions import Variants, finders, lifter
+from eqsat_tensor.programs.variants.lifting import operations
 
-_ON_VALUES = (INPUT, CONSTANT, EMPTY, STRUCTURED)
+_ON_VALUES = (INPUT, CONSTANT, EMPTY, STRUCTURED)  # a rule with several results is for tensors alone
 
 
 def _check_direction(name: str, statement: Statement, side: str) -> None:
@@ -40,10 +46,38 @@ def _check_direction(name: str, statement: Statement, side: str) -> None:
         )
 
 
+def _side(name: str, side: object) -> Term:
+    """A term, or a tuple of several."""
+    results: list[Any] = list(side) if isinstance(side, list | tuple) and side else [side]
+    for result in results:
+        if not isinstance(result, Term):
+            found = type(result).__name__
+            raise RuleError(f"both sides of rule {name!r} must be terms, or lists of terms, but got {found}")
+    return bundle(results)
+
+
+def _with_own_bodies(term: Term) -> Pattern:
+    """Results are matched in all combinations, so the pattern of each should fit few ops."""
+    below = {at: _with_own_bodies(term.args[at]) for at, _ in pattern_of(term).operands}
+    if term.op is not STRUCTURED:
+        return pattern(term.op, below)
+    own = len(term.attrs.maps.reductions), operations(term.attrs.body)
+    return pattern(STRUCTURED, below, lambda attrs: (len(attrs.maps.reductions), operations(attrs.body)) == own)
+
+
+def _pattern_of_results(name: str, results: Term, sees: Sees) -> Pattern:
+    if len(set(results.args)) < len(results.args) or any(each.op in (INPUT, TUPLE) for each in results.args):
+        raise RuleError(f"each result that rule {name!r} matches must be an op of its own, and no variable")
+    if sees is Sees.TERMS or any(term.regions for term in walk([results])):
+        what = "a loop, a branch, an index as a value, or a guard that relates two variables"
+        raise RuleError(f"rule {name!r} has several results, so it cannot have {what}")
+    return _with_own_bodies(results)
+
+
 def rule(
     name: str,
-    lhs: Term,
-    rhs: Term,
+    lhs: Term | Sequence[Term],
+    rhs: Term | Sequence[Term],
     when: Cond | Term = True,
     *,
     both_ways: bool = False,
@@ -52,11 +86,11 @@ def rule(
 ) -> Rule:
     """A rewrite of `lhs` into `rhs` where `when` holds. Their tensors, scalars and sizes are pattern variables.
 
+    Each side may list several results, which are matched together and replaced one by one.
     The guard compares sizes, or all the elements of variables, as in `(s > 0) & (n >= 2)`.
     `over="reals"` or `"reordered"` lets rounding change. `assumed=True` lets `optimize` run it without a proof.
     """
-    if not isinstance(lhs, Term) or not isinstance(rhs, Term):
-        raise RuleError(f"both sides of rule {name!r} must be terms, but got {type(lhs)} and {type(rhs)}")
+    lhs, rhs = _side(name, lhs), _side(name, rhs)
     if not compatible(lhs.type, rhs.type):
         raise RuleError(f"the sides of rule {name!r} have different types: {lhs.type} and {rhs.type}")
     on_sizes, guards = split_guard(name, when)
@@ -91,9 +125,10 @@ def _add_directions(made: Rule, statement: Statement, backward: bool) -> None:
 
         return lambda term, context: [Suggestion(params(variant)) for variant in variants(term, context)]
 
-    register(pattern_of(lhs), grows=grows, sees=sees)(
+    written = _pattern_of_results(made.name, lhs, sees) if lhs.op is TUPLE else pattern_of(lhs)
+    register(written, grows=grows, sees=sees)(
         suggesting(lambda term, _: [lift(term) if made.has_variants else statement])
     )
-    for patterns, variants in finders(statement) if made.has_variants else ():
+    for patterns, variants in finders(statement) if made.has_variants and lhs.op is not TUPLE else ():
         made.vectors = True
         register(*patterns, grows=grows, sees=sees, shows=(EMPTY,))(suggesting(variants))

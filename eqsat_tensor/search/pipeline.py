@@ -13,7 +13,7 @@ from eqsat_tensor.cost import blocks, dispatch
 from eqsat_tensor.cost.frame import CostModel, Frame
 from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.egraph.rewriter import Rewriter
-from eqsat_tensor.egraph.saturation import ALGEBRA, GROW, MERGING, SEVERAL, SIMPLIFY, USERS, Limits, Saturation
+from eqsat_tensor.egraph.saturation import ALGEBRA, GROW, SEVERAL, SIMPLIFY, USERS, Limits, Saturation
 from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.egraph.stopping import StopReason
 from eqsat_tensor.extract import Extraction, Extractor, extract, top_k
@@ -23,12 +23,11 @@ from eqsat_tensor.ops.control import LOOP, tuple_
 from eqsat_tensor.ops.leaves import EMPTY
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.programs.program import Program
-from eqsat_tensor.programs.rule import REALS, Direction, fits
+from eqsat_tensor.programs.rule import REALS, Direction
 from eqsat_tensor.rules.algebra import EARLY
 from eqsat_tensor.rules.patterns import is_contraction
-from eqsat_tensor.rules.reshapes import reshape_back
-from eqsat_tensor.rules.slices import slice_of_fill, slice_of_slice, whole_slice
 from eqsat_tensor.search.accuracy import make_accurate
+from eqsat_tensor.search.algebra import do_algebra
 from eqsat_tensor.search.choosing import Priced, Unwrapper, build_program, price_graph, with_schedules
 from eqsat_tensor.search.cost_models import estimate, find_model
 from eqsat_tensor.search.epilogues import as_scheduled
@@ -42,11 +41,9 @@ from eqsat_tensor.targets import CpuTarget, GpuTarget
 # In a larger or deeper program, a rule that simplifies subsumes its left side, lest a chain of n ops give n^2 nodes.
 _SMALL_PROGRAM, _SHALLOW_PROGRAM = 150, 48
 _DEFAULT_NODES = 1500
-_NODES_A_TERM = 10  # for users' rules and algebra, which may apply all over a large program
+_NODES_A_TERM = 10  # for users' rules, which may apply all over a large program
 _DEFAULT_ROUNDS = 12
-_ALGEBRA_NODES, _ALGEBRA_ROUNDS = 3000, 24  # a chain of n products takes n^3 / 6 nodes
-# Algebra runs with these, since a slice or a pair of reshapes can stand between two products.
-_MOVING_SLICES = (slice_of_slice, whole_slice, slice_of_fill, reshape_back)
+_FEW_KINDS = 24  # of op, that algebra may add if all its forms are to be fused
 _FORMS_SCHEDULED = 3
 _NODES_FOR_FORMS = 2000  # beyond which no further form of the program is scheduled
 _CLOSE = 1.25
@@ -75,10 +72,8 @@ def _outline(program: Program) -> object:
 
 
 def _ruleset(direction: Direction, is_shipped: bool) -> str:
-    if direction.has_several_results:
-        return MERGING if is_shipped else SEVERAL
     if not is_shipped:
-        return USERS
+        return SEVERAL if direction.has_several_results else USERS
     return ALGEBRA if direction.rule in EARLY else GROW if direction.grows else SIMPLIFY
 
 
@@ -164,32 +159,27 @@ class Search:
             self._explore({name: rulesets[name] for name in (USERS, SEVERAL)})
         if saturation.limits.rounds and saturation.limits.nodes:
             seed_gathered(saturation, self.subject)
-            saturation.merge(rulesets.pop(MERGING, []))
-            has_forms = self._do_algebra(rulesets[ALGEBRA]) or saturation.shares_results
-            rulesets[ALGEBRA] = [each for each in rulesets[ALGEBRA] if each.rule.needs_reals and not is_large]
-            if has_forms and is_large and self.options.over == REALS:  # fusing every form would take ten times as long
-                priced, best = self._cheapest_form()
-                saturation.keep_only({priced.enodes[node] for node in best.choices.values()})
+            has_forms = self._start_with_algebra(rulesets, is_large)
             saturation.simplify(rulesets[SIMPLIFY], every_form=has_forms)
             self.simplified = True
             if self.stages is not None:
                 self.simplest = self._simplest()
         self._explore(rulesets)
 
-    def _do_algebra(self, algebra: list[Direction]) -> bool:
-        """On the ops as they were written, since fusion hides their kinds. Says whether that gave new forms."""
-        patterns = [pattern for direction in algebra for pattern in direction.patterns]
-        if not any(fits(pattern, term) for term in walk(self.subject.roots) for pattern in patterns):
-            return False
-        saturation, options, before = self.saturation, self.options, self.saturation.count()
-        moving = [each for each in self.directions if each.rule in _MOVING_SLICES]
-        rounds = _ALGEBRA_ROUNDS if options.round_limit is None else options.round_limit
-        nodes = _ALGEBRA_NODES + _NODES_A_TERM * self.size if options.node_limit is None else saturation.limits.nodes
-        for count in saturation.expand([*algebra, *moving], ALGEBRA, rounds, nodes):
-            self.progress(f"algebra: {count} terms")
-        if options.node_limit is None:
-            saturation.renew_node_limit()
-        return saturation.nodes > before
+    def _start_with_algebra(self, rulesets: dict[str, list[Direction]], is_large: bool) -> bool:
+        """Says whether that gave new forms. Fusing all forms of a large program, or forms of many kinds, would take ten
+        times as long. So then only the cheapest goes on, and algebra is left out of the later rounds."""
+        saturation, kinds, algebra = self.saturation, len(self.saturation.encoding.heads), rulesets.pop(ALGEBRA, [])
+        has_forms = do_algebra(saturation, algebra, self.options, self.progress)
+        if not is_large and len(saturation.encoding.heads) - kinds <= _FEW_KINDS:
+            rulesets[ALGEBRA] = [each for each in algebra if each.rule.needs_reals and not each.has_several_results]
+        elif has_forms and self.options.over == REALS and not self.out_of_time():
+            self._explore({name: rulesets[name] for name in (USERS, SEVERAL)})
+            priced, best = self._cheapest_form()
+            saturation.keep_only({priced.enodes[node] for node in best.choices.values()})
+            if saturation.stop_reason is StopReason.SATURATED:
+                saturation.stop_reason = StopReason.PRUNED
+        return has_forms
 
     def _explore(self, rulesets: dict[str, Any]) -> None:
         for done in self.saturation.explore(rulesets):
