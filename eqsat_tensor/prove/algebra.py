@@ -24,12 +24,18 @@ def operands(expr: Expr, op: Arith) -> list[Expr]:
     return found
 
 
-def in_one_order(root: Expr, rounding: bool) -> Expr:
-    """The same formula for all orders and groupings of the operands of associative ops."""
+def respelled(root: Expr, rounding: bool) -> Expr:
+    """With the operands of associative ops in one order, and bound variables numbered from the innermost."""
     done: dict[Expr, Expr] = {}
+    bound: dict[Expr, int] = {}  # how many names the binders in a part have taken
     for part in ex.parts([root]):
         found = done[part] = ex.rebuild(part, [done[arg] for arg in part.args])
-        if is_associative(arithmetic.combiner(found), rounding):
+        bound[part] = max(map(bound.__getitem__, part.args), default=0)
+        if ex.is_binder(part) and found.head == part.head:
+            numbered = enumerate(part.head.variables, bound[part])
+            done[part] = ex.renamed(found, [ex.twin(ex.number(at), variable.sort) for at, variable in numbered])
+            bound[part] += len(part.head.variables)
+        elif is_associative(arithmetic.combiner(found), rounding):
             done[part], *others = sorted(operands(found, found.head), key=ex.age)
             for other in others:
                 done[part] = ex.apply(found.head, (done[part], other), found.sort)

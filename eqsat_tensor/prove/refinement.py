@@ -117,11 +117,9 @@ def _same_elements(world: ProofWorld, left: Tensor, right: Tensor, fills: bool) 
     point, solver = [ex.fresh("i") for _ in left.shape], world.solver
     a, b = left.at(point), right.at(point)
     facts = (*world.facts, ex.box(point, left.shape), ~is_poison(a) if fills else ex.TRUE)
-    if not (a.binds or b.binds) and algebra.in_one_order(a, solver.rounding) is algebra.in_one_order(
-        b, solver.rounding
-    ):
+    if a is b or algebra.respelled(a, solver.rounding) is algebra.respelled(b, solver.rounding):
         return True
-    if solver.reals and a is not b and reading.equal(solver, facts, a, b):
+    if solver.reals and reading.equal(solver, facts, a, b):
         return True
     readings = list(widening.readings(a, b)) if solver.rounding and not solver.reals else [b]
     forms = [algebra.Regrouper(solver.rounding, expands) for expands in (False, True)[: 1 + solver.thorough]]
