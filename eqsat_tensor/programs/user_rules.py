@@ -7,6 +7,7 @@ from typing import Any
 
 from eqsat_tensor.errors import RuleError
 from eqsat_tensor.ir.index import Cond
+from eqsat_tensor.ir.scope import ROOT, inside
 from eqsat_tensor.ir.term import Term, count_terms, walk
 from eqsat_tensor.ir.types import compatible
 from eqsat_tensor.ops.control import LOOP, TUPLE, bundle
@@ -21,6 +22,7 @@ from eqsat_tensor.programs.rule import (
     Params,
     Pattern,
     Rule,
+    RuleContext,
     Sees,
     Statement,
     Suggest,
@@ -123,7 +125,11 @@ def _add_directions(made: Rule, statement: Statement, backward: bool) -> None:
         def params(variant: Statement) -> Params:
             return () if variant is statement else (variant.reversed if backward else variant,)
 
-        return lambda term, context: [Suggestion(params(variant)) for variant in variants(term, context)]
+        def suggest(term: Term, context: RuleContext) -> list[Suggestion]:
+            with inside(ROOT):
+                return [Suggestion(params(variant)) for variant in variants(term, context)]
+
+        return suggest
 
     written = _pattern_of_results(made.name, lhs, sees) if lhs.op is TUPLE else pattern_of(lhs)
     register(written, grows=grows, sees=sees)(
