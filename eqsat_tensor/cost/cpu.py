@@ -16,6 +16,7 @@ from eqsat_tensor.cost.footprint import Box, box
 from eqsat_tensor.cost.frame import Estimate, Frame, Placement, contiguous
 from eqsat_tensor.cost.work import bytes_moved
 from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.index import Index, Size
 from eqsat_tensor.ir.scope import ROOT, Scope, inside
 from eqsat_tensor.ir.term import Term, region_terms
 from eqsat_tensor.ir.types import element_bytes
@@ -54,6 +55,17 @@ class CodeCost:
 def _spilling(held: float, capacity: int) -> float:
     """The share of a working set that a cache loses between one use and the next."""
     return min(1.0, max(0.0, held / capacity - 0.6) / 0.8)
+
+
+def _progress(offset: Size, variable: Index, start: int, step: int) -> tuple[Size, int]:
+    """An offset in a loop's first iteration, and how far each iteration moves it. A constant's panel is at `i // step`."""
+    first, stride = offset, 0
+    for atom, factor in ix.parts_of(offset):
+        if atom is variable.atom:
+            first, stride = first + (start - variable) * factor, stride + factor * step
+        elif atom.kind == "floordiv" and atom.parts[0] is variable and type(width := atom.parts[1]) is int:
+            first, stride = first + (start // width - ix.from_atom(atom)) * factor, stride + factor * step // width
+    return first, stride
 
 
 class CpuModel:
@@ -275,9 +287,8 @@ class CpuModel:
             trips, step, start = frame.count(bounds.trips), frame.typical(bounds.step), frame.typical(bounds.start)
             boxes = []
             for each in body.boxes:
-                factor = dict(ix.parts_of(each.offset)).get(variable.atom, 0)
-                moved = each.repeated(factor * step, trips)
-                boxes.append(moved._replace(offset=each.offset + (start - variable) * factor) if factor else moved)
+                first, stride = _progress(each.offset, variable, start, step)
+                boxes.append(each.repeated(stride, trips)._replace(offset=first))
             body, total = self._repeat(body, boxes, trips), total * trips
         threads = self.target.threads
         if scope.kind == "forall" and term.scope is ROOT and threads > 1 and total > 1:

@@ -274,3 +274,9 @@ def test_a_vector_is_not_priced_as_the_read_of_its_own_write():
     arrays = np.random.default_rng(0).standard_normal((5, 4, 5))
     for drawn in et.optimize(program, slow_memory, exact=True, cache=False).sample(3):
         np.testing.assert_array_equal(et.evaluate(drawn, *arrays), arrays.max(0)[[1, 2, 3, 3]])
+
+
+def test_every_panel_of_a_packed_constant_is_priced_as_fetched():
+    weights = np.random.default_rng(0).standard_normal((2048, 2048), np.float32)
+    result = et.optimize(et.tensor("x", (1, 2048)) @ weights, CPU, cache=False)
+    assert result.cost > weights.nbytes / (CPU.l2_bytes_per_cycle * CPU.clock_ghz * 1e9)
