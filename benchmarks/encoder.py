@@ -1,10 +1,11 @@
 """A 12-layer transformer encoder (ViT-Base sizes): how long the search takes, and whether the result is right.
 
-python benchmarks/encoder.py
+python benchmarks/encoder.py [bits|reordered|reals]
 """
 
 import math
 import resource
+import sys
 import time
 
 import numpy as np
@@ -57,11 +58,11 @@ def build(tokens, width, heads, hidden, layers):
     return et.function(inputs, [encode(et, heads, *inputs)], "encoder"), arrays
 
 
-def main():
+def main(over="reordered"):
     program, arrays = build(TOKENS, WIDTH, HEADS, HIDDEN, LAYERS)
     cpu = et.target("cpu", threads=1)
     start = time.perf_counter()
-    result = et.optimize(program, cpu, cache=False)
+    result = et.optimize(program, cpu, over=over, cache=False)
     searched = time.perf_counter()
     kernel = et.compile(result.program, cpu)
     compiled = time.perf_counter()
@@ -79,4 +80,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:2])

@@ -58,7 +58,7 @@ def _spilling(held: float, capacity: int) -> float:
 
 
 def _progress(offset: Size, variable: Index, start: int, step: int) -> tuple[Size, int]:
-    """An offset in a loop's first iteration, and how far each iteration moves it. A constant's panel is at `i // step`."""
+    """An offset in a loop's first iteration, and how far each moves it. A packed panel is at `i // step`."""
     first, stride = offset, 0
     for atom, factor in ix.parts_of(offset):
         if atom is variable.atom:

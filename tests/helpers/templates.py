@@ -45,7 +45,7 @@ def matmul(left, right, total):
 # Algebra
 
 
-def over_reals(draw, target=None):
+def over_reals(draw, target="generic"):
     """The data are small whole numbers and the divisors powers of two, so nothing is rounded."""
     draw.dtype = "f32"
     draw.only(target, exact=False, over="reals")
@@ -65,6 +65,7 @@ def parts_of_products(draw):
 @template("reassociate-integers")
 def chain_of_integers(draw):
     draw.dtype = "i32"
+    draw.only("generic")
     (m, k), n = pair(draw), draw.size()
     return draw.tensor(m, k) @ draw.tensor(k, n) @ draw.tensor(n)
 
@@ -81,7 +82,7 @@ def chain_with_scales(draw):
 def layer_between_norms(draw):
     over_reals(draw)
     k, n = draw.choice([3, 8]), draw.choice([5, 16])
-    layer = (draw.tensor(draw.size(), k) * weights(draw, k) + weights(draw, k)) @ weights(draw, k, n)
+    layer = (draw.tensor(draw.choice(RAGGED), k) * weights(draw, k) + weights(draw, k)) @ weights(draw, k, n)
     return (layer - weights(draw, n)) / weights(draw, n) + weights(draw, n)
 
 
@@ -103,6 +104,7 @@ def product_added_to_an_argument(draw):
 @template("merge-products")
 def projections_of_one_input(draw):
     over_reals(draw)
+    draw.only(cost_model="bytes")
     x, widths = draw.tensor(draw.size(), k := draw.size()), [draw.size() for _ in range(draw.randint(2, 3))]
     return [x @ draw.tensor(k, width) + draw.tensor(width) for width in widths]
 
