@@ -23,8 +23,8 @@ _HELPERS = (slice_of_slice, whole_slice, slice_of_fill, reshape_back)
 
 def do_algebra(
     saturation: Saturation, directions: Sequence[Direction], options: Options, progress: Callable[[str], None]
-) -> bool:
-    """Says whether the program has new forms."""
+) -> int:
+    """Gives the number of e-nodes that it added."""
     before = saturation.count()
     saturation.merge([each for each in directions if each.has_several_results])
     others = [each for each in directions if not each.has_several_results]
@@ -38,4 +38,4 @@ def do_algebra(
             progress(f"algebra: {count} terms")
     if options.node_limit is None:
         saturation.renew_node_limit()
-    return saturation.count() > before
+    return max(0, saturation.count() - before)

@@ -24,6 +24,7 @@ from eqsat_tensor.ops.leaves import EMPTY
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.programs.rule import REALS, Direction
+from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.rules.algebra import EARLY
 from eqsat_tensor.rules.patterns import is_contraction
 from eqsat_tensor.search.accuracy import make_accurate
@@ -44,6 +45,7 @@ _DEFAULT_NODES = 1500
 _NODES_A_TERM = 10  # for users' rules, which may apply all over a large program
 _DEFAULT_ROUNDS = 12
 _FEW_KINDS = 24  # of op, that algebra may add if all its forms are to be fused
+_FEW_NODES = 40  # that it may add if each is still to be padded
 _FORMS_SCHEDULED = 3
 _NODES_FOR_FORMS = 2000  # beyond which no further form of the program is scheduled
 _CLOSE = 1.25
@@ -170,16 +172,18 @@ class Search:
         """Says whether that gave new forms. Fusing all forms of a large program, or forms of many kinds, would take ten
         times as long. So then only the cheapest goes on, and algebra is left out of the later rounds."""
         saturation, kinds, algebra = self.saturation, len(self.saturation.encoding.heads), rulesets.pop(ALGEBRA, [])
-        has_forms = do_algebra(saturation, algebra, self.options, self.progress)
+        added = do_algebra(saturation, algebra, self.options, self.progress)
+        if added > _FEW_NODES:
+            rulesets[GROW] = [each for each in rulesets[GROW] if each.rule not in FAMILIES["padding"]]
         if not is_large and len(saturation.encoding.heads) - kinds <= _FEW_KINDS:
             rulesets[ALGEBRA] = [each for each in algebra if each.rule.needs_reals and not each.has_several_results]
-        elif has_forms and self.options.over == REALS and not self.out_of_time():
+        elif added and self.options.over == REALS and not self.out_of_time():
             self._explore({name: rulesets[name] for name in (USERS, SEVERAL)})
             priced, best = self._cheapest_form()
             saturation.keep_only({priced.enodes[node] for node in best.choices.values()})
             if saturation.stop_reason is StopReason.SATURATED:
                 saturation.stop_reason = StopReason.PRUNED
-        return has_forms
+        return bool(added)
 
     def _explore(self, rulesets: dict[str, Any]) -> None:
         for done in self.saturation.explore(rulesets):

@@ -8,9 +8,9 @@ from dataclasses import replace
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS
-from eqsat_tensor.ops.structured import STRUCTURED
-from eqsat_tensor.programs.rule import ANY_OPERAND, BIT_EXACT, REALS, RuleContext, Statement, Suggestion, pattern
-from eqsat_tensor.rules import fusion
+from eqsat_tensor.ops.structured import STRUCTURED, Maps
+from eqsat_tensor.programs.rule import ANY_OPERAND, BIT_EXACT, REALS, Lemma, RuleContext, Statement, Suggestion, pattern
+from eqsat_tensor.rules import fusion, tiling
 from eqsat_tensor.rules.algebra import forms
 from eqsat_tensor.rules.algebra.examples import algebraic
 from eqsat_tensor.rules.algebra.forms import (
@@ -93,7 +93,9 @@ def regroup_integers(term: Term, _: RuleContext) -> Iterator[Suggestion]:
 def absorb_conversion(consumer: OpForm, operand: int, producer: OpForm) -> Statement:
     """A cast, a transpose or a broadcast is fused with its neighbour, so that the other rules see through it. A product
     then reads quantized weights as they are stored."""
-    return fusion.fuse_producer.build(consumer.maps, operand, producer.maps, False)
+    statement = fusion.fuse_producer.build(consumer.maps, operand, producer.maps, False)
+    # That a conversion cannot fault spares the proof from finding an element of a broadcast that the consumer reads.
+    return replace(statement, lemmas=(Lemma(statement.lhs.args[operand].attrs.body.results[0]),))
 
 
 def _hides_nothing(consumer: Term, producer: Term) -> bool:
@@ -116,4 +118,15 @@ def absorb(term: Term, _: RuleContext) -> Iterator[Suggestion]:
             yield Suggestion((form_of(term), operand, form_of(producer)))
 
 
-RULES = [reassociate, absorb_conversion]
+@algebraic("drop-fixed-axis")
+def drop_fixed_axis(maps: Maps) -> Statement:
+    """An elementwise op that reads an axis at a fixed place, as MLIR's broadcasts do, reads a slice without it."""
+    return tiling.window_as_slice.build(maps, ())
+
+
+@drop_fixed_axis.forward(pattern(STRUCTURED, accepts=forms.has_fixed_axis))
+def read_slices(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+    yield Suggestion((term.attrs.maps,))
+
+
+RULES = [reassociate, absorb_conversion, drop_fixed_axis]

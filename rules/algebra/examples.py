@@ -15,6 +15,8 @@ from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.scope import ROOT, inside
 from eqsat_tensor.ir.term import Term, remake, walk
 from eqsat_tensor.ops.control import tuple_
+from eqsat_tensor.ops.leaves import empty
+from eqsat_tensor.ops.structured import maps_of, projection, structured
 from eqsat_tensor.programs.rule import Params, Rule, RuleContext, Statement, fits, schema
 from eqsat_tensor.rules.patterns import tensor
 from eqsat_tensor.targets import target
@@ -48,6 +50,10 @@ def _layers() -> Iterator[Term]:
     for y in (_given("x", 2)[0] @ w, conv2d(image, kernel)):
         yield from (y * s, y / s, (y - t) * s, (y - t) / s, (y + t) * s, (y - t) + s, (y + t) - s, (y + t) + s)
     yield (_given("x", 2)[0] * s[:, None]) @ w
+    for rank in (2, 3):
+        (x,), axes = _given("x", rank), projection(range(rank))
+        operands = [x, tensor("kept", [*x.shape[:-1], 1], "f32"), empty(x.type)]
+        yield structured(maps_of([axes, (*axes[:-1], 0), axes]), lambda item, by, _: item * by, operands)
 
 
 def _projections() -> Iterator[Term]:

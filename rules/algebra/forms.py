@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS
@@ -20,6 +21,7 @@ from eqsat_tensor.programs.rule import Pattern, is_known, pattern
 
 _ROUNDING = ("extf", "truncf")
 _CONVERTING = (*_ROUNDING, "sitofp", "uitofp")
+_STEPS = (["addf"], ["subf"], ["mulf"], ["divf"])
 _GAIN = 2  # moving work to another tensor pays if that is at least this much smaller
 
 
@@ -107,6 +109,13 @@ def is_conversion(op: OpForm | Structured) -> bool:
     return (
         _is_elementwise(op) and op.maps.inputs == 1 and _reads_each_input_once(op, [_unconverted(op.body.results[0])])
     )
+
+
+def has_fixed_axis(op: OpForm | Structured) -> bool:
+    """One arithmetic step on operands of which some have an axis that no loop moves along."""
+    others = [result for results in op.maps.maps for result in results if ix.dim_of(result) is None]
+    is_step = not op.maps.reductions and [step.attrs.name for step in op.body.operations] in _STEPS
+    return is_step and bool(others) and all(isinstance(result, int) for result in others)
 
 
 def is_rounding(op: OpForm | Structured) -> bool:

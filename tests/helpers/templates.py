@@ -94,6 +94,17 @@ def branches_of_one_input(draw):
     return (x @ draw.tensor(k, n) + draw.tensor(n)) - x @ draw.tensor(k, n)
 
 
+@template("drop-fixed-axis")
+def rows_scaled_as_in_mlir(draw):
+    over_reals(draw)
+    m, k = draw.randint(1, 5), draw.choice([9, 13])
+    operands = [draw.tensor(m, k), draw.tensor(m, 1)]
+    scaled = et.structured(
+        lambda i, j: [(i, j), (i, 0), (i, j)], lambda a, b, _: a * b, operands, et.empty((m, k), "f32")
+    )
+    return scaled @ draw.tensor(k)
+
+
 @template("start-from-zero")
 def product_added_to_an_argument(draw):
     over_reals(draw)
