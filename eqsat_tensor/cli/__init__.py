@@ -6,8 +6,10 @@ import argparse
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
+from eqsat_tensor.cli import terminal
 from eqsat_tensor.errors import Error, describe
 from eqsat_tensor.version import __version__
 
@@ -40,7 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         arguments = _parser(words[0] if words else None).parse_args(words)
-        status: int = arguments.run_command(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
+            status: int = arguments.run_command(arguments)
         sys.stdout.flush()
         return status
     except Error as error:

@@ -15,7 +15,7 @@ from eqsat_tensor.cli import terminal
 from eqsat_tensor.errors import Error, Location, ShapeError, TargetError, UnsupportedError, describe
 from eqsat_tensor.ir.term import count_terms
 from eqsat_tensor.programs.program import Program
-from eqsat_tensor.programs.rule import PRECISIONS, precision_of
+from eqsat_tensor.programs.rule import PRECISIONS, REALS, precision_of
 
 if TYPE_CHECKING:
     from eqsat_tensor.mlir.document import Function, MlirFile
@@ -202,9 +202,8 @@ def run(arguments: argparse.Namespace) -> int:
                 rows.append(_row(function, "skipped", result) | late)
                 continue
             results[function.key] = result
-            if result.program == function.program or (
-                options["target"].kind == "generic" and document.grows(function.key, result.program)
-            ):
+            counts_ops = options["target"].kind == "generic" and options["over"] != REALS
+            if result.program == function.program or (counts_ops and document.grows(function.key, result.program)):
                 kept.add(function.key)
             rows.append(_row(function, "unchanged" if function.key in kept else "optimized", "", result))
             if arguments.explain:

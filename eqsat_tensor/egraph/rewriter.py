@@ -82,9 +82,6 @@ class Rewriter:
     def upper_bound(self, size: Size, scope: Scope) -> int | None:
         return conditions.upper_bound(size, scope.facts)
 
-    def typical(self, size: Size) -> int:
-        return self._frame.count(size)
-
     def takes_reals(self, statement: Statement) -> bool:
         """Whether a statement's guards on values need hold only of real numbers, which are never rounded."""
         return REALS in (self.over, statement.over)

@@ -166,9 +166,6 @@ class RuleContext(Protocol):
 
     def upper_bound(self, size: Size, scope: Scope) -> int | None: ...
 
-    def typical(self, size: Size) -> int:
-        """The value at which a size is priced."""
-
 
 # A property of a term and of the search around it, such as having several users. A class has it if a loaded term does.
 # The docstring says why a rewrite does not pay there.

@@ -27,7 +27,8 @@ def test_check_takes_the_precision():
 def test_bits_is_exact_and_a_users_rule_over_the_reals_runs_by_default():
     rules = [et.rule("factor", EXPANDED, FACTORED, over="reals")]
     settings = ({"over": "bits"}, {"over": "bits", "exact": True}, {}, {"over": "reals"})
-    assert [et.optimize(EXPANDED, "generic", rules=rules, **each).cost for each in settings] == [3, 3, 2, 2]
+    results = [et.optimize(EXPANDED, "generic", rules=rules, **each) for each in settings]
+    assert [result.cost < result.input_cost for result in results] == [False, False, True, True]
 
 
 def test_the_cache_keeps_precisions_apart():
@@ -44,3 +45,12 @@ def test_the_commands_take_the_precision(tmp_path, capsys):
     assert json.loads((tmp_path / "report.json").read_text())["over"] == "reals"
     assert main(["optimize", before, "--over", "reals", "--exact"]) == 1
     assert "give only one of the two" in capsys.readouterr().err
+    assert main(["optimize", before, "--target", "generic", "--rules", "algebra"]) == 0
+    assert capsys.readouterr().err.startswith("warning: 'algebra' is left out")
+
+
+def test_the_command_takes_more_ops_for_less_work(tmp_path, capsys):
+    w, u = et.tensor("w", (64, 64)), et.tensor("u", (64, 2))
+    (tmp_path / "in.mlir").write_text(et.to_mlir((w + u @ u.T) @ et.tensor("v", (64,))))
+    assert main(["optimize", str(tmp_path / "in.mlir"), "--target", "generic", "--over", "reals"]) == 0
+    assert "-> tensor<64x64xf32>" not in capsys.readouterr().out
