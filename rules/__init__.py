@@ -9,6 +9,7 @@ from eqsat_tensor.rules import (
     interchange,
     joining,
     loop_unrolling,
+    one_pass,
     overlaps,
     packing,
     padding,
@@ -17,6 +18,7 @@ from eqsat_tensor.rules import (
     peeling,
     reduction_forms,
     reductions,
+    repeats,
     reshapes,
     slices,
     stacking,
@@ -30,7 +32,7 @@ from eqsat_tensor.rules import (
 )
 
 FAMILIES: dict[str, list[Rule]] = {
-    "slices": [*slices.RULES, *transfers.RULES, *reshapes.RULES],
+    "slices": [*slices.RULES, *transfers.RULES, *reshapes.RULES, *repeats.RULES],
     "padding": [*padding.RULES, *pads.RULES, *packing.RULES],
     "branches": branches.RULES,
     "tiling": [
@@ -49,4 +51,5 @@ FAMILIES: dict[str, list[Rule]] = {
     "unrolling": [*unrolling.RULES, *vector_splits.RULES, *loop_unrolling.RULES, *xegpu.RULES],
     "fusion": [*fusion.RULES, *algebra.EXACT],
     "algebra": algebra.RULES,
+    "one-pass": one_pass.RULES,
 }

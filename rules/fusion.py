@@ -11,11 +11,23 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.body import ELEMENT, position, trace
 from eqsat_tensor.ops.control import if_
-from eqsat_tensor.ops.holes import hole
-from eqsat_tensor.ops.leaves import EMPTY, empty
+from eqsat_tensor.ops.holes import call_body, hole
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, empty
+from eqsat_tensor.ops.scalar_functions import weight
+from eqsat_tensor.ops.scalars import ARITH
 from eqsat_tensor.ops.shapes import permute
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, structured
-from eqsat_tensor.programs.rule import ANY_OPERAND, Lemma, Params, RuleContext, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import (
+    ANY_OPERAND,
+    Direction,
+    Lemma,
+    Params,
+    RuleContext,
+    Statement,
+    Suggestion,
+    pattern,
+    schema,
+)
 from eqsat_tensor.rules.patterns import (
     ANYTHING,
     CONTRACTIONS,
@@ -26,16 +38,19 @@ from eqsat_tensor.rules.patterns import (
     WINDOWS,
     AnyOp,
     any_op,
+    is_rising,
     overwritten,
     pointwise,
     sizes,
     spelled,
     tensor,
+    windowed,
 )
 from eqsat_tensor.rules.windows import is_shared
 
 _LONGEST_BODY = 40
 _MOST_OPERANDS = 10
+_CHEAP = 2  # additions, that a step of a body may cost
 
 
 def _replaced(items: Any, at: int, new: Any) -> list[Any]:
@@ -62,7 +77,14 @@ def _neighbours() -> Iterator[Params]:
 
 
 @schema("fuse-producer", _neighbours)
-def fuse_producer(maps: Maps, operand: int, source: Maps, reads_output: bool, positions: bool = False) -> Statement:
+def fuse_producer(
+    maps: Maps,
+    operand: int,
+    source: Maps,
+    reads_output: bool,
+    positions: bool = False,
+    own: tuple[int, ...] | None = None,
+) -> Statement:
     """An input that an op without reductions computes is computed in the consumer's body instead."""
     dtypes = [*(f"?p{number}" for number in range(source.inputs)), f"?T{operand}"]
     producer = any_op(source, "p", () if reads_output else (source.inputs,), dtypes, positions=positions)
@@ -71,6 +93,11 @@ def fuse_producer(maps: Maps, operand: int, source: Maps, reads_output: bool, po
     loops = [loop for result in point if positions and (loop := ix.dim_of(result)) is not None]
     if positions:  # the consumer's positions stand for the producer's, so both ops must start at the same place
         producer = producer._replace(origin=tuple(consumer.origin[loop] for loop in loops))
+    if own is not None:  # unless the consumer does not ask for them, but only for its `own`
+        dtypes, asked = list(consumer.body.dtypes), list(map(position, own))
+        consumer = consumer._replace(
+            body=trace(dtypes, lambda *items: call_body("f", dtypes[maps.inputs :], items, asked))
+        )
     count = source.inputs + reads_output
     composed = [[ix.at_point(result, point) for result in results] for results in source.maps[:count]]
 
@@ -107,13 +134,14 @@ def _fusions(term: Term) -> Iterator[tuple[Term, bool, Suggestion]]:
         source, body = producer.attrs.maps, producer.attrs.body
         small = len(body.operations) + len(term.attrs.body.operations) <= _LONGEST_BODY
         small &= len(term.args) + len(producer.args) <= _MOST_OPERANDS
-        if small and not source.reductions and not producer.notes:
+        repeats = not all(map(is_rising, windowed(source, range(source.rank))))  # no cut would pass its consumer
+        if small and not source.reductions and not producer.notes and not (repeats and is_copy(producer)):
             once = maps.is_projection(operand) and len(maps.dims[operand]) == maps.rank
             parameters = (maps, operand, source, not overwritten(producer))
             if not body.positions:
                 yield producer, once, Suggestion(parameters)
-            elif once and _asks_only_parallel_loops(producer, maps, operand):
-                yield producer, once, Suggestion((*parameters, True))
+            elif maps.is_projection(operand) and _asks_only_parallel_loops(producer, maps, operand):
+                yield producer, once, Suggestion((*parameters, True, tuple(sorted(term.attrs.body.positions))))
 
 
 def _is_laid_out(term: Term, context: RuleContext) -> bool:
@@ -123,6 +151,22 @@ def _is_laid_out(term: Term, context: RuleContext) -> bool:
 
 def _only_moves(producer: Term) -> bool:
     return bool(not producer.attrs.body.operations and producer.attrs.maps.inputs <= 1)
+
+
+def _is_cheap(term: Term) -> bool:
+    steps = (step for step in term.attrs.body.operations if not _divides_by_constant(step))
+    return all(step.op is ARITH and weight(step.attrs.name) <= _CHEAP for step in steps)
+
+
+def _divides_by_constant(step: Term) -> bool:
+    """As a mask of blocks does. That is a multiplication and a shift."""
+    return step.op is ARITH and step.attrs.name == "floordivsi" and step.args[1].op is CONSTANT
+
+
+def _only_counts(producer: Term) -> bool:
+    """An op such as a causal mask, which has no tensor to read and is cheaper to compute than to load."""
+    maps = producer.attrs.maps
+    return bool(producer.attrs.body.positions) and _is_cheap(producer) and not any(maps.maps[: maps.inputs])
 
 
 def _spreads(producer: Term) -> bool:
@@ -138,11 +182,29 @@ def fuse_sole_producer(term: Term, context: RuleContext) -> Iterator[Suggestion]
             yield suggestion if _spreads(producer) else suggestion._replace(unless=((is_shared, producer),))
 
 
+def is_normalised(term: Term, context: RuleContext) -> bool:
+    """a reduction and another op both read the operand, and will find it in a cache"""
+    users = context.users(term)
+    is_reduced = any(
+        user.op is STRUCTURED and user.attrs.maps.reductions and user.attrs.maps.inputs == 1 for user in users
+    )
+    return len(users) > 1 and is_reduced and term.op is STRUCTURED and not _only_moves(term)
+
+
 @fuse_producer.forward(pattern(STRUCTURED, {ANY_OPERAND: STRUCTURED}), chains=True, grows=True)
 def fuse_any_producer(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     for producer, once, suggestion in _fusions(term):
         if (once or not producer.attrs.body.operations) and (_is_laid_out(term, context) or not _spreads(producer)):
-            yield suggestion
+            yield suggestion._replace(unless=((is_normalised, producer),))
+
+
+def _counted_operands(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+    if term.kind == "tensor" and not term.attrs.maps.reductions and not term.attrs.body.lookups:
+        yield from (suggestion for producer, _, suggestion in _fusions(term) if _only_counts(producer))
+
+
+# Run before a search. Storing a mask can save a little time; but it takes memory, and hides what may be skipped.
+fuse_positions = Direction(fuse_producer, False, (pattern(STRUCTURED, {ANY_OPERAND: STRUCTURED}),), _counted_operands)
 
 
 def _packings() -> Iterator[Params]:

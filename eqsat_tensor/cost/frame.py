@@ -68,7 +68,8 @@ class Placement(NamedTuple):
 class _Typical(dict[Atom, int]):
     def __missing__(self, atom: Atom) -> int:
         if atom.kind == "iv":
-            return self.of(atom.parts[0].ranges[atom.parts[1]].start)
+            span = atom.parts[0].ranges[atom.parts[1]]
+            return self.of(span.start) + max(0, self.of(span.trips) - 1) // 2 * self.of(span.step)
         if atom.low < 0:
             return int(min(atom.high, 1))
         wanted = int(max(atom.low, min(atom.high, TYPICAL_SIZE) if math.isinf(atom.high) else atom.high))
@@ -100,13 +101,13 @@ def contiguous(shape: Iterable[int]) -> tuple[int, ...]:
 
 
 class Frame:
-    """Loop variables are taken at their first iteration. `callee` prices a kernel that is called."""
+    """Loop variables are taken at their middle iteration. `callee` prices a kernel that is called."""
 
     def __init__(
         self, kernel: OutlinedKernel | None = None, callee: Callable[[OutlinedKernel], Estimate] | None = None
     ) -> None:
         self.kernel, self.callee = kernel, callee
-        self.sizes = _Typical()
+        self.sizes = _Typical(kernel.typical if kernel else {})
         self._layouts = kernel.layouts if kernel else {}
         self._initial: dict[Term, Term] = {}
         self._views: dict[Term, Placement] = {}

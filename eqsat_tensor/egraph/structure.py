@@ -14,6 +14,7 @@ from eqsat_tensor.egraph.snapshot import Members
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.control import GET, TUPLE
+from eqsat_tensor.ops.sweeps import SWEEP
 from eqsat_tensor.programs.rule import Mark
 from eqsat_tensor.programs.undefined import reaching
 
@@ -67,7 +68,9 @@ class Structure:
             for at, operand in enumerate(operands if wrapped else ()):
                 if operand in wrapped and head is not self.encoding.refined and self._is_new(head, at):
                     self._see_through(head, at)
-            for whole in members.get(operands[0], ()) if head.op is GET else ():
+            wholes = members.get(operands[0], ()) if head.op is GET else ()
+            # The results of a sweep stay together, since they are computed in one way or in another as a whole.
+            for whole in wholes if all(each.node.head.op is not SWEEP for each in wholes) else ():
                 if whole.node.head.op is TUPLE and self._is_new(head, whole.node.head):
                     self._take_item(head, whole.node.head)
         return len(self._declared) > before

@@ -6,11 +6,11 @@ A call exists only while a search prices its choices. Every program that comes o
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from eqsat_tensor.digests import Structural
-from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.index import Atom, Size
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import Type
 
@@ -31,6 +31,7 @@ class OutlinedKernel(Structural):
     layouts: Mapping[Term, Layout]
     home: Term | None = None
     name: str = "kernel"
+    typical: Mapping[Atom, int] = field(default_factory=dict)  # values to price some of its symbols at
 
     @property
     def structure(self) -> tuple[object, ...]:

@@ -91,9 +91,36 @@ def defined(attrs: Arith, args: Sequence[Expr], dtype: str) -> Expr:
     return ex.apply(DATA_CHECK, (safe,), BOOL)
 
 
+def _counter(value: Expr) -> Expr | None:
+    """The index that an integer was cast from, or the number that it is."""
+    if isinstance(value.head, ConstantBits):
+        return ex.number(int(value.head.value))
+    return value.args[0] if isinstance(value.head, Arith) and value.head.name == "index_cast" else None
+
+
+def _on_counters(term: Term[Arith], args: Sequence[Expr]) -> Expr | None:
+    """Over the reals nothing overflows. So sums, quotients and comparisons of positions are those of the indices."""
+    integers = (arg for arg, operand in zip(args, term.args) if operand.dtype in ("i32", "i64"))
+    name, counters = term.attrs.name, [found for arg in integers if (found := _counter(arg)) is not None]
+    if len(counters) < len(args):
+        return None
+    exact = None
+    if name in ("addi", "subi", "cmpi") or (name == "floordivsi" and (ex.constant_value(counters[1]) or 0) > 0):
+        exact = _on_indexes(term.attrs, *counters)
+    elif name == "absi":
+        exact = ex.maximum(counters[0], -counters[0])
+    elif name in ("extsi", "trunci") and term.dtype in ("i32", "i64"):
+        exact = counters[0]
+    if exact is None or exact.sort == BOOL:
+        return exact
+    return ex.apply(Arith("index_cast", term.dtype), (exact,), term.dtype)
+
+
 def _encode(region: LogicRegion, term: Term, *operands: Tensor) -> Denotation:
     args = [operand.element for operand in operands]
     region.demand(f"{term.attrs.name} divides by zero or overflows", defined(term.attrs, args, term.dtype))
+    if region.world.reals and (counted := _on_counters(term, args)) is not None:
+        return scalar(counted)
     return scalar(operation(term.attrs, args, region.world.sort(term.dtype)))
 
 

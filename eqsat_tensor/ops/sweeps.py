@@ -25,7 +25,7 @@ from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import inside
 from eqsat_tensor.ir.term import Op, Promise, Sizing, Term, make
 from eqsat_tensor.ir.types import Shaped, Tuple, numpy_dtype
-from eqsat_tensor.ops.body import Body, neutral, trace
+from eqsat_tensor.ops.body import Body, body_of, neutral, trace
 from eqsat_tensor.ops.control import tuple_
 from eqsat_tensor.ops.leaves import empty, scalar
 from eqsat_tensor.ops.scalars import arith, convert
@@ -33,6 +33,7 @@ from eqsat_tensor.ops.structured import Maps, loop_extents, maps_of, projection,
 
 # For each axis of an operand, the axis of `x` that it runs along; None for one that `x` lacks.
 Axes: TypeAlias = tuple[int | None, ...]
+Operand: TypeAlias = Term | tuple[Term, Sequence[int]]
 
 
 class Sum(NamedTuple):
@@ -94,6 +95,25 @@ class Sweep(NamedTuple):
         totals = (each.axes(-1) for each in self.sums for _ in range(each.totals))
         return [tuple(range(self.rank)), *weights, *[self.rows] * self.tallies, *totals]
 
+    @property
+    def users(self) -> list[list[tuple[int, int]]]:
+        """For each axis of `x`, the operands that have it, and where."""
+        return [
+            [(n, axes.index(axis)) for n, axes in enumerate(self.axes) if axis in axes] for axis in range(self.rank)
+        ]
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether one of its sums is a contraction, which uses its terms or its weights many times."""
+        summed = ((each.maps, loops) for each in self.sums for loops in each.maps.dims[:-1])
+        return any(maps.reductions[0] in loops and len(loops) < maps.rank for maps, loops in summed)
+
+    @property
+    def batch_and_rows(self) -> tuple[list[int], list[int]]:
+        """The statistic's axes: those with a contraction's weights of their own, and those that share them."""
+        weighted = {axis for axes in self.axes[1 : self.inputs] for axis in axes} if self.is_heavy else set()
+        return [axis for axis in self.rows if axis in weighted], [axis for axis in self.rows if axis not in weighted]
+
     def weights(self, operands: Sequence[Term]) -> list[list[Term]]:
         """For each sum."""
         rest = iter(operands[1:])
@@ -105,7 +125,7 @@ class Sweep(NamedTuple):
         return [list(itertools.islice(rest, each.totals)) for each in self.sums]
 
 
-def mapped(function: Callable[..., Term], like: Shaped, *operands: Term | tuple[Term, Sequence[int]]) -> Term:
+def mapped(function: Callable[..., Term], like: Shaped, *operands: Operand) -> Term:
     """An elementwise op with the shape of `like`. An operand that lacks some axes comes with those that it has."""
     everywhere = range(len(like.shape))
     pairs = [each if isinstance(each, tuple) else (each, everywhere) for each in operands]
@@ -125,36 +145,41 @@ def blank_state(attrs: Sweep, types: Sequence[Shaped]) -> list[Term]:
     return [mapped(lambda: neutral(attrs.combiner, first.dtype), first), *(filled(each, 0.0) for each in others)]
 
 
-def centre_of(attrs: Sweep, state: Sequence[Term]) -> Term:
-    """The statistic so far. It is finite even before the first element, and while all have been -inf."""
-    lowest = float(ml_dtypes.finfo(numpy_dtype(state[0].dtype)).min)  # type: ignore[no-untyped-call]
-
-    def centre(total: Term, count: Term | None = None) -> Term:
-        if count is None:
-            return arith("maximumf", convert(total, attrs.working), scalar(lowest, attrs.working))
+def centre(attrs: Sweep, total: Term, count: Term | None = None) -> Term:
+    """The statistic so far, from elements of the state. It is finite before the first element, and after only -inf."""
+    if count is not None:
         return convert(total, attrs.working) / arith("maximumf", count, scalar(1.0, attrs.working))
-
-    return mapped(centre, state[0].shaped, *state[: attrs.tallies])
+    lowest = float(ml_dtypes.finfo(numpy_dtype(total.dtype)).min)  # type: ignore[no-untyped-call]
+    return arith("maximumf", convert(total, attrs.working), scalar(lowest, attrs.working))
 
 
 def _power(base: Term, degree: int) -> Term:
     return functools.reduce(operator.mul, [base] * degree) if degree else scalar(1.0, base.dtype)
 
 
-def moved(own: Sum, totals: Sequence[Term], shift: Term, along: Sequence[int]) -> list[Term]:
-    """A sum's totals around a centre that is lower by `shift`, which lies `along` these of their axes."""
-    like, growth = totals[0].shaped, own.exponential
-    if growth is not None:
-        factor = mapped(lambda by: convert(growth([by])[0], like.dtype), shift.shaped, shift)
-        return [mapped(operator.mul, like, totals[0], (factor, along))]
+def correction(own: Sum, shift: Term) -> Term:
+    """What `moved` needs to know of a centre that is lower by `shift`. One serves all the totals of a row."""
+    return convert(shift if own.exponential is None else own.exponential([shift])[0], own.body.dtypes[-1])
 
-    def binomial(by: Term, *lower: Term) -> Term:
-        total, degree = lower[-1], len(lower) - 1
-        for at in reversed(range(degree)):
-            total = total + lower[at] * (_power(convert(by, like.dtype), degree - at) * float(math.comb(degree, at)))
-        return total
 
-    return [totals[0], *(mapped(binomial, like, (shift, along), *totals[: n + 1]) for n in range(1, len(totals)))]
+def moved(own: Sum, by: Term, *totals: Term) -> Term:
+    """The last of some totals, which start at degree 0, around the new centre. All are scalars."""
+    if own.exponential is not None:
+        return totals[0] * by
+    total, degree = totals[-1], len(totals) - 1
+    for lower in reversed(range(degree)):
+        total = total + totals[lower] * (_power(by, degree - lower) * float(math.comb(degree, lower)))
+    return total
+
+
+def corrections(attrs: Sweep, own: Sum, old: Sequence[Term], new: Sequence[Operand]) -> Term:
+    """For each row, the correction from the centre of one state to that of another."""
+    count = attrs.tallies
+
+    def corrected(*items: Term) -> Term:
+        return correction(own, centre(attrs, *items[:count]) - centre(attrs, *items[count:]))
+
+    return mapped(corrected, old[0].shaped, *old[:count], *new[:count])
 
 
 def rows_in(attrs: Sweep, own: Sum) -> list[int]:
@@ -162,7 +187,7 @@ def rows_in(attrs: Sweep, own: Sum) -> list[int]:
     return [own.axes(-1).index(axis) for axis in attrs.rows]
 
 
-def _terms(attrs: Sweep, own: Sum, degree: int, x: Term, centre: Term) -> Term:
+def _terms(attrs: Sweep, own: Sum, degree: int, x: Term, centres: Term) -> Term:
     """A sum's first operand. The narrowing is an op of its own, so that sums of any type share one exponential."""
     growth, dtype = own.exponential, own.body.dtypes[0]
     if growth is None and not degree:
@@ -172,8 +197,12 @@ def _terms(attrs: Sweep, own: Sum, degree: int, x: Term, centre: Term) -> Term:
         difference = convert(item, attrs.working) - by
         return _power(difference, degree) if growth is None else growth([difference])[0]
 
-    wide = mapped(term, x.shaped, x, (centre, attrs.rows))
+    wide = mapped(term, x.shaped, x, (centres, attrs.rows))
     return wide if dtype == wide.dtype else mapped(lambda item: convert(item, dtype), wide.shaped, wide)
+
+
+def _relaxed(body: Body) -> Body:
+    return body_of(body.dtypes, body.results, relaxed=True)
 
 
 def spelled_out(term: Term[Sweep]) -> Term:
@@ -181,17 +210,21 @@ def spelled_out(term: Term[Sweep]) -> Term:
     attrs, x, state = term.attrs, term.args[0], term.args[term.attrs.inputs :]
     maps = maps_of([projection(range(attrs.rank)), projection(attrs.rows)])
     with inside(term.scope):
-        results = [structured(maps, attrs.statistic, [x, state[0]])]
+        results = [structured(maps, _relaxed(attrs.statistic), [x, state[0]])]
         for count in state[1 : attrs.tallies]:
             ones = filled(x.shaped._replace(dtype=count.dtype), 1.0)
-            more = structured(maps, lambda one, total: total + one, [ones, filled(count.shaped, 0.0)])
+            more = structured(
+                maps, trace([count.dtype] * 2, lambda one, total: total + one, True), [ones, filled(count.shaped, 0.0)]
+            )
             results.append(mapped(operator.add, count.shaped, count, more))
-        centre = centre_of(attrs, results)
-        shift = mapped(operator.sub, centre.shaped, centre_of(attrs, state), centre)
+        centres = mapped(functools.partial(centre, attrs), state[0].shaped, *results)
         for own, weights, totals in zip(attrs.sums, attrs.weights(term.args), attrs.totals(state)):
-            for degree, total in enumerate(moved(own, totals, shift, rows_in(attrs, own))):
-                operands = [_terms(attrs, own, degree, x, centre), *weights, filled(total.shaped, 0.0)]
-                results.append(mapped(operator.add, total.shaped, total, structured(own.maps, own.body, operands)))
+            by, like = (corrections(attrs, own, state, results), rows_in(attrs, own)), totals[0].shaped
+            for degree in range(own.totals):
+                operands = [_terms(attrs, own, degree, x, centres), *weights, filled(like, 0.0)]
+                more = structured(own.maps, _relaxed(own.body), operands)
+                added = functools.partial(lambda own, item, *rest: moved(own, *rest) + item, own)
+                results.append(mapped(added, like, more, by, *totals[: degree + 1]))
     return tuple_(results)
 
 

@@ -96,3 +96,14 @@ class Rebuilder:
         if atom.kind == "extent":
             return get(self(atom.parts[0]), atom.parts[1]).shape[int(atom.parts[2])]
         return ix.from_atom(atom)
+
+
+class Replacer(Rebuilder):
+    """Replaces terms by others, which may use terms that are replaced in turn."""
+
+    def __init__(self, replacements: Mapping[Term, Term]) -> None:
+        super().__init__()
+        self.replacements = replacements
+
+    def choose(self, term: Term) -> Term:
+        return self.replacements.get(term, term)

@@ -12,6 +12,7 @@ from eqsat_tensor.ir.types import flatten, is_variable
 from eqsat_tensor.ops.control import LOOP
 from eqsat_tensor.ops.structured import STRUCTURED, extents
 from eqsat_tensor.programs.rule import BIT_EXACT, REORDERED, Statement
+from eqsat_tensor.prove import induction
 from eqsat_tensor.prove.refinement import Method, Refinement, attempt, common_tensors
 from eqsat_tensor.prove.solver import Budget
 from eqsat_tensor.prove.world import ProofWorld
@@ -106,6 +107,8 @@ class _Examination:
 
 def decide(statement: Statement, effort: float = 1.0, keep: Keep | None = None) -> Decision:
     """Quick proofs, then a search for a counterexample, then the costlier proofs. `keep` is given SMT-LIB scripts."""
+    if (parts := induction.obligations(statement)) and not any(decide(part, effort, keep).obstacle for part in parts):
+        return Decision(over=statement.over)
     examination, claims, budget = _Examination(statement, effort, keep), _precisions(statement), Budget().times(effort)
     attempts = [(claim, method) for method in methods(statement, Method(budget)) for claim in claims]
     untested = attempts[: len(claims) - 1]  # no test may overrule the quick proof at the statement's own precision

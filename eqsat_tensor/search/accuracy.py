@@ -14,7 +14,7 @@ from typing import Any
 
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import ROOT, Scope, scope_of
 from eqsat_tensor.ir.term import Term, remake, walk
 from eqsat_tensor.ops.body import ELEMENT
@@ -28,6 +28,7 @@ from eqsat_tensor.programs.rule import Direction, Suggestion
 from eqsat_tensor.rules import fusion, reductions, stacking, tiling, untiling
 from eqsat_tensor.rules.patterns import is_contraction, windowed
 from eqsat_tensor.search.overlaps import share_overlaps
+from eqsat_tensor.search.regions import is_multiplied
 
 # The most terms that a sum may have and stay whole.
 _LONGEST_COLUMN = 1024  # one accumulator takes them all
@@ -43,17 +44,21 @@ _VIEWS = (EXTRACT_SLICE, EXPAND, COLLAPSE, CAST, PAD)
 _JOINING = (tiling.untile_reduction, untiling.untile_loop, untiling.join_accumulated, stacking.stack_loop)
 
 
-def make_accurate(root: Term, rewriter: Rewriter) -> Term:
-    """`root` with wide accumulators and no long chain of additions, by proved rules.
-
-    Where only the sizes of a call tell whether a sum is long, short calls get a version with the sums left whole.
-    """
+def widen_sums(root: Term, rewriter: Rewriter) -> Term:
+    """`root` with accumulators of 32 bits or more, and each shared product rounded as its other users see it."""
     if any(map(_continues_narrow_total, walk([root]))):  # widening its pieces apart would keep them from being joined
         root = rewriter.normalize(root, _JOINING)
     root = share_overlaps(root, rewriter)
-    root = _EachReduction(partial(_widened, rewriter, _uses(root)))(root)
+    return _EachReduction(partial(_widened, rewriter, _uses(root)))(root)
+
+
+def shorten_sums(root: Term, rewriter: Rewriter) -> Term:
+    """`root` with no long chain of additions.
+
+    Where only the sizes of a call tell whether a sum is long, short calls get a version with the sums left whole.
+    """
     uses = _uses(root)
-    tests = [_terms(op) <= _longest(op, uses) for op in uses if _may_be_cut(op, rewriter)]
+    tests = [_is_short(op, _longest(op, uses)) for op in uses if _may_be_cut(op, rewriter)]
     short = ix.all_of(test for test in tests if test is not False and scope_of(test) is ROOT)
     if not rewriter.holds(short, ROOT):
         root = _try(rewriter, fusion.add_branch, root, Suggestion((), {"chosen": ix.select(short, 1, 0)}))
@@ -144,18 +149,24 @@ def _along_rows(op: Term) -> bool:
     return all(dims[-1] == maps.reductions[-1] for dims in maps.dims if maps.reductions[-1] in dims)
 
 
-def _longest(op: Term, uses: Counter[Term]) -> int:
+def _longest(op: Term, uses: Counter[Term]) -> float:
     if is_contraction(op):
         return _LONGEST_CONTRACTION
     if not _along_rows(op):
         return _LONGEST_COLUMN
     shared = any(uses[arg] > 1 for arg in op.args[: op.attrs.maps.inputs])
+    if shared and is_multiplied(op.args[0]) and math.isinf(ix.bounds(_terms(op))[1]):
+        return math.inf  # attention's second product takes the same terms whole
     return _LONGEST_SHARED_ROW if shared and op.attrs.maps.parallel else _LONGEST_ROW
 
 
-def _shortened(rewriter: Rewriter, op: Term, longest: int, levels: int = _LEVELS_WITHOUT_BOUND) -> Term:
+def _is_short(op: Term, longest: float) -> Cond:
+    return math.isinf(longest) or _terms(op) <= int(longest)
+
+
+def _shortened(rewriter: Rewriter, op: Term, longest: float, levels: int = _LEVELS_WITHOUT_BOUND) -> Term:
     """A sum of more than `longest` terms as a tree of short ones."""
-    if not _may_be_cut(op, rewriter) or rewriter.holds(_terms(op) <= longest, op.scope):
+    if not _may_be_cut(op, rewriter) or rewriter.holds(_is_short(op, longest), op.scope):
         return op
     loops = op.attrs.maps.reductions
     if len(loops) > 1:

@@ -60,10 +60,9 @@ def optimize(
 
     def search() -> Outcome:
         started = time.monotonic()  # loading egglog counts toward the time limit
-        from eqsat_tensor.search.outcome import Outcome
-        from eqsat_tensor.search.pipeline import Search
+        from eqsat_tensor.search.outcome import searched
 
-        return Outcome(Search(subject, options, progress or (lambda _: None), started), model, extractor)
+        return searched(subject, options, progress or (lambda _: None), started, model, extractor)
 
     path = _cache_entry(subject, options, extractor, cost_model, measure) if cache else None
     stored = None if path is None else disk.read(path)

@@ -16,13 +16,14 @@ from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import Range
 from eqsat_tensor.ir.term import Term, make, map_attrs, remake
 from eqsat_tensor.ir.types import Scalar, Shaped, Tuple, is_static
-from eqsat_tensor.ops.control import bundle, if_, unbundle
+from eqsat_tensor.ops.control import TUPLE, bundle, if_, unbundle
 from eqsat_tensor.ops.leaves import EMPTY, empty, input_, scalar
 from eqsat_tensor.ops.scalars import arith
 from eqsat_tensor.ops.slices import extract_slice, pad
 from eqsat_tensor.ops.structured import STRUCTURED, extents, maps_of, projection, structured
+from eqsat_tensor.ops.sweeps import SWEEP
 from eqsat_tensor.ops.transfers import READ, WRITE, create_mask
-from eqsat_tensor.programs.tiles import Span, one_tile, over_tiles, part_of
+from eqsat_tensor.programs.tiles import Span, clamped, one_tile, over_tiles, part_of
 from eqsat_tensor.rules import vectors
 from eqsat_tensor.rules.padding import corner
 
@@ -61,6 +62,8 @@ class Ops:
     def build(self, member: OpNode, args: list[Term]) -> Term:
         head = member.node.head
         attrs, types = member.fields
+        if head.op is SWEEP:
+            raise ShapeError("a sweep must be spelled out")
         if head.op in (READ, WRITE) and not is_static(attrs.shape):
             if len(args) > 2:
                 raise ShapeError("a vector of run-time length has a mask already")
@@ -68,7 +71,9 @@ class Ops:
             attrs = attrs._replace(shape=_lanes(attrs.shape))
         elif head.op is EMPTY:
             attrs = attrs._replace(type=in_registers(attrs.type))
-        elif any(in_registers(type_) != type_ for type_ in types if not isinstance(type_, Tuple)):
+        elif head.op is not TUPLE and any(
+            in_registers(type_) != type_ for type_ in types if not isinstance(type_, Tuple)
+        ):
             if head.op is not STRUCTURED:
                 raise ShapeError(f"{head.op} cannot take a vector of run-time length")
             args = self._filled(attrs, types, args)
@@ -154,8 +159,8 @@ def build_loop(loop: LoopNode, operand: Callable[[int], Term], bodies: Sequence[
         return run
 
     def sliced(bind: Bind, at: Size, size: Size) -> Term:
-        whole, start = values[bind.name], at * bind.pace if bind.pace > 0 else at // -bind.pace
-        return extract_slice(whole, part_of(whole, [bind.axis], [Span(start, size)]))
+        whole = values[bind.name]
+        return extract_slice(whole, part_of(whole, [bind.axis], [Span(bind.start(at), size)]))
 
     def steps(start: Size, stop: Size, state: Term, number: int = 0) -> Term:
         """Whole steps; or the one short step of a remainder, if there is one."""
@@ -177,6 +182,8 @@ def build_loop(loop: LoopNode, operand: Callable[[int], Term], bodies: Sequence[
         wholes = [empty(whole.type) if is_blank else whole for whole, is_blank in zip(wholes, blank)]
         larger = padded([Span(0, length)], [grown(whole, bind.axis, length) for whole, bind in zip(wholes, carried)])
         return bundle([corner(result, whole.shape) for result, whole in zip(unbundle(larger), wholes)])
+    if loop.kind == "Skip":
+        return one_tile(results, axes, [clamped(loop.ends[0], loop.ends[1], extent)], work(0, sliced))
     if loop.kind == "Version":
         few, other = (work(number, lambda bind, *_: values[bind.name]) for number in range(2))
         given = [Span(0, extent)], unbundle(results)

@@ -19,6 +19,7 @@ from eqsat_tensor.ir.types import is_static
 from eqsat_tensor.ops.control import tuple_
 from eqsat_tensor.ops.kernels import CALL
 from eqsat_tensor.ops.memory import effects_in_order
+from eqsat_tensor.ops.sweeps import SWEEP
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.search.scheduling import Pricer, Scheduling
@@ -52,12 +53,13 @@ def label(term: Term) -> str:
 def price_graph(
     saturation: Saturation, program: Program, model: CostModel, own: Callable[[Term, Frame], float | None]
 ) -> Priced:
-    """The program's own e-nodes. `own` may override a node's cost. A call is forbidden until it has schedules."""
+    """The program's own e-nodes. `own` may override a node's cost. A call is forbidden until it has schedules,
+    and a sweep has them only in a kernel."""
     (members, classes), frame = saturation.snapshot().terms(), Frame().enter(program.root)
     terms, class_of = list(members), classes.__getitem__
 
     def cost(term: Term) -> float:
-        if term.op is CALL or (term.kind == "vector" and not is_static(term.shape)):
+        if term.op in (CALL, SWEEP) or (term.kind == "vector" and not is_static(term.shape)):
             return math.inf
         chosen = own(term, frame)
         return model.node(term, frame) if chosen is None else chosen

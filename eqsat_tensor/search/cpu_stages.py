@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from eqsat_tensor.cost.footprint import LINE
-from eqsat_tensor.egraph.schedules.offers import ANY, UNBOUNDED, Offer, Pin, Stages
+from eqsat_tensor.egraph.schedules.offers import ANY, UNBOUNDED, Offer, Pin, Stages, Sweeping
 from eqsat_tensor.egraph.schedules.roles import CONTRACTION, ELEMENTWISE, INITIALIZER, REDUCTION
 from eqsat_tensor.ir.types import element_bytes
 from eqsat_tensor.search.options import Options
@@ -22,6 +22,9 @@ _BLOCK_OF_TERMS = 256  # so that a panel of them stays in L1
 _STREAMED_ROWS = 8  # rows of a product up to which its other operand is better read once, in order
 _CANDIDATES = 128  # elements of a row that a selection tests with one branch
 _FEW_CANDIDATES = 32  # up to here, a run-time number of them gets a schedule of its own
+
+_LANES_OF_ROWS = 64  # rows of a sweep at a time, where they lie along the lanes
+_LONGEST_BLOCK = 4096  # terms that a sweep adds up in one go
 _SHARE_OF_LANES = 512  # registers that a thread takes at a time of a long axis
 
 
@@ -140,13 +143,82 @@ def _elementwise_stages(cpu: CpuTarget, edges: str) -> list[list[Offer]]:
     ]
 
 
+def _chain_stages() -> list[list[Offer]]:
+    """Blocks of a chain's rows; then of what a sweep takes in at a time."""
+    whole = partial(Offer, actions="peel", enters=CONTRACTION, summed=CONTRACTION, streams=True)
+    return [
+        [whole("chain-batch", repeats=True)],
+        [whole("chain-row", sizes=[96]), whole("chain-lane", sizes=[_LANES_OF_ROWS])],
+        [whole("masked", actions="skip", steps=(1, MANY))],
+        [whole("chain-swept", actions="mask", sizes=[512]), whole("chain-swept-lines", actions="mask", sizes=[192])],
+    ]
+
+
+def _chain_tile_stages(cpu: CpuTarget, stages: Stages) -> Stages:
+    """A chain's tiles hold many ops, at several sizes. So each is offered only what is best for data in a cache."""
+    width = 2 if cpu.vector_registers < 32 else 4
+    rows, edge = _tallest(cpu, width), "peel"
+    product, pointwise = (
+        partial(Offer, actions=edge, enters=CONTRACTION),
+        partial(Offer, actions=edge, enters=ELEMENTWISE),
+    )
+    outer = [
+        *_chain_stages(),
+        *_sweep_stages(cpu),
+        [pointwise("batch", repeats=True)],
+        [pointwise("line"), pointwise("turned-lane")],
+        [pointwise("turned")],
+        [pointwise("lane", sizes=[4], units=(4, 4))],
+        [
+            Offer(
+                "block-of-terms",
+                edge,
+                [_BLOCK_OF_TERMS],
+                terms=(2 * _BLOCK_OF_TERMS + 1, MANY),
+                units=(_BLOCK_OF_TERMS * (_STREAMED_ROWS + 1), MANY),
+            )
+        ],
+    ]
+    fused = [
+        [product("dot", sizes=[4], units=(4, 16)), product("sum", sizes=[4])],
+        [product("column", sizes=[width])],
+        [Offer("turned-column", "pack", [width], units=(2 * width, MANY), steps=(1, 1))],
+        [product("outer-row", repeats=True)],
+        [
+            product("row", sizes=[rows], units=(2 * rows, width * rows)),
+            product("row", sizes=[2 * rows], units=(2 * rows, 2 * rows)),
+        ],
+    ]
+    in_registers = stages.offers[stages.fused.stop :]
+    return stages._replace(offers=[*outer, *fused, *in_registers], fused=range(len(outer), len(outer) + len(fused)))
+
+
+def _sweep_stages(cpu: CpuTarget) -> list[list[Offer]]:
+    """A row or a few at a time, in blocks that stay in L1."""
+    whole, block = (
+        partial(Offer, enters=CONTRACTION, summed=REDUCTION),
+        1 << (cpu.l1_bytes // _WORD // 4).bit_length() - 1,
+    )
+    return [
+        [whole("sweep-batch", "peel", repeats=True)],
+        [whole("sweep-row", "peel", [1, 4]), whole("sweep-lane", "peel", [_LANES_OF_ROWS])],
+        [
+            whole("sweep-swept", "peel", [block // 4, block], units=(block // 2 + 1, 3 * block)),
+            whole("sweep-swept-lines", "mask", [block // _LANES_OF_ROWS], units=(0, block)),
+        ],
+    ]
+
+
 def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
     edges, registers, once = options.edges or "peel mask pad", cpu.vector_registers, (1, 1)
     versions = [
         [Offer("row", "version", [_FEW_ROWS], steps=(5, MANY), enters=CONTRACTION)],
         [Offer("row", "version", [1], steps=(_FEW_ROWS, _FEW_ROWS), enters=CONTRACTION)],
     ]
+    chains = _chain_stages() * (not options.pinned)
     outer = [
+        *chains,
+        *_sweep_stages(cpu),
         *versions * (not options.tile),
         [Offer("batch-of-rows", "peel", enters=REDUCTION, summed=REDUCTION, repeats=True)],
         [Offer("rows", "peel", [4, 8], enters=REDUCTION, summed=REDUCTION)],
@@ -167,6 +239,7 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
             Offer("candidates", "peel", [_CANDIDATES]),
         ],
         [
+            Offer("sweep", "spell", terms=(0, _LONGEST_BLOCK), steps=once),
             Offer("product", "vectorize", units=(1, registers - 2), steps=once),
             Offer("dots", "vectorize", units=(1, registers * 3 // 4 + 2), steps=once),
             Offer("elementwise", "vectorize", units=(1, registers), steps=once),
@@ -176,10 +249,11 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
     def lanes(dtypes: Sequence[str]) -> int:
         return cpu.vector_bytes // max(_WORD, *map(element_bytes, dtypes))
 
-    return Stages(
+    stages = Stages(
         [*outer, *fused, *in_registers],
         lanes,
         most_unrolled=4 * registers,
+        sweeping=Sweeping(16, cpu.l2_bytes // _WORD // 2, 8 * _LONGEST_BLOCK, cpu.threads, 16),
         parallel=cpu.threads > 1,
         pins=[Pin(loop, size) for loop, size in enumerate(options.tile or ()) if size != 0],
         pinned=Offer("", edges, enters=CONTRACTION),
@@ -187,3 +261,4 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
         buffers=True,
         masks="mask" in edges,
     )
+    return stages if options.pinned else stages._replace(in_chain=_chain_tile_stages(cpu, stages))

@@ -147,8 +147,8 @@ class Launches:
                     continue
                 whole = values[bind.name] if level is path[0] else self._run(bind.operand, values, sizes, [])
                 if bind.axis >= 0:
-                    size = whole.shape[bind.axis] + (length - loop.extent) * bind.pace
-                    whole = extract_slice(whole, part_of(whole, [bind.axis], [Span(at * bind.pace, size)]))
+                    size = whole.shape[bind.axis] + (length - loop.extent) * bind.pace if bind.pace > 0 else 1
+                    whole = extract_slice(whole, part_of(whole, [bind.axis], [Span(bind.start(at), size)]))
                 given[bind.name] = whole
             sizes |= {moved.atom: known(start) + at for moved, start in loop.moves}  # type: ignore[union-attr]
             sizes |= {} if isinstance(level.length, int) else {level.length.atom: length}

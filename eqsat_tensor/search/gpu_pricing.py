@@ -20,9 +20,11 @@ from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.errors import ShapeError, TargetError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import ROOT, inside
+from eqsat_tensor.ops.control import TUPLE
 from eqsat_tensor.ops.packing import UNPACK
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD
 from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.sweeps import SWEEP
 from eqsat_tensor.ops.transfers import READ
 from eqsat_tensor.search.building import grown
 from eqsat_tensor.search.gpu_launches import is_block, is_grid, is_tensor
@@ -132,7 +134,7 @@ class LaunchPrices:
             yield from (self._unlaunched(eclass, each) for each in plain)
             return
         others = (each for each in members if type(each) is not LoopNode and not is_block(each) and each not in plain)
-        yield from (self._unlaunched(eclass, each) for each in others)
+        yield from (self._unlaunched(eclass, each) for each in others if getattr(each, "op", None) is not SWEEP)
         outer, self._misfit = self._misfit, None
         yield from self._launched(eclass)
         misfit, self._misfit = self._misfit, outer
@@ -268,7 +270,7 @@ class LaunchPrices:
             source = self.members[member.children[0]][0]
             if type(source) is not Param and getattr(source, "op", None) is not EXTRACT_SLICE:
                 return False
-        if eclass in self.pinned or is_plain(member) or member.op in (PAD, UNPACK):
+        if (eclass in self.pinned and member.op is not TUPLE) or is_plain(member) or member.op in (PAD, SWEEP, UNPACK):
             return False
         attrs, types = member.fields
         shapes = (

@@ -112,11 +112,13 @@ def _whole(shape: tuple[Size, ...], dtype: str) -> MemoryTensor:
 def entered(terms: Terms, loop: LoopNode, number: int, place: Place, chosen: Mapping[int, Member]) -> Place:
     """The place of one of a loop's bodies. Of its operands, those that the block computes are among the `chosen`."""
     trips, cut = int(terms.trips(loop)[number]), loop.bodies[number][0]
-    extent, step = max(1, _TYPICAL.count(loop.extent)), _TYPICAL.count(loop.step)
+    extent, step = max(1, terms.typical.count(loop.extent)), terms.typical.count(loop.step)
     covered = extent if loop.kind != "Peel" else extent % step if number else trips * step
     lengths = {**place.lengths, cut: (covered / max(1, trips), min(covered, step))}
     sources = {bind.name: _source(terms, bind.operand, place, chosen) for bind in loop.binds}
     result = place.result or next(sources[bind.name] for bind in loop.binds if bind.result)
+    if loop.kind == "Skip":
+        return place._replace(sources=sources, result=result)
     if loop.order == "for":
         is_serial = place.is_serial or (loop.extent <= step) is not True
         return Place(sources, lengths, place.blocks, place.runs * trips, is_serial, result)

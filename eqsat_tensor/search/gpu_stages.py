@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from eqsat_tensor.egraph.schedules.offers import ANY, UNBOUNDED, Offer, Stages
+from eqsat_tensor.egraph.schedules.offers import ANY, UNBOUNDED, Offer, Stages, Sweeping
 from eqsat_tensor.egraph.schedules.roles import CONTRACTION, ELEMENTWISE, INITIALIZER, REDUCTION
 from eqsat_tensor.ir.types import element_bytes
 from eqsat_tensor.search.options import Options
@@ -79,6 +80,30 @@ def _grids(edge: str, rival: str) -> list[list[Stage]]:
         [*side("row", units=(0, _MOST_LANES)), Offer("patch-row", edge, _powers(8, 128), units=(512, _MOST_LANES))],
     )
     return [groups, products, sums, pointwise]
+
+
+def _chain_stages() -> tuple[list[Stage], list[Stage]]:
+    """The grid of a chain or a sweep, whose blocks take whole rows; and how a block goes along them."""
+    whole = partial(Offer, enters=CONTRACTION, summed=CONTRACTION, order="forall", streams=True)
+    rows = [
+        *(whole(role, "mask", [64, 128]) for role in ("chain-row", "chain-lane")),
+    ]
+    light = partial(whole, streams=False)
+    grid = [[whole("chain-batch", "tile", repeats=True)], rows, [light("sweep-batch", "tile", repeats=True)]]
+    grid.append([light("sweep-row", "tile"), light("sweep-lane", "mask", [32])])
+    serial = partial(whole, order="for")
+    steps = [
+        *(serial(role, "mask", [32, 64, 128]) for role in ("chain-swept", "chain-swept-lines")),
+        serial("chain-swept", "cover", [32], steps=ONCE),
+        serial("sweep-swept", "mask", [256, 1024, 4096]),
+        serial("sweep-swept-lines", "mask", [32, 128]),
+    ]
+    again = partial(serial, "chain-step", streams=False)
+    return grid, [
+        [serial("masked", "skip", steps=(1, MANY))],
+        steps,
+        [again("mask", [64], steps=(3, MANY)), again("cover", [32], terms=(0, 16), steps=ONCE)],
+    ]
 
 
 def _steps(gpu: GpuTarget, edge: str, rival: str) -> list[Stage]:
@@ -165,6 +190,9 @@ def gpu_stages(gpu: GpuTarget, options: Options) -> Stages:
         edge, rival = {None: "mask", "pad": "tile"}.get(edges, edges) or "", "" if edges else "peel"
         rows = [Offer("row", "grow" * (not edges), [64], steps=(2, 4), **_PRODUCT)]  # few rows are cheap to copy
         first, grids, steps = [*_paddings(edges), _splits(gpu), rows], _grids(edge, rival), _steps(gpu, edge, rival)
+        if not edges:
+            chains, along = _chain_stages()
+            first, grids, steps = first, [chains, *grids], [*along, *steps]
     else:
         tile = {loop: size for loop, size in enumerate(options.tile) if isinstance(size, int) and size}
         first, grid, steps = _pinned(tile, edges)
@@ -176,12 +204,18 @@ def gpu_stages(gpu: GpuTarget, options: Options) -> Stages:
         return max(1, _WIDEST_LOAD // element_bytes(dtypes[0]))
 
     return Stages(
-        [*first, *itertools.chain(*grids), *steps, [vectors]],
+        [
+            *first,
+            *itertools.chain(*grids),
+            *steps,
+            [vectors, Offer("sweep", "spell", units=(1, _MOST_LANES), steps=ONCE)],
+        ],
         lanes,
         most_unrolled=MANY if options.tile else 1 << 19,
+        sweeping=Sweeping(0, _MOST_LANES // 2, 128, gpu.units),
         parallel=True,
         nests=[range(*pair) for pair in itertools.pairwise(ends)],
-        fusing=range(ends[1], ends[3]) if options.tile is None else range(0),
+        fusing=range(ends[-4], ends[-2]) if options.tile is None else range(0),
         binding=[] if options.tile is None else [*range(ends[0], ends[-1]), ends[-1] + 1],
         masks=edges != "pad",
     )

@@ -29,7 +29,9 @@ from eqsat_tensor.ops.leaves import INPUT, input_
 from eqsat_tensor.ops.packing import UNPACK
 from eqsat_tensor.ops.slices import INSERT_SLICE
 from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.sweeps import SWEEP
 from eqsat_tensor.ops.transfers import WRITE
+from eqsat_tensor.programs.tiles import clamped
 from eqsat_tensor.search.building import BodyFunction, Ops, build_loop, in_registers
 from eqsat_tensor.search.sums import Sums
 
@@ -41,7 +43,7 @@ class Terms:
         self.schedules, self.ops = schedules, Ops(rewriter)
         self.sums = Sums(schedules)
         self.classes: dict[Term, int] = {}
-        self._typical = Frame()
+        self.typical = _typical_sizes(schedules)
         self._layouts: dict[int, Layout] = {}
         self._plain: dict[int, Term | None] = {}
         self._plainest: dict[int, OpNode] = {}
@@ -55,6 +57,9 @@ class Terms:
         first = self.schedules.members[eclass][:1]
         return first[0] if first and type(first[0]) is Param else None
 
+    def is_sweep(self, eclass: int) -> bool:
+        return any(type(each) is OpNode and each.op is SWEEP for each in self.schedules.members[eclass])
+
     def is_copy(self, eclass: int) -> bool:
         ops = (each for each in self.schedules.members[eclass] if type(each) is OpNode and is_plain(each))
         return any(op.fields[0].body.used and not op.fields[0].body.operations for op in ops)
@@ -66,16 +71,16 @@ class Terms:
 
     def trips(self, loop: LoopNode) -> list[float]:
         """How often each body runs, at typical sizes."""
-        extent, step = self._typical.count(loop.extent), max(1, self._typical.count(loop.step))
-        if loop.kind in ("Pad", "Version"):
-            return [1.0] if loop.kind == "Pad" else [float(extent <= step), float(extent > step)]
+        extent, step = self.typical.count(loop.extent), max(1, self.typical.count(loop.step))
+        if loop.kind in ("Pad", "Skip", "Version"):
+            return [1.0] if loop.kind != "Version" else [float(extent <= step), float(extent > step)]
         return [extent // step, float(extent % step > 0)] if loop.kind == "Peel" else [-(-extent // step)]
 
     def share(self, loop: LoopNode) -> float:
         """How many runs of the first body do as much work as the loop does."""
         if loop.kind != "Peel":
             return self.trips(loop)[0]
-        return self._typical.count(loop.extent) / max(1, self._typical.count(loop.step))
+        return self.typical.count(loop.extent) / max(1, self.typical.count(loop.step))
 
     def build(
         self, eclass: int, member: Member, operand: Callable[[int], Term], body: Callable[[int], BodyFunction]
@@ -122,7 +127,7 @@ class Terms:
             elif parameter is None and (plain := self.plain(eclass)) is not None:
                 found = Frame(self.kernel(plain)).layout(plain)
             elif parameter is None:
-                found = Layout(contiguous(self._typical.shape(self.stand_in(eclass))))
+                found = Layout(contiguous(self.typical.shape(self.stand_in(eclass))))
             else:
                 name = parameter.name
                 found = name.layout if isinstance(name, Argument) else self.layout(name.eclass)
@@ -133,7 +138,20 @@ class Terms:
 
     def kernel(self, body: Term) -> OutlinedKernel:
         inputs = [term for term in walk([body]) if term.op is INPUT]
-        return OutlinedKernel(body, {term: self.layout(self.classes[term]) for term in inputs}, _home(body))
+        layouts = {term: self.layout(self.classes[term]) for term in inputs}
+        return OutlinedKernel(body, layouts, _home(body), typical=self.typical.sizes)
+
+
+def _typical_sizes(schedules: Schedules) -> Frame:
+    """What is left of a masked axis is priced as it is for a tile in the middle of the others."""
+    frame, members = Frame(), (member for held in schedules.members.values() for member in held)
+    skips = [member for member in members if type(member) is LoopNode and member.kind == "Skip"]
+    for origin, middle in schedules.middles.items() if skips else ():
+        frame.sizes[origin] = frame.typical(middle)
+    for loop in skips:
+        start, stop = loop.ends
+        frame.sizes[loop.bodies[0][0].atom] = max(1, frame.typical(clamped(start, stop, loop.extent).length))  # type: ignore[union-attr,index]
+    return frame
 
 
 def _home(term: Term) -> Term | None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,11 +17,13 @@ from eqsat_tensor.errors import TargetError
 from eqsat_tensor.extract import Extraction, ExtractionError, extract, sample, top_k
 from eqsat_tensor.extract.alternatives import completed
 from eqsat_tensor.extract.graph import check
-from eqsat_tensor.ir.term import Term, count_terms
+from eqsat_tensor.ir.term import Term, count_terms, walk
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.search.choosing import Priced, build_program
 from eqsat_tensor.search.cost_models import estimate, find_model
+from eqsat_tensor.search.options import Options
 from eqsat_tensor.search.pipeline import Search
+from eqsat_tensor.search.regions import on_tensors
 from eqsat_tensor.search.unroll import finish
 
 _RANKED = 4  # programs that the whole-program model ranks, where they are small
@@ -175,3 +178,17 @@ class Outcome:
             chosen += scheduling.terms.enodes(members)
             chosen += derivations.cancelled({eclass for eclass, each in members.items() if type(each) is Param})
         return found + derivations.steps(chosen)
+
+
+def searched(
+    program: Program, options: Options, progress: Callable[[str], None], started: float, model: Any, extractor: Any
+) -> Outcome:
+    """A chain's kernel has no schedule but those that stream. If the target can hold none of them, so that a reduction
+    is left as plain loops, the ops are scheduled apart instead."""
+    found = Outcome(Search(program, options, progress, started), model, extractor)
+    scheduling = found.search.scheduling
+    left = (op for op in walk(found.best.program.roots) if on_tensors(op) and op.attrs.maps.reductions)
+    if scheduling is None or not scheduling.streams or not any(True for _ in left) or found.search.out_of_time():
+        return found
+    apart = Outcome(Search(program, replace(options, streams=False), progress, started), model, extractor)
+    return min(found, apart, key=lambda outcome: outcome.best.estimate.rank)

@@ -27,16 +27,17 @@ from eqsat_tensor.programs.rule import REALS, Direction
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.rules.algebra import EARLY
 from eqsat_tensor.rules.patterns import is_contraction
-from eqsat_tensor.search.accuracy import make_accurate
 from eqsat_tensor.search.algebra import do_algebra
 from eqsat_tensor.search.choosing import Priced, Unwrapper, build_program, price_graph, with_schedules
 from eqsat_tensor.search.cost_models import estimate, find_model
 from eqsat_tensor.search.epilogues import as_scheduled
 from eqsat_tensor.search.options import Options, shipped_rules
 from eqsat_tensor.search.precomputing import precomputed
+from eqsat_tensor.search.preparing import prepare
 from eqsat_tensor.search.regions import Subgraph, can_schedule, costliest_first, regions_of
 from eqsat_tensor.search.scheduling import Scheduling, stages_for
 from eqsat_tensor.search.unroll import seed_gathered
+from eqsat_tensor.search.variants import Variant, variants_of
 from eqsat_tensor.targets import CpuTarget, GpuTarget
 
 # In a larger or deeper program, a rule that simplifies subsumes its left side, lest a chain of n ops give n^2 nodes.
@@ -48,6 +49,7 @@ _FEW_KINDS = 24  # of op, that algebra may add if all its forms are to be fused
 _FEW_NODES = 40  # that it may add if each is still to be padded
 _FORMS_SCHEDULED = 3
 _NODES_FOR_FORMS = 2000  # beyond which no further form of the program is scheduled
+_NODES_FOR_CHAINS = 800  # the same, after a form with a chain, whose many ops each need rules
 _CLOSE = 1.25
 _CLOSING_PASSES = 6
 _SECONDS_A_TERM = {"generic": 2.5e-4, "cpu": 2.5e-4, "gpu": 1.2e-3}  # a GPU's price traces every launch
@@ -102,13 +104,13 @@ class Search:
         self.rewriter.allowed = lambda direction: direction.rule in chosen
         self.directions = [direction for rule in options.rules for direction in rule.directions]
         self.stages = None if isinstance(self.model, dispatch.DispatchModel) else stages_for(options)
-        self.written = program  # `self.program` is what the search starts from, and what it falls back on
+        self.written = program  # `self.program` is what the search falls back on
         with self.rewriter.recording() as self.accuracy_steps:
-            if self.stages is not None and not options.exact:
-                self.program = program = program.with_root(make_accurate(program.root, self.rewriter))
+            if self.stages is not None:
+                program, self.program = prepare(program, self.rewriter)
         self.size = count_terms(program.roots)
         before = time.monotonic()
-        self.input_estimate = estimate(program, self.model)
+        self.input_estimate = estimate(self.program, self.model)
         # Reading the e-graph back, pricing it and rebuilding a program each take about as long as that did.
         self._closing_time = max(
             _CLOSING_PASSES * (time.monotonic() - before), _SECONDS_A_TERM[options.target.kind] * self.size
@@ -217,7 +219,7 @@ class Search:
     def time_left(self) -> float | None:
         return None if self.deadline == math.inf else max(0.0, self.deadline - time.monotonic()) / 2
 
-    def _programs(self) -> tuple[list[Program], list[Program]]:
+    def _programs(self, stages: Stages) -> tuple[list[Variant], list[Variant]]:
         """The forms of the program that get schedules, and those that get them while the e-graph is small."""
         count = _FORMS_SCHEDULED if self.size <= _SMALL_PROGRAM and not self.options.pinned else 1
         forms = list(self.forms(count)) or [self.subject]
@@ -230,25 +232,44 @@ class Search:
         if self.options.over == REALS and isinstance(self.options.target, GpuTarget):
             first, *others = (precomputed(form, self.subject, self.saturation) for form in (first, *others))
         # A user's rule may match, in a tile, ops that the other forms have fused.
-        return [first, *[self.subject] * (self._has_users_rules and count > 1)], others
+        written = [self.subject] * (self._has_users_rules and count > 1)
+        if self.options.over != REALS:
+            return [Variant(each, each) for each in (first, *written)], [Variant(each, each) for each in others]
+        lengths = stages.sweeping if self._streams else None
+        likeliest, *variants = variants_of(first, self.rewriter, lengths)
+        variants += [
+            variants_of(form, self.rewriter, lengths)[0] for form in others[: count - 1 - len(variants[: count - 1])]
+        ]
+        return [likeliest, *(variants_of(form, self.rewriter, None)[0] for form in written)], variants[: count - 1]
+
+    @property
+    def _streams(self) -> bool:
+        return self.options.streams and not self.options.pinned
 
     def _schedule(self, stages: Stages) -> None:
-        saturation, options, (needed, others) = self.saturation, self.options, self._programs()
+        saturation, options, (needed, others) = self.saturation, self.options, self._programs(stages)
         # A user's rule may match across a contraction's operands, so a small program then stays in one piece.
         layered = self.size > _SMALL_PROGRAM or not self._has_users_rules
-        regions = {form: list(regions_of(form.root, layered)) for form in (*needed, *others)}
+        variants = {each.program: each for each in (*needed, *others, *needed)}
+        regions = {form: list(regions_of(form.root, layered, self._streams)) for form in variants}
         if not any(regions.values()):
             return
         saturation.limits = saturation.limits._replace(
             nodes=2**62 if options.node_limit is None else options.node_limit, deadline=self._mark(0.5)
         )
         scheduling = self.scheduling = Scheduling(saturation, stages, options, [*itertools.chain(*regions.values())])
+        has_chain = any(region.is_chain for region in regions[needed[0].program])
         for form, own in regions.items():
-            if form not in needed and saturation.nodes > _NODES_FOR_FORMS:
+            if variants[form] not in needed and saturation.nodes > (
+                _NODES_FOR_CHAINS if has_chain else _NODES_FOR_FORMS
+            ):
                 saturation.prune("tile")
                 break
-            for old, new in zip(self.subject.roots, form.roots):
-                saturation.equate(old, new, refines=True)
+            _, extracted, sweeping, cuts = variants[form]
+            scheduling.steps |= {region.root: sweeping for region in [each for each in own if each.streams][:1]}
+            for written, chosen, final in zip(self.subject.roots, extracted.roots, form.roots):
+                saturation.equate(written, chosen, refines=True)
+                saturation.equate(chosen, final, cuts, refines=True)
             # Under a limit, the costliest regions are finished before the others are begun.
             is_limited = options.time_limit is not None or options.node_limit is not None
             for batch in costliest_first(own, self.model) if is_limited else [own]:

@@ -18,6 +18,7 @@ from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import ROOT, inside
 from eqsat_tensor.ir.term import Term, make, map_attrs
+from eqsat_tensor.ops.control import GET, TUPLE
 from eqsat_tensor.ops.kernels import CALL, Call, OutlinedKernel
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY
 from eqsat_tensor.ops.shapes import EXPAND
@@ -144,11 +145,16 @@ class Prices:
 
     def _plan(self, eclass: int, member: Member) -> Plan:
         self._check(member)
+        if type(member) is OpNode and member.op is GET and self.terms.schedules.types[eclass].kind == "tensor":
+            self._member(member.children[0])  # a result of a sweep, which all its results pay for once
+            return self.best(member.children[0])._replace(member=member, kernel=None)
         term, needs = self._own(eclass, member)
         parts = self._parts(needs)
         if eclass in self._asked_again and self._is_below(eclass, member):
             return NONE
         sums = self.terms.sums(eclass, member, lambda child: self.best(child).sums)
+        if type(member) is OpNode and member.op is TUPLE and self.terms.is_sweep(eclass):
+            return Plan(sum(parts.values()), member, parts, None, sums)
         if type(member) is Param or (term.kind != "tensor" and self._has_no_rival(eclass)):
             return Plan(0.0, member, {}, None, sums)
         kernel = self.terms.kernel(term)
@@ -185,7 +191,7 @@ class Prices:
 
     def _guess(self, member: Member) -> float:
         """A loop's cost if its first body stood for all, and found its data at hand. Other e-nodes come first."""
-        if type(member) is not LoopNode or member.kind == "Version":
+        if type(member) is not LoopNode or member.kind in ("Version", "Skip"):
             return 0.0
         try:
             body = self.estimate(self.kernel(member.bodies[0][1]))

@@ -6,8 +6,9 @@ A region is as large as it can be. Which of its ops share a loop is for the e-gr
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from eqsat_tensor.cost.frame import CostModel, Frame
@@ -16,15 +17,21 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term, make, map_attrs, users_in, walk
+from eqsat_tensor.ir.types import all_sizes
+from eqsat_tensor.ops.control import GET
 from eqsat_tensor.ops.kernels import Layout
 from eqsat_tensor.ops.leaves import EMPTY, input_
 from eqsat_tensor.ops.packing import UNPACK
 from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.ops.sweeps import SWEEP
 from eqsat_tensor.prove.conditions import implies, upper_bound
-from eqsat_tensor.rules.patterns import windowed
+from eqsat_tensor.rules.patterns import is_contraction, windowed
+from eqsat_tensor.rules.repeats import repeated_axis
 
 _LARGEST_REGION = 24  # ops
 _LOOSE_BOUND = 1024
+_LONG = 4096  # stands for a size that has no bound
+_DWARFS = 4  # times; the hidden layer of a perceptron does not
 
 
 class Subgraph(NamedTuple):
@@ -44,6 +51,16 @@ class Subgraph(NamedTuple):
         return self.body, self.layouts, self.is_outermost
 
     @property
+    def streams(self) -> bool:
+        """Whether it holds a sweep or a chain."""
+        return _streams(self.members)
+
+    @property
+    def is_chain(self) -> bool:
+        """Whether it streams from one contraction into another."""
+        return self.streams and all(op.attrs.is_heavy for op in self.members if op.op is SWEEP)
+
+    @property
     def is_outermost(self) -> bool:
         return all(scope.kind == "branch" for scope in self.root.scope.chain[1:])
 
@@ -52,12 +69,56 @@ def on_tensors(term: Term) -> bool:
     return term.op is STRUCTURED and term.args[-1].kind == "tensor"
 
 
+def is_elementwise(term: Term) -> bool:
+    return on_tensors(term) and term.kind == "tensor" and not term.attrs.maps.reductions
+
+
 def can_schedule(term: Term) -> bool:
     return on_tensors(term) and term.attrs.body.is_numeric and 0 not in extents(term)
 
 
 def _kind(term: Term) -> int:
     return roles.kind_of(term.attrs) if term.op is STRUCTURED else roles.OPAQUE
+
+
+def _origins(term: Term) -> list[Term]:
+    """A term, and what elementwise ops compute it from, element by element."""
+    found = [term]
+    for each in found:
+        if is_elementwise(each) and len(found) < _LARGEST_REGION:
+            found += [
+                arg for arg in each.args[:-1] if arg.kind == "tensor" and arg.ndim == term.ndim and arg not in found
+            ]
+    return found
+
+
+def is_multiplied(term: Term) -> bool:
+    """Whether a contraction makes a term, but for elementwise ops."""
+    return any(map(is_contraction, _origins(term)))
+
+
+def _elements(term: Term) -> float:
+    return math.prod(size if isinstance(size, int) else min(size.high, _LONG) for size in term.shape)
+
+
+def is_chained(term: Term, user: Term) -> bool:
+    """Whether a contraction sums what another has made, and the two gain by sharing loops. They do if the value
+    between them dwarfs the second one's other tensors, or if it is normalised for each item of a batch and is not
+    tiny."""
+    if _kind(user) != roles.CONTRACTION or user.kind != "tensor" or not user.attrs.maps.projections:
+        return False
+    maps, summed = user.attrs.maps, roles.summed_operands(user.attrs.maps)
+    if term not in [user.args[number] for number in summed] or not is_multiplied(term):
+        return False
+    others = sum(_elements(arg) for arg in user.args if arg is not term)
+    has_batch = any(all(loop in maps.loops_of(number) for number in summed) for loop in maps.parallel)
+    spread = (arg for op in _origins(term) if not is_contraction(op) and on_tensors(op) for arg in op.args)
+    is_normalised = has_batch and any(_kind(arg) == roles.REDUCTION for arg in spread)
+    return _elements(term) > _DWARFS * others or (is_normalised and _elements(term) * _DWARFS**2 > others)
+
+
+def _streams(members: Sequence[Term]) -> bool:
+    return any(op.op is SWEEP or any(is_chained(arg, op) for arg in op.args if arg in members) for op in members)
 
 
 def _ways(op: Term, operand: Term) -> list[Any]:
@@ -78,41 +139,57 @@ def _with_elements(root: Term) -> tuple[Cond, ...]:
 
 def _windows_can_be_cut(op: Term, facts: tuple[Cond, ...]) -> bool:
     """Only the windows of an op that is not empty can be sliced. A batch may be empty, since its loop comes first."""
-    if op.op is not STRUCTURED or op.attrs.maps.projections:
+    if op.op is not STRUCTURED or op.attrs.maps.projections or repeated_axis(op.attrs.maps):
         return True
     loops = itertools.dropwhile(lambda loop: not windowed(op.attrs.maps, [loop]), op.attrs.maps.parallel)
     return implies(facts, ix.all_of(extents(op)[loop] >= 1 for loop in loops))
 
 
-def regions_of(root: Term, layered: bool) -> Iterator[Subgraph]:
+def _is_factor(term: Term, user: Term) -> bool:
+    """Whether a contraction sums a term; or one of a sweep's does, as a weight."""
+    if user.op is SWEEP:
+        return user.attrs.is_heavy and term in user.args[1 : user.attrs.inputs]
+    return _kind(user) == roles.CONTRACTION and any(
+        user.args[n] is term for n in roles.summed_operands(user.attrs.maps)
+    )
+
+
+def regions_of(root: Term, layered: bool, streams: bool = True) -> Iterator[Subgraph]:
     """Consumers first. A producer joins the region that holds all its users; a fill, each region that uses it.
 
-    A `layered` program is cut before each contraction as well, which is where its equal layers begin.
+    A `layered` program is cut before each contraction as well, which is where its equal layers begin; but a
+    chain stays together if it `streams`. A sweep's results go with it.
     """
     terms, frame, users = list(walk([root])), Frame().enter(root), users_in(root)
     members: dict[Term, list[Term]] = {}  # of each region, by its root
     homes: dict[Term, list[Term]] = defaultdict(list)  # the roots of the regions that hold an op
 
     def joins(term: Term, user: Term) -> bool:
-        if user.op is not STRUCTURED or term.kind != "tensor" or term.scope is not user.scope:
+        if user.op not in (STRUCTURED, SWEEP) or term.kind != "tensor" or term.scope is not user.scope:
             return False
-        summed = any(user.args[number] is term for number in roles.summed_operands(user.attrs.maps))
-        stays_out = frame.is_precomputed(term) or (layered and summed and _kind(user) == roles.CONTRACTION)
+        is_linked = is_chained(term, user) or (
+            on_tensors(term) and roles.is_slight(term.attrs) and any(_streams(members[home]) for home in homes[user])
+        )
+        stays_out = frame.is_precomputed(term) or (layered and _is_factor(term, user) and not (streams and is_linked))
         return bool(homes[user]) and len(_ways(user, term)) == 1 and not stays_out
 
     for term in reversed(terms):
-        if not can_schedule(term) and term.op is not UNPACK:
+        if not can_schedule(term) and term.op not in (UNPACK, SWEEP):
             continue
-        joined = [user for user in users[term] if joins(term, user)]
+        results = [each for each in users[term] if each.op is GET] if term.op is SWEEP else []
+        uses = [(result, user) for result in results or [term] for user in users[result]]
+        joined = [user for result, user in uses if joins(result, user)]
+        if results and any(_kind(user) == roles.REDUCTION for user in joined):  # the runs of a split sweep, say
+            joined = []
         around = list(dict.fromkeys(home for user in joined for home in homes[user]))
-        private = len(joined) == len(users[term]) and len(around) == 1 and len(members[around[0]]) < _LARGEST_REGION
+        private = len(joined) == len(uses) and len(around) == 1 and len(members[around[0]]) < _LARGEST_REGION
         private = private and _windows_can_be_cut(term, _with_elements(around[0]))
         if private or (_kind(term) == roles.INITIALIZER and term.args[-1].op is EMPTY):
             homes[term] = around
-        if term.op is STRUCTURED and not (homes[term] and len(joined) == len(users[term])):
+        if term.op is not UNPACK and not (homes[term] and len(joined) == len(uses)):
             homes[term] = [*homes[term], term]
         for home in homes[term]:
-            members.setdefault(home, []).append(term)
+            members.setdefault(home, []).extend([*results * (home is not term), term])
     for held in members.values():
         yield _outline(held[::-1], frame)
 
@@ -135,8 +212,8 @@ def costliest_first(regions: list[Subgraph], model: CostModel) -> Iterator[list[
 def _agreed_sizes(members: list[Term]) -> dict[Size, Size]:
     """One spelling for each set of sizes that the ops promise to be equal; a number, if one is among them."""
     sets: dict[Size, list[Size]] = {}
-    for op in (member for member in members if member.op is STRUCTURED):
-        for users in op.attrs.maps.users:
+    for op in (member for member in members if member.op in (STRUCTURED, SWEEP)):
+        for users in op.attrs.users if op.op is SWEEP else op.attrs.maps.users:
             sizes = [op.args[operand].shape[axis] for operand, axis in users]
             merged = list(dict.fromkeys(each for size in sizes for each in sets.get(size, [size])))
             sets.update((size, merged) for size in merged if not isinstance(size, int))
@@ -157,7 +234,7 @@ def _outline(members: list[Term], frame: Frame) -> Subgraph:
             high = upper_bound(size, facts)
             if high is not None and high > max(_LOOSE_BOUND, frame.count(size)):
                 high = None  # else the kernel would be priced at that size
-            if any(size is each for member in members for arg in member.args for each in arg.shape):
+            if any(size is each for member in members for arg in member.args for each in all_sizes(arg.type)):
                 low = low or 0
             named = ix.symbol(f"size#{len(symbols)}", low, high, ix.divisor(size))
             symbols[size] = low if low is not None and low == high else named
@@ -179,7 +256,10 @@ def _outline(members: list[Term], frame: Frame) -> Subgraph:
                     if op.op is STRUCTURED and not written
                     else 0
                 )
-                key = (arg, (op, number) if written else way)
+                # A chain's rows and its terms are cut apart, even if one tensor gives both.
+                is_apart = op.op is SWEEP and op.attrs.is_heavy and number > 0
+                is_apart |= any(is_chained(other, op) for other in op.args if other in built)
+                key = (arg, (op, number) if written or is_apart else way)
                 args.append(parameters.setdefault(key, input_(f"p{len(parameters)}", map_attrs(arg.type, symbol))))
         built[op] = make(op.op, tuple(args), map_attrs(op.attrs, symbol), op.notes, ROOT)
     arguments = {parameter: arg for (arg, _), parameter in parameters.items()}

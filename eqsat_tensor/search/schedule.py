@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -13,15 +13,18 @@ from eqsat_tensor.egraph.schedules import roles
 from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode, is_plain
 from eqsat_tensor.egraph.schedules.printing import REDUCED
 from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ops.control import TUPLE
 from eqsat_tensor.ops.kernels import CALL
 from eqsat_tensor.ops.packing import PACK
 from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.ops.sweeps import SWEEP
 from eqsat_tensor.ops.transfers import WRITE
 from eqsat_tensor.search.kernels import Terms
 from eqsat_tensor.search.outcome import Candidate, Outcome
 
 PLAIN = "plain loops"
 NEVER = 1e-9  # the runs of a body that typical sizes do not reach
+_MOST_NAMED = 4  # ops; more are counted by kind
 _KINDS = {roles.CONTRACTION: "contraction", roles.REDUCTION: "reduction"}
 
 
@@ -40,25 +43,36 @@ class Entry(NamedTuple):
 
 def describe(term: Term | None) -> str:
     """The kinds of op in a term, and the loops of its main one."""
-    ops = [each for each in walk([] if term is None else [term]) if each.op is STRUCTURED]
-    ops = [op for op in ops if op is term or roles.kind_of(op.attrs) != roles.INITIALIZER]
+    ops = [each for each in walk([] if term is None else [term]) if each.op in (STRUCTURED, SWEEP)]
+    ops = [op for op in ops if op is term or op.op is SWEEP or roles.kind_of(op.attrs) != roles.INITIALIZER]
     if not ops:
         return "" if term is None else str(term.op)
-    sizes = (
-        str(size) if isinstance(size, int) else "?" for size in extents(max(ops, key=lambda op: op.attrs.maps.rank))
-    )
-    plain = ("elementwise" if op.attrs.body.operations else "copy" if op.attrs.body.used else "fill" for op in ops)
-    kinds = (_KINDS.get(roles.kind_of(op.attrs), other) for op, other in zip(ops, plain))
+    loops = max((op.args[0].shape if op.op is SWEEP else extents(op) for op in ops), key=len)
+    sizes = (str(size) if isinstance(size, int) else "?" for size in loops)
+    kinds = list(map(_kind, ops))
+    if len(kinds) > _MOST_NAMED:
+        kinds = [kind if count == 1 else f"{count} {kind}" for kind, count in Counter(kinds).items()]
     return f"{' + '.join(kinds)} {'x'.join(sizes)}".strip()
+
+
+def _kind(op: Term) -> str:
+    if op.op is SWEEP:
+        return "sweep"
+    body = op.attrs.body
+    return _KINDS.get(roles.kind_of(op.attrs), "elementwise" if body.operations else "copy" if body.used else "fill")
 
 
 def label(member: Member) -> str:
     """What an e-node does, in a few words."""
     if type(member) is OpNode:
+        if member.op is TUPLE:
+            return "each result in turn"
         return PLAIN if is_plain(member) else "vectorize" if member.op is WRITE else str(member.op)
     if type(member) is not LoopNode:
         return "parameter"
     axis, edge = f"d{member.axis % REDUCED}", member.kind.lower()
+    if member.kind == "Skip":
+        return f"skip what is masked of {axis}"
     if member.kind in ("Pad", "Version"):
         return (
             f"pad {axis} to a multiple of {member.step}"

@@ -59,9 +59,11 @@ class Scheduling:
 
     def __init__(self, saturation: Saturation, stages: Stages, options: Options, regions: Sequence[Subgraph]) -> None:
         self.saturation, self.rewriter, self.stages = saturation, saturation.rewriter, stages
-        self.space = Space(saturation, stages, {rule.name for rule in options.rules})
+        self.streams = options.streams and not options.pinned and any(region.streams for region in regions)
+        self.space = Space(saturation, stages, {rule.name for rule in options.rules}, self.streams)
         self.space.rules.constants = any(layout.constant for region in regions for layout in region.layouts)
         self.kernels: dict[OutlinedKernel, int] = {}  # each one's number among the space's roots
+        self.steps: dict[Term, Sequence[Step]] = {}  # that made a region, by its root; they count if it is called
         self._known: dict[object, OutlinedKernel] = {}
         self._symbols: dict[OutlinedKernel, tuple[Any, ...]] = {}
         slicing = set(FAMILIES["slices"])
@@ -80,7 +82,9 @@ class Scheduling:
             self.kernels[kernel], self._symbols[kernel] = len(self.kernels), tuple(region.sizes)
             # A GPU launches a kernel from anywhere. Threads are started only outside every loop.
             outermost = bool(self.stages.nests) or region.is_outermost
-            self.space.add(region.body, [Argument(*each) for each in layouts.items()], outermost)
+            self.space.add(
+                region.body, [Argument(*each) for each in layouts.items()], outermost, self.streams and region.streams
+            )
         call = Call(self._known[region.key], tuple(region.sizes.values()), region.root.type)
         return make(CALL, tuple(region.arguments.values()), call, scope=scope)
 
@@ -93,7 +97,7 @@ class Scheduling:
                 found = remake(guarded, [self._call(region, guarded.attrs.then), guarded.args[1]])
             else:
                 return
-        self.saturation.equate(root, found, [*steps, Step(OUTLINE)])
+        self.saturation.equate(root, found, [*self.steps.get(root, ()), *steps, Step(OUTLINE)])
 
     def grow(self, regions: Sequence[Subgraph]) -> Iterator[None]:
         """Outlines the regions. Then each round makes one more level of loops, and runs users' rules in all bodies."""

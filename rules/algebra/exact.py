@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ops.body import trace
+from eqsat_tensor.ops.body import ELEMENT, trace
 from eqsat_tensor.ops.leaves import EMPTY
 from eqsat_tensor.ops.scalars import multiply_add
 from eqsat_tensor.ops.shapes import permute
@@ -14,7 +14,7 @@ from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, Window, extract, ext
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, Structured, maps_of, projection, structured
 from eqsat_tensor.programs.rule import Params, RuleContext, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.fusion import is_copy
-from eqsat_tensor.rules.patterns import CONTRACTIONS, AnyOp, any_op, any_window, sizes, subsets
+from eqsat_tensor.rules.patterns import CONTRACTIONS, AnyOp, any_op, any_window, sizes, spelled, subsets
 from eqsat_tensor.rules.windows import is_shared
 
 
@@ -23,6 +23,12 @@ def _is_plain_product(op: Structured) -> bool:
     maps = op.maps
     is_plain = maps.projections and all(maps.dims[:2]) and not op.body.positions and not op.body.lookups
     return bool(maps.inputs == 2 and maps.outputs == 1 and maps.reductions and is_plain)
+
+
+def _is_transposition(op: Structured) -> bool:
+    maps = op.maps
+    is_copy = maps.inputs == 1 and op.body.results[0].op is ELEMENT and op.body.used == {0}
+    return bool(is_copy and maps.projections and len(maps.dims[0]) == maps.rank and not maps.reductions)
 
 
 _PRODUCT = pattern(STRUCTURED, accepts=_is_plain_product)
@@ -65,6 +71,19 @@ def _is_alone(user: Term) -> Iterator[tuple[Term, Suggestion]]:
 @slice_of_product.forward(pattern(EXTRACT_SLICE, {0: _PRODUCT}))
 def slice_operands(term: Term[Window], _: RuleContext) -> Iterator[Suggestion]:
     yield from (each._replace(params=(total.attrs.maps, term.attrs.dropped)) for total, each in _is_alone(term))
+
+
+@schema("item-of-copy", lambda: [(spelled("abdc->abcd"), (1,)), (spelled("acb->abc"), (0,))])
+def item_of_copy(maps: Maps, dropped: tuple[int, ...]) -> Statement:
+    """A slice that drops axes of a transposition is a transposition of a slice, which its consumer can then fuse."""
+    op, part = any_op(maps, positions=False), any_window("part", maps.rank, dropped)
+    return Statement(extract_slice(op.term, part), _on_part(op, part))
+
+
+@item_of_copy.forward(pattern(EXTRACT_SLICE, {0: pattern(STRUCTURED, accepts=_is_transposition)}))
+def slice_source(term: Term[Window], _: RuleContext) -> Iterator[Suggestion]:
+    if 0 < len(term.attrs.dropped) < term.args[0].ndim - 1:
+        yield from (each._replace(params=(copy.attrs.maps, term.attrs.dropped)) for copy, each in _is_alone(term))
 
 
 @schema("element-of-product", lambda: [(maps,) for maps in CONTRACTIONS[:-1]])
@@ -113,4 +132,4 @@ def swap_operands(term: Term, _: RuleContext) -> Iterator[Suggestion]:
             yield Suggestion((own, total.attrs.body.dtypes, order))
 
 
-RULES = [slice_of_product, element_of_product, transpose_of_product]
+RULES = [slice_of_product, item_of_copy, element_of_product, transpose_of_product]

@@ -42,6 +42,37 @@ def matmul(left, right, total):
     return et.contract(lambda i, j, k: [(i, k), (k, j), (i, j)], left, right, total)
 
 
+# One pass
+
+
+def far_apart(scores):
+    """Powers of whole numbers that are 1 at each row's maximum and 0 elsewhere, so that nothing is rounded."""
+    scores = scores * 256.0
+    return et.exp(scores - et.max(scores, -1, keepdims=True))
+
+
+@template("one-pass spell-out-sweep slice-of-sweep tile-sweep expose-mask skip-masked turn-op turn-sweep turn-twice")
+def masked_attention(draw):
+    over_reals(draw, model_cpu())
+    rows, keys = draw.choice([16, 18]), draw.choice([194, 200])
+    q, k, v = draw.tensor(2, rows, 2), draw.tensor(2, 2, keys), draw.tensor(2, keys, 2)
+    scores = et.where(et.arange(keys)[None, :] <= et.arange(rows)[:, None] + 180, q @ k, -np.inf)
+    return far_apart(scores) @ v
+
+
+@template("cut-sweep split-sweep vectorize-sweep")
+def one_long_row(draw):
+    over_reals(draw, "h100")
+    return far_apart(draw.tensor(1, 521)) @ draw.tensor(521, 2)
+
+
+@template("merge-repeats slice-of-repeats item-of-copy")
+def grouped_operands(draw):
+    draw.only(model_cpu(), exact=False)
+    repeated = et.broadcast_to(draw.tensor(2, 1, 3, 5), (2, 3, 3, 5)).reshape((6, 3, 5))
+    return repeated + draw.tensor(6, 3, 5), draw.tensor(2, 3, 4, 5) @ draw.tensor(2, 1, 4, 5).transpose((0, 1, 3, 2))
+
+
 # Algebra
 
 

@@ -174,6 +174,9 @@ class Arithmetic:
             y = b.select(b.compare("uno", y, y), x, y)
         elif self.isa == "neon":
             return b.intrinsic(name[:-1], x, y)
+        if b.is_whole_avx512(x):  # `vrangeps` orders the zeros, but would drop a NaN
+            ordered = b.avx512("range", x, y, f"i32 {4 + name.startswith('max')}")
+            return b.select(b.compare("uno", x, y), b.binary("fadd", x, y), ordered)
         # x86's max gives its second operand on a tie. Joining both orders' bits picks the right zero.
         integer = f"i{bits_of(x.element)}"
         first, second = (

@@ -110,8 +110,8 @@ class Builder:
     values that dominate the current point; each loop body and branch has its own.
     """
 
-    def __init__(self, has_fma: bool) -> None:
-        self.has_fma = has_fma
+    def __init__(self, isa: str) -> None:
+        self.isa = isa
         self.function = LlvmFunction()
         self.epoch = 0
         self.known: dict[Any, Register] = {}
@@ -168,9 +168,17 @@ class Builder:
     def intrinsic(self, name: str, first: Register, *others: Register) -> Register:
         return self.call(first.element, f"llvm.{name}.{first.suffix}", first, *others, width=first.width)
 
+    def is_whole_avx512(self, x: Register) -> bool:
+        return self.isa == "avx512" and (x.element, x.width) == ("float", 16)
+
+    def avx512(self, name: str, x: Register, y: Register, *immediates: str) -> Register:
+        """An instruction on two whole registers of floats, with no mask and the usual rounding."""
+        operands: tuple[Register | str, ...] = x, y, *immediates, poison(x.element, x.width), "i16 -1", "i32 4"
+        return self.call(x.element, f"llvm.x86.avx512.mask.{name}.ps.512", *operands, width=x.width)
+
     def multiply_add(self, x: Register, factor: Register, addend: Register) -> Register:
         """Rounded once if the processor can. `llvm.fmuladd` would let LLVM choose, and not alike in every place."""
-        if self.has_fma:
+        if self.isa != "sse":
             return self.intrinsic("fma", x, factor, addend)
         return self.binary("fadd", self.binary("fmul", x, factor), addend)
 

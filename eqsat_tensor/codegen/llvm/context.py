@@ -51,7 +51,7 @@ class Lowerer:
 
     def __init__(self, target: CpuTarget, handlers: Mapping[Op, Lowering], embed: bool) -> None:
         self.target, self.handlers = target, handlers
-        self.builder = Builder(has_fma=target.isa != "sse")
+        self.builder = Builder(target.isa)
         self.indexes = Indexes(self.builder, self._atom)
         self.memory = Memory(self.indexes)
         self.arithmetic = Arithmetic(self.builder, target.isa)

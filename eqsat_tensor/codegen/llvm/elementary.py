@@ -24,6 +24,7 @@ _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this rounds a small number to an integer, which then stands in the sum's low bits.
 _ROUNDER = 1.5 * 2**23
+_UNDERFLOW = -104.0  # exp of less rounds to zero
 
 
 def _like(x: Register, number: Register | float) -> Register:
@@ -50,17 +51,20 @@ def _power_of_two(b: Builder, biased: Register) -> Register:
     return b.cast("bitcast", b.binary("shl", biased, 23), "float")
 
 
-def _split_exp(b: Builder, x: Register, bias: int) -> tuple[Register, Register]:
-    """exp x as p * 2^n: p, and an integer whose low nine bits are n + bias."""
+def _split_exp(b: Builder, x: Register, bias: int) -> tuple[Register, Register, Register]:
+    """exp x as p * 2^n: p, n, and an integer whose low nine bits are n + bias."""
     shifted = _multiply_add(b, x, 1 / math.log(2), _ROUNDER + bias)
     whole = b.binary("fsub", shifted, _ROUNDER + bias)
     rest = _multiply_add(b, whole, -_LN2_LOW, _multiply_add(b, whole, -_LN2_HIGH, x))
-    return _polynomial(b, rest, _EXP), b.cast("bitcast", shifted, "i32")
+    return _polynomial(b, rest, _EXP), whole, b.cast("bitcast", shifted, "i32")
 
 
 def _exp(b: Builder, x: Register) -> Register:
+    if b.is_whole_avx512(x):  # one instruction scales, with the same single rounding
+        fraction, whole, _ = _split_exp(b, _limit(b, x, "ogt", 90.0), 254)
+        return b.select(b.compare("olt", x, _UNDERFLOW), _like(x, 0.0), b.avx512("scalef", fraction, whole))
     # Scaling in two halves overflows to infinity and underflows through the subnormals by itself.
-    fraction, exponent = _split_exp(b, _limit(b, _limit(b, x, "olt", -110.0), "ogt", 90.0), 254)
+    fraction, _, exponent = _split_exp(b, _limit(b, _limit(b, x, "olt", -110.0), "ogt", 90.0), 254)
     half = b.binary("lshr", exponent, 1)
     scaled = b.binary("fmul", fraction, _power_of_two(b, half))
     return b.binary("fmul", scaled, _power_of_two(b, b.binary("sub", exponent, half)))
@@ -70,7 +74,7 @@ def _tanh(b: Builder, x: Register) -> Register:
     size = _limit(b, b.intrinsic("fabs", x), "ogt", 10.0)
     square = b.binary("fmul", size, size)
     near = _multiply_add(b, b.binary("fmul", _polynomial(b, square, _TANH), square), size, size)
-    fraction, exponent = _split_exp(b, b.binary("fadd", size, size), 127)
+    fraction, _, exponent = _split_exp(b, b.binary("fadd", size, size), 127)
     ratio = b.binary("fdiv", _like(x, 2.0), _multiply_add(b, fraction, _power_of_two(b, exponent), 1.0))
     far = b.binary("fsub", _like(x, 1.0), ratio)
     return b.intrinsic("copysign", b.select(b.compare("ult", size, 0.625), near, far), x)

@@ -38,19 +38,19 @@ class Describer:
         return ix.substitute(value, lambda atom: named[atom] if atom in named else ix.from_atom(atom))
 
     def _number(self, value: Any, region: KernelRegion, known: dict[Atom, Any] | None = None) -> Any:
-        """The value in the first iteration of every loop and the first lane, but for what is `known`."""
+        """The value in the middle iteration of every loop and the first lane, but for what is `known`."""
         if isinstance(value, int):
             return value
         values = dict(known or {})
         loops = {atom: span for outer in region.chain for atom, span in outer.loops.items()}
         for atom in value.leaves - values.keys():
-            values[atom] = (
-                self._number(loops[atom].start, region)
-                if atom in loops
-                else 0
-                if is_lane(atom)
-                else self.frame.sizes[atom]
-            )
+            if atom in loops:
+                start, trips, step = (
+                    self._number(size, region) for size in (loops[atom].start, loops[atom].trips, loops[atom].step)
+                )
+                values[atom] = start + max(0, trips - 1) // 2 * step
+            else:
+                values[atom] = 0 if is_lane(atom) else self.frame.sizes[atom]
         try:
             return number(value, values)
         except (UndefinedBehaviorError, ValueError):  # a divisor that is no good at the assumed sizes, or a select

@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 from eqsat_tensor.codegen.triton import scalars
 from eqsat_tensor.codegen.triton.scalars import TritonValue
 from eqsat_tensor.codegen.triton.text import IndexText, Names, indented, listed, split, wrapped
-from eqsat_tensor.codegen.triton.views import TorchBuffer, TorchView, at
+from eqsat_tensor.codegen.triton.views import TorchBuffer, TorchView, at, is_converted_size
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
 from eqsat_tensor.ir.scope import Range, Scope
@@ -213,6 +213,8 @@ class KernelWriter:
         if term.op is INDEX_VALUE:
             wide = IndexText(lambda atom: f"tl.cast({self._leaf(atom)}, tl.int64)", device=True)
             return TritonValue(f"tl.cast({wide.size(self.settled(term.attrs.value))}, tl.int64)", "index")
+        if is_converted_size(term):
+            return scalars.apply(term.attrs.name, term.attrs.option, [self.scalar(term.args[0])])
         if term.op is TRUTH:
             return TritonValue(f"tl.cast({self.condition(term.attrs.value)}, tl.int1)", "i1")
         return self.load(self.outside(term), (), ())[0]

@@ -169,11 +169,20 @@ def derived(term: Term, source: TorchView) -> TorchView:
     return source.reindexed(term.shape, outer + [ix.dim(axis) % tile for axis, tile in tiles.items()])
 
 
+def is_converted_size(term: Term) -> bool:
+    """A size as a number of another type. Each kernel that needs it can work it out."""
+    while term.op is ARITH and term.attrs.name in ("index_cast", "sitofp", "truncf"):
+        term = term.args[0]
+        if term.op is INDEX_VALUE:
+            return True
+    return False
+
+
 def implicit(term: Term) -> TorchView | None:
     """A value that needs no memory: an empty, a splat, a fill, a mask or an index."""
     if term.op is EMPTY:
         return TorchView(None, term.shape, term.dtype)
-    if term.op in (INDEX_VALUE, TRUTH):
+    if term.op in (INDEX_VALUE, TRUTH) or is_converted_size(term):
         return TorchView(term, (), term.dtype)
     if term.op is CONSTANT and not term.attrs.value.array.ndim:
         return TorchView(constant(term.attrs.value.array, Scalar(term.dtype)), term.shape, term.dtype)

@@ -6,7 +6,15 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from eqsat_tensor.egraph.schedules.roles import INITIALIZER, REDUCTION, LoopRole, kind_of, result_loops, summed_operands
+from eqsat_tensor.egraph.schedules.roles import (
+    ELEMENTWISE,
+    INITIALIZER,
+    REDUCTION,
+    LoopRole,
+    kind_of,
+    result_loops,
+    summed_operands,
+)
 from eqsat_tensor.ops.addressing import access_maps
 from eqsat_tensor.ops.selections import selection_of
 from eqsat_tensor.ops.structured import Maps, Structured
@@ -46,9 +54,10 @@ def keeps_order(op: Structured) -> bool:
 
 def suited_cuts(op: Structured) -> list[str]:
     """A split product shares its class with the sum of its parts. So that neither takes what was offered for the other,
-    a product takes only cuts that enter none of its factors' producers, and a sum none of a product's paddings."""
+    a product takes only cuts that enter none of its factors' producers, or a chain's, which enter all. A sum takes
+    none of a product's paddings."""
     if factors_of(op.maps) is not None:
-        return [f"(<= summed {INITIALIZER})"]
+        return [f"(!= summed {kind})" for kind in (ELEMENTWISE, REDUCTION)]
     return [f"(> (+ step summed) {INITIALIZER})"] * (kind_of(op) == REDUCTION)
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 from eqsat_tensor.egraph.database import form, quoted
 from eqsat_tensor.egraph.encoding import Spelled
 from eqsat_tensor.egraph.provenance import Step
 from eqsat_tensor.egraph.schedules import roles
-from eqsat_tensor.egraph.schedules.printing import SchedulePrinter, axis_of, ranges, variable
+from eqsat_tensor.egraph.schedules.printing import SchedulePrinter, axis_of, generic, ranges, variable
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import ROOT
@@ -16,12 +17,18 @@ from eqsat_tensor.ir.term import Term, make
 from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.ops.leaves import EMPTY, input_
 from eqsat_tensor.ops.packing import Packing, unpack
-from eqsat_tensor.ops.structured import Structured, extents
+from eqsat_tensor.ops.structured import Structured, extents, structured
 from eqsat_tensor.ops.transfers import read, transfer
-from eqsat_tensor.rules import panels, tiling, vectors
+from eqsat_tensor.rules import panels, repeats, tiling, vectors
+from eqsat_tensor.rules.fusion import is_copy
 from eqsat_tensor.rules.patterns import can_cut, overwritten, windowed
 
-_PART = "(Part {axis} {extent} {size} step {kinds} summed {pace} {home})"
+_IS_WHOLE = "(= c (Whole 0))"
+
+
+def part(axis: int, extent: object, kinds: object, home: object, pace: object = 1, size: object = "s") -> str:
+    """The pattern of a cut, with the columns that loops.egg describes."""
+    return form("Part", axis, extent, size, "step", kinds, "summed", pace, home)
 
 
 def _may_cut(printer: SchedulePrinter, op: Term[Structured], loop: int) -> list[str] | None:
@@ -51,6 +58,8 @@ def structured_op(printer: SchedulePrinter, op: Term[Structured], loop: int, sui
     if conditions is None:
         return
     axis, summed, given, cuts = axis_of(op, loop), roles.summed_operands(maps), {extents(op)[loop]: "s"}, []
+    if not maps.reductions and not printer.stages.nests:  # a CPU computes what is broadcast once, on whole registers
+        summed = [number for number in range(maps.inputs) if len(maps.loops_of(number)) < maps.rank]
     for number, (operand, results) in enumerate(zip(op.args, maps.maps)):
         home: object = max(0, number - maps.inputs + 1)
         home = "(max home (- 0 home))" if home and maps.outputs == 1 else home
@@ -60,44 +69,69 @@ def structured_op(printer: SchedulePrinter, op: Term[Structured], loop: int, sui
             if pace and ix.dim_of(result) is None:  # a window ends the descent
                 given[length], kinds = f"(Resized {length} {pace} {extent} s)", "-1"
             if pace:
-                cut = _PART.format(axis=at, extent=length, size=given[length], kinds=kinds, pace=pace, home=home)
+                cut = part(at, length, kinds, home, pace, given[length])
         cuts.append(cut)
-    binds, names = ([f"{stem}{number}_" for number in range(len(cuts))] for stem in ("binds", "names"))
+    moves = []
     if loop in op.attrs.body.positions:
         moved = given[op.attrs.origin[loop]] = f"(Moved o{loop}_ {form('vec-of', *extents(op))} {axis})"
-        binds.append(f"(set-of (Move {moved} o{loop}_))")
-        names.append(f"(set-of (Origin {moved}))")
-    asked = _PART.format(axis=axis, extent=extent, size="s", kinds="kinds", pace="pace", home="home")
+        moves.append((f"(set-of (Move {moved} o{loop}_))", f"(set-of (Origin {moved}))"))
+    asked = part(axis, extent, "kinds", "home", "pace")
     query = ["(enter e c)", f"(= c {asked})", printer.found(op)[0], *conditions, *suited]
     body = printer.spelled(op, given, [f"b{n}_" for n in range(len(cuts))])
-    _pass(printer, "slice-of-op", op, query, cuts, body, binds, names)
+    hand_on(printer, "slice-of-op", op, query, cuts, body, moves)
 
 
-def _pass(
+def recomputed(printer: SchedulePrinter, op: Term[Structured]) -> None:
+    """A loop that needs all of an op may compute it in its body, where an inner loop can take it in parts."""
+    operands = range(len(op.args))
+    body = printer.spelled(op, None, [f"b{n}_" for n in operands])
+    query = ["(want e c)", _IS_WHOLE, printer.found(op)[0]]
+    hand_on(printer, "slice-of-op", op, query, ["c" for _ in operands], body)
+
+
+def repeating_copy(printer: SchedulePrinter, op: Term[Structured]) -> None:
+    """A loop that takes one item at a time moves on in the source only after so many steps."""
+    found = repeats.repeated_axis(op.attrs.maps)
+    if found is None or not is_copy(op) or not printer.proved(repeats.slice_of_repeats, op.attrs.maps):
+        return
+    (loop, at, times), one = found, "(Num 1)"
+    plain = generic(structured(repeats.one_item(op.attrs.maps), op.attrs.body, op.args), {loop: 1})
+    cuts = [
+        part(at, op.args[0].shape[at], -1, 0, -times, one),
+        part(loop, f"d{loop}_", "kinds", "(max home (- 0 home))", 1, one),
+    ]
+    asked = part(loop, f"d{loop}_", "kinds", "home", "pace", "s")
+    query = ["(enter e c)", f"(= c {asked})", f"(= s {one})", "(= step 1)", printer.found(op)[0]]
+    query += [f"(= d{loop}_ (Num n))", f"(= {op.args[0].shape[at]} (Num items))", f"(<= n (* items {times}))"]
+    hand_on(printer, "slice-of-repeats", op, query, cuts, printer.spelled(plain, None, ["b0_", "b1_"]))
+    printer.made(plain)
+
+
+def hand_on(
     printer: SchedulePrinter,
     name: str,
     op: Term,
     query: list[str],
     cuts: list[str],
     body: Spelled,
-    binds: list[str],
-    names: list[str],
+    moves: Sequence[tuple[str, str]] = (),
 ) -> None:
     """One rule hands a cut on to the operands, and another puts their answers together.
 
     The first leaves all that the second needs in one row. Matching the op and the cut again beside each answer would
-    be a join of a dozen tables, which took most of egglog's time.
+    be a join of a dozen tables, which took most of egglog's time. `moves` are the op's own binds and names.
     """
     matched = printer.spelled(op)
     if cuts:
-        columns = {"e": "Term", "c": "Cut", "s": "Size"}
+        columns = {"e": "Term", "c": "Cut"} | ({} if query[1] == _IS_WHOLE else {"s": "Size"})
         columns |= {cell: sort for cell, sort in zip(matched.cells, matched.head.sorts) if cell[0] not in '("'}
         waiting = printer.relation("waiting", [*columns.values(), *["Cut"] * len(cuts)])
         wants = [f"(want x{n}_ {cut})" for n, cut in enumerate(cuts)]
         printer.declare(f"{name}/want", query, [*wants, form(waiting, *columns, *cuts)])
         query = [form(waiting, *columns, *(f"cut{n}_" for n in range(len(cuts))))]
     answers = [f"(= b{n}_ (cut x{n}_ cut{n}_ via{n}_ binds{n}_ names{n}_))" for n in range(len(cuts))]
-    joined = (functools.reduce(lambda a, b: f"(set-union {a} {b})", sets) for sets in (binds, names))
+    sets = [*((f"binds{n}_", f"names{n}_") for n in range(len(cuts))), *moves] or [("(set-empty)",) * 2]
+    joined = (functools.reduce(lambda a, b: f"(set-union {a} {b})", each) for each in zip(*sets))
     answer = form("set", form("cut e c", quoted(body.head.name), *joined), body)
     record = printer.provenance.action([Step(name)], [matched._replace(variable="e")], [body])
     printer.declare(name, [*query, *answers], [answer], record)
@@ -107,10 +141,10 @@ def empty_tensor(printer: SchedulePrinter, term: Term) -> None:
     shape = tuple(variable(f"d{axis}") for axis in range(term.ndim))
     whole = make(EMPTY, (), term.attrs._replace(type=term.shaped._replace(shape=shape)), scope=ROOT) if shape else term
     for axis, length in enumerate(shape if term.kind == "tensor" else ()):
-        asked = _PART.format(axis=axis, extent="n", size="s", kinds="kinds", pace="pace", home=0)
+        asked = part(axis, "n", "kinds", 0, "pace")
         query = ["(want e c)", f"(= c {asked})", printer.found(whole)[0]]
         body = printer.spelled(whole, {length: "s"})
-        _pass(printer, "tile-of-empty", whole, query, [], body, ["(set-empty)"], ["(set-empty)"])
+        hand_on(printer, "tile-of-empty", whole, query, [], body)
 
 
 def whole_read(printer: SchedulePrinter, term: Term) -> None:
@@ -123,12 +157,12 @@ def whole_read(printer: SchedulePrinter, term: Term) -> None:
     if printer.encoding.node(whole).head is not printer.encoding.node(term).head:
         return
     for axis, length in enumerate(shape if printer.proved(vectors.slice_of_read, len(shape), False, False) else ()):
-        asked = _PART.format(axis=axis, extent="n", size="s", kinds="kinds", pace="pace", home=0)
+        asked = part(axis, "n", "kinds", 0, "pace")
         query, body = (
             ["(want e c)", f"(= c {asked})", printer.found(whole)[0]],
             printer.spelled(whole, {length: "s"}, ["b0_", "filler"]),
         )
-        _pass(printer, "slice-of-read", whole, query, ["c"], body, ["binds0_"], ["names0_"])
+        hand_on(printer, "slice-of-read", whole, query, ["c"], body)
 
 
 def unpacked(printer: SchedulePrinter, term: Term[Packing]) -> None:
@@ -143,7 +177,7 @@ def unpacked(printer: SchedulePrinter, term: Term[Packing]) -> None:
     steps += [form('plays e "packed-row"', axis, plain[axis], "1 1 1") for axis in axes if axis < rank - 1]
     printer.declare("tile-of-unpack/roles", [*found, *known], [*steps, "(set (required e) -1)"])
     for axis in range(rank if printer.proved(panels.tile_of_unpack, axes, order) else 0):
-        asked = _PART.format(axis=axis, extent="n", size="s", kinds="kinds", pace="1", home=0)
+        asked = part(axis, "n", "kinds", 0)
         ways: list[tuple[str, list[str], int, Size, str, object]] = [
             ("tile-of-unpack", [], order.index(axis), outer[axis], "s", 1)
         ]
@@ -153,7 +187,7 @@ def unpacked(printer: SchedulePrinter, term: Term[Packing]) -> None:
                 single = [f"(= w{axis}_ (Num 1))", "(> step 0)"]
                 ways.append(("part-of-tile", single, rank + axes.index(axis), tiles[axis], "s", 1))
         for name, conditions, at, length, size, pace in ways:
-            cut = _PART.format(axis=at, extent=length, size=size, kinds=-1, pace=pace, home=0)
+            cut = part(at, length, -1, 0, pace, size)
             body = printer.spelled(whole, {plain[axis]: "s", length: size}, ["b0_"])
             query = ["(want e c)", f"(= c {asked})", found[0], *conditions]
-            _pass(printer, name, whole, query, [cut], body, ["binds0_"], ["names0_"])
+            hand_on(printer, name, whole, query, [cut], body)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from eqsat_tensor.egraph.encoding import Head, NodeLabel
 from eqsat_tensor.egraph.provenance import Step
 from eqsat_tensor.egraph.snapshot import Snapshot
 from eqsat_tensor.ir import term as ir
-from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.index import Atom, Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Type, is_static
 from eqsat_tensor.ops.kernels import Layout
@@ -28,6 +28,7 @@ LOOPS = {
     "Mask": ["tile"],
     "Pad": ["pad-op"],
     "Version": ["version"],
+    "Skip": ["skip-masked"],
 }
 
 
@@ -84,9 +85,16 @@ class Bind(NamedTuple):
     pace: int
     result: int
 
+    def start(self, at: Size) -> Size:
+        """Of the operand's slice, for a tile that starts `at` a place."""
+        return at * self.pace if self.pace > 0 else at // -self.pace
+
 
 class LoopNode(NamedTuple):
-    """`bodies` has each body's class, with the length that it was cut to. `moves` gives each origin its start."""
+    """`bodies` has each body's class, with the length that it was cut to. `moves` gives each origin its start.
+
+    A `Skip` has the `ends` of the part that it keeps.
+    """
 
     kind: str
     order: str
@@ -96,6 +104,7 @@ class LoopNode(NamedTuple):
     bodies: tuple[tuple[Size, int], ...]
     binds: tuple[Bind, ...]
     moves: tuple[tuple[Size, Size], ...]
+    ends: tuple[Size, ...] = ()
 
     @property
     def children(self) -> tuple[int, ...]:
@@ -125,12 +134,16 @@ def steps_of(member: Member) -> list[Step]:
 
 
 class Schedules(NamedTuple):
-    """The e-nodes that kernels reach, by class. `roots` are the kernels' own classes; a `pinned` one needs a loop."""
+    """The e-nodes that kernels reach, by class. `roots` are the kernels' own classes; a `pinned` one needs a loop.
+
+    `middles` gives each tile's origin a value for pricing: that of a tile in the middle of its axis.
+    """
 
     members: dict[int, list[Member]]
     types: dict[int, Type]
     roots: list[int]
     pinned: set[int]
+    middles: Mapping[Atom, Size] = {}
 
     def on_vectors(self, loop: LoopNode) -> bool:
         """Whether a loop carries registers."""
@@ -161,7 +174,8 @@ def read_schedules(snapshot: Snapshot, heads: Container[Head], numbers: Sequence
         for eclass, (over, *cells, bindings) in tables.rows(kind):
             binds = sorted((each for each in bindings if type(each) is Bind), key=lambda bind: bind[1:])
             moves = sorted((each for each in bindings if type(each) is not Bind), key=repr)
-            fields = kind, *over, tuple(zip(cells[::2], cells[1::2])), tuple(binds), tuple(moves)
+            ends, cells = (cells[:2], cells[2:]) if kind == "Skip" else ((), cells)
+            fields = kind, *over, tuple(zip(cells[::2], cells[1::2])), tuple(binds), tuple(moves), tuple(ends)
             members[eclass].append(LoopNode._make(fields))
     classes = {number: eclass for eclass, (number,) in tables.rows("closed")}
     roots = [classes[number] for number in numbers]

@@ -16,8 +16,9 @@ class Offer(NamedTuple):
     """Sizes to try on every axis that has a role, and what to do with them.
 
     An action is `peel`, `mask` or `pad`, which tile the axis and treat a partial tile so; `tile`, for a size that
-    divides the axis; `unroll`; `version`; `split`, into partial sums; `pack`; or `vectorize`. Grids also have `share`,
-    a split into runs, and those of launches.egg. A size counts vector registers along lanes, and elements otherwise.
+    divides the axis; `unroll`; `version`; `split`, into partial sums; `pack`; or `vectorize`. A sweep has `skip`
+    and `spell`. Grids also have `share`, a split into runs, and those of launches.egg.
+    A size counts vector registers along lanes, and elements otherwise.
     """
 
     role: str
@@ -30,6 +31,7 @@ class Offer(NamedTuple):
     summed: int = INITIALIZER  # the same, for the operands that are summed over
     order: str = "either"  # or "for" or "forall" alone
     repeats: bool = False  # a tile may take this stage again
+    streams: bool = False  # it keeps a chain from being computed whole, and so may not be skipped
 
 
 class Pin(NamedTuple):
@@ -39,18 +41,34 @@ class Pin(NamedTuple):
     size: Size
 
 
+class Sweeping(NamedTuple):
+    """From which lengths a target has use for sweeps, in elements of the swept axis."""
+
+    chain: int  # where a contraction makes or takes the terms
+    row: int  # elsewhere; a shorter row is read again from a cache or from registers
+    run: int  # the least that is worth a worker of its own
+    workers: int  # with fewer rows than this, the axis is split among them
+    lanes: int = 0  # from so many rows, they are better laid along the lanes; 0 for never
+
+
 class Stages(NamedTuple):
     """Each stage makes at most one loop, inside those of the stages before it. Any stage but a pin may be skipped."""
 
     offers: Sequence[Sequence[Offer]]
     lanes: Callable[[Sequence[str]], int]  # in one register, for an op on these element types
     most_unrolled: int  # registers that one op on vectors may work through, without a loop
+    sweeping: Sweeping
     parallel: bool = False  # outermost loops are shared among threads or blocks
     nests: Sequence[range] = ()  # the stages of each kind of grid, whose loops are all shared among blocks
     fusing: range = range(0)  # those of the grids that leave an op which they fit no later one
     binding: Sequence[int] = ()  # the stages of a grid's pins
+    in_chain: Stages | None = None  # takes over inside a loop that streams; it starts with the same such stages
     pins: Sequence[Pin] = ()
     pinned: Offer = Offer("", "")  # the actions and the producers of a pin
     fused: range = range(0)  # the stages whose tiles keep their producers, in registers, to the end
     buffers: bool = False  # what a contraction reads may be computed into memory, even in those tiles
     masks: bool = True  # vectors may be longer than their op's loops
+
+    @property
+    def lists(self) -> list[Stages]:
+        return [self] if self.in_chain is None else [self, self.in_chain]

@@ -6,22 +6,26 @@ Each is written for a head when a kernel first holds it, and only once z3's proo
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from eqsat_tensor.egraph.database import form, quoted
 from eqsat_tensor.egraph.encoding import Head
 from eqsat_tensor.egraph.provenance import Provenance
 from eqsat_tensor.egraph.rewriter import Rewriter
-from eqsat_tensor.egraph.schedules import block_roles, cuts, forms, roles
-from eqsat_tensor.egraph.schedules.offers import UNBOUNDED, Stages
-from eqsat_tensor.egraph.schedules.printing import REDUCED, SchedulePrinter, axis_of, generic, ranges
+from eqsat_tensor.egraph.schedules import block_roles, chains, cuts, forms, roles
+from eqsat_tensor.egraph.schedules.offers import Stages
+from eqsat_tensor.egraph.schedules.printing import REDUCED, SchedulePrinter, axis_of, capped_product, generic, ranges
 from eqsat_tensor.egraph.schedules.roles import LoopRole
+from eqsat_tensor.egraph.schedules.sweeps import SweepRules
 from eqsat_tensor.ir.term import Op, Term, walk
 from eqsat_tensor.ir.types import Tuple
+from eqsat_tensor.ops.control import GET
 from eqsat_tensor.ops.leaves import EMPTY, INPUT
 from eqsat_tensor.ops.packing import UNPACK
 from eqsat_tensor.ops.structured import STRUCTURED, Structured
+from eqsat_tensor.ops.sweeps import SWEEP, Sweep
 from eqsat_tensor.ops.transfers import READ, WRITE
+from eqsat_tensor.rules.one_pass import masks
 from eqsat_tensor.rules.patterns import overwritten
 
 _OTHER_OPS: dict[Op, list[Callable[[SchedulePrinter, Term], None]]] = {
@@ -32,10 +36,6 @@ _OTHER_OPS: dict[Op, list[Callable[[SchedulePrinter, Term], None]]] = {
 }
 
 
-def _product(factors: Iterable[str]) -> str:
-    return functools.reduce(lambda a, b: f"(min {UNBOUNDED**2} (* {a} {b}))", factors, "1")
-
-
 class OpRules:
     def __init__(self, provenance: Provenance, rewriter: Rewriter, stages: Stages) -> None:
         self.encoding, self.stages = provenance.encoding, stages
@@ -43,8 +43,10 @@ class OpRules:
         self._unwritten: list[Callable[[], None] | None] = []
         self.heads: set[Head] = set()
         self.for_users = False  # whether users' rules will run in tiles
+        self._sweeps: dict[tuple[Sweep, str], SweepRules] = {}
+        self.chains = False  # whether some kernel holds a chain or a sweep
         self.constants = False  # whether some kernel has a constant argument
-        offers = [offer for stage in stages.offers for offer in stage]
+        offers = [offer for each in stages.lists for stage in each.offers for offer in stage]
         offers += [stages.pinned._replace(role=f"loop {pin.loop}") for pin in stages.pins]
         self._actions = {(offer.role, action) for offer in offers for action in offer.actions.split()}
         self._roles = {role for role, _ in self._actions}
@@ -61,6 +63,18 @@ class OpRules:
                 elif term.op in _OTHER_OPS and not (term.op is UNPACK and self.stages.nests):
                     for write_rules in _OTHER_OPS[term.op]:
                         write_rules(self.printer, term)
+            if term.op is SWEEP:
+                self._sweep(term)
+
+    def _sweep(self, term: Term[Sweep]) -> None:
+        """On a GPU, a sweep of a masked op goes on to be one of vectors, which is where it skips."""
+        x, axis = term.args[0], term.attrs.axis
+        if (term.attrs, x.kind) not in self._sweeps:
+            rules = self._sweeps[term.attrs, x.kind] = SweepRules(self.printer, term.attrs, x.kind)
+            rules.write()
+        band = masks.band_of(x, axis, self.printer.rewriter) if x.op is STRUCTURED and x.kind == "tensor" else None
+        if band is not None and (key := (term.attrs, "vector" if self.stages.nests else "tensor")) in self._sweeps:
+            self._sweeps[key].skip(band)
 
     def _analysis(self, head: Head, term: Term) -> None:
         columns = [f"c{number}_" for number in range(head.scoped + head.labels + head.sizes)]
@@ -78,7 +92,8 @@ class OpRules:
         actions += [
             f"(set (shape {name}) {form('vec-of', *shape) if shape else '(vec-empty)'})" for name, shape in shapes
         ]
-        actions += [form("computed e", *kinds)] * (term.op is not WRITE)
+        is_result = term.op is GET and term.kind == "tensor"  # of a sweep, whose rules say what kind it is
+        actions += [form("computed e", *kinds)] * (term.op is not WRITE and not is_result)
         self.printer.declare("tile/operands", [f"(= e {form(head, *columns, *names)})", "(= i (stage e))"], actions)
 
     def _structured(self, op: Term[Structured]) -> None:
@@ -94,8 +109,17 @@ class OpRules:
             cut, suited = set(maps.parallel), block_roles.suited_cuts(op.attrs)
         for loop in sorted(cut):
             cuts.structured_op(self.printer, op, loop, suited)
+        if on_vectors and self.chains and self.stages.nests:
+            chains.recomputing_steps(self.printer, op)
         if on_vectors:
             return forms.unwindow(self.printer, op)
+        cuts.repeating_copy(self.printer, op)
+        if self.chains and roles.kind_of(op.attrs) == roles.CONTRACTION:
+            chains.chain(self.printer, op)
+        elif self.chains and not maps.reductions:
+            chains.inherit_rows(self.printer, op)
+            if self.stages.nests and roles.is_slight(op.attrs):  # a block cannot hold all of its keys
+                cuts.recomputed(self.printer, op)
         for number in range(0 if maps.reductions else maps.inputs):
             if maps.maps[number] == maps.maps[-1] and op.args[number].kind == "tensor":
                 self.printer.declare("slice-of-op/follows", self.printer.found(op), [f"(follows e x{number}_)"])
@@ -139,14 +163,16 @@ class OpRules:
 
     def _give_roles(self, op: Term[Structured], listed: Sequence[LoopRole], condition: str) -> None:
         maps, width = op.attrs.maps, self.stages.lanes(op.attrs.body.lane_dtypes)
-        depth = _product(f"m{loop}_" for loop in maps.reductions) if maps.reductions else "0"
+        depth = capped_product(f"m{loop}_" for loop in maps.reductions) if maps.reductions else "0"
         for after in dict.fromkeys(role.after for role in listed):
             actions = []
             for name, loop, lanes, _ in (role for role in listed if role.after == after):
                 others = (
                     each for each in maps.parallel if each != loop and (each != lanes or loop not in maps.reductions)
                 )
-                across = _product(f"(/ (+ m{n}_ {width - 1}) {width})" if n == lanes else f"m{n}_" for n in others)
+                across = capped_product(
+                    f"(/ (+ m{n}_ {width - 1}) {width})" if n == lanes else f"m{n}_" for n in others
+                )
                 axis, extent = (-1, "(Num 1)") if loop is None else (axis_of(op, loop), f"d{loop}_")
                 unit = width if loop is not None and loop == lanes else 1
                 actions.append(form("plays e", quoted(name), axis, extent, unit, across, depth))

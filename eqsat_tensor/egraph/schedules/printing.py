@@ -18,7 +18,7 @@ from eqsat_tensor.egraph.encoding import Spelled
 from eqsat_tensor.egraph.provenance import Provenance, Step
 from eqsat_tensor.egraph.rewriter import Rewriter, Tally
 from eqsat_tensor.egraph.schedules import roles
-from eqsat_tensor.egraph.schedules.offers import Stages
+from eqsat_tensor.egraph.schedules.offers import UNBOUNDED, Stages
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term, walk
@@ -45,6 +45,10 @@ def generic(op: Term[Structured], lengths: Mapping[int, Size] | None = None, lea
         operands.append(input_(f"x{number}_", operand.shaped._replace(shape=shape) if shape else operand.type))
     origin = [ix.symbol(f"o{loop}_", None) for loop in range(maps.rank)]
     return structured(maps, op.attrs.body, operands, origin, op.notes)
+
+
+def capped_product(factors: Iterable[str]) -> str:
+    return functools.reduce(lambda a, b: f"(min {UNBOUNDED**2} (* {a} {b}))", factors, "1")
 
 
 def ranges(op: Term[Structured]) -> list[str]:

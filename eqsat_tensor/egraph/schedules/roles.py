@@ -37,6 +37,16 @@ def kind_of(op: Structured) -> int:
     return INITIALIZER if spreads and len(body.operations) <= _INITIALIZER_OPERATIONS else ELEMENTWISE
 
 
+def is_slight(op: Structured) -> bool:
+    """A transposition, a conversion or a scaling: as cheap to do in a chain's tile as to read from memory."""
+    return (
+        not op.maps.reductions
+        and op.maps.inputs == 1
+        and len(op.maps.maps[0]) == op.maps.rank
+        and len(op.body.operations) <= 1
+    )
+
+
 def result_loops(maps: Maps) -> tuple[int, ...]:
     return tuple(loop for loop in maps.dims[-1] if loop is not None)
 

@@ -5,22 +5,25 @@ from __future__ import annotations
 import contextlib
 import itertools
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from importlib import resources
 from typing import Any
 
 from eqsat_tensor.egraph.database import form, quoted
 from eqsat_tensor.egraph.encoding import WITHIN, NodeLabel
 from eqsat_tensor.egraph.saturation import Saturation
+from eqsat_tensor.egraph.schedules.chains import shared_values
 from eqsat_tensor.egraph.schedules.members import LOOPS, Argument, Schedules, read_schedules
 from eqsat_tensor.egraph.schedules.offers import UNBOUNDED, Offer, Stages
 from eqsat_tensor.egraph.schedules.ops import OpRules
+from eqsat_tensor.egraph.schedules.printing import REDUCED
+from eqsat_tensor.egraph.schedules.roles import OPAQUE
 from eqsat_tensor.egraph.snapshot import Members, Snapshot
 from eqsat_tensor.egraph.structure import STRUCTURE
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir import term as ir
-from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.index import Atom, Size
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.kernels import CALL
@@ -29,6 +32,7 @@ from eqsat_tensor.ops.slices import EXTRACT_SLICE
 from eqsat_tensor.programs.rule import Direction, Pattern
 
 _ROUND = "(saturate analysis) (run offers) (saturate analysis) (run loops)"
+_STAGES_A_LIST = 100  # as in loops.egg
 
 
 def commands(text: str) -> Iterator[str]:
@@ -42,12 +46,12 @@ def commands(text: str) -> Iterator[str]:
 
 
 class Space:
-    def __init__(self, saturation: Saturation, stages: Stages, allowed: Container[str]) -> None:
-        """`allowed` holds the names of the rules that may run."""
+    def __init__(self, saturation: Saturation, stages: Stages, allowed: Collection[str], chains: bool) -> None:
+        """`allowed` holds the names of the rules that may run. With `chains`, some kernel holds a chain or a sweep."""
         encoding, saturation.counted = saturation.encoding, ["Param", *LOOPS]
         self.saturation, self.encoding, self.database, self.stages = saturation, encoding, encoding.database, stages
         self.database.comment("The loops that the search makes")
-        files = ("loops.egg", "launches.egg") if stages.nests else ("loops.egg",)
+        files = ["loops.egg", *["launches.egg"] * bool(stages.nests), *["chains.egg"] * chains]
         for command in commands("".join(resources.files(__package__).joinpath(each).read_text() for each in files)):
             name = re.search(r':ruleset (?:loops|offers) :name "([^"/]+)', command)
             if name is None or name[1] in allowed:
@@ -57,8 +61,10 @@ class Space:
         self.roots: list[int] = []  # the kernels' numbers among the closed terms
         self._symbols: dict[Any, Size] = {}
         self._ranged: set[Size] = set()
-        self._declare_offers(enters="slice-of-op" in allowed)
+        self._middles: dict[Atom, Size] = {}
+        self._declare_offers("slice-of-op" in allowed, chains and {"tile", "slice-of-op"} <= set(allowed))
         self.rules = OpRules(saturation.provenance, saturation.rewriter, stages)
+        self.rules.chains = chains
         encoding.shape_sorts.append("Shape")
         encoding.size_constructors.update(Between=self._between, Moved=self._moved)
         encoding.size_constructors["RoundedUp"] = ix.round_up
@@ -67,8 +73,10 @@ class Space:
     def _symbol(self, key: Any, least: int | None, most: int | None) -> Size:
         return self._symbols.setdefault(key, ix.symbol(f"tile#{len(self._symbols)}", least, most))
 
-    def _moved(self, *key: Any) -> Size:
-        return self._symbol(key, None, None)
+    def _moved(self, start: Size, shape: tuple[Size, ...], axis: int) -> Size:
+        origin = self._symbol((start, shape, axis), None, None)
+        self._middles[origin.atom] = start + (shape[axis] // 2 if axis < REDUCED else 0)  # type: ignore[union-attr,index]
+        return origin
 
     def _between(self, *key: Any) -> Size:
         return self._symbol(key, key[-2], key[-1] if key[-1] < UNBOUNDED else None)
@@ -81,7 +89,7 @@ class Space:
             self.database.run(form("unrounded", text))
         return text
 
-    def _declare_offers(self, enters: bool) -> None:
+    def _declare_offers(self, enters: bool, streams: bool) -> None:
         stages, run = self.stages, self.database.run
 
         def kinds(offer: Offer) -> tuple[int, int]:
@@ -92,20 +100,22 @@ class Space:
             for action in stages.pinned.actions.split():
                 fields = quoted(f"loop {loop}"), quoted(action), self._size(size)
                 run(form("pin", number, *fields, number + 1, *kinds(stages.pinned)))
-        for number, stage in enumerate(stages.offers, len(stages.pins)):
-            for offer in stage:
-                rest = (
-                    number + (not offer.repeats),
-                    *kinds(offer),
-                    form("Within", *offer.units, *offer.terms, *offer.steps),
-                )
-                for action, size in itertools.product(offer.actions.split(), offer.sizes):
-                    run(form("offer", number, *map(quoted, (offer.role, action, offer.order)), size, *rest))
-        first, count = len(stages.pins), len(stages.pins) + len(stages.offers)
-        for number in range(count + 1):
-            run(form("hands-on", number, first + stages.fused.stop if number - 1 - first in stages.fused else number))
+        lists = stages.lists if streams else [stages]
+        for at, each in enumerate(lists):
+            first = _STAGES_A_LIST * at + len(each.pins)
+            for number, stage in enumerate(each.offers, first):
+                for offer in (offer for offer in stage if streams or not offer.streams):
+                    then = number + (not offer.repeats) + _STAGES_A_LIST * (len(lists) - 1 - at) * offer.streams
+                    rest = then, *kinds(offer), form("Within", *offer.units, *offer.terms, *offer.steps)
+                    for action, size in itertools.product(offer.actions.split(), offer.sizes):
+                        run(form("offer", number, *map(quoted, (offer.role, action, offer.order)), size, *rest))
+                    if offer.streams:
+                        run(form("streaming", number))
+            for number in range(_STAGES_A_LIST * at, first + len(each.offers) + 1):
+                run(form("hands-on", number, first + each.fused.stop if number - 1 - first in each.fused else number))
+            run(form("set", form("first-stage", at), first))
         if stages.buffers:
-            run(form("buffers", first))
+            run("(buffers)")
         if not stages.nests:
             run("(threads)")
         for pair in (pair for grid in stages.nests for pair in itertools.combinations_with_replacement(grid, 2)):
@@ -115,8 +125,8 @@ class Space:
         for number in stages.fusing:
             run(form("fusing", number, stages.fusing[-1]))
 
-    def add(self, body: Term, arguments: Sequence[Argument], outermost: bool) -> None:
-        """Loads a kernel, whose inputs are the arguments' parameters."""
+    def add(self, body: Term, arguments: Sequence[Argument], outermost: bool, streams: bool) -> None:
+        """Loads a kernel, whose inputs are the arguments' parameters. One that `streams` holds a chain or a sweep."""
         names, numbers = {argument.parameter: argument for argument in arguments}, dict[Term, int]()
         self.rules.learn(body)
         self.database.comment(f"kernel {len(self.roots)}")
@@ -132,9 +142,12 @@ class Space:
                 if term.op is INPUT and names[term].layout.constant:
                     self.database.run(f"(constant (closed {self._closed[text]}))")
             numbers[term] = self._closed[text]
+        for term in shared_values(body) if streams and self.stages.buffers else ():
+            self.database.run(f"(set (kept (closed {numbers[term]})) {OPAQUE})")
         self.roots.append(numbers[body])
         self.database.run(f"(set (stage (closed {numbers[body]})) 0)")
         self.database.run(f"(leads (closed {numbers[body]}))")
+        self.database.run(f"(kernel (closed {numbers[body]}))")
         if outermost and self.stages.parallel:
             self.database.run(f"(outermost (closed {numbers[body]}))")
 
@@ -179,4 +192,4 @@ class Space:
                 self.rules.learn(node.term([input_(f"x{number}", each) for number, each in enumerate(types)]))
 
     def read(self) -> Schedules:
-        return read_schedules(self.saturation.snapshot(), self.rules.heads, self.roots)
+        return read_schedules(self.saturation.snapshot(), self.rules.heads, self.roots)._replace(middles=self._middles)

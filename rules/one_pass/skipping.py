@@ -18,7 +18,8 @@ from eqsat_tensor.ops.structured import structured
 from eqsat_tensor.ops.sweeps import Sweep, sweep, swept_length
 from eqsat_tensor.programs.rule import Params, Statement, schema
 from eqsat_tensor.programs.tiles import clamped
-from eqsat_tensor.rules.one_pass import any_sweep, example_sweeps, over_masks, sliced
+from eqsat_tensor.rules.one_pass.examples import common_sweeps, example_sweeps
+from eqsat_tensor.rules.one_pass.patterns import any_sweep, over_masks, sliced
 from eqsat_tensor.rules.patterns import pointwise, sizes
 
 
@@ -70,9 +71,11 @@ def banded(x: Term, band: Band, origin: Sequence[Size]) -> Term:
 
 
 def _bands() -> Iterator[Params]:
-    for attrs in example_sweeps()[:2]:
+    for attrs in example_sweeps()[:1]:
         row = ix.dim(0)
         yield from ((attrs, Band(1, *bounds)) for bounds in ((None, row), (row - 127, row), (None, -1)))
+    for attrs in common_sweeps():
+        yield attrs, Band(attrs.axis, None, ix.dim(attrs.rows[-1]))
 
 
 @schema("skip-masked", _bands, vectors=True, needs_reals=True)
