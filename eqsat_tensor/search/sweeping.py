@@ -23,7 +23,7 @@ from eqsat_tensor.search.regions import is_elementwise, is_multiplied, on_tensor
 _MOST_FUSED = 8  # elementwise ops between `x` and a sum
 
 
-class Group(NamedTuple):
+class SweepGroup(NamedTuple):
     """A statistic, and the sums around it. Each sum is given as it was written, and with its terms fused into it."""
 
     statistic: Term
@@ -115,7 +115,7 @@ class _Finder:
         passed_on = depth < _MOST_FUSED and bool(self.users[term]) and all(map(is_elementwise, others))
         return not passed_on or any(self.escapes(user, ends, depth + 1) for user in others)
 
-    def group(self, statistic: Term) -> Group | None:
+    def group(self, statistic: Term) -> SweepGroup | None:
         sums, ops, candidates = dict[Term, Term](), list[CentredOp](), list(self.candidates(statistic))
         dtypes = (term.dtype for term in (statistic, statistic.args[0], *candidates) if term.dtype in FLOAT_BITS)
         working = max(["f32", *dtypes], key=BITS.__getitem__)
@@ -128,12 +128,12 @@ class _Finder:
         can_skip = ops and on_tensors(x) and all(read_sum(op, working).sum.exponential for op in ops)  # type: ignore[union-attr]
         mask = masks.exposure(x, axis, self.rewriter) if can_skip else None
         is_private = not self.escapes(x, {statistic, *sums})
-        return Group(statistic, sums, tuple(ops), working, is_private, mask) if ops else None
+        return SweepGroup(statistic, sums, tuple(ops), working, is_private, mask) if ops else None
 
 
-def groups_of(root: Term, rewriter: Rewriter) -> list[Group]:
+def groups_of(root: Term, rewriter: Rewriter) -> list[SweepGroup]:
     """No sum is in two of them."""
-    finder, found = _Finder(root, rewriter), list[Group]()
+    finder, found = _Finder(root, rewriter), list[SweepGroup]()
     taken: set[Term] = set()
     for statistic in filter(_is_statistic, finder.order if rewriter.allowed(making.make_sweep) else ()):
         group = None if statistic in taken else finder.group(statistic)
@@ -143,7 +143,7 @@ def groups_of(root: Term, rewriter: Rewriter) -> list[Group]:
     return found
 
 
-def with_sweeps(root: Term, rewriter: Rewriter, groups: list[Group]) -> Term:
+def with_sweeps(root: Term, rewriter: Rewriter, groups: list[SweepGroup]) -> Term:
     """`root` with a sweep for each group. A band that masks its `x` becomes an op that the schedules can see."""
     replacements: dict[Term, Term] = {}
     for group in groups:

@@ -15,7 +15,7 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.search.accuracy import shorten_sums
 from eqsat_tensor.search.splitting import with_split_sweeps
-from eqsat_tensor.search.sweeping import Group, groups_of, with_sweeps
+from eqsat_tensor.search.sweeping import SweepGroup, groups_of, with_sweeps
 from eqsat_tensor.search.turning import with_turned_sweeps
 
 _SHORT = 1024  # a row that no target reads twice from memory
@@ -30,7 +30,7 @@ class Variant(NamedTuple):
     cuts: Sequence[Step] = ()
 
 
-def _is_likely_to_gain(group: Group, lengths: Sweeping) -> bool:
+def _is_likely_to_gain(group: SweepGroup, lengths: Sweeping) -> bool:
     """A chain is, unless its axis is known to be short. So is any long row; but where its terms must be computed again
     for other ops, as in a softmax, it has to be known to be long."""
     if group.is_chain:

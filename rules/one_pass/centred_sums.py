@@ -28,7 +28,7 @@ class CentredOp(NamedTuple):
     scalars: tuple[int, ...] = ()
 
 
-class Reading(NamedTuple):
+class SumReading(NamedTuple):
     """`weights` are the op's operands that the sum keeps. `difference` is the step of its body that is `x - centre`."""
 
     sum: Sum
@@ -91,7 +91,7 @@ def _centred_factor(step: Term, centres: Collection[int]) -> Term | None:
     return centred[0] if is_linear and len(centred) == 1 else None
 
 
-def read_sum(op: CentredOp, working: str) -> Reading | None:
+def read_sum(op: CentredOp, working: str) -> SumReading | None:
     """None unless the body adds an exponential or a power of `x - centre`, times factors free of the centre."""
     maps, body = op.maps, op.body
     if body.positions or body.lookups or not body.combiners or body.combiners[0][0] != "addf":
@@ -115,7 +115,7 @@ def read_sum(op: CentredOp, working: str) -> Reading | None:
         element(old, dtype): element(new, dtype) for new, (old, dtype) in enumerate(zip((-1, *kept[1:]), dtypes))
     }
     own = body_of(dtypes, [Rebuilder(terms=numbered)(linear)])
-    return Reading(Sum(maps_of([maps.maps[number] for number in kept]), own, *found[1:]), weights, found[0])
+    return SumReading(Sum(maps_of([maps.maps[number] for number in kept]), own, *found[1:]), weights, found[0])
 
 
 def _loops(maps: Maps, operands: Collection[int]) -> set[int]:

@@ -24,7 +24,7 @@ from eqsat_tensor.ops.sweeps import (
 from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.programs.rule import Statement, schema
 from eqsat_tensor.rules import patterns
-from eqsat_tensor.rules.one_pass.centred_sums import CentredOp, Reading, operands_in, read_sum
+from eqsat_tensor.rules.one_pass.centred_sums import CentredOp, SumReading, operands_in, read_sum
 from eqsat_tensor.rules.one_pass.examples import example_groups
 from eqsat_tensor.rules.one_pass.patterns import any_sweep, over_masks
 from eqsat_tensor.rules.patterns import tensor
@@ -42,7 +42,7 @@ def _variables(number: int, op: CentredOp, x: Term) -> list[Term]:
 
 
 def _finished(
-    attrs: Sweep, op: CentredOp, reading: Reading, operands: list[Term], state: list[Term], totals: list[Term]
+    attrs: Sweep, op: CentredOp, reading: SumReading, operands: list[Term], state: list[Term], totals: list[Term]
 ) -> Term:
     """The sum as it was written, from its totals around the sweep's centre."""
     own, rows = reading.sum, [op.maps.dims[op.of_x[0]][axis] for axis in attrs.rows]

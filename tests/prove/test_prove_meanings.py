@@ -282,7 +282,7 @@ def test_every_op_has_a_meaning_that_is_tested():
     seen |= {step.op.name for body in bodies for step in body.lookups}
     in_bodies, in_searches, unknown = (
         {"element", "position"},
-        {"kernel", "plan", "call", "within"},
+        {"kernel", "plan", "call", "within", "sweep"},
         {"hole", "splat", "opaque"},
     )
     encoded = {name for name, op in ops.every_op().items() if op.encode or op.expansion}

@@ -60,7 +60,7 @@ class Lowerer:
         self.constants: list[NDArray] | None = None if embed else []
         self.decided: dict[Condition, bool] = {}
         self.checked: set[Term] = set()
-        self.sweeps: dict[Term, list[Any]] = {}  # what each coming loop is to prefetch
+        self.traversals: dict[Term, list[Any]] = {}  # what each coming loop is to prefetch
         self.tasks: dict[Hashable, Any] = {}  # the outermost loops that are lowered, by their fingerprints
         self.is_parallel = self.uses_threads = self.carries_memrefs = False
         self._regions: list[EmittedRegion] = []

@@ -30,7 +30,7 @@ _MOST_TILE_LINES = 48
 _LONG = 64
 
 
-class Sweep(NamedTuple):
+class Traversal(NamedTuple):
     """`rows` runs of `length` bytes, `stride` bytes apart."""
 
     start: Register
@@ -78,17 +78,17 @@ def _is_cold(context: Lowerer, term: Term, scope: Scope) -> bool:
     return term.scope is scope.parent and _slides(term) and _is_cold(context, term.args[0], term.scope)
 
 
-def _sweep(view: View) -> Sweep | None:
+def _traversal(view: View) -> Traversal | None:
     (flat,), size = merged(view), element_bytes(view.dtype)
     counts = [_most(length) for length in flat.shape]
     if len(counts) not in (1, 2) or flat.strides[-1] != 1 or not 0 < math.prod(counts) < math.inf:
         return None
     if len(counts) == 1:
-        return Sweep(flat.pointer, int(counts[0]) * size)
-    return Sweep(flat.pointer, int(counts[1]) * size, int(counts[0]), flat.strides[0] * size)
+        return Traversal(flat.pointer, int(counts[0]) * size)
+    return Traversal(flat.pointer, int(counts[1]) * size, int(counts[0]), flat.strides[0] * size)
 
 
-def _next_windows(context: Lowerer, schedule: Schedule) -> Iterator[Sweep]:
+def _next_windows(context: Lowerer, schedule: Schedule) -> Iterator[Traversal]:
     scope = schedule.scope
     variable, step = scope.variables[-1], scope.ranges[-1].step
     for term in filter(_slides, schedule.order):
@@ -98,37 +98,37 @@ def _next_windows(context: Lowerer, schedule: Schedule) -> Iterator[Sweep]:
                 ix.substitute(at, lambda atom: ix.from_atom(atom) + (step if atom is variable.atom else 0))
                 for at in term.attrs.offsets
             )
-            sweep = _sweep(context.memory.sliced(context.value(whole), term.attrs._replace(offsets=offsets)))
-            if sweep is not None and sweep.rows * sweep.length <= context.target.l2_bytes // 2:
-                yield sweep
+            traversal = _traversal(context.memory.sliced(context.value(whole), term.attrs._replace(offsets=offsets)))
+            if traversal is not None and traversal.rows * traversal.length <= context.target.l2_bytes // 2:
+                yield traversal
 
 
-def _shifted(context: Lowerer, sweep: Sweep, count: Size) -> Sweep:
-    return sweep._replace(start=context.builder.offset(sweep.start, "i8", context.indexes.size(count)))
+def _shifted(context: Lowerer, traversal: Traversal, count: Size) -> Traversal:
+    return traversal._replace(start=context.builder.offset(traversal.start, "i8", context.indexes.size(count)))
 
 
-def _fetch(context: Lowerer, sweep: Sweep, offsets: Sequence[int]) -> None:
-    for row in range(sweep.rows):
+def _fetch(context: Lowerer, traversal: Traversal, offsets: Sequence[int]) -> None:
+    for row in range(traversal.rows):
         for offset in offsets:
-            address = _shifted(context, sweep, row * sweep.stride + offset).start
+            address = _shifted(context, traversal, row * traversal.stride + offset).start
             context.builder.call("void", "llvm.prefetch.p0", address, *(constant("i32", flag) for flag in (0, 3, 1)))
 
 
-def _share(context: Lowerer, sweep: Sweep, step: Size, trips: int, innermost: bool) -> Sweep | None:
-    """The part of a sweep that falls to one step of a loop."""
-    if sweep.rows == 1:
-        length = -(-sweep.length // trips)
+def _share(context: Lowerer, traversal: Traversal, step: Size, trips: int, innermost: bool) -> Traversal | None:
+    """The part of a traversal that falls to one step of a loop."""
+    if traversal.rows == 1:
+        length = -(-traversal.length // trips)
         fits = length >= _LINE // 8 and (not innermost or length <= _MOST_IN_A_STEP * _LINE)
-        return _shifted(context, sweep, step * length)._replace(length=length) if fits else None
-    if sweep.length > 1 and not innermost:
+        return _shifted(context, traversal, step * length)._replace(length=length) if fits else None
+    if traversal.length > 1 and not innermost:
         # The first steps take one line of every row each. The others stay on one address.
-        busy = step * _LINE < sweep.length + _LINE
-        stride = context.indexes.variable(context.indexes.size(ix.select(busy, sweep.stride, 0)))
-        column = _shifted(context, sweep, ix.minimum(step * _LINE, sweep.length - 1))
-        return column._replace(length=1, stride=stride) if sweep.length <= trips * _LINE else None
-    rows = -(-sweep.rows // trips)
-    fits = sweep.length == 1 and 2 * sweep.rows > trips and (not innermost or rows <= _MOST_IN_A_STEP)
-    return _shifted(context, sweep, step * rows * sweep.stride)._replace(rows=rows) if fits else None
+        busy = step * _LINE < traversal.length + _LINE
+        stride = context.indexes.variable(context.indexes.size(ix.select(busy, traversal.stride, 0)))
+        column = _shifted(context, traversal, ix.minimum(step * _LINE, traversal.length - 1))
+        return column._replace(length=1, stride=stride) if traversal.length <= trips * _LINE else None
+    rows = -(-traversal.rows // trips)
+    fits = traversal.length == 1 and 2 * traversal.rows > trips and (not innermost or rows <= _MOST_IN_A_STEP)
+    return _shifted(context, traversal, step * rows * traversal.stride)._replace(rows=rows) if fits else None
 
 
 def _fetch_result(context: Lowerer, schedule: Schedule, carried: View) -> None:
@@ -138,31 +138,31 @@ def _fetch_result(context: Lowerer, schedule: Schedule, carried: View) -> None:
         return
     for term in filter(_slides, schedule.order):
         own = term.args[0].op is CARRIED and term.args[0].scope is schedule.scope
-        sweep = _sweep(context.memory.sliced(carried, term.attrs)) if own else None
-        if sweep is not None and sweep.rows * (sweep.length // _LINE + 1) <= _MOST_TILE_LINES:
-            _fetch(context, sweep, [*range(0, sweep.length, _LINE), sweep.length - 1])
+        traversal = _traversal(context.memory.sliced(carried, term.attrs)) if own else None
+        if traversal is not None and traversal.rows * (traversal.length // _LINE + 1) <= _MOST_TILE_LINES:
+            _fetch(context, traversal, [*range(0, traversal.length, _LINE), traversal.length - 1])
 
 
 def prefetch(context: Lowerer, loop: Term, schedule: Schedule, carried: Sequence[View]) -> None:
     """At the start of a step: takes its share of what outer loops want, and hands it on with its own next windows."""
     scope, inner = schedule.scope, _loops(schedule)
     step = (scope.variables[-1] - scope.ranges[-1].start) // scope.ranges[-1].step
-    shares = [_share(context, sweep, step, _trips(loop), not inner) for sweep in context.sweeps.pop(loop, [])]
-    sweeps = [share for share in shares if share is not None]
+    shares = [_share(context, traversal, step, _trips(loop), not inner) for traversal in context.traversals.pop(loop, [])]
+    traversals = [share for share in shares if share is not None]
     if not inner:
-        for sweep in sweeps:
-            _fetch(context, sweep, range(0, sweep.length, _LINE))
+        for traversal in traversals:
+            _fetch(context, traversal, range(0, traversal.length, _LINE))
         return
     work = {each: _work(context, each) for each in inner if len(each.attrs.scope.ranges) == 1}
     hosts = sorted((each for each in work if 3 * work[each] > max(work.values())), key=lambda each: -work[each])
     if not hosts:
         return
-    for sweep in [*sweeps, *_next_windows(context, schedule)]:
-        sharing = hosts if sweep.rows == 1 else hosts[:1]
-        length = -(-sweep.length // len(sharing))
+    for traversal in [*traversals, *_next_windows(context, schedule)]:
+        sharing = hosts if traversal.rows == 1 else hosts[:1]
+        length = -(-traversal.length // len(sharing))
         for number, host in enumerate(each for each in inner if each in sharing):
-            part = _shifted(context, sweep, number * length)._replace(length=length)
-            context.sweeps.setdefault(host, []).append(part)
+            part = _shifted(context, traversal, number * length)._replace(length=length)
+            context.traversals.setdefault(host, []).append(part)
     on_registers = not any(map(context.in_memory, flatten(hosts[0].type)))
     if on_registers and _trips(hosts[0]) >= _LONG and loop.kind == "tensor":
         _fetch_result(context, schedule, carried[0])
