@@ -148,7 +148,10 @@ def with_sweeps(root: Term, rewriter: Rewriter, groups: list[SweepGroup]) -> Ter
     replacements: dict[Term, Term] = {}
     for group in groups:
         attrs, written = group.statistic.attrs, [group.statistic, *group.sums]
-        use = Suggestion((attrs.body, attrs.maps.rank, attrs.maps.reductions[0], group.working, group.ops))
+        may_be_empty = not rewriter.holds(group.length >= 1, group.statistic.scope)
+        use = Suggestion(
+            (attrs.body, attrs.maps.rank, attrs.maps.reductions[0], group.working, group.ops, may_be_empty)
+        )
         results = rewriter.apply(making.make_sweep, tuple_([group.statistic, *group.sums.values()]), use)
         if results is not None:
             replacements |= zip(written, unbundle(results))

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.body import Body, element
 from eqsat_tensor.ops.control import tuple_, unbundle
-from eqsat_tensor.ops.leaves import scalar
+from eqsat_tensor.ops.leaves import scalar, truth
 from eqsat_tensor.ops.scalars import arith, convert
 from eqsat_tensor.ops.structured import maps_of, projection, structured
 from eqsat_tensor.ops.sweeps import (
+    Sum,
     Sweep,
     centre,
     correction,
@@ -41,27 +43,35 @@ def _variables(number: int, op: CentredOp, x: Term) -> list[Term]:
     return found
 
 
-def _finished(
-    attrs: Sweep, op: CentredOp, reading: SumReading, operands: list[Term], state: list[Term], totals: list[Term]
-) -> Term:
-    """The sum as it was written, from its totals around the sweep's centre."""
-    own, rows = reading.sum, [op.maps.dims[op.of_x[0]][axis] for axis in attrs.rows]
+def _correction(attrs: Sweep, op: CentredOp, reading: SumReading, operands: list[Term], state: list[Term]) -> Term:
+    """For each row, from the sweep's centre to the one that the sum was written around."""
+    rows = [op.maps.dims[op.of_x[0]][axis] for axis in attrs.rows]
     others = [number for number in operands_in(reading.difference) if number not in op.of_x]
-    is_positive = own.degree == 2 and len(own.body.operations) == 1
 
     def corrected(*items: Term) -> Term:
-        given = dict.fromkeys(op.of_x, centre(attrs, *items[: attrs.tallies])) | dict(
-            zip(others, items[attrs.tallies :])
-        )
-        return correction(own, _widened(reading.difference, op.of_x, given, attrs.working))
-
-    def added(start: Term, *items: Term) -> Term:  # rounding must not make a variance negative
-        total = moved(own, *items)
-        return start + (arith("maximumf", total, scalar(0.0, total.dtype)) if is_positive else total)
+        own, written = centre(attrs, *items[: attrs.tallies]), items[attrs.tallies :]
+        given = dict.fromkeys(op.of_x, own) | dict(zip(others, written))
+        return correction(reading.sum, _widened(reading.difference, op.of_x, given, attrs.working))
 
     placed = ((operands[number], list(map(rows.index, op.maps.dims[number]))) for number in others)
-    by = mapped(corrected, state[0].shaped, *state[: attrs.tallies], *placed)
-    return mapped(added, totals[0].shaped, operands[-1], (by, rows_in(attrs, own)), *totals)
+    return mapped(corrected, state[0].shaped, *state[: attrs.tallies], *placed)
+
+
+def _unless_empty(by: Term, length: Size) -> Term:
+    """The maximum or the mean of nothing is not finite, yet a sum of no terms around it is zero."""
+    has_terms = (truth(length >= 1), ())
+    return mapped(lambda any_, item: arith("select", any_, item, scalar(0.0, item.dtype)), by.shaped, has_terms, by)
+
+
+def _finished(attrs: Sweep, own: Sum, start: Term, by: Term, totals: list[Term]) -> Term:
+    """The sum as it was written."""
+    is_positive = own.degree == 2 and all(step.attrs.name in ("addf", "extf") for step in own.body.operations)
+
+    def added(first: Term, *items: Term) -> Term:  # rounding must not make a variance negative
+        total = moved(own, *items)
+        return first + (arith("maximumf", total, scalar(0.0, total.dtype)) if is_positive else total)
+
+    return mapped(added, totals[0].shaped, start, (by, rows_in(attrs, own)), *totals)
 
 
 def _widened(step: Term, of_x: Sequence[int], given: Mapping[int, Term], working: str) -> Term:
@@ -76,7 +86,9 @@ def _widened(step: Term, of_x: Sequence[int], given: Mapping[int, Term], working
 
 
 @schema("one-pass", example_groups, needs_reals=True)
-def one_pass(statistic: Body, rank: int, axis: int, working: str, ops: tuple[CentredOp, ...]) -> Statement:
+def one_pass(
+    statistic: Body, rank: int, axis: int, working: str, ops: tuple[CentredOp, ...], may_be_empty: bool = True
+) -> Statement:
     """A maximum or a sum, and sums of exponentials or of powers around any centres, are one sweep. Its totals are
     moved to those centres at the end."""
     readings = [reading for op in ops if (reading := read_sum(op, working))]
@@ -90,8 +102,12 @@ def one_pass(statistic: Body, rank: int, axis: int, working: str, ops: tuple[Cen
     types += [total.shaped for total, own in zip(written, attrs.sums) for _ in range(own.totals)]
     together = sweep(attrs, [x, *weights, start, *(filled(each, 0.0) for each in types)])
     state = unbundle(together)
-    finishing = zip(ops, readings, operands, attrs.totals(state))
-    sums = (_finished(attrs, op, reading, own, state, totals) for op, reading, own, totals in finishing)
+    sums = []
+    for op, reading, own, totals in zip(ops, readings, operands, attrs.totals(state)):
+        by = _correction(attrs, op, reading, own, state)
+        sums.append(
+            _finished(attrs, reading.sum, own[-1], _unless_empty(by, x.shape[axis]) if may_be_empty else by, totals)
+        )
     return over_masks(together, tuple_([first, *written]), tuple_([state[0], *sums]))
 
 

@@ -147,7 +147,9 @@ def prefetch(context: Lowerer, loop: Term, schedule: Schedule, carried: Sequence
     """At the start of a step: takes its share of what outer loops want, and hands it on with its own next windows."""
     scope, inner = schedule.scope, _loops(schedule)
     step = (scope.variables[-1] - scope.ranges[-1].start) // scope.ranges[-1].step
-    shares = [_share(context, traversal, step, _trips(loop), not inner) for traversal in context.traversals.pop(loop, [])]
+    shares = [
+        _share(context, traversal, step, _trips(loop), not inner) for traversal in context.traversals.pop(loop, [])
+    ]
     traversals = [share for share in shares if share is not None]
     if not inner:
         for traversal in traversals:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -36,11 +35,10 @@ class Finder(NamedTuple):
 
 def lifter(statement: Statement) -> Callable[[Term], Statement]:
     """For a term with the statement's own ops: the statement at that term's types, or failing that as it is."""
-    cached = functools.lru_cache(maxsize=256)(functools.partial(lifted, statement))
 
     def lift(term: Term) -> Statement:
         try:
-            return cached(lift_to(statement.lhs, term))
+            return lifted(statement, lift_to(statement.lhs, term))
         except (NoVariant, ShapeError):
             return statement
 

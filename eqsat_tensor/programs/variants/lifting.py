@@ -165,6 +165,7 @@ def _changed(statement: Statement, change: Callable[[Term], Term], root: Callabl
     return replace(statement, lhs=root(statement.lhs), rhs=root(statement.rhs), guards=guards)
 
 
+@functools.lru_cache(maxsize=1 << 10)
 def lifted(statement: Statement, lift: Lift) -> Statement:
     if lift.axes:
         if has_fixed_size(statement):
