@@ -7,6 +7,7 @@
 """
 
 import argparse
+import functools
 import json
 import multiprocessing
 import os
@@ -21,6 +22,7 @@ from pathlib import Path
 
 import eqsat_tensor as et
 from eqsat_tensor.files import replace_file
+from eqsat_tensor.ir.term import walk
 from eqsat_tensor.prove import scopes
 from eqsat_tensor.rules import FAMILIES
 
@@ -105,11 +107,13 @@ def count_identities(jobs):
     rewrite("identities", [["Pairs", *OUTCOMES], ["---:"] * 5, [counts.total(), *(counts[each] for each in OUTCOMES)]])
 
 
+@functools.cache
 def mutated_rules():
+    """Of the rules in the style of TASO, not those on images, whose mutants take minutes each to judge."""
     import graph_rules
 
-    tables = (graph_rules.BITS, graph_rules.REALS)
-    return [*RULES.values(), *(graph_rules.stated(table, name) for table in tables for name in table)]
+    stated = [graph_rules.stated(table, name) for table in (graph_rules.BITS, graph_rules.REALS) for name in table]
+    return [*RULES.values(), *(rule for rule in stated if graph_rules.image not in walk([rule.statement(()).lhs]))]
 
 
 def judge_mutants(number):

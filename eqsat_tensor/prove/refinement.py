@@ -144,8 +144,10 @@ def _obstacle(statement: Statement, world: ProofWorld, method: Method) -> Refine
     world.facts.append(region.condition(statement.when))
     for lemma in statement.lemmas:
         _assume(region, lemma)
-    on_values = guards.assume(region, statement.guards)
+    # No use of a rule checks the promises of its guards' ops, so they are not assumed.
     grants, region.demands, world.assuming = region.demands, [], False
+    on_values = guards.assume(region, statement.guards)
+    region.demands = []
     right = list(tensors(region.run(statement.rhs)))
     if solver.check(ex.all_of(world.facts), exact=True) == "unsat" or (
         statement.guards and solver.check(on_values, precise=True) == "unsat"

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from eqsat_tensor.builders.creation import full
+from eqsat_tensor.builders.pointwise import equal
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
@@ -73,10 +74,7 @@ def merge_products(count: int, shared: int, layer: tuple[OpForm, ...]) -> Statem
         extract_slice(merged, window([sum(widths[:n]) * (each == loop) for each in axes], result.shape))
         for n, result in enumerate(left)
     ]
-    guards = tuple(
-        Guard(Rebuilder(terms={total.start.term: part(total.start, n)})(total.starts_at_zero.test))
-        for n in range(count)
-    )
+    guards = tuple(Guard(equal(part(total.start, n), 0)) for n in range(count))
     return Statement(tuple_(left), tuple_(right), over=REALS, guards=guards)
 
 
