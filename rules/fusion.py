@@ -9,6 +9,7 @@ from typing import Any
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.types import FLOAT_BITS
 from eqsat_tensor.ops.body import ELEMENT, position, trace
 from eqsat_tensor.ops.control import if_
 from eqsat_tensor.ops.holes import call_body, hole
@@ -166,7 +167,13 @@ def _divides_by_constant(step: Term) -> bool:
 def _only_counts(producer: Term) -> bool:
     """An op such as a causal mask, which has no tensor to read and is cheaper to compute than to load."""
     maps = producer.attrs.maps
-    return bool(producer.attrs.body.positions) and _is_cheap(producer) and not any(maps.maps[: maps.inputs])
+    is_list = producer.ndim == 1 and producer.dtype in FLOAT_BITS  # short, and slower to convert than to load
+    return (
+        bool(producer.attrs.body.positions)
+        and not is_list
+        and _is_cheap(producer)
+        and not any(maps.maps[: maps.inputs])
+    )
 
 
 def _spreads(producer: Term) -> bool:

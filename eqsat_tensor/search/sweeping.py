@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Term, users_in, walk
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS
 from eqsat_tensor.ops.body import ELEMENT
 from eqsat_tensor.ops.control import tuple_, unbundle
 from eqsat_tensor.ops.structured import Structured
-from eqsat_tensor.programs.rebuild import Replacer
+from eqsat_tensor.ops.sweeps import SWEEP
+from eqsat_tensor.programs.rebuild import Rebuilder, Replacer
 from eqsat_tensor.programs.rule import Suggestion
 from eqsat_tensor.rules import fusion
 from eqsat_tensor.rules.one_pass import making, masks
@@ -31,7 +33,6 @@ class SweepGroup(NamedTuple):
     ops: tuple[CentredOp, ...]
     working: str
     is_private: bool  # nothing else uses `x`
-    mask: Suggestion | None  # if a band of positions masks `x`
 
     @property
     def x(self) -> Term:
@@ -124,11 +125,23 @@ class _Finder:
             if fused is not None and (op := self.centred(fused, statistic, working)) is not None:
                 sums[written] = fused
                 ops.append(op)
-        x, axis = statistic.args[0], statistic.attrs.maps.reductions[0]
-        can_skip = ops and on_tensors(x) and all(read_sum(op, working).sum.exponential for op in ops)  # type: ignore[union-attr]
-        mask = masks.exposure(x, axis, self.rewriter) if can_skip else None
-        is_private = not self.escapes(x, {statistic, *sums})
-        return SweepGroup(statistic, sums, tuple(ops), working, is_private, mask) if ops else None
+        is_private = not self.escapes(statistic.args[0], {statistic, *sums})
+        return SweepGroup(statistic, sums, tuple(ops), working, is_private) if ops else None
+
+
+class _Exposer(Rebuilder):
+    """Makes the mask of a sweep's own `x` an op that the schedules can see."""
+
+    def __init__(self, rewriter: Rewriter, users: Mapping[Term, Sequence[Term]]) -> None:
+        super().__init__()
+        self.rewriter, self.users = rewriter, users
+
+    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+        if old.op is SWEEP and all(each.exponential for each in attrs.sums) and len(self.users[old.args[0]]) == 1:
+            use = masks.exposure(args[0], attrs.axis, self.rewriter) if is_elementwise(args[0]) else None
+            masked = None if use is None else self.rewriter.apply(masks.expose, args[0], use)
+            args = args if masked is None else (masked, *args[1:])
+        return super().build(old, args, attrs, scope)
 
 
 def groups_of(root: Term, rewriter: Rewriter) -> list[SweepGroup]:
@@ -144,7 +157,7 @@ def groups_of(root: Term, rewriter: Rewriter) -> list[SweepGroup]:
 
 
 def with_sweeps(root: Term, rewriter: Rewriter, groups: list[SweepGroup]) -> Term:
-    """`root` with a sweep for each group. A band that masks its `x` becomes an op that the schedules can see."""
+    """`root` with a sweep for each group."""
     replacements: dict[Term, Term] = {}
     for group in groups:
         attrs, written = group.statistic.attrs, [group.statistic, *group.sums]
@@ -155,6 +168,5 @@ def with_sweeps(root: Term, rewriter: Rewriter, groups: list[SweepGroup]) -> Ter
         results = rewriter.apply(making.make_sweep, tuple_([group.statistic, *group.sums.values()]), use)
         if results is not None:
             replacements |= zip(written, unbundle(results))
-            if group.mask is not None and (masked := rewriter.apply(masks.expose, group.x, group.mask)) is not None:
-                replacements[group.x] = masked
-    return Replacer(replacements)(root)
+    root = Replacer(replacements)(root)
+    return _Exposer(rewriter, users_in(root))(root) if replacements else root
