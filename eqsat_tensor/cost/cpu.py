@@ -57,13 +57,19 @@ def _spilling(held: float, capacity: int) -> float:
     return min(1.0, max(0.0, held / capacity - 0.6) / 0.8)
 
 
-def _progress(offset: Size, variable: Index, start: int, step: int) -> tuple[Size, int]:
-    """An offset in a loop's first iteration, and how far each moves it. A packed panel is at `i // step`."""
+def _progress(offset: Size, variable: Index, start: int, step: int, is_constant: bool) -> tuple[Size, int]:
+    """An offset in a loop's first iteration, and how far each iteration moves it. A constant's panel is at `i // step`.
+
+    Any other packed tensor is taken not to move. Its pieces would be priced as scattered rows, and an unpack would then
+    write whole tiles, to rows that evict each other.
+    """
     first, stride = offset, 0
     for atom, factor in ix.parts_of(offset):
         if atom is variable.atom:
             first, stride = first + (start - variable) * factor, stride + factor * step
-        elif atom.kind == "floordiv" and atom.parts[0] is variable and type(width := atom.parts[1]) is int:
+        elif is_constant and atom.kind == "floordiv" and atom.parts[0] is variable:
+            if type(width := atom.parts[1]) is not int:
+                continue
             first, stride = first + (start // width - ix.from_atom(atom)) * factor, stride + factor * step // width
     return first, stride
 
@@ -287,7 +293,8 @@ class CpuModel:
             trips, step, start = frame.count(bounds.trips), frame.typical(bounds.step), frame.typical(bounds.start)
             boxes = []
             for each in body.boxes:
-                first, stride = _progress(each.offset, variable, start, step)
+                is_constant = isinstance(each.base, Term) and frame.is_precomputed(each.base)
+                first, stride = _progress(each.offset, variable, start, step, is_constant)
                 boxes.append(each.repeated(stride, trips)._replace(offset=first))
             body, total = self._repeat(body, boxes, trips), total * trips
         threads = self.target.threads
