@@ -38,13 +38,13 @@ SHAPES += [(8, 4099, 64), (4, 8000, 64)]
 CASES = [Case(*shape, causal) for causal in (True, False) for shape in SHAPES]
 
 
-def program(case):
+def written(shape, causal, dtype="f32"):
     import eqsat_tensor as et
 
-    q, k, v = (et.tensor(name, case[:3]) for name in "qkv")
-    scores = q @ k.transpose((0, 2, 1)) / math.sqrt(case.width)
-    if case.causal:
-        at = et.arange(case.length)
+    q, k, v = (et.tensor(name, shape, dtype) for name in "qkv")
+    scores = q @ k.transpose((*range(k.ndim - 2), k.ndim - 1, k.ndim - 2)) / math.sqrt(shape[-1])
+    if causal:
+        at = et.arange(shape[-2])
         scores = et.where(at[None, :] <= at[:, None], scores, -math.inf)
     return et.function([q, k, v], et.softmax(scores) @ v)
 
@@ -105,7 +105,7 @@ def compared(case, threads, over):
 
     torch.set_num_threads(threads)
     cpu, start = et.target("cpu", threads=threads), time.perf_counter()
-    best = et.optimize(program(case), cpu, over=over, cache=False).program
+    best = et.optimize(written(case[:3], case.causal), cpu, over=over, cache=False).program
     search, kernel = time.perf_counter() - start, et.compile(best, cpu)
     arrays = list(np.random.default_rng(0).standard_normal((3, *case[:3]), np.float32))
     tensors = [torch.from_numpy(each)[None] for each in arrays]

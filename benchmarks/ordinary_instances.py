@@ -4,8 +4,10 @@ They are the lowering steps for every named op's maps, and whatever optimizing t
 Run `python -m eqsat_tensor.prove.ship` afterwards.
 """
 
+import itertools
 import json
 
+import attention
 import encoder
 import programs
 
@@ -40,6 +42,12 @@ def lowering_steps(maps):
         yield "pad-op", (maps, last, outputs, ())
 
 
+def attention_layers():
+    for batch, causal in itertools.product([(8,), (2, 4)], [True, False]):
+        yield "cpu", attention.written((*batch, 1000, 64), causal)
+        yield "h100", attention.written((*batch, 1000, 64), causal, "f16")
+
+
 def everyday():
     """Optimizes the programs. Each rule remembers the statements that it has built."""
     small = et.tensor("a", (127, 131)) @ et.tensor("b", (131, 129))
@@ -58,6 +66,8 @@ def everyday():
         ):
             et.optimize(term, target=target, cache=False)
     et.optimize(encoder.build(197, 768, 12, 3072, 1)[0], cache=False)
+    for target, layer in attention_layers():
+        et.optimize(layer, target=target, over="reals", cache=False)
     for rule in RULES.values():
         for params, statement in list(rule._statements.items()):
             for backward, each in enumerate((statement, statement.reversed)):
