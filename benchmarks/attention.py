@@ -8,6 +8,7 @@ Each peer gets its operands in the layout that it wants, and the best of ONNX Ru
 """
 
 import argparse
+import ctypes
 import math
 import re
 import statistics
@@ -91,6 +92,7 @@ def resident(field):
 
 def first_call(call):
     """Its result, and the most memory that it took beyond that."""
+    ctypes.CDLL(None).malloc_trim(0)  # freed pages that are still resident would be reused unseen
     Path("/proc/self/clear_refs").write_text("5")
     before = resident("VmRSS")
     result = call()
