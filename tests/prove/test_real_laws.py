@@ -8,6 +8,7 @@ import real_identities
 from graph_rules import merged_halves, n, top, total, x
 
 import eqsat_tensor as et
+from eqsat_tensor.programs.guards import Guard
 from eqsat_tensor.programs.rule import Statement
 from eqsat_tensor.prove.statements import decide
 
@@ -39,3 +40,10 @@ def test_no_pair_is_proved_that_the_interpreter_tells_apart():
     judged = {pair: real_identities.judge(pair, number) for number, pair in enumerate(real_identities.pairs(0, 20))}
     assert not {pair: inputs for pair, (proved, inputs) in judged.items() if proved and inputs}
     assert any(proved for proved, _ in judged.values()) and any(inputs for _, inputs in judged.values())
+
+
+def test_what_the_ops_of_a_guard_promise_about_sizes_is_not_assumed():
+    a, b = et.tensor("a", (n,)), et.tensor("b", ("other",))
+    head, tail = b[0:n], b[n : b.shape[0]]  # only if b is as long as a
+    cut = Statement(et.concatenate([a, b]), et.concatenate([a, head, tail]), over="reals", guards=(Guard(head > 0),))
+    assert decide(cut).obstacle
