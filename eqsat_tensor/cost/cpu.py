@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from eqsat_tensor.cost.cpu_ops import Slots, issue, vector_registers
-from eqsat_tensor.cost.footprint import Box, box
+from eqsat_tensor.cost.footprint import PAGE, Box, box
 from eqsat_tensor.cost.frame import Estimate, Frame, Placement, contiguous
 from eqsat_tensor.cost.work import bytes_moved
 from eqsat_tensor.ir import index as ix
@@ -57,19 +57,19 @@ def _spilling(held: float, capacity: int) -> float:
     return min(1.0, max(0.0, held / capacity - 0.6) / 0.8)
 
 
-def _progress(offset: Size, variable: Index, start: int, step: int, is_constant: bool) -> tuple[Size, int]:
-    """An offset in a loop's first iteration, and how far each iteration moves it. A constant's panel is at `i // step`.
+def _progress(touched: Box, variable: Index, start: int, step: int) -> tuple[Size, int]:
+    """A box's offset in a loop's first iteration, and how far each moves it. A packed panel is at `i // step`.
 
-    Any other packed tensor is taken not to move. Its pieces would be priced as scattered rows, and an unpack would then
-    write whole tiles, to rows that evict each other.
+    A packed tile of less than a page is taken not to move. Its pieces would be priced as scattered rows, and an unpack
+    would then write whole tiles, to rows that evict each other.
     """
-    first, stride = offset, 0
-    for atom, factor in ix.parts_of(offset):
+    first, stride = touched.offset, 0
+    for atom, factor in ix.parts_of(touched.offset):
+        if atom.kind == "floordiv" and abs(factor) * touched.itemsize < PAGE:
+            continue
         if atom is variable.atom:
             first, stride = first + (start - variable) * factor, stride + factor * step
-        elif is_constant and atom.kind == "floordiv" and atom.parts[0] is variable:
-            if type(width := atom.parts[1]) is not int:
-                continue
+        elif atom.kind == "floordiv" and atom.parts[0] is variable and type(width := atom.parts[1]) is int:
             first, stride = first + (start // width - ix.from_atom(atom)) * factor, stride + factor * step // width
     return first, stride
 
@@ -293,8 +293,7 @@ class CpuModel:
             trips, step, start = frame.count(bounds.trips), frame.typical(bounds.step), frame.typical(bounds.start)
             boxes = []
             for each in body.boxes:
-                is_constant = isinstance(each.base, Term) and frame.is_precomputed(each.base)
-                first, stride = _progress(each.offset, variable, start, step, is_constant)
+                first, stride = _progress(each, variable, start, step)
                 boxes.append(each.repeated(stride, trips)._replace(offset=first))
             body, total = self._repeat(body, boxes, trips), total * trips
         threads = self.target.threads
