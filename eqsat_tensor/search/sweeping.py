@@ -108,6 +108,8 @@ class _Finder:
         reading, is_maximum = read_sum(found, working), statistic.attrs.body.combiners[0][0] == "maximumf"
         if reading is None or not set(reading.weights).isdisjoint(centres):
             return None
+        if not is_maximum and maps.rank > statistic.attrs.maps.rank:  # a matmul of centred rows is faster apart
+            return None
         return found if reading.sum.degree in ((0, 1) if is_maximum else (1, 2)) else None
 
     def escapes(self, term: Term, ends: set[Term], depth: int = 0) -> bool:

@@ -161,3 +161,9 @@ def test_decoding_is_split_over_the_keys(on_gpu):
     assert rules >= {*ONE_PASS, "split-sweep"} and launches(program) <= 3
     for keys in (3, 531):
         assert_right(on_gpu(program), case, *case.arguments(m=keys))
+
+
+def test_a_product_of_centred_rows_is_not_swept():
+    x, weights = et.tensor("x", (512, 768)), et.tensor("weights", (768, 768))
+    centred = x - et.mean(x, -1, keepdims=True)
+    assert "sweep" not in et.optimize(centred @ weights, "cpu", over="reals", cache=False).explain()
