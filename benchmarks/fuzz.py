@@ -2,10 +2,12 @@
 
 python benchmarks/fuzz.py run 0 5000 -o verdicts.jsonl    # goes on where the file ends, then sums it up
 python benchmarks/fuzz.py show 1234                       # shrinks one seed's program, and prints it
+python benchmarks/fuzz.py search 0 200 programs/          # only optimizes; `run --programs programs/` judges them
 """
 
 import argparse
 import json
+import pickle
 import sys
 from collections import Counter, defaultdict
 from dataclasses import asdict
@@ -14,17 +16,40 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "helpers"))
 from fuzzing.cases import CPUS, GPUS, alternatives_for, generate, options_for, target_named
 from fuzzing.isolation import IsolatedJudge
-from fuzzing.judging import Verdict
+from fuzzing.judging import Verdict, candidates
+
+import eqsat_tensor as et
 
 # Seed n goes to the target at n modulo their number, so one that is listed twice gets twice the programs.
 TARGETS = [*["generic"] * 29, *CPUS, *CPUS, "h100", *GPUS]
 SEEDS_SHOWN = 12
 
 
-def judge_seed(judge, seed, words, **keywords):
+def settings(seed, words):
+    """The name of a seed's target, and what `judge` takes after the seed."""
     name = words.targets[seed % len(words.targets)]
-    target, alternatives = target_named(name, seed), alternatives_for(seed, words.alternatives)
-    return name, judge(seed, target, options_for(seed, target), alternatives, **keywords)
+    target = target_named(name, seed)
+    return name, (target, options_for(seed, target), alternatives_for(seed, words.alternatives))
+
+
+def judge_seed(judge, seed, words, **keywords):
+    name, chosen = settings(seed, words)
+    return name, judge(seed, *chosen, **keywords)
+
+
+def stored_at(folder, seed):
+    return folder and folder / f"{seed}.pickle"
+
+
+def search(_, words):
+    """Stores the optimized programs, for a machine that has a GPU but neither egglog nor z3."""
+    words.folder.mkdir(parents=True, exist_ok=True)
+    for seed in range(words.start, words.stop):
+        try:
+            found = candidates(generate(seed), seed, *settings(seed, words)[1])
+            stored_at(words.folder, seed).write_bytes(pickle.dumps(found))
+        except (et.UnsupportedError, et.TargetError) as refusal:
+            print(f"seed {seed} is declined: {refusal}")
 
 
 def read_rows(path):
@@ -53,11 +78,12 @@ def summarize(rows):
 
 def run(judge, words):
     rows, seeds = read_rows(words.output), range(words.start, words.stop)
+    seeds = [seed for seed in seeds if not words.programs or stored_at(words.programs, seed).exists()]
     with words.output.open("a") as file:
         for seed in seeds:
             if seed in rows and not (words.retry and rows[seed]["verdict"]["kind"] != "right"):
                 continue
-            name, verdict = judge_seed(judge, seed, words)
+            name, verdict = judge_seed(judge, seed, words, stored=stored_at(words.programs, seed))
             rows[seed] = {"seed": seed, "target": name, "verdict": asdict(verdict)}
             print("\n" + json.dumps(rows[seed]), end="", file=file, flush=True)
             if verdict.failed:
@@ -102,7 +128,13 @@ def main():
     running.add_argument("stop", type=int)
     running.add_argument("-o", "--output", type=Path, required=True, help="one line of JSON is added for each seed")
     running.add_argument("--retry", action="store_true", help="judge again the seeds that were not right")
+    running.add_argument("--programs", type=Path, metavar="FOLDER", help="judge what `search` has stored there")
     running.set_defaults(command=run)
+    searching = commands.add_parser("search", parents=[common], help="store the seeds' optimized programs")
+    searching.add_argument("start", type=int)
+    searching.add_argument("stop", type=int)
+    searching.add_argument("folder", type=Path)
+    searching.set_defaults(command=search)
     showing = commands.add_parser("show", parents=[common], help="shrink and print one seed's program")
     showing.add_argument("seed", type=int)
     showing.set_defaults(command=show)

@@ -1,4 +1,7 @@
-"""Runs programs under Triton's interpreter. That must be chosen before Triton is imported, so it takes a process."""
+"""Runs programs under Triton's interpreter. That must be chosen before Triton is imported, so it takes a process.
+
+With TRITON_INTERPRET=0, they run on the GPU.
+"""
 
 import multiprocessing
 import os
@@ -31,7 +34,7 @@ def start():
 
 
 def _serve(pipe):
-    os.environ["TRITON_INTERPRET"] = "1"
+    os.environ.setdefault("TRITON_INTERPRET", "1")
     warnings.simplefilter("ignore")
     while True:
         function, *arguments = pipe.recv()

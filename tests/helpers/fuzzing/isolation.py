@@ -16,7 +16,8 @@ PATIENCE = 20
 
 def _serve(pipe, seconds, memory_bytes):
     os.environ["EQSAT_TENSOR_CACHE"] = "off"
-    os.environ["TRITON_INTERPRET"] = str(int(all(map(importlib.util.find_spec, ("triton", "torch")))))
+    if all(map(importlib.util.find_spec, ("triton", "torch"))):
+        os.environ.setdefault("TRITON_INTERPRET", "1")
     resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, resource.getrlimit(resource.RLIMIT_DATA)[1]))
     faulthandler.enable()
     for stop in (signal.SIGPROF, signal.SIGALRM):

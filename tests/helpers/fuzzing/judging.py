@@ -1,5 +1,6 @@
 """Optimizes the program of a seed, runs it, and holds its results against NumPy's."""
 
+import pickle
 import random
 import time
 import traceback
@@ -40,7 +41,7 @@ def first_mistake(run, case, trials, exact):
     return None
 
 
-def _candidates(case, seed, target, options, alternatives):
+def candidates(case, seed, target, options, alternatives):
     """(name, program) for the best program, and then for some from `top` and `sample`."""
     result = et.optimize(case.program, target, cache=False, **options)
     found = {result.program: "best"}
@@ -51,11 +52,11 @@ def _candidates(case, seed, target, options, alternatives):
     return [(name, program) for program, name in found.items()]
 
 
-def judge(seed, target, options=None, alternatives=0, without=(), show=None):
+def judge(seed, target, options=None, alternatives=0, without=(), show=None, stored=None):
     """The verdict on the best program and on up to `alternatives` others. `options` are keywords for `optimize`.
 
     Each program is tried on ordinary, special and huge inputs, with run-time sizes drawn anew each time. `show` is
-    called with each program before it runs.
+    called with each program before it runs. `stored` is a file of pickled `candidates`, to judge in place of a search.
     """
     target, options, verdict, started = et.target(target), options or {}, Verdict(), time.process_time()
     case, exact = generate(seed, without), options.get("exact", False)
@@ -65,7 +66,8 @@ def judge(seed, target, options=None, alternatives=0, without=(), show=None):
     stage = "optimize"
     try:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning), np.errstate(all="ignore"):
-            for name, program in _candidates(case, seed, target, options, alternatives):
+            found = pickle.loads(stored.read_bytes()) if stored else None
+            for name, program in found or candidates(case, seed, target, options, alternatives):
                 if show:
                     show(program)
                 stage = f"compile {name}"

@@ -43,10 +43,11 @@ def runner_for(case, program, target):
         return "native", native(case, program, runnable(CPU))
     if target.kind == "gpu":
         # A program for Intel is made of block loads and dpas, and is not what Triton is given.
-        if target.vendor == "intel" or os.environ.get("TRITON_INTERPRET") != "1":
+        if target.vendor == "intel" or "TRITON_INTERPRET" not in os.environ:
             return "interpreter", interpreted(case, program)
         function = et.compile(program, target)
-        return "triton", lambda trial: function(*case.arguments(trial))
+        name = "triton" if os.environ["TRITON_INTERPRET"] == "1" else "gpu"
+        return name, lambda trial: function(*case.arguments(trial))
     if target.isa in ISAS:
         return "native", native(case, program, target)
     if target.isa == "neon" and emulation.AVAILABLE:
