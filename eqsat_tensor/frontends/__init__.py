@@ -1,0 +1,1 @@
+"""Models from other frameworks, read into programs."""
