@@ -11,6 +11,7 @@ from eqsat_tensor.frontends.layers import (
     attention,
     convolution,
     functions,
+    layout,
     norms,
     padding,
     pooling,
@@ -20,6 +21,7 @@ from eqsat_tensor.frontends.layers import (
     sizes,
 )
 from eqsat_tensor.frontends.layers.windows import Window
+from eqsat_tensor.ir.term import walk
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -178,3 +180,22 @@ def test_functions_are_accurate_at_every_magnitude(name):
     ours = getattr(functions, name, None) or getattr(activations, name)
     expected = (getattr(torch, name, None) or getattr(F, name))(torch.from_numpy(array).double()).float()
     np.testing.assert_allclose(et.evaluate(ours(x), array), expected.numpy(), rtol=5e-7, atol=1e-37)
+
+
+def test_transposes_cancel_between_convolutions():
+    def conv(x, filters):
+        weight = et.constant(normal(filters, x.shape[1], 3, 3) / 4)
+        return convolution.convolution(x, weight, None, [1, 1], [(1, 1)] * 2, [1, 1])
+
+    x, statistics = et.tensor("x", ("n", 3, "h", 6)), [et.constant(normal(4) ** 2)] * 4
+    first = activations.relu(norms.batch_norm(conv(x, 4), *statistics, 1e-5))
+    second = norms.group_norm(conv(first, 4), 2, *statistics[:2], 1e-5).result + first
+    joined = padding.pad(shaping.concatenate([second, first], 1), [(0, 0), (0, -2), (1, 0), (0, 2)])
+    tokens = shaping.permute(shaping.reshape(conv(joined, 5), [x.shape[0], 5, -1]), [0, 2, 1])
+    program = et.function([x], tokens)
+    kept = layout.keep_channels_last(program)
+    transposed = [
+        term.args[0] for term in walk(kept.roots) if term.kind == "tensor" and shaping.unpermuted(term)[0] != term
+    ]
+    assert [source for source in transposed if source.op.name != "constant"] == [x]
+    np.testing.assert_array_equal(et.evaluate(kept, normal(2, 3, 5, 6)), et.evaluate(program, normal(2, 3, 5, 6)))
