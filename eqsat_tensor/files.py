@@ -7,6 +7,7 @@ import contextlib
 import os
 import secrets
 import stat
+from collections.abc import Iterable
 from pathlib import Path
 
 from eqsat_tensor.errors import Error, Location, ParseError
@@ -39,18 +40,23 @@ def read_text(path: str | os.PathLike[str]) -> str:
     return decode(read_bytes(path), str(path))
 
 
-def replace_file(path: str | os.PathLike[str], content: str | bytes) -> None:
-    """Write the whole of `content`, or leave the file as it was."""
+def _write(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
+    with path.open("wb") as file:
+        file.writelines(pieces)
+
+
+def replace_file(path: str | os.PathLike[str], content: str | bytes | Iterable[bytes | memoryview]) -> None:
+    """Write the whole of `content`, or leave the file as it was. Large content can be given in pieces."""
     data = content.encode() if isinstance(content, str) else content
-    target = Path(path)
+    target, pieces = Path(path), [data] if isinstance(data, bytes) else data
     try:
         if target.exists() and not target.is_file():  # a device or a pipe cannot be swapped
-            target.write_bytes(data)
+            _write(target, pieces)
             return
         target = target.resolve()
         draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
         try:
-            draft.write_bytes(data)
+            _write(draft, pieces)
             if target.exists():
                 draft.chmod(stat.S_IMODE(target.stat().st_mode))
             draft.replace(target)

@@ -13,13 +13,14 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Op, Term
-from eqsat_tensor.ir.types import BITS, Scalar, Shaped
+from eqsat_tensor.ir.types import BITS, FLOAT_BITS, Scalar, Shaped
 from eqsat_tensor.ops.body import ELEMENT, Body, body_of, element
 from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, INPUT, TRUTH, Literal
 from eqsat_tensor.ops.scalars import ARITH
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, CONCAT, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD
 from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.weights import Weight
 from eqsat_tensor.programs import bounds
 from eqsat_tensor.programs.bounds import Bounds
 
@@ -52,6 +53,11 @@ def _is_followed(definition: Definition) -> bool:
     if definition.op is STRUCTURED:
         return bool(definition.attrs.maps.outputs == 1)
     return definition.op in _MOVING or definition.op is ARITH
+
+
+def _of_weight(weight: Weight, dtype: str) -> Bounds:
+    is_finite = dtype in FLOAT_BITS and math.isfinite(weight.range()[1])
+    return Bounds(*weight.range()) if is_finite else bounds.anything(dtype)
 
 
 class Analysis:
@@ -90,7 +96,7 @@ class Analysis:
         if op is INPUT:
             return bounds.anything(dtype, finite=self.reals)
         if op is CONSTANT:
-            return self._of_literal(attrs.value)
+            return _of_weight(attrs.value, dtype) if isinstance(attrs.value, Weight) else self._of_literal(attrs.value)
         if op is INDEX_VALUE:
             return Bounds(*ix.bounds(attrs.value))
         if op is TRUTH:

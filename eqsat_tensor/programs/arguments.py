@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,32 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import FLOAT_BITS, numpy_dtype
 from eqsat_tensor.ir.values import NDArray
 from eqsat_tensor.programs.program import Program, input_name, size_bindings
+
+# Pairs of an input's number and the number of the result that is written into that argument.
+Updates: TypeAlias = tuple[tuple[int, int], ...]
+
+
+def checked_updates(program: Program, updates: Mapping[str, int] | None) -> Updates:
+    """From the names of inputs to the numbers of results, as a user gives them."""
+    if not isinstance(updates, Mapping | None):
+        raise ArgumentError(f"updates must map the names of inputs to the numbers of results, but got {updates!r}")
+    inputs = {input_name(term): number for number, term in enumerate(program.inputs)}
+    updated: dict[int, int] = {}
+    for name, result in (updates or {}).items():
+        if name not in inputs:
+            raise ArgumentError(f"{program.name} has no input {name!r} to update; it has {', '.join(inputs) or 'none'}")
+        if not isinstance(result, numbers.Integral) or result not in range(len(program.results)):
+            count = len(program.results)
+            raise ArgumentError(f"{name!r} is to be updated with result {result!r}, but {program.name} has {count}")
+        old, new = program.inputs[inputs[name]], program.results[result]
+        if old.kind != "tensor" or old.type != new.type:
+            raise ArgumentError(
+                f"only a tensor can be updated, with a result of its own type, but {name!r} is {old.type} "
+                f"and result {result} is {new.type}"
+            )
+        if updated.setdefault(int(result), inputs[name]) != inputs[name]:
+            raise ArgumentError(f"result {result} of {program.name} can update only one input")
+    return tuple(sorted((number, result) for result, number in updated.items()))
 
 
 def _array(argument: Term, given: object, place: str) -> NDArray:

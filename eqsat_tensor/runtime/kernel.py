@@ -11,19 +11,18 @@ import itertools
 import os
 import weakref
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from eqsat_tensor.errors import ArgumentError, UndefinedBehaviorError, UnsupportedError
-from eqsat_tensor.files import read_bytes, replace_file
+from eqsat_tensor.files import replace_file
 from eqsat_tensor.ir.types import numpy_dtype
 from eqsat_tensor.ir.values import NDArray
 from eqsat_tensor.programs.arguments import bind
 from eqsat_tensor.programs.program import Program, input_name, symbol_of
 from eqsat_tensor.runtime import machine, support
-from eqsat_tensor.runtime.image import Image, decode, encode
+from eqsat_tensor.runtime.image import Image, decode, encode, read_image
 
 ENTRY = "eqsat_entry"
 _FASTCALL = 0x80
@@ -38,16 +37,6 @@ class _Method(ctypes.Structure):
     )
 
 
-def _aligned(array: NDArray) -> NDArray:
-    if array.flags.c_contiguous and array.ctypes.data % support.ALIGNMENT == 0:
-        return array
-    memory = np.empty(array.nbytes + support.ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % support.ALIGNMENT
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
 def _release(context: NDArray, slots: int, _library: machine.Library) -> None:
     free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(support.symbols()["eqsat_free_scratch"])
     free(context.ctypes.data, slots)
@@ -56,8 +45,8 @@ def _release(context: NDArray, slots: int, _library: machine.Library) -> None:
 class Kernel:
     """A compiled program. Call it as `et.evaluate` is called; any number of threads may do so at once."""
 
-    def __init__(self, image: Image) -> None:
-        self._image = replace(image, constants=tuple(map(_aligned, image.constants)))
+    def __init__(self, image: Image, kept: object = None) -> None:
+        self._image, self._kept = image, kept
         self._program = Program(image.header.name, image.inputs, ())
         self._one_array = len(image.header.results) == 1 and image.header.results != ("int",)
         self._obstacle = machine.obstacle(image.header.isa, image.header.triple)
@@ -108,7 +97,13 @@ class Kernel:
         memrefs = [number for number, term in enumerate(inputs) if term.kind == "memref"]
         for number in memrefs:
             plain[number] = plain[number] if plain[number].flags.writeable else plain[number].copy()
-        copied = [number for number in memrefs if plain[number] is not arrays[number]]
+        updated = dict(self._image.header.updates)
+        for number in updated:
+            self._require_updatable(number, arrays, [*memrefs, *updated])
+            others = (array for other, array in enumerate(plain) if other != number)
+            if any(np.may_share_memory(plain[number], array) for array in others):
+                plain[number] = plain[number].copy()
+        copied = [number for number in (*memrefs, *updated) if plain[number] is not arrays[number]]
         for first, second in itertools.combinations(memrefs, 2):
             changeable = arrays[first].flags.writeable or arrays[second].flags.writeable
             if (first in copied or second in copied) and changeable and np.shares_memory(arrays[first], arrays[second]):
@@ -122,7 +117,18 @@ class Kernel:
                 arrays[number][...] = plain[number]
             elif type(results) is not int and arrays[number].tobytes() != plain[number].tobytes():
                 raise ArgumentError(f"{self.name} writes to {input_name(inputs[number])!r}, which is read-only")
-        return results
+        if type(results) is int:
+            return results
+        returned = {result: arguments[number] for number, result in updated.items()}
+        return tuple(returned.get(number, result) for number, result in enumerate(results))
+
+    def _require_updatable(self, number: int, arrays: list[NDArray], written: list[int]) -> None:
+        names = [input_name(term) for term in self._image.inputs]
+        if not arrays[number].flags.writeable:
+            raise ArgumentError(f"{self.name} updates {names[number]!r}, which is read-only")
+        for other in written:
+            if other != number and np.shares_memory(arrays[number], arrays[other]):
+                raise ArgumentError(f"{self.name} writes to both {names[number]!r} and {names[other]!r}, which overlap")
 
     @property
     def name(self) -> str:
@@ -138,7 +144,7 @@ class Kernel:
         replace_file(path, encode(self._image))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _from_bytes, (encode(self._image),)
+        return _from_bytes, (b"".join(encode(self._image)),)
 
     def __repr__(self) -> str:
         header = self._image.header
@@ -152,7 +158,7 @@ def _from_bytes(data: bytes) -> Kernel:
 
 def load(path: str | os.PathLike[str]) -> Kernel:
     """The kernel that `Kernel.save` wrote. It is native code: load only files that you would run."""
-    image = decode(read_bytes(path), str(path))
+    image = read_image(path)
     if obstacle := machine.obstacle(image.header.isa, image.header.triple):
         raise UnsupportedError(f"{path} cannot run here: {obstacle}", hint='compile it again for "cpu" on this machine')
     return Kernel(image)

@@ -42,6 +42,7 @@ declare i32 @madvise(ptr, i64, i32)
 declare ptr @calloc(i64, i64)
 declare void @free(ptr)
 declare i64 @llvm.smax.i64(i64, i64)
+declare i64 @llvm.smin.i64(i64, i64)
 
 define internal i1 @has_type(ptr %object, ptr %wanted) {
   %field = getelementptr i8, ptr %object, i64 $type_offset
@@ -121,6 +122,42 @@ failed:
   call void @Py_DecRef(ptr %base)
   call void @PyErr_Clear()
   ret ptr null
+}
+
+; Whether one of `count` arguments shares no byte with another. The tables hold the address and the length of each.
+define i1 @eqsat_is_apart(ptr %starts, ptr %lengths, i64 %count, i64 %which) {
+entry:
+  %own_start_at = getelementptr i64, ptr %starts, i64 %which
+  %own_length_at = getelementptr i64, ptr %lengths, i64 %which
+  %own_start = load i64, ptr %own_start_at
+  %own_length = load i64, ptr %own_length_at
+  %own_end = add i64 %own_start, %own_length
+  br label %look
+look:
+  %other = phi i64 [0, %entry], [%next, %look]
+  %start_at = getelementptr i64, ptr %starts, i64 %other
+  %length_at = getelementptr i64, ptr %lengths, i64 %other
+  %start = load i64, ptr %start_at
+  %length = load i64, ptr %length_at
+  %end = add i64 %start, %length
+  %later_start = call i64 @llvm.smax.i64(i64 %start, i64 %own_start)
+  %earlier_end = call i64 @llvm.smin.i64(i64 %end, i64 %own_end)
+  %disjoint = icmp sge i64 %later_start, %earlier_end
+  %itself = icmp eq i64 %other, %which
+  %apart = or i1 %disjoint, %itself
+  %next = add i64 %other, 1
+  %more = icmp slt i64 %next, %count
+  %go_on = and i1 %apart, %more
+  br i1 %go_on, label %look, label %done
+done:
+  ret i1 %apart
+}
+
+; Puts an argument into a tuple of results.
+define void @eqsat_return_argument(ptr %tuple, i64 %item, ptr %argument) {
+  call void @Py_IncRef(ptr %argument)
+  call i32 @PyTuple_SetItem(ptr %tuple, i64 %item, ptr %argument)
+  ret void
 }
 
 ; The words of a kernel's context, which is an array.
@@ -216,7 +253,10 @@ done:
   ret i1 %fine
 }
 """
-_EXPORTS = ("array", "integer", "result", "context", "take_scratch", "return_scratch", "free_scratch", "grow")
+_EXPORTS = (
+    *("array", "integer", "result", "is_apart", "return_argument", "context"),
+    *("take_scratch", "return_scratch", "free_scratch", "grow"),
+)
 _PYTHON = (
     *("PyLong_AsLongLongAndOverflow", "PyLong_FromLong", "PyTuple_New", "PyTuple_SetItem", "Py_IncRef", "Py_DecRef"),
     *("PyErr_Clear", "PyEval_SaveThread", "PyEval_RestoreThread"),

@@ -13,9 +13,11 @@ from eqsat_tensor import cache as disk
 from eqsat_tensor.egraph.stopping import StopReason
 from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.extract.interface import find_extractor
-from eqsat_tensor.programs import serial
+from eqsat_tensor.ops.weights import is_weight
 from eqsat_tensor.programs.program import Program, as_program
 from eqsat_tensor.programs.rule import precision_of
+from eqsat_tensor.programs.weights import digest_without
+from eqsat_tensor.search import storing
 from eqsat_tensor.search.cost_models import find_model
 from eqsat_tensor.search.options import Options, check_options, shipped_rules, whole_number
 from eqsat_tensor.search.result import Result, Summary
@@ -23,7 +25,7 @@ from eqsat_tensor.search.result import Result, Summary
 if TYPE_CHECKING:
     from eqsat_tensor.search.outcome import Outcome
 
-_CACHE_FORMAT = 1
+_CACHE_FORMAT = 2
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_001
 
 
@@ -65,17 +67,12 @@ def optimize(
         return searched(subject, options, progress or (lambda _: None), started, model, extractor)
 
     path = _cache_entry(subject, options, extractor, cost_model, measure) if cache else None
-    stored = None if path is None else disk.read(path)
-    if stored is not None:
-        aside = {item.digest: item for item in serial.encode(subject.roots)[1]} if stored["aside"] else {}
-        if aside.keys() >= set(stored["aside"]):
-            (root,) = serial.decode(stored["rows"], [aside[key] for key in stored["aside"]])
-            return Result(subject.with_root(root), Summary(*stored["summary"]), search)
+    if path is not None and (stored := storing.recall(path, subject)) is not None:
+        return Result(*stored, search)
     with _collecting_rarely():
         result = result_of(search(), measure)
     if path is not None and result.stop_reason is not StopReason.TIME_LIMIT and time_limit is None:
-        rows, objects = serial.encode([result.program.root])
-        disk.write(path, {"rows": rows, "aside": [item.digest for item in objects], "summary": result._summary})
+        storing.store(path, subject, result.program, result._summary)
     return result
 
 
@@ -102,7 +99,8 @@ def _cache_entry(program: Program, options: Options, extractor: Any, cost_model:
     ):
         return None
     settings = vars(options) | {"rules": [rule.name for rule in options.rules]}
-    return disk.entry("results", _CACHE_FORMAT, program.digest, settings, extractor, cost_model, measure)
+    structure = digest_without(program, is_weight)
+    return disk.entry("results", _CACHE_FORMAT, structure, settings, extractor, cost_model, measure)
 
 
 def result_of(outcome: Outcome, measure: int = 0) -> Result:

@@ -12,6 +12,7 @@ from eqsat_tensor.egraph.provenance import Step
 from eqsat_tensor.egraph.saturation import Saturation
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.leaves import CONSTANT, constant
+from eqsat_tensor.ops.weights import derived, is_weight
 from eqsat_tensor.programs.evaluation import evaluate_arrays
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.programs.rebuild import Rebuilder
@@ -40,6 +41,7 @@ def precomputed(form: Program, subject: Program, saturation: Saturation) -> Prog
     rebuild.keeps_owners = True
     for part, value in zip(parts, evaluate_arrays(Program(form.name, (), parts), [])):
         if not value.undefined.any() and part in saturation.loader:
-            rebuild.terms[part] = constant(value.data, part.single)
+            has_weights = any(map(is_weight, walk([part])))
+            rebuild.terms[part] = derived(value.data, part) if has_weights else constant(value.data, part.single)
             saturation.equate(part, rebuild.terms[part], [Step(PRECOMPUTE)])
     return form.with_root(rebuild(form.root))

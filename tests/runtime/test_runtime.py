@@ -176,12 +176,12 @@ def test_files_that_are_not_kernels_are_refused(kernel, tmp_path):
     kernel.save(path)
     data = path.read_bytes()
     first, _, body = data.split(b"\n", 2)
-    newer = body.replace(b'"version": 1', b'"version": 2')
+    newer = body.replace(b'"version": 2', b'"version": 3')
     for contents, message in [
         (b"", "not a saved kernel"),
         (data[:-9], "damaged"),
         (data[:900] + bytes([data[900] ^ 1]) + data[901:], "damaged"),
-        (b"\n".join([first, hashlib.sha256(newer).hexdigest().encode(), newer]), "format version 2"),
+        (b"\n".join([first, hashlib.sha256(newer).hexdigest().encode(), newer]), "format version 3"),
     ]:
         path.write_bytes(contents)
         with pytest.raises(ParseError, match=message):

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from eqsat_tensor.codegen.llvm.entry import KERNEL, define_entry
 from eqsat_tensor.codegen.llvm.expansion import expanded
-from eqsat_tensor.codegen.llvm.folding import fold_constants
+from eqsat_tensor.codegen.llvm.folding import FoldedProgram, fold_constants
 from eqsat_tensor.codegen.llvm.function import HANDLERS, lower
 from eqsat_tensor.errors import TargetError, UnsupportedError
+from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS, INDEX
+from eqsat_tensor.ops.leaves import constant
+from eqsat_tensor.programs.arguments import Updates
 from eqsat_tensor.programs.lowering import lowered_to
 from eqsat_tensor.programs.program import Program, as_program, size_bindings
+from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.programs.weights import dense_constants
 from eqsat_tensor.runtime import Kernel, machine
+from eqsat_tensor.runtime.blueprint import Blueprint, derive
 from eqsat_tensor.runtime.image import Header, Image
 from eqsat_tensor.targets import CpuTarget, Target
 from eqsat_tensor.targets.host import host
@@ -27,7 +35,16 @@ def _attributes(target: CpuTarget) -> str:
     return f'"target-cpu"="{cpu}" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
 
 
-def _prepare(subject: Any, target: Target) -> tuple[Program, CpuTarget]:
+class _Prepared(NamedTuple):
+    """`given` are the dense constants that a blueprint's numbers start with, and `packers` the compiled ones."""
+
+    folded: FoldedProgram
+    target: CpuTarget
+    given: list[Term]
+    packers: tuple[Image, ...]
+
+
+def _prepare(subject: Any, target: Target, first: Sequence[Term] = ()) -> _Prepared:
     if not isinstance(target, CpuTarget):
         raise TargetError(f"native code is made only for a CPU, but the target is {target.name}", hint='use "cpu"')
     program = lowered_to(HANDLERS, expanded(as_program(subject)))
@@ -36,13 +53,17 @@ def _prepare(subject: Any, target: Target) -> tuple[Program, CpuTarget]:
             raise UnsupportedError(f"{program.name} takes or gives {term.type}, which cannot be compiled")
     # Constants get the bits that the kernel itself would compute, which depend on whether it has a fused multiply-add.
     folder = host() if machine.obstacle(target.isa, machine.triple_for(target.isa)) else target
-    return fold_constants(program, lambda part: _compile(part, folder)()), target
+    image_of = functools.cache(lambda packer: _compile(packer, folder)[0])
+    given = list(dict.fromkeys([*first, *dense_constants(program.roots)]))
+    folded = fold_constants(program, given, lambda packer: Kernel(image_of(packer))())
+    return _Prepared(folded, target, given, tuple(map(image_of, folded.packers)))
 
 
-def _compile(program: Program, target: CpuTarget) -> Kernel:
-    context = lower(program, target, f"internal i32 {KERNEL}")
+def _compile(program: Program, target: CpuTarget, updates: Updates = ()) -> tuple[Image, list[Term]]:
+    """The code, and the dense constants that it is to be given."""
+    context = lower(program, target, f"internal i32 {KERNEL}", updates)
     slots = context.scratch.reach * target.threads
-    define_entry(context.builder, program, slots)
+    define_entry(context.builder, program, updates, slots)
     header = Header(
         program.name,
         target.isa,
@@ -51,19 +72,40 @@ def _compile(program: Program, target: CpuTarget) -> Kernel:
         slots,
         tuple("int" if term.type == INDEX else term.dtype.replace("index", "i64") for term in program.results),
         tuple(context.builder.messages),
+        updates,
     )
     code = machine.translate(context.builder.module(_attributes(target)), target.isa)
-    return Kernel(Image(header, program.inputs, code, tuple(context.constants or ())))
+    return Image(header, program.inputs, code), list(context.constants or ())
+
+
+def blueprint_of(
+    program: Any, target: Target, updates: Updates = (), constants: Sequence[Term] = ()
+) -> tuple[Blueprint, list[Term]]:
+    """The program's code, and the dense constants to make a kernel of it with: `constants`, and then any others."""
+    folded, cpu, given, packers = _prepare(program, target, constants)
+    image, read = _compile(folded.program, cpu, updates)
+    return Blueprint(image, tuple(folded.numbers[term] for term in read), packers, tuple(folded.derivations)), given
 
 
 def compile_program(program: Any, target: Target) -> Kernel:
     """Native code for a program or a term. A kernel for another processor can be saved, but not called."""
-    return _compile(*_prepare(program, target))
+    blueprint, given = blueprint_of(program, target)
+    return blueprint.kernel([term.attrs.value for term in given])
+
+
+def _with_values(prepared: _Prepared) -> Program:
+    """The program with the results of its packers in it."""
+    (program, numbers, _, derivations), given = prepared.folded, [term.attrs.value for term in prepared.given]
+    parts = [term for term, number in numbers.items() if number >= len(given)]
+    arrays = derive(prepared.packers, derivations, given, [numbers[term] for term in parts])
+    values = {term: constant(array, term.single) for term, array in zip(parts, arrays)}
+    return program.with_root(Rebuilder(terms=values)(program.root))
 
 
 def emit_llvm(program: Any, target: Target) -> str:
     """The program as an LLVM module with its constants, before LLVM's own passes. docs/running.md gives its ABI."""
-    prepared, cpu = _prepare(program, target)
+    parts = _prepare(program, target)
+    prepared, cpu = _with_values(parts), parts.target
     name = "eqsat_kernel_" + re.sub(r"\W", "_", prepared.name, flags=re.ASCII)
     context = lower(prepared, cpu, f"i32 @{name}", embed=True)
     notes = [

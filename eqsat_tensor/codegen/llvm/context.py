@@ -29,7 +29,6 @@ from eqsat_tensor.ir.index import Atom, Cond, Condition
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import Shaped, Type, is_static
-from eqsat_tensor.ir.values import NDArray
 from eqsat_tensor.ops import xegpu
 from eqsat_tensor.ops.control import get
 from eqsat_tensor.targets.kinds import CpuTarget
@@ -47,7 +46,8 @@ DECLINED: dict[Op, str] = dict.fromkeys(
 
 class Lowerer:
     """`decided` holds the conditions on which the code at this point has been specialised. `checked` holds the terms
-    whose promises were tested before their loop. `constants` is None when constant data goes into the module."""
+    whose promises were tested before their loop. `constants` numbers the dense ones, unless their data goes into
+    the module."""
 
     def __init__(self, target: CpuTarget, handlers: Mapping[Op, Lowering], embed: bool) -> None:
         self.target, self.handlers = target, handlers
@@ -57,7 +57,7 @@ class Lowerer:
         self.arithmetic = Arithmetic(self.builder, target.isa)
         self.scratch = Scratch(self.memory, target.threads)
         self.values: dict[Ref, Any] = {}
-        self.constants: list[NDArray] | None = None if embed else []
+        self.constants: dict[Term, int] | None = None if embed else {}
         self.decided: dict[Condition, bool] = {}
         self.checked: set[Term] = set()
         self.traversals: dict[Term, list[Any]] = {}  # what each coming loop is to prefetch

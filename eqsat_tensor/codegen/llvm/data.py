@@ -16,7 +16,6 @@ from eqsat_tensor.codegen.llvm.vectors import Gatherer, Piece, Vector, from_segm
 from eqsat_tensor.codegen.llvm.views import Buffer, View, collapsed, dense, expanded
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Op, Term
-from eqsat_tensor.ir.values import NDArray
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INDEX_VALUE, TRUTH
 from eqsat_tensor.ops.memory import LOAD, STORE
 from eqsat_tensor.ops.scalars import ARITH
@@ -29,12 +28,12 @@ def _settled(context: Lowerer, term: Term, view: View) -> Lowered:
     return view if context.in_memory(term.type) else load_vector(context, view)
 
 
-def _constant_data(context: Lowerer, array: NDArray) -> Register:
-    b = context.builder
+def _constant_data(context: Lowerer, term: Term) -> Register:
+    b, array = context.builder, term.attrs.value.array
     if context.constants is None:
         return b.data(f'[{array.nbytes} x i8] c"\\{array.tobytes().hex(" ").upper().replace(" ", chr(92))}"')
-    context.constants.append(array)
-    return b.load("ptr", b.offset(pointer("%constants"), "ptr", len(context.constants) - 1))
+    number = context.constants.setdefault(term, len(context.constants))
+    return b.load("ptr", b.offset(pointer("%constants"), "ptr", number))
 
 
 def _constant(context: Lowerer, term: Term) -> list[Lowered]:
@@ -43,7 +42,7 @@ def _constant(context: Lowerer, term: Term) -> list[Lowered]:
         return _empty(context, term)
     if context.in_memory(term.type):
         if array.ndim:
-            return [dense(Buffer("constant"), _constant_data(context, array), dtype, term.shape)]
+            return [dense(Buffer("constant"), _constant_data(context, term), dtype, term.shape)]
         value = constant("i8", array.item()) if dtype == "i1" else literal(array, dtype)
         return [View(Buffer("constant"), context.builder.data(str(value)), dtype, term.shape, (0,) * term.ndim)]
     if not array.ndim:

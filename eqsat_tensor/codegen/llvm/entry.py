@@ -13,6 +13,7 @@ from eqsat_tensor.codegen.llvm.indexes import Indexes
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.programs.arguments import Updates
 from eqsat_tensor.programs.program import Program, size_bindings, symbol_of
 from eqsat_tensor.runtime import support
 from eqsat_tensor.runtime.kernel import ENTRY
@@ -24,9 +25,10 @@ _NULL = pointer("null")
 class _Call:
     """The part of the entry that can fail: `i32 call(context, arguments, count, tuple, scratch)`."""
 
-    def __init__(self, builder: Builder, program: Program) -> None:
+    def __init__(self, builder: Builder, program: Program, updates: Updates) -> None:
         builder.function, builder.known = LlvmFunction(), {}
         self.builder, self.program, self.indexes = builder, program, Indexes(builder)
+        self.updates = dict(updates)
 
     def _table(self, values: Sequence[Register]) -> Register:
         table = self.builder.stack(f"[{len(values)} x i64]")
@@ -50,7 +52,8 @@ class _Call:
                 shapes.append([])
                 continue
             dtype, rank = self._word(pointer("%context"), 1 + number), constant("i32", term.ndim)
-            flags = constant("i32", support.WRITABLE if term.kind == "memref" else support.READABLE)
+            is_written = term.kind == "memref" or number in self.updates
+            flags = constant("i32", support.WRITABLE if is_written else support.READABLE)
             shape = b.call("ptr", "eqsat_array", given, dtype, rank, flags, entry)
             b.require(b.compare("ne", shape, _NULL), support.OTHER_FORM)
             shapes.append([indexes.variable(self._word(shape, axis, "i64")) for axis in range(term.ndim)])
@@ -70,7 +73,20 @@ class _Call:
             indexes.bound[atom] = indexes.size(value)
         agree = (given == size for term, shape in zip(inputs, shapes) for given, size in zip(shape, term.shape))
         b.require(indexes.condition(ix.all_of(agree)), support.OTHER_FORM)
+        if self.updates:
+            self._require_apart(table)
         return table, self._table([indexes.bound[atom] for atom in size_bindings(inputs)])
+
+    def _require_apart(self, table: Register) -> None:
+        """The code takes it that an update changes no other argument."""
+        b, inputs = self.builder, self.program.inputs
+        widths = (0 if symbol_of(term) else element_bytes(term.dtype) for term in inputs)
+        counts = (
+            self.indexes.byte_count(term.shape, width) if width else i64(0) for term, width in zip(inputs, widths)
+        )
+        lengths = self._table(list(counts))
+        for number in self.updates:
+            b.require(b.call("i1", "eqsat_is_apart", table, lengths, i64(len(inputs)), i64(number)), support.OTHER_FORM)
 
     def _result(self, number: int, shape: Sequence[Size]) -> tuple[Register, Register]:
         """A new array's data and byte count. A negative size is for the kernel to report."""
@@ -83,13 +99,20 @@ class _Call:
         b.require(b.compare("ne", data, _NULL), support.OUT_OF_MEMORY)
         return data, count
 
+    def _place(self, number: int, inputs: Register) -> Register:
+        """Where the kernel is to leave a result."""
+        b, term = self.builder, self.program.results[number]
+        for argument, result in self.updates.items():
+            if result == number:
+                given = self._word(pointer("%arguments"), argument)
+                b.call("void", "eqsat_return_argument", pointer("%tuple"), i64(number), given)
+                return self._word(inputs, argument)
+        return b.stack(f"[{term.ndim + 1} x i64]") if is_late(term) else self._result(number, term.shape)[0]
+
     def define(self) -> None:
         b, results = self.builder, self.program.results
         inputs, sizes = self._arguments()
-        places = [
-            b.stack(f"[{term.ndim + 1} x i64]") if is_late(term) else self._result(number, term.shape)[0]
-            for number, term in enumerate(results)
-        ]
+        places = [self._place(number, inputs) for number in range(len(results))]
         constants = b.offset(pointer("%context"), "ptr", 1 + len(self.program.inputs) + len(results))
         arguments = f"{inputs}, {sizes}, {self._table(places)}, {constants}, ptr %scratch"
         thread = b.call("ptr", "PyEval_SaveThread")
@@ -106,8 +129,8 @@ class _Call:
         b.define(heading, b.function.body())
 
 
-def define_entry(builder: Builder, program: Program, slots: int) -> None:
-    _Call(builder, program).define()
+def define_entry(builder: Builder, program: Program, updates: Updates, slots: int) -> None:
+    _Call(builder, program, updates).define()
     b = builder
     b.function = LlvmFunction()
     context = b.call("ptr", "eqsat_context", pointer("%self"))

@@ -1,22 +1,27 @@
-"""What depends on no input is computed once, at compile time."""
+"""What depends on no input is computed once, by small programs of its own, before the kernel is first called."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from eqsat_tensor.builders.reshaping import reshape
 from eqsat_tensor.codegen.llvm.schedule import destinations, operand_refs
-from eqsat_tensor.ir.scope import ROOT
+from eqsat_tensor.ir.scope import ROOT, inside
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import is_static
+from eqsat_tensor.ir.values import NDArray
 from eqsat_tensor.ops.control import TUPLE
-from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT, constant
+from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT, constant, empty, input_
 from eqsat_tensor.ops.lookups import TABLE
 from eqsat_tensor.ops.shapes import CAST, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE
 from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.weights import is_dense, placeholder
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.programs.weights import dense_constants
+from eqsat_tensor.runtime.blueprint import Derivation
 
 
 def _is_free(term: Term) -> bool:
@@ -41,16 +46,18 @@ def _is_start(term: Term, user: Term | None) -> bool:
 
 
 def constant_parts(program: Program) -> list[Term]:
-    """The largest tensors that depend on no input and no symbol, and are worth computing ahead."""
+    """The largest tensors that depend on no input and no symbol, and are worth computing ahead.
+    Each comes after those that it needs."""
     closed: set[Term] = set()
     uses: list[tuple[Term, Term | None]] = [(root, None) for root in program.roots]
-    for term in walk(program.roots):
+    terms = list(walk(program.roots))
+    for term in terms:
         symbolic = any(atom.kind == "symbol" for value in term.symbolic for atom in value.leaves)
         if term.op is not INPUT and not symbolic and all(need in closed for need in term.needs):
             closed.add(term)
         else:
             uses += [(need, term) for need in term.needs]
-    parts: dict[Term, None] = {}
+    parts: set[Term] = set()
     seen: set[Term] = set()
     while uses:
         term, user = uses.pop()
@@ -60,16 +67,44 @@ def constant_parts(program: Program) -> list[Term]:
             uses += [(need, term) for need in term.needs if term not in seen]
             seen.add(term)
         elif term.kind == "tensor" and is_static(term.shape) and not _is_free(term) and not _is_start(term, user):
-            parts[term] = None
-    return list(parts)
+            parts.add(term)
+    return [term for term in terms if term in parts]
 
 
-def fold_constants(program: Program, run: Callable[[Program], Any]) -> Program:
-    """`run` computes the results of a program without inputs."""
-    parts = constant_parts(program)
-    if not parts:
-        return program
-    results = run(Program(program.name, (), tuple(parts)))
-    arrays = [results] if len(parts) == 1 else results
-    folded = {part: constant(array, part.single) for part, array in zip(parts, arrays)}
-    return program.with_root(Rebuilder(terms=folded)(program.root))
+class FoldedProgram(NamedTuple):
+    """`program` has placeholders for its constant parts. `numbers` says which of a blueprint's values each of its dense
+    constants is. Equal layers share their `packers`."""
+
+    program: Program
+    numbers: dict[Term, int]
+    packers: list[Program]
+    derivations: list[Derivation]
+
+
+@inside(ROOT)
+def fold_constants(program: Program, given: Sequence[Term], run: Callable[[Program], NDArray]) -> FoldedProgram:
+    """`given` are the program's dense constants, whose elements are not looked at. A part that needs none of them is
+    tried with `run`, since it may turn out to be one number."""
+    numbers = {term: number for number, term in enumerate(given)}
+    packers: dict[Program, int] = {}
+    derivations: list[Derivation] = []
+    rebuild = Rebuilder()
+    for part in constant_parts(program):
+        work = rebuild(part) if part.ndim else reshape(rebuild(part), (1,))  # a constant without axes is a splat
+        operands = dense_constants([work])
+        inputs = tuple(input_(f"constant{number}", term.type) for number, term in enumerate(operands))
+        packer = Program(program.name, inputs, (Rebuilder(terms=dict(zip(operands, inputs)))(work),))
+        if 0 in part.shape:
+            rebuild.terms[part] = empty(part.type)
+        elif not operands and not is_dense(value := constant(run(packer), work.single)):
+            rebuild.terms[part] = constant(value.attrs.value.array, part.single)
+        else:
+            number = len(given) + len(derivations)
+            value = placeholder(number, work.shaped)
+            numbers[value] = number
+            derivations.append(
+                Derivation(packers.setdefault(packer, len(packers)), tuple(numbers[each] for each in operands))
+            )
+            rebuild.terms[part] = value if part.ndim else reshape(value, ())
+    main = program.with_root(rebuild(program.root)) if rebuild.terms else program
+    return FoldedProgram(main, numbers, list(packers), derivations)

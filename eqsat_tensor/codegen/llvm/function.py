@@ -3,7 +3,8 @@
     i32 kernel(ptr inputs, ptr sizes, ptr results, ptr constants, ptr scratch)
 
 `inputs`, `results` and `constants` list pointers to contiguous data; `sizes` lists the symbols' values. A result whose
-shape depends on data is left in scratch memory: its entry points to room for its address and then its shape.
+shape depends on data is left in scratch memory: its entry points to room for its address and then its shape. An input
+that is updated has the same address as its result.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ops.leaves import INPUT
 from eqsat_tensor.ops.memory import INITIAL_STATE
+from eqsat_tensor.programs.arguments import Updates
 from eqsat_tensor.programs.program import Program, size_bindings
 from eqsat_tensor.targets.kinds import CpuTarget
 
@@ -54,12 +56,13 @@ def _input(context: Lowerer, term: Term, number: int) -> Lowered:
 def _leave(context: Lowerer, value: Any, term: Term, address: Register) -> None:
     b = context.builder
     view = value if isinstance(value, View) else transfers.as_view(context, term)
-    view = view if view.is_contiguous and not view.buffer.blank else context.region.copied(view)
+    may_change = any(view.buffer is target.buffer for target in context.region.targets.values())
+    view = view if view.is_contiguous and not view.buffer.blank and not may_change else context.region.copied(view)
     for word, item in enumerate([view.pointer, *map(context.indexes.size, view.shape)]):
         b.store(item, b.offset(address, "i64", word))
 
 
-def lower(program: Program, target: CpuTarget, heading: str, embed: bool = False) -> Lowerer:
+def lower(program: Program, target: CpuTarget, heading: str, updates: Updates = (), embed: bool = False) -> Lowerer:
     """Defines the function under this heading. With `embed`, constants go into the module instead of their table."""
     context = Lowerer(target, HANDLERS, embed)
     for number, atom in enumerate(size_bindings(program.inputs)):
@@ -67,14 +70,15 @@ def lower(program: Program, target: CpuTarget, heading: str, embed: bool = False
     first = int(program.state is not None)
     with context.enter(program.root, ROOT) as region:
         region.define((INITIAL_STATE, 0), None)
-        for number, term in enumerate(program.inputs):
-            if term.op is INPUT:
-                region.define((term, 0), _input(context, term, number))
         addresses = [_entry(context, "%results", number) for number in range(len(program.results))]
         for number, term in enumerate(program.results):
             if not is_late(term):
                 buffer = Buffer(("result", number), region)
                 region.targets[first + number] = dense(buffer, addresses[number], term.dtype, term.shape)
+        updated = {number: region.targets[first + result] for number, result in updates}
+        for number, term in enumerate(program.inputs):
+            if term.op is INPUT:
+                region.define((term, 0), updated.get(number) or _input(context, term, number))
         values, moves = context.run()[first:], []
         for number, (term, value) in enumerate(zip(program.results, values)):
             if is_late(term):
