@@ -46,6 +46,7 @@ _EXPORTS = {
     "compiling": "compile",
     "runtime": "load",
     "mlir": "parse_mlir to_mlir",
+    "frontends.onnx": "from_onnx",
     "prove": "check",
     "lab.experiment": "compare",
 }

@@ -20,7 +20,7 @@ from eqsat_tensor.frontends.layers import (
     shaping,
     sizes,
 )
-from eqsat_tensor.frontends.layers.windows import Window
+from eqsat_tensor.frontends.layers.windows import SlidingWindow
 from eqsat_tensor.ir.term import walk
 
 torch = pytest.importorskip("torch")
@@ -88,7 +88,7 @@ def test_convolutions(rank, groups):
 
 @pytest.mark.parametrize("ceil", [False, True])
 def test_pooling(ceil):
-    x, window = normal(2, 3, 8, 5), Window([3, 2], [2, 2], [(1, 1)] * 2, [1, 1], ceil)
+    x, window = normal(2, 3, 8, 5), SlidingWindow([3, 2], [2, 2], [(1, 1)] * 2, [1, 1], ceil)
     options = {"kernel_size": (3, 2), "stride": 2, "padding": 1, "ceil_mode": ceil}
     agrees(lambda x: pooling.max_pool(x, window), lambda x: F.max_pool2d(x, **options), x)
     agrees(lambda x: pooling.max_pool_places(x, window), lambda x: F.max_pool2d_with_indices(x, **options)[1], x)

@@ -10,7 +10,7 @@ from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.frontends.layers.padding import Widths, pad
 from eqsat_tensor.frontends.layers.precision import working_dtype
 from eqsat_tensor.frontends.layers.shaping import flip, narrow, permute, reshape, with_size
-from eqsat_tensor.frontends.layers.windows import Window, channels_first, channels_last
+from eqsat_tensor.frontends.layers.windows import SlidingWindow, channels_first, channels_last
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops import shapes
@@ -24,7 +24,7 @@ def _static_shape(weight: Term, x: Term, groups: int) -> list[int]:
     return shape
 
 
-def _correlate(x: Term, kernel: Term, window: Window, groups: int) -> Term:
+def _correlate(x: Term, kernel: Term, window: SlidingWindow, groups: int) -> Term:
     """`x` is channels-first. The kernel is (*taps, channels of a group, filters), and the result is channels-last."""
     *taps, channels, filters = kernel.shape
     pixels, dtype = [x.shape[0], *window.places(x)], working_dtype(x.dtype)
@@ -61,7 +61,7 @@ def convolution(
     groups: int = 1,
 ) -> Term:
     """`weight` is (filters, channels of a group, *taps)."""
-    window = Window(_static_shape(weight, x, groups)[2:], strides, padding, dilations)
+    window = SlidingWindow(_static_shape(weight, x, groups)[2:], strides, padding, dilations)
     return _finished(_correlate(x, permute(weight, [*range(2, x.ndim), 1, 0]), window, groups), bias, x.dtype)
 
 
@@ -91,14 +91,14 @@ def transposed_convolution(
     The results at one place within a stride are a plain convolution, so no zeros go between the elements of `x`.
     """
     channels, filters, *taps = _static_shape(weight, x, groups)
-    window = Window(taps, strides, padding, dilations)
+    window = SlidingWindow(taps, strides, padding, dilations)
     rank = window.rank
     kernel = reshape(weight, [groups, channels // groups, filters, *taps])
     for axis in reversed(range(rank)):
         kernel = _phases(kernel, 3 + axis, strides[axis], dilations[axis])
     kernel = permute(kernel, [*range(3, kernel.ndim, 2), 1, 0, *range(4, kernel.ndim, 2), 2])
     counts = [-(-span // stride) for span, stride in zip(window.spans, strides)]
-    plain = Window(counts, [1] * rank, [(count - 1, count - 1) for count in counts], [1] * rank)
+    plain = SlidingWindow(counts, [1] * rank, [(count - 1, count - 1) for count in counts], [1] * rank)
     sums = _correlate(x, reshape(kernel, [*counts, channels // groups, -1]), plain, groups)
     batch, *places, _ = sums.shape
     sums = reshape(sums, [batch, *places, groups, *strides, filters])

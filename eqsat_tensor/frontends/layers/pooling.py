@@ -13,7 +13,7 @@ from eqsat_tensor.frontends.layers.padding import pad
 from eqsat_tensor.frontends.layers.precision import widened
 from eqsat_tensor.frontends.layers.shaping import along, reshape
 from eqsat_tensor.frontends.layers.sizes import product
-from eqsat_tensor.frontends.layers.windows import Window, channels_first, channels_last
+from eqsat_tensor.frontends.layers.windows import SlidingWindow, channels_first, channels_last
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
@@ -23,7 +23,7 @@ from eqsat_tensor.ops.structured import maps_of, projection, structured
 _NOWHERE = limits("i64")[1]
 
 
-def _padded(x: Term, window: Window, filler: float) -> Term:
+def _padded(x: Term, window: SlidingWindow, filler: float) -> Term:
     """Channels-last, and long enough for the last window."""
     widths = []
     for axis, (count, (before, after)) in enumerate(zip(window.places(x), window.padding)):
@@ -32,7 +32,7 @@ def _padded(x: Term, window: Window, filler: float) -> Term:
     return pad(channels_last(x), [(0, 0), *widths, (0, 0)], value=filler)
 
 
-def _pooled(x: Term, window: Window, combine: Callable[[Term, Term], Term], neutral: float) -> Term:
+def _pooled(x: Term, window: SlidingWindow, combine: Callable[[Term, Term], Term], neutral: float) -> Term:
     """Channels-last. The second operand only gives the window's loops their sizes."""
     loops = projection(range(2 * window.rank + 2))
     (n, *place, c), tap = loops[: window.rank + 2], loops[window.rank + 2 :]
@@ -42,12 +42,12 @@ def _pooled(x: Term, window: Window, combine: Callable[[Term, Term], Term], neut
     return structured(maps, lambda item, _, so_far: combine(so_far, item), operands)
 
 
-def max_pool(x: Term, window: Window) -> Term:
+def max_pool(x: Term, window: SlidingWindow) -> Term:
     """A NaN wins, and the padding never does."""
     return channels_first(_pooled(x, window, pw.maximum, limits(x.dtype)[0]))
 
 
-def max_pool_places(x: Term, window: Window) -> Term:
+def max_pool_places(x: Term, window: SlidingWindow) -> Term:
     """Where each result of `max_pool` first occurs, as an i64 index into its channel's flattened spatial axes."""
     loops = projection(range(2 * window.rank + 2))
     (n, *place, c), tap = loops[: window.rank + 2], loops[window.rank + 2 :]
@@ -65,11 +65,11 @@ def max_pool_places(x: Term, window: Window) -> Term:
     return channels_first(structured(maps, step, [*images, empty(window.taps, x.dtype), start]))
 
 
-def sum_pool(x: Term, window: Window) -> Term:
+def sum_pool(x: Term, window: SlidingWindow) -> Term:
     return channels_first(_pooled(widened(x), window, pw.add, 0).astype(x.dtype))
 
 
-def average_pool(x: Term, window: Window, count_padding: bool = True) -> Term:
+def average_pool(x: Term, window: SlidingWindow, count_padding: bool = True) -> Term:
     """What a window reaches beyond the padding never counts."""
     totals = _pooled(widened(x), window, pw.add, 0)
     is_padded = any(pair != (0, 0) for pair in window.padding)
@@ -84,14 +84,14 @@ def average_pool(x: Term, window: Window, count_padding: bool = True) -> Term:
     return channels_first((totals / counts).astype(x.dtype))
 
 
-def _even_window(x: Term, sizes: Sequence[Size]) -> Window | None:
+def _even_window(x: Term, sizes: Sequence[Size]) -> SlidingWindow | None:
     """The window that gives these sizes, if each divides its axis."""
     taps = []
     for length, size in zip(x.shape[2:], sizes):
         if not isinstance(length, int) or not isinstance(size, int) or not length * size or length % size:
             return None
         taps.append(length // size)
-    return Window(taps, taps, [(0, 0)] * len(taps), [1] * len(taps))
+    return SlidingWindow(taps, taps, [(0, 0)] * len(taps), [1] * len(taps))
 
 
 def _adaptive_axis(x: Term, axis: int, size: Size, largest: bool) -> Term:

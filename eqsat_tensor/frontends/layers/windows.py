@@ -14,7 +14,7 @@ from eqsat_tensor.ir.term import Term
 
 
 @dataclass(frozen=True)
-class Window:
+class SlidingWindow:
     """Each field has one entry for each spatial axis. With `ceil`, a last window may reach beyond the padding."""
 
     taps: Sequence[int]
