@@ -16,6 +16,7 @@ from eqsat_tensor.frontends.layers import (
     padding,
     pooling,
     resizing,
+    rows,
     scattering,
     shaping,
     sizes,
@@ -199,3 +200,19 @@ def test_transposes_cancel_between_convolutions():
     ]
     assert [source for source in transposed if source.op.name != "constant"] == [x]
     np.testing.assert_array_equal(et.evaluate(kept, normal(2, 3, 5, 6)), et.evaluate(program, normal(2, 3, 5, 6)))
+
+
+def test_a_batch_and_a_length_become_rows_except_in_attention():
+    x, weight = et.tensor("x", ("b", "s", 4)), et.constant(normal(4, 4))
+    hidden = norms.layer_norm(x, [2], None, None, 1e-5).result @ weight
+    mixed = attention.attention(hidden, hidden, hidden)
+    program = et.function([x], et.gelu(mixed @ weight) + x)
+    merged = rows.merge_rows(program)
+    ranks = {
+        step.attrs.name: term.ndim
+        for term in walk(merged.roots)
+        if term.op.name == "structured"
+        for step in term.attrs.body.operations
+    }
+    assert (ranks["rsqrt"], ranks["erf"], ranks["exp"]) == (1, 2, 3)
+    np.testing.assert_array_equal(et.evaluate(merged, normal(2, 3, 4)), et.evaluate(program, normal(2, 3, 4)))
