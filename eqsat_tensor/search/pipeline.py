@@ -240,7 +240,12 @@ class Search:
         variants += [
             variants_of(form, self.rewriter, lengths)[0] for form in others[: count - 1 - len(variants[: count - 1])]
         ]
-        return [likeliest, *(variants_of(form, self.rewriter, None)[0] for form in written)], variants[: count - 1]
+        needed = [likeliest, *(variants_of(form, self.rewriter, None)[0] for form in written)]
+        return [*map(self._owned, needed)], [*map(self._owned, variants[: count - 1])]
+
+    def _owned(self, variant: Variant) -> Variant:
+        """Rewriting a form takes the owners from its loops, and the e-graph holds no loop without one."""
+        return variant._replace(program=variant.program.with_root(self.saturation.owned(variant.program.root)))
 
     @property
     def _streams(self) -> bool:

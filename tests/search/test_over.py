@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import eqsat_tensor as et
@@ -54,3 +55,12 @@ def test_the_command_takes_more_ops_for_less_work(tmp_path, capsys):
     (tmp_path / "in.mlir").write_text(et.to_mlir((w + u @ u.T) @ et.tensor("v", (64,))))
     assert main(["optimize", str(tmp_path / "in.mlir"), "--target", "generic", "--over", "reals"]) == 0
     assert "-> tensor<64x64xf32>" not in capsys.readouterr().out
+
+
+def test_a_program_with_loops_is_scheduled_over_the_reals():
+    x, w = et.tensor("x", ("steps", 4, 8)), et.tensor("w", (8, 8))
+    state = et.for_(0, x.shape[0], 1, et.zeros((4, 8)), lambda step, state: et.tanh(state @ w + x[step]))
+    program = et.function([x, w], state @ w)
+    arrays = [np.random.default_rng(0).standard_normal(shape, "f4") for shape in ((3, 4, 8), (8, 8))]
+    best = et.optimize(program, over="reals").program
+    np.testing.assert_allclose(et.evaluate(best, *arrays), et.evaluate(program, *arrays), atol=1e-4)
