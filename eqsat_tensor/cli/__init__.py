@@ -14,10 +14,10 @@ from eqsat_tensor.errors import Error, describe
 from eqsat_tensor.version import __version__
 
 COMMANDS = {
-    "optimize": "optimize the functions of an MLIR file",
+    "optimize": "optimize the functions of an MLIR file, or an ONNX model",
     "run": "run a function as native code",
     "prove": "prove the shipped rules, or those of a Python file",
-    "check": "check that two MLIR files compute the same",
+    "check": "check that two MLIR or ONNX files compute the same",
     "extract": "extract from an e-graph in egraph-serialize JSON",
     "compare": "compare cost models, extractors and rule sets",
     "targets": "list the targets, or check a target file",

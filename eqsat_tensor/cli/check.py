@@ -1,4 +1,4 @@
-"""Check that a transformation kept the meaning of each function of an MLIR file."""
+"""Check that a transformation kept the meaning of each function of an MLIR file, or of an ONNX model."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("before", metavar="BEFORE.mlir", help="the original; - reads standard input")
-    parser.add_argument("after", metavar="AFTER.mlir", help="the transformed file; - reads standard input")
+    parser.add_argument("before", metavar="BEFORE", help="the original, as MLIR or ONNX; - reads standard input")
+    parser.add_argument("after", metavar="AFTER", help="the transformed file; - reads standard input")
     parser.add_argument("--function", action="append", metavar="NAME", help="check only this one; may be repeated")
     parser.add_argument("--exact", action="store_true", help="do not let float reductions be reordered or widened")
     parser.add_argument("--over", choices=PRECISIONS, help="the precision; reordered by default, and bits is --exact")
@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _functions(path: str) -> dict[str, Any]:
-    from eqsat_tensor.mlir import parse_mlir
+    from eqsat_tensor.frontends.documents import read_document
 
-    file = parse_mlir(sys.stdin.buffer.read(), "<stdin>") if path == "-" else parse_mlir(read_bytes(path), path)
+    file = read_document(sys.stdin.buffer.read(), "<stdin>") if path == "-" else read_document(read_bytes(path), path)
     return {function.key: function for function in file.functions}
 
 

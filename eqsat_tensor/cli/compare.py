@@ -30,7 +30,7 @@ def _count(text: str) -> int:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("inputs", nargs="+", metavar="FILE", help="MLIR, e-graph JSON, or Python that exports PROGRAMS")
+    add("inputs", nargs="+", metavar="FILE", help="MLIR, ONNX, e-graph JSON, or Python that exports PROGRAMS")
     for name, summary in {
         "target": "default: cpu",
         "cost-model": "full (the default), roofline, bytes, arithmetic, nodes, or FILE.py:NAME",

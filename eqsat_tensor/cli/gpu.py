@@ -23,7 +23,7 @@ def _size(text: str) -> tuple[str, int]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
     export = actions.add_parser("export", help="write each function's top kernels, and a runner that times them")
-    export.add_argument("inputs", nargs="+", metavar="IN.mlir")
+    export.add_argument("inputs", nargs="+", metavar="IN", help="MLIR text or ONNX models")
     export.add_argument("--target", required=True, help="a GPU's name or a TOML file")
     export.add_argument("-o", "--output", required=True, metavar="FOLDER")
     export.add_argument("--top", type=int, default=5, metavar="K", help="kernels for each function (default 5)")
@@ -43,12 +43,12 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _export(arguments: argparse.Namespace) -> int:
-    from eqsat_tensor.mlir import parse_mlir
+    from eqsat_tensor.frontends.documents import read_document
     from eqsat_tensor.search.gpu_export import export_kernels
 
     problems = {}
     for path in arguments.inputs:
-        for function in parse_mlir(files.read_bytes(path), path).functions:
+        for function in read_document(files.read_bytes(path), path).functions:
             name = function.key if len(arguments.inputs) == 1 else f"{Path(path).stem}.{function.key}"
             if name in problems:
                 raise Error(f"two problems would be named {name}", function.at, "rename one of the files")

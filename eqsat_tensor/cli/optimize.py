@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 from eqsat_tensor import files
 from eqsat_tensor.cli import terminal
-from eqsat_tensor.errors import Error, Location, ShapeError, TargetError, UnsupportedError, describe
+from eqsat_tensor.errors import ArgumentError, Error, Location, ShapeError, TargetError, UnsupportedError, describe
 from eqsat_tensor.ir.term import count_terms
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.programs.rule import PRECISIONS, REALS, precision_of
 
 if TYPE_CHECKING:
+    from eqsat_tensor.frontends.documents import OnnxFile
     from eqsat_tensor.mlir.document import Function, MlirFile
     from eqsat_tensor.search.result import Result
 
@@ -45,7 +46,7 @@ def _not_negative(kind: Any) -> Any:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("input", metavar="IN.mlir", help="the file, or - for standard input")
+    add("input", metavar="IN", help="MLIR text or an ONNX model, or - for standard input")
     add("--target", default="cpu", help="generic, cpu (the default), a GPU's name or a TOML file")
     add("-o", "--output", metavar="OUT", help="replace this file instead of writing to standard output")
     add("--emit", choices=("mlir", "iree", "llvm", "triton", "egraph", "egglog"), default="mlir")
@@ -100,12 +101,12 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"target": device, "rules": rules, "cache": not arguments.no_cache, **plain, **plugins}
 
 
-def _read(arguments: argparse.Namespace) -> MlirFile:
-    from eqsat_tensor.mlir import parse_mlir
+def _read(arguments: argparse.Namespace) -> MlirFile | OnnxFile:
+    from eqsat_tensor.frontends.documents import read_document
 
     piped = arguments.input == "-"
     data = sys.stdin.buffer.read() if piped else files.read_bytes(arguments.input)
-    return parse_mlir(data, "<stdin>" if piped else arguments.input, arguments.mlir_opt, arguments.time_limit)
+    return read_document(data, "<stdin>" if piped else arguments.input, arguments.mlir_opt, arguments.time_limit)
 
 
 def _row(function: Function, status: str, reason: str = "", result: Result | None = None) -> dict[str, Any]:
@@ -117,7 +118,11 @@ def _row(function: Function, status: str, reason: str = "", result: Result | Non
 
 
 def _emit(
-    arguments: argparse.Namespace, document: MlirFile, results: dict[str, Result], kept: set[str], target: Any
+    arguments: argparse.Namespace,
+    document: MlirFile | OnnxFile,
+    results: dict[str, Result],
+    kept: set[str],
+    target: Any,
 ) -> str:
     if arguments.emit in ("mlir", "iree"):
         changed = {key: result.program for key, result in results.items() if key not in kept}
@@ -177,6 +182,11 @@ def _worth_starting(program: Program, left: float, first: bool) -> bool:
 
 def run(arguments: argparse.Namespace) -> int:
     deadline = time.monotonic() + (math.inf if arguments.time_limit is None else arguments.time_limit)
+    if (arguments.output or "").lower().endswith(".onnx"):
+        hint = "name it .mlir, or save a compiled kernel with `run --save`"
+        raise ArgumentError(
+            "the result cannot be written as ONNX, which has no schedules", Location(arguments.output), hint
+        )
     options, rows, kept = _options(arguments), [], set()
     results: dict[str, Result] = {}
     with terminal.progress() as show:

@@ -1,4 +1,4 @@
-"""Optimize an MLIR function, compile it for this processor and run it; or run a saved kernel."""
+"""Optimize an MLIR function or an ONNX model, compile it for this processor and run it; or run a saved kernel."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def named_size(text: str) -> tuple[str, int]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("program", metavar="IN.mlir", help="MLIR text or a saved kernel; - reads standard input")
+    add("program", metavar="IN", help="MLIR text, an ONNX model or a saved kernel; - reads standard input")
     add("inputs", nargs="*", metavar="INPUT", help="a .npy file or a number for each argument; random if none is given")
     add("--function", metavar="NAME", help="which function to run, if there are several and none is `main`")
     add("--target", default="cpu", help="cpu (the default), or a TOML file that describes a CPU")
@@ -63,9 +63,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _choose(data: bytes, name: str, wanted: str | None, weights_seed: int | None) -> Program:
-    from eqsat_tensor.mlir import parse_mlir
+    from eqsat_tensor.frontends.documents import read_document
 
-    functions = parse_mlir(data, name).entry_points(weights_seed)
+    functions = read_document(data, name).entry_points(weights_seed)
     wanted = wanted.removeprefix("@") if wanted else next(iter(functions)) if len(functions) == 1 else "main"
     if not functions:
         raise ArgumentError("there is no function to run", Location(name))

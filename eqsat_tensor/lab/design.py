@@ -95,9 +95,9 @@ def _is_graph(path: str, data: bytes) -> bool:
 
 
 def _functions(name: str, path: str, data: bytes, warn: Callable[[str], None]) -> list[tuple[str, Program]]:
-    from eqsat_tensor.mlir import parse_mlir
+    from eqsat_tensor.frontends.documents import read_document
 
-    document = parse_mlir(data, path)
+    document = read_document(data, path)
     for function in document.functions:
         if function.program is None:
             warn(f"{function.at}: @{function.name} is left out: {function.reason}")

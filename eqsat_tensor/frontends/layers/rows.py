@@ -63,7 +63,7 @@ class _Merger(Rebuilder):
         if is_batched:
             self.batched.add(term)
             return term
-        return self._on_rows(term) if term.shape[:2] in self.rows else term
+        return self._on_rows(term) if term.shape[:2] in self.rows and is_static(term.shape[2:]) else term
 
     def _on_rows(self, term: Term) -> Term:
         maps, body, _ = term.attrs

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
 __all__ = ["from_onnx"]
 
-_FIRST_TAG = b"\x08"  # a serialized model starts with its IR version, and no text starts so
-
 
 def from_onnx(path_or_model: str | os.PathLike[str] | bytes | ModelProto) -> Program:
     """The graph's inputs and outputs in order, with initializers as constants and named dimensions as sizes."""
@@ -25,10 +23,3 @@ def from_onnx(path_or_model: str | os.PathLike[str] | bytes | ModelProto) -> Pro
     from eqsat_tensor.frontends.onnx.model import read
 
     return read(path_or_model)
-
-
-def onnx_program(name: str, data: bytes) -> Program | None:
-    """The model in a file that has been read, or None if it is of another format. Standard input has no folder."""
-    if not name.lower().endswith(".onnx") and not data.startswith(_FIRST_TAG):
-        return None
-    return from_onnx(name if os.path.isfile(name) else data)

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from onnx import TensorProto
 
+from eqsat_tensor.builders.pointwise import as_term
 from eqsat_tensor.builders.sizes import as_axis, as_size
 from eqsat_tensor.errors import ParseError, UnsupportedError
 from eqsat_tensor.frontends.layers.shaping import agreed, reshape
@@ -100,6 +101,9 @@ def scalar_of(x: Term) -> Term:
     """The one element of a tensor. A constant one then becomes part of the op that uses it."""
     if x.op is leaves.CONSTANT and not x.attrs.value.array.ndim:
         return leaves.constant(x.attrs.value.array, Scalar(x.dtype))
+    known = folding.entries(x)
+    if known is not None and isinstance(known[0], Index):
+        return as_term(known[0], x.dtype)
     return reshape(x, [])[()]
 
 
