@@ -47,6 +47,7 @@ _EXPORTS = {
     "runtime": "load",
     "mlir": "parse_mlir to_mlir",
     "frontends.onnx": "from_onnx",
+    "frontends.torch": "from_torch",
     "prove": "check",
     "lab.experiment": "compare",
 }

@@ -9,7 +9,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from eqsat_tensor.cli import terminal
+from eqsat_tensor import terminal
 from eqsat_tensor.errors import Error, describe
 from eqsat_tensor.version import __version__
 

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from eqsat_tensor.cli import terminal
+from eqsat_tensor import terminal
 from eqsat_tensor.cli.extract import seconds
 from eqsat_tensor.programs.rule import PRECISIONS, REORDERED
 

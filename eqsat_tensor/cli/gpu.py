@@ -8,8 +8,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from eqsat_tensor import files
-from eqsat_tensor.cli import terminal
+from eqsat_tensor import files, terminal
 from eqsat_tensor.errors import Error, Location
 
 

@@ -10,8 +10,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from eqsat_tensor import files
-from eqsat_tensor.cli import terminal
+from eqsat_tensor import files, terminal
 from eqsat_tensor.errors import ArgumentError, Error, Location, ShapeError, TargetError, UnsupportedError, describe
 from eqsat_tensor.ir.term import count_terms
 from eqsat_tensor.programs.program import Program

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
+def progress(prefix: str = "") -> Iterator[Callable[[str], None]]:
     """A function that shows what is going on beside a spinner, if standard error is a terminal."""
     if not sys.stderr.isatty():
         yield lambda _: None
@@ -17,7 +17,7 @@ def progress() -> Iterator[Callable[[str], None]]:
     from rich.text import Text
 
     with Console(stderr=True).status("") as status:
-        yield lambda message: status.update(Text(message))
+        yield lambda message: status.update(Text(prefix + message))
 
 
 def warn(message: str) -> None:

@@ -1,0 +1,91 @@
+"""`torch.compile(model, backend="eqsat")`. PyTorch finds `compile_graph` through an entry point."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from eqsat_tensor import terminal
+from eqsat_tensor.errors import UnsupportedError
+from eqsat_tensor.frontends.torch import remembering, tracing
+from eqsat_tensor.frontends.torch.lifting import describe_refusals
+from eqsat_tensor.frontends.torch.partitions import Partition
+from eqsat_tensor.frontends.torch.plans import GraphPlan, LiftedRegion, python_function
+from eqsat_tensor.frontends.torch.running import CpuRunner, GpuRunner
+from eqsat_tensor.frontends.torch.settings import BackendSettings, settings_of
+
+_DEVICES = ("cpu", "cuda", "xpu")
+
+
+def compile_graph(
+    module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Callable[..., Any]:
+    """A function that runs one graph of Dynamo's. The modes are Inductor's, and make no difference here."""
+    device = tracing.device_of(module)
+    settings = settings_of(options, device)
+    if device.type not in _DEVICES:
+        _fall_back([f"the whole graph: its tensors are on {device}"], settings)
+        return _in_pytorch(module)
+    tracing.fix_float_attributes(module)
+    compiled = None if tracing.records_gradients(module) else _for_inference(module, examples, settings, device)
+    if compiled is None:
+        warnings.warn("eqsat leaves calls that record gradients to PyTorch; use torch.no_grad()", stacklevel=1)
+    return compiled or _in_pytorch(module)
+
+
+def _in_pytorch(module: GraphModule) -> Callable[..., Any]:
+    forward: Callable[..., Any] = module.forward
+    return forward
+
+
+def _fall_back(subjects: Sequence[str], settings: BackendSettings) -> None:
+    if subjects and not settings.fallback:
+        message = "\n  ".join(["fallback is off, and eqsat cannot compile", *subjects])
+        raise UnsupportedError(message, hint='with options={"fallback": True}, PyTorch runs what is left')
+    for subject in subjects:
+        warnings.warn(f"eqsat leaves to PyTorch {subject}", stacklevel=1)
+
+
+def _for_inference(
+    module: GraphModule, examples: Sequence[Any], settings: BackendSettings, device: torch.device
+) -> Callable[..., Any] | None:
+    is_cpu = settings.target.kind != "gpu"
+    weights = tracing.weight_numbers(module, examples) if is_cpu else []
+    path, wrap = remembering.plan_entry(module, examples, weights, is_cpu), None
+    plan = None if path is None else remembering.stored_plan(path, examples)
+    if plan is None:
+        with terminal.progress("eqsat: ") as progress:
+            progress("tracing")
+            traced = tracing.trace(module, examples)
+            if traced is None:
+                return None
+            partition = Partition(traced.module.graph, device, weights if traced.has_same_inputs else [], is_cpu)
+        _fall_back(list(describe_refusals(partition.refusals).values()), settings)
+        plan, wrap = partition.plan(), traced.wrap
+        if path is not None and wrap is None and not partition.refusals:
+            remembering.store_plan(path, plan, examples)
+    try:
+        function = _built(plan, examples, settings, device)
+    except UnsupportedError as error:
+        _fall_back([f"the whole graph: {error.message}"], settings)
+        return _in_pytorch(module)
+    return torch.no_grad()(function) if wrap is None else wrap(function)
+
+
+def _built(
+    plan: GraphPlan, examples: Sequence[Any], settings: BackendSettings, device: torch.device
+) -> Callable[..., Any]:
+    """Every kernel is made now, so that none fails halfway through a call."""
+
+    def runner(region: LiftedRegion, operands: Sequence[Any]) -> Callable[..., Any]:
+        if settings.target.kind == "gpu":
+            return GpuRunner(region, settings, device)
+        return CpuRunner(
+            region, settings, [examples[each.number] for each in operands[len(operands) - region.weights :]]
+        )
+
+    return python_function(plan, runner)
