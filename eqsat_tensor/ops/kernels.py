@@ -21,6 +21,7 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
     constant: bool = False
     unaligned: bool = False  # it is in a caller's array, and NumPy does not start those at a cache line
+    panel: int = 0  # for a constant that may be read only from panels, their width
 
 
 @dataclass(frozen=True, eq=False)

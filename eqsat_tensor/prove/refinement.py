@@ -199,4 +199,5 @@ def attempt(
             outcome = Refinement(f"{outcome.obstacle}, and the solver ran out of budget", out_of_budget=True)
         if inspect is not None:
             inspect(world, outcome)
+        solver.close()
         return outcome

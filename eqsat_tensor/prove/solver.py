@@ -101,6 +101,10 @@ class Solver:
         self._notable: dict[Expr, list[Expr]] = {}
         self._instances: dict[tuple[Expr, int, bool], list[Expr]] = {}
 
+    def close(self) -> None:
+        """Frees z3's contexts, at 15 MB each. A proof's objects form cycles, and a search rarely runs the collector."""
+        self._sessions.clear()
+
     def tick(self) -> None:
         used, budget = sum(session.used for session in self._sessions.values()), self.budget
         if self.queries > budget.queries or used > budget.total or ex.size_of_workspace() > budget.formulas:

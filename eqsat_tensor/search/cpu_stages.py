@@ -33,6 +33,11 @@ def _tallest(cpu: CpuTarget, width: int) -> int:
     return min(_TALLEST_TILE, (cpu.vector_registers - width - 1) // width)
 
 
+def _widths(cpu: CpuTarget) -> tuple[int, ...]:
+    """In registers, of the tiles that have many rows."""
+    return (2, 3) if cpu.vector_registers < 32 else (2, 3, 4)
+
+
 def _block_stages(cpu: CpuTarget) -> list[list[Offer]]:
     """Blocks of a product for threads and for the caches."""
     in_l2 = cpu.l2_bytes // 2 // _WORD
@@ -67,7 +72,7 @@ def _block_stages(cpu: CpuTarget) -> list[list[Offer]]:
 
 def _product_stages(cpu: CpuTarget, edges: str, has_users_rules: bool) -> list[list[Offer]]:
     """Sums of outer products, down to a tile of accumulators that fills the registers."""
-    widths, edge = ((2, 3) if cpu.vector_registers < 32 else (2, 3, 4)), edges.split()[0]
+    widths, edge = _widths(cpu), edges.split()[0]
     product, tallest = partial(Offer, enters=CONTRACTION), partial(_tallest, cpu)
     wide = [
         product("column", edge, [width], units=(max(1, (tallest(2 * width) + 1) * width), tallest(width) * width))
@@ -260,5 +265,6 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
         fused=range(len(outer), len(outer) + len(fused)),
         buffers=True,
         masks="mask" in edges,
+        panel_widths=() if options.pinned or options.lacks_rules else _widths(cpu),
     )
     return stages if options.pinned else stages._replace(in_chain=_chain_tile_stages(cpu, stages))

@@ -21,12 +21,12 @@ from eqsat_tensor.egraph.schedules.members import (
 )
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.scope import ROOT, current_scope, inside
+from eqsat_tensor.ir.scope import ROOT, Scope, current_scope, inside
 from eqsat_tensor.ir.term import Term, count_terms, walk
 from eqsat_tensor.ops.control import LOOP
 from eqsat_tensor.ops.kernels import CALL, Layout, OutlinedKernel
 from eqsat_tensor.ops.leaves import INPUT, input_
-from eqsat_tensor.ops.packing import UNPACK
+from eqsat_tensor.ops.packing import PACK, UNPACK
 from eqsat_tensor.ops.slices import INSERT_SLICE
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.sweeps import SWEEP
@@ -166,8 +166,15 @@ def _home(term: Term) -> Term | None:
     return term
 
 
+class _Inliner(Simplifier):
+    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+        """A constant's panels stay outside every loop and branch, where they are packed once, as they were priced."""
+        is_ahead = old.op is PACK and not old.symbolic and not old.promises and all(arg.scope is ROOT for arg in args)
+        return super().build(old, args, attrs, ROOT if is_ahead else scope)
+
+
 def inline(body: Term, arguments: Mapping[Term, Term], sizes: Mapping[Any, Size]) -> Term:
-    return Simplifier(target=current_scope(), terms=arguments, atoms=sizes)(body)
+    return _Inliner(target=current_scope(), terms=arguments, atoms=sizes)(body)
 
 
 class Chosen:

@@ -43,6 +43,11 @@ class Options:
         return [rule for rule in self.rules if rule not in shipped]
 
     @property
+    def lacks_rules(self) -> bool:
+        """Whether the user has left out a shipped rule that the precision allows."""
+        return not set(_permitted(shipped_rules(), self.over)) <= set(self.rules)
+
+    @property
     def pinned(self) -> bool:
         return self.tile is not None or self.edges is not None
 

@@ -32,6 +32,7 @@ from eqsat_tensor.search.choosing import Priced, Unwrapper, build_program, price
 from eqsat_tensor.search.cost_models import estimate, find_model
 from eqsat_tensor.search.epilogues import as_scheduled
 from eqsat_tensor.search.options import Options, shipped_rules
+from eqsat_tensor.search.panels import with_panels
 from eqsat_tensor.search.precomputing import precomputed
 from eqsat_tensor.search.preparing import prepare
 from eqsat_tensor.search.regions import Subgraph, can_schedule, costliest_first, regions_of
@@ -257,6 +258,8 @@ class Search:
         layered = self.size > _SMALL_PROGRAM or not self._has_users_rules
         variants = {each.program: each for each in (*needed, *others, *needed)}
         regions = {form: list(regions_of(form.root, layered, self._streams)) for form in variants}
+        if self.size > _SMALL_PROGRAM:
+            regions = {form: [with_panels(each, stages) for each in own] for form, own in regions.items()}
         if not any(regions.values()):
             return
         saturation.limits = saturation.limits._replace(

@@ -154,6 +154,15 @@ def _is_factor(term: Term, user: Term) -> bool:
     )
 
 
+def _ends_a_layer(term: Term, consumers: Sequence[Term], streams: bool) -> bool:
+    """Whether a term is a product with a matrix that all its rows share, and rows of it are reduced, as by a norm.
+    In one kernel, the product would also be scheduled for a few rows at a time, which cannot pay."""
+    if not any(_kind(op) == roles.REDUCTION for op in consumers) or (streams and _streams(consumers)):
+        return False
+    inside = {arg for op in consumers if _kind(op) == roles.REDUCTION for arg in op.args}
+    return term in inside and is_multiplied(term)
+
+
 def regions_of(root: Term, layered: bool, streams: bool = True) -> Iterator[Subgraph]:
     """Consumers first. A producer joins the region that holds all its users; a fill, each region that uses it.
 
@@ -184,6 +193,7 @@ def regions_of(root: Term, layered: bool, streams: bool = True) -> Iterator[Subg
         around = list(dict.fromkeys(home for user in joined for home in homes[user]))
         private = len(joined) == len(uses) and len(around) == 1 and len(members[around[0]]) < _LARGEST_REGION
         private = private and _windows_can_be_cut(term, _with_elements(around[0]))
+        private = private and not (layered and _ends_a_layer(term, members[around[0]], streams))
         if private or (_kind(term) == roles.INITIALIZER and term.args[-1].op is EMPTY):
             homes[term] = around
         if term.op is not UNPACK and not (homes[term] and len(joined) == len(uses)):

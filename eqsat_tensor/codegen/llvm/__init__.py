@@ -61,7 +61,7 @@ def _prepare(subject: Any, target: Target, first: Sequence[Term] = ()) -> _Prepa
 
 def _compile(program: Program, target: CpuTarget, updates: Updates = ()) -> tuple[Image, list[Term]]:
     """The code, and the dense constants that it is to be given."""
-    context = lower(program, target, f"internal i32 {KERNEL}", updates)
+    context = lower(program, target, "internal ", KERNEL, updates)
     slots = context.scratch.reach * target.threads
     define_entry(context.builder, program, updates, slots)
     header = Header(
@@ -107,7 +107,7 @@ def emit_llvm(program: Any, target: Target) -> str:
     parts = _prepare(program, target)
     prepared, cpu = _with_values(parts), parts.target
     name = "eqsat_kernel_" + re.sub(r"\W", "_", prepared.name, flags=re.ASCII)
-    context = lower(prepared, cpu, f"i32 @{name}", embed=True)
+    context = lower(prepared, cpu, "", f"@{name}", embed=True)
     notes = [
         f"scratch: {context.scratch.reach * cpu.threads} zeroed entries of {{ptr, i64}}",
         "status 1: out of memory",

@@ -13,8 +13,9 @@ from eqsat_tensor.runtime.support import FIRST_MESSAGE
 
 FLOATS = ("half", "float", "double")
 _BITS = {"half": 16, "float": 32, "double": 64, "ptr": 64}
-_LOCAL = re.compile(r"%v\d+|\bb\d+\b")
-_DEFINED = re.compile(r"^(%v\d+) =", re.MULTILINE)
+LOCAL = re.compile(r"%v\d+|\bb\d+\b")
+DEFINED = re.compile(r"^(%v\d+) =", re.MULTILINE)
+CUT = "; the function may be cut here"
 _METADATA = """!0 = !{!"branch_weights", i32 100000, i32 1}
 !1 = distinct !{!1, !2}
 !2 = !{!"llvm.loop.unroll.count", i32 4}"""
@@ -81,26 +82,31 @@ def poison(element: str, width: int) -> Register:
     return Register(element, width, "poison")
 
 
-def _flatten(lines: Lines) -> Iterator[str]:
+def flatten_lines(lines: Lines) -> Iterator[str]:
     for line in lines:
         if isinstance(line, str):
             yield line
         else:
-            yield from _flatten(line)
+            yield from flatten_lines(line)
 
 
 class LlvmFunction:
-    """One function in the making. `failures` maps each status that it can return early to a label."""
+    """One function in the making. `failures` maps each status that it can return early to a label.
+
+    `allocations` define its stack memory, by name. So do the `transient` ones, whose use no cut interrupts.
+    """
 
     def __init__(self) -> None:
-        self.allocations: Lines = []
+        self.allocations: dict[str, str] = {}
+        self.transient: dict[str, str] = {}
         self.lines: Lines = []
         self.label = "entry"
         self.failures: dict[int, str] = {}
 
     def body(self) -> str:
         exits = (f"{label}:\nret i32 {status}" for status, label in self.failures.items())
-        return "\n".join([*_flatten([self.allocations, self.lines]), *exits])
+        lines = (line for line in flatten_lines(self.lines) if line != CUT)
+        return "\n".join([*self.allocations.values(), *self.transient.values(), *lines, *exits])
 
 
 class Builder:
@@ -117,7 +123,7 @@ class Builder:
         self.known: dict[Any, Register] = {}
         self.messages: dict[str, int] = {}
         self._numbers = itertools.count()
-        self._types: dict[str, str] = {}
+        self.types: dict[str, str] = {}
         self._declarations: dict[str, str] = {}
         self._globals: dict[str, str] = {}
         self._outlined: dict[str, str] = {}
@@ -125,7 +131,7 @@ class Builder:
 
     def name(self, element: str, width: int = 1) -> Register:
         value = Register(element, width, f"%v{next(self._numbers)}")
-        self._types[value.text] = value.type
+        self.types[value.text] = value.type
         return value
 
     def statement(self, text: str) -> None:
@@ -221,14 +227,19 @@ class Builder:
         self.call("void", "llvm.memcpy.p0.p0.i64", target, source, count, constant("i1", 0))
         self.epoch += 1
 
-    def stack(self, type_: str) -> Register:
+    def stack(self, type_: str, is_transient: bool = False) -> Register:
         value = self.name("ptr")
-        self.function.allocations.append(f"{value.text} = alloca {type_}")
+        allocations = self.function.transient if is_transient else self.function.allocations
+        allocations[value.text] = f"{value.text} = alloca {type_}"
         return value
 
     def data(self, initializer: str) -> Register:
         """The address of constant data, given as `type value`."""
         return pointer(self._globals.setdefault(initializer, f"@data{len(self._globals)}"))
+
+    def cut(self) -> None:
+        """Marks a point outside every loop and branch, at which a long function may be split."""
+        self.statement(CUT)
 
     def mark(self) -> Lines:
         """The current point, to come back to with `at`."""
@@ -341,14 +352,14 @@ class Builder:
         self.statement("ret i32 0")
         text = self.function.body()
         self.function, self.known = outer
-        defined = set(_DEFINED.findall(text))
-        captured = [name for name in dict.fromkeys(_LOCAL.findall(text)) if name[0] == "%" and name not in defined]
+        defined = set(DEFINED.findall(text))
+        captured = [name for name in dict.fromkeys(LOCAL.findall(text)) if name[0] == "%" and name not in defined]
         record, loads = self._record_type(captured), []
         for number, name in enumerate(captured):
             loads.append(f"%field{number} = getelementptr {record}, ptr %captured, i32 0, i32 {number}")
-            loads.append(f"{name} = load {self._types[name]}, ptr %field{number}")
+            loads.append(f"{name} = load {self.types[name]}, ptr %field{number}")
         renamed: dict[str, str] = {}
-        text = _LOCAL.sub(
+        text = LOCAL.sub(
             lambda found: renamed.setdefault(found[0], f"{found[0].rstrip('0123456789')}{len(renamed)}"),
             "\n".join([*loads, text]),
         )
@@ -358,14 +369,14 @@ class Builder:
         return pointer(self._outlined[text]), tuple(captured)
 
     def _record_type(self, names: Sequence[str]) -> str:
-        return "{" + ", ".join(self._types[name] for name in names) + "}"
+        return "{" + ", ".join(self.types[name] for name in names) + "}"
 
     def record(self, names: Sequence[str]) -> Register:
         record = self._record_type(names)
-        block = self.stack(record)
+        block = self.stack(record, is_transient=True)
         for number, name in enumerate(names):
             field = self.emit("ptr", 1, f"getelementptr {record}, {block}, i32 0, i32 {number}")
-            self.statement(f"store {self._types[name]} {name}, {field}")
+            self.statement(f"store {self.types[name]} {name}, {field}")
         return block
 
     def define(self, heading: str, body: str) -> None:

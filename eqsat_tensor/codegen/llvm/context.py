@@ -26,7 +26,7 @@ from eqsat_tensor.codegen.llvm.views import Buffer, Memory, Sizes, View
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Condition
-from eqsat_tensor.ir.scope import Scope
+from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import Shaped, Type, is_static
 from eqsat_tensor.ops import xegpu
@@ -100,6 +100,8 @@ class Lowerer:
             for leaf, value in enumerate(self.handlers[term.op](self, term)):
                 region.define((term, leaf), value)
             region.advance()
+            if region.schedule.scope is ROOT:
+                self.builder.cut()
         return [self.values[ref] for ref in region.schedule.results]
 
     def check(self, term: Term) -> None:

@@ -11,7 +11,7 @@ from eqsat_tensor.codegen.llvm.context import Lowered, Lowerer, Lowering
 from eqsat_tensor.codegen.llvm.memrefs import MEMREFS
 from eqsat_tensor.codegen.llvm.prefetching import prefetch
 from eqsat_tensor.codegen.llvm.schedule import CAPTURED, Ref, Schedule, destinations, operand_refs
-from eqsat_tensor.codegen.llvm.tasks import BEGIN, END, task_for
+from eqsat_tensor.codegen.llvm.tasks import BEGIN, END, is_outermost, outlined, task_for
 from eqsat_tensor.codegen.llvm.transfers import TRANSFERS, fullness
 from eqsat_tensor.codegen.llvm.views import Buffer, View, dense
 from eqsat_tensor.ir import index as ix
@@ -59,6 +59,12 @@ def _is_known(condition: Cond, scope: Scope) -> bool:
     )
 
 
+def _is_about_remainders(condition: Condition) -> bool:
+    """Whether it depends on loops, but only on those of at most one step. Such a tile is seldom full."""
+    spans = [atom.parts[0].ranges[atom.parts[1]] for atom in condition.leaves if atom.kind == "iv"]
+    return bool(spans) and all(ix.bounds(span.trips)[1] <= 1 for span in spans)
+
+
 class OpenLoop:
     """`buffers` are the carried tensors, by leaf. `has_moved` is set if an iteration copies into one of them whole."""
 
@@ -83,7 +89,7 @@ class OpenLoop:
         if self.scope.kind == "forall" and buffers and context.target.threads > 1 and not context.is_parallel:
             task = task_for(context, self.term, buffers, self._emit_chunk)
             task.call(context, context.indexes.size(product(span.trips for span in self.scope.ranges)))
-        elif self.term.scope is ROOT and not registers:
+        elif is_outermost(self.term) and not registers:
             task_for(context, self.term, buffers, self._emit_whole).call(context, i64(0))
         else:
             registers = self._nest(0, registers)
@@ -149,6 +155,7 @@ class OpenLoop:
         prefetch(context, self.term, self.schedule, list(self.buffers.values()))
         masks = _masks_in(context, self.schedule) or ()
         conditions = [c for c in dict.fromkeys(masks) if c not in context.decided and _is_known(c, self.scope)]
+        conditions = [condition for condition in conditions if not _is_about_remainders(condition)]
         if not conditions:
             return self._body(registers)
 
@@ -268,8 +275,15 @@ def _if(context: Lowerer, term: Term[Branches]) -> list[Lowered]:
             region.deliver(moves)
             return registers
 
-    condition = context.indexes.condition(term.attrs.then.condition)
-    merged = iter(context.builder.branch(condition, lambda: branch(0), lambda: branch(1)))
+    def choose() -> list[Register]:
+        condition = context.indexes.condition(term.attrs.then.condition)
+        return context.builder.branch(condition, lambda: branch(0), lambda: branch(1))
+
+    if term.scope is ROOT and all(isinstance(places.get(leaf), View) for leaf in range(len(types))):
+        outlined(context, lambda: bool(choose())).call(context, i64(0))  # so equal layers share their versions
+        merged: Iterator[Register] = iter(())
+    else:
+        merged = iter(choose())
     results: list[Lowered] = []
     for leaf, type_ in enumerate(types):
         place = places.get(leaf)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from eqsat_tensor.codegen.llvm.builder import Builder, LlvmFunction, Register, constant, i64, pointer
 from eqsat_tensor.codegen.llvm.function import is_late
 from eqsat_tensor.codegen.llvm.indexes import Indexes
+from eqsat_tensor.codegen.llvm.splitting import define_in_parts
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.types import element_bytes
@@ -34,6 +35,7 @@ class _Call:
         table = self.builder.stack(f"[{len(values)} x i64]")
         for number, value in enumerate(values):
             self.builder.store(value, self.builder.offset(table, "i64", number))
+            self.builder.cut()
         return table
 
     def _word(self, table: Register, number: int, element: str = "ptr") -> Register:
@@ -46,6 +48,7 @@ class _Call:
         table = b.stack(f"[{len(inputs)} x ptr]")
         shapes: list[list[Size]] = []
         for number, term in enumerate(inputs):
+            b.cut()
             given, entry = self._word(pointer("%arguments"), number), b.offset(table, "ptr", number)
             if symbol_of(term) is not None:
                 b.require(b.call("i1", "eqsat_integer", given, entry), support.OTHER_FORM)
@@ -71,8 +74,10 @@ class _Call:
             facts += [] if declared.max is None else [value <= declared.max]
             b.require(indexes.condition(ix.all_of(facts)), support.OTHER_FORM)
             indexes.bound[atom] = indexes.size(value)
-        agree = (given == size for term, shape in zip(inputs, shapes) for given, size in zip(shape, term.shape))
-        b.require(indexes.condition(ix.all_of(agree)), support.OTHER_FORM)
+        for term, lengths in zip(inputs, shapes):
+            b.cut()
+            agree = ix.all_of(found == size for found, size in zip(lengths, term.shape))
+            b.require(indexes.condition(agree), support.OTHER_FORM)
         if self.updates:
             self._require_apart(table)
         return table, self._table([indexes.bound[atom] for atom in size_bindings(inputs)])
@@ -86,6 +91,7 @@ class _Call:
         )
         lengths = self._table(list(counts))
         for number in self.updates:
+            b.cut()
             b.require(b.call("i1", "eqsat_is_apart", table, lengths, i64(len(inputs)), i64(number)), support.OTHER_FORM)
 
     def _result(self, number: int, shape: Sequence[Size]) -> tuple[Register, Register]:
@@ -94,7 +100,9 @@ class _Call:
         sizes = [ix.maximum(0, size) for size in shape]
         dtype = self._word(pointer("%context"), 1 + len(self.program.inputs) + number)
         count = self.indexes.byte_count(sizes, element_bytes(term.dtype))
-        table, rank = self._table([*map(self.indexes.size, sizes)]), constant("i32", len(sizes))
+        table, rank = b.stack(f"[{len(sizes)} x i64]", is_transient=True), constant("i32", len(sizes))
+        for axis, size in enumerate(sizes):
+            b.store(self.indexes.size(size), b.offset(table, "i64", axis))
         data = b.call("ptr", "eqsat_result", pointer("%tuple"), i64(number), dtype, rank, table, count)
         b.require(b.compare("ne", data, _NULL), support.OUT_OF_MEMORY)
         return data, count
@@ -102,6 +110,7 @@ class _Call:
     def _place(self, number: int, inputs: Register) -> Register:
         """Where the kernel is to leave a result."""
         b, term = self.builder, self.program.results[number]
+        b.cut()
         for argument, result in self.updates.items():
             if result == number:
                 given = self._word(pointer("%arguments"), argument)
@@ -124,9 +133,7 @@ class _Call:
                 shape = [self.indexes.variable(self._word(place, 1 + axis, "i64")) for axis in range(term.ndim)]
                 data, count = self._result(number, shape)
                 b.copy_bytes(data, self._word(place, 0), count)
-        b.statement("ret i32 0")
-        heading = "internal i32 @call(ptr %context, ptr %arguments, i64 %count, ptr %tuple, ptr %scratch)"
-        b.define(heading, b.function.body())
+        define_in_parts(b, "internal ", "@call", "ptr %context, ptr %arguments, i64 %count, ptr %tuple, ptr %scratch")
 
 
 def define_entry(builder: Builder, program: Program, updates: Updates, slots: int) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 from eqsat_tensor.codegen.llvm import control, data, lookups, memrefs, nests, transfers
 from eqsat_tensor.codegen.llvm.builder import Register, pointer
 from eqsat_tensor.codegen.llvm.context import Lowered, Lowerer, Lowering
+from eqsat_tensor.codegen.llvm.splitting import define_in_parts
 from eqsat_tensor.codegen.llvm.views import Buffer, View, dense
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import ROOT
@@ -42,6 +43,7 @@ def is_late(result: Term) -> bool:
 
 
 def _entry(context: Lowerer, table: str, number: int, element: str = "ptr") -> Register:
+    context.builder.cut()
     return context.builder.load(element, context.builder.offset(pointer(table), element, number))
 
 
@@ -62,8 +64,10 @@ def _leave(context: Lowerer, value: Any, term: Term, address: Register) -> None:
         b.store(item, b.offset(address, "i64", word))
 
 
-def lower(program: Program, target: CpuTarget, heading: str, updates: Updates = (), embed: bool = False) -> Lowerer:
-    """Defines the function under this heading. With `embed`, constants go into the module instead of their table."""
+def lower(
+    program: Program, target: CpuTarget, linkage: str, name: str, updates: Updates = (), embed: bool = False
+) -> Lowerer:
+    """Defines the function under this name. With `embed`, constants go into the module instead of their table."""
     context = Lowerer(target, HANDLERS, embed)
     for number, atom in enumerate(size_bindings(program.inputs)):
         context.indexes.bound[atom] = _entry(context, "%sizes", number, "i64")
@@ -88,6 +92,5 @@ def lower(program: Program, target: CpuTarget, heading: str, updates: Updates = 
             else:
                 transfers.store_value(context, value, region.targets[first + number])
         region.deliver(moves)
-    context.builder.statement("ret i32 0")
-    context.builder.define(f"{heading}({PARAMETERS})", context.builder.function.body())
+    define_in_parts(context.builder, linkage, name, PARAMETERS)
     return context

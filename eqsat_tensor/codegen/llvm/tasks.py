@@ -41,7 +41,8 @@ class Task(NamedTuple):
         b.forward(status)
 
 
-def _outline(context: Lowerer, emit: Callable[[], bool]) -> Task:
+def outlined(context: Lowerer, emit: Callable[[], bool]) -> Task:
+    """What `emit` lowers, as a function. LLVM is given only one of those that turn out equal."""
     outer, answers = context.scratch, []
     context.scratch = inner = Scratch(context.memory, outer.threads, outer.first + outer.count)
     function, captured = context.builder.outline(f"ptr %scratch, {BEGIN}, {END}", lambda: answers.append(emit()))
@@ -69,24 +70,29 @@ def _fingerprint(context: Lowerer, loop: Term, buffers: Sequence[View]) -> tuple
         if term not in numbers:  # it is from outside the loop
             values = [context.values[ref] for ref in refs(term)]
             plain = term.op is not CREATE_MASK and all(isinstance(value, Register | View) for value in values)
-            parts.append((term.type, *map(describe, values)) if plain else term)
+            # Outside the outermost scope a term may be lowered more than once.
+            parts.append((term.type, *map(describe, values)) if plain else term if term.scope is ROOT else object())
             numbers[term] = len(numbers)
         return numbers[term]
 
-    for term in walk([loop.args[1]], lambda term: term.scope is not ROOT):
-        parts.append((term.op, term.attrs, term.scope, *map(number, term.args)))
+    for term in walk([loop.args[1]], lambda term: term.scope.within(loop.attrs.scope)):
+        parts.append((term.op, term.attrs, term.scope, *map(number, term.needs)))
         numbers[term] = len(numbers)
-    parts.append(number(loop.args[1]))
+    parts += map(number, (*loop.hidden, loop.args[1]))
     return tuple(parts), list(names)
+
+
+def is_outermost(loop: Term) -> bool:
+    return all(scope.kind == "branch" for scope in loop.scope.chain[1:])
 
 
 def task_for(context: Lowerer, loop: Term, buffers: Sequence[View] | None, emit: Callable[[], bool]) -> Task:
     """`emit` lowers the loop and says whether threads may share it. `buffers` are given if it carries nothing else."""
-    if loop.scope is not ROOT or buffers is None:
-        return _outline(context, emit)
+    if not is_outermost(loop) or buffers is None:
+        return outlined(context, emit)
     key, names = _fingerprint(context, loop, buffers)
     if key not in context.tasks:
-        context.tasks[key] = _outline(context, emit), names
+        context.tasks[key] = outlined(context, emit), names
     task: Task = context.tasks[key][0]
     renamed = dict(zip(context.tasks[key][1], names, strict=True))
     return task._replace(captured=tuple(renamed.get(name, name) for name in task.captured))

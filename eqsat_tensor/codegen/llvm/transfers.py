@@ -55,9 +55,12 @@ def _first_lanes(context: Lowerer, count: Size, most: int, width: int) -> Regist
     """A mask with the first `count` lanes on, but no more than `most`."""
     if isinstance(count, int):
         return constants([constant("i1", lane < min(count, most)) for lane in range(width)])
-    b = context.builder
-    limit = b.cast("trunc", context.indexes.size(ix.maximum(0, ix.minimum(count, most))), "i32")
-    return b.compare("slt", constants([constant("i32", lane) for lane in range(width)]), b.splat(limit, width))
+    b, key = context.builder, ("first lanes", count, most, width)
+    if key not in b.known:
+        limit = b.cast("trunc", context.indexes.size(ix.maximum(0, ix.minimum(count, most))), "i32")
+        lanes = constants([constant("i32", lane) for lane in range(width)])
+        b.known[key] = b.compare("slt", lanes, b.splat(limit, width))
+    return b.known[key]
 
 
 class VectorAccess:

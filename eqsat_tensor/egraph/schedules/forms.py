@@ -69,9 +69,11 @@ def lay_out(printer: SchedulePrinter, op: Term[Structured]) -> None:
         use = Suggestion((operand.ndim, operand.ndim - 1), {"width": width, "filler": scalar(0, operand.dtype)})
         if (laid_out := printer.apply(panels.into_panels, operand, use)) is not None:
             loop = form("Over order", axis_of(op, lane), "(Num n) (Num s)")
-            query = [f'(try e "peel" {loop} next kinds summed)', f"(constant x{number}_)"]
+            query = [f'(try e "peel" {loop} next kinds summed)', f"(constant x{number}_ least most)"]
+            query += ["(>= s least)", "(<= s most)", f"(= keeping (kept x{number}_))"]
             given = {width: "(Num s)", ix.ceildiv(operand.shape[-1], width): "(Num (/ (+ n (- s 1)) s))"}
-            printer.rewrite("lay-out-panels", op, Rebuilder(terms={operand: laid_out})(op), query, given)
+            kept = [f"(set (kept {printer.text(laid_out, given)}) keeping)"]
+            printer.rewrite("lay-out-panels", op, Rebuilder(terms={operand: laid_out})(op), query, given, kept)
 
 
 def unfuse(printer: SchedulePrinter, op: Term[Structured]) -> bool:

@@ -68,6 +68,7 @@ class Stages(NamedTuple):
     fused: range = range(0)  # the stages whose tiles keep their producers, in registers, to the end
     buffers: bool = False  # what a contraction reads may be computed into memory, even in those tiles
     masks: bool = True  # vectors may be longer than their op's loops
+    panel_widths: Sequence[int] = ()  # in registers, of which each weight of a model gets one
 
     @property
     def lists(self) -> list[Stages]:

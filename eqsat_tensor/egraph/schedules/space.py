@@ -17,7 +17,7 @@ from eqsat_tensor.egraph.schedules.members import LOOPS, Argument, Schedules, re
 from eqsat_tensor.egraph.schedules.offers import UNBOUNDED, Offer, Stages
 from eqsat_tensor.egraph.schedules.ops import OpRules
 from eqsat_tensor.egraph.schedules.printing import REDUCED
-from eqsat_tensor.egraph.schedules.roles import OPAQUE
+from eqsat_tensor.egraph.schedules.roles import OPAQUE, UNSLICED
 from eqsat_tensor.egraph.snapshot import Members, Snapshot
 from eqsat_tensor.egraph.structure import STRUCTURE
 from eqsat_tensor.errors import ShapeError
@@ -140,7 +140,7 @@ class Space:
                 self._closed[text] = len(self._closed)
                 self.database.run(f"(set (closed {self._closed[text]}) {text})")
                 if term.op is INPUT and names[term].layout.constant:
-                    self.database.run(f"(constant (closed {self._closed[text]}))")
+                    self._declare_constant(f"(closed {self._closed[text]})", names[term].layout.panel)
             numbers[term] = self._closed[text]
         for term in shared_values(body) if streams and self.stages.buffers else ():
             self.database.run(f"(set (kept (closed {numbers[term]})) {OPAQUE})")
@@ -150,6 +150,11 @@ class Space:
         self.database.run(f"(kernel (closed {numbers[body]}))")
         if outermost and self.stages.parallel:
             self.database.run(f"(outermost (closed {numbers[body]}))")
+
+    def _declare_constant(self, argument: str, panel: int) -> None:
+        self.database.run(form("constant", argument, panel or 1, panel or UNBOUNDED))
+        if panel:
+            self.database.run(form("set", form("kept", argument), UNSLICED))
 
     def define_arguments(self) -> None:
         """Tells the rules that ask for it that no argument has undefined elements."""

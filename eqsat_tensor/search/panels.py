@@ -1,0 +1,45 @@
+"""In a model, each weight matrix is offered in one layout only: panels whose width follows from its own shape.
+
+So the versions of a kernel for few rows and for many read one copy of it, and so do the programs for a prompt and for
+one token. It also spares the search a set of schedules for every other layout, which would be nine tenths of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from eqsat_tensor.egraph.schedules import roles
+from eqsat_tensor.egraph.schedules.offers import Stages
+from eqsat_tensor.ir.term import Term, users_in
+from eqsat_tensor.search.regions import Subgraph, on_tensors
+
+_LAID_OUT_RANKS = (2, 4)  # of a matrix and of a filter
+
+
+def _width(columns: int, widths: list[int], threads: int) -> int:
+    """The one that leaves the busiest thread the least to do, padding included; of equals, the widest."""
+    return min(widths, key=lambda width: (-(-columns // (width * threads)) * width, -width))
+
+
+def _matrices(region: Subgraph) -> Iterator[tuple[Term, Term]]:
+    """Each constant argument that one product reads, with the lanes along its last axis; and that product."""
+    users = users_in(region.body)
+    for argument, layout in zip(region.arguments, region.layouts):
+        if layout.constant and argument.ndim in _LAID_OUT_RANKS and len(users[argument]) == 1:
+            (op,) = users[argument]
+            if on_tensors(op) and op.args.count(argument) == 1 and roles.kind_of(op.attrs) == roles.CONTRACTION:
+                maps, number = op.attrs.maps, op.args.index(argument)
+                *terms, lane = maps.dims[number]
+                is_plain = maps.outputs == 1 and not op.attrs.body.lookups and roles.panels(maps) == [number]
+                if is_plain and set(terms) == set(maps.reductions) and lane == roles.result_loops(maps)[-1]:
+                    yield argument, op
+
+
+def with_panels(region: Subgraph, stages: Stages) -> Subgraph:
+    """The region, with the width of each weight's panels in its layout. A weight of one panel is left as it is."""
+    layouts = dict(zip(region.arguments, region.layouts))
+    for argument, op in () if region.streams or not stages.panel_widths else _matrices(region):
+        widths = [width * stages.lanes(op.attrs.body.lane_dtypes) for width in stages.panel_widths]
+        if isinstance(columns := argument.shape[-1], int) and columns > max(widths):
+            layouts[argument] = layouts[argument]._replace(panel=_width(columns, widths, stages.sweeping.workers))
+    return region._replace(layouts=tuple(layouts.values()))
