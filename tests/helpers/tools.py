@@ -5,7 +5,7 @@ import os
 import pytest
 
 
-def missing(reason):
+def missing(reason, whole_module=False):
     if os.environ.get("EQSAT_TENSOR_REQUIRE_TOOLS"):
         pytest.fail(reason)
-    pytest.skip(reason)
+    pytest.skip(reason, allow_module_level=whole_module)

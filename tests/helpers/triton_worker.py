@@ -116,3 +116,23 @@ def left_after_dropping(source, function=None, *arguments):
     del second
     gc.collect()
     return [part for part, left in {"its text": file in linecache.cache, "its code": helper()}.items() if left]
+
+
+def error_of_compiled_layer():
+    """Of `torch.compile`, for two lengths. The layer's input is transposed, and it writes to a cache."""
+    import torch
+
+    linear = torch.nn.Linear(16, 16)
+
+    def layer(x, cache):
+        y = linear(x).softmax(-1)
+        cache[1] = y[0]
+        return y
+
+    fast, errors = torch.compile(layer, backend="eqsat", options={"target": "h100", "fallback": False}), []
+    for length in (5, 9):
+        x, caches = torch.randn(16, length).t(), torch.zeros(2, 3, 16).unbind()
+        torch._dynamo.mark_dynamic(x, 0)
+        with torch.no_grad():
+            errors += [fast(x, caches[0]) - layer(x, caches[1]), caches[0] - caches[1]]
+    return max(float(each.abs().max()) for each in errors)

@@ -69,14 +69,14 @@ def _for_inference(
         if path is not None and wrap is None and not partition.refusals:
             remembering.store_plan(path, plan, examples)
     try:
-        function = _built(plan, examples, settings, device)
+        function = runnable(plan, examples, settings, device)
     except UnsupportedError as error:
         _fall_back([f"the whole graph: {error.message}"], settings)
         return _in_pytorch(module)
     return torch.no_grad()(function) if wrap is None else wrap(function)
 
 
-def _built(
+def runnable(
     plan: GraphPlan, examples: Sequence[Any], settings: BackendSettings, device: torch.device
 ) -> Callable[..., Any]:
     """Every kernel is made now, so that none fails halfway through a call."""

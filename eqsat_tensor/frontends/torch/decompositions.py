@@ -11,6 +11,7 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 
 from eqsat_tensor.frontends.torch.aten import LOWERINGS
+from eqsat_tensor.frontends.torch.spellings import SPELLINGS
 
 # These are in Core ATen, or have no place in its table, but PyTorch can spell them in ops that we take.
 _BEYOND_CORE = """
@@ -27,7 +28,7 @@ _KEPT_WHOLE = ("aten.bernoulli", "aten.rrelu")
 def decompositions() -> Mapping[OpOverload, Callable[..., object]]:
     packets = {f"aten.{name}" for name in _BEYOND_CORE.split()}
     more = {op: rule for op, rule in decomposition_table.items() if str(getattr(op, "overloadpacket", "")) in packets}
-    table = more | torch.export.default_decompositions().materialize()
+    table = more | SPELLINGS | torch.export.default_decompositions().materialize()
     return {op: rule for op, rule in table.items() if str(op) not in LOWERINGS and not str(op).startswith(_KEPT_WHOLE)}
 
 

@@ -33,6 +33,10 @@ def traced_value(node: Node) -> Any:
     return node.meta.get("val")
 
 
+def attribute_of(node: Node) -> Any:
+    return operator.attrgetter(node.target)(node.graph.owning_module)
+
+
 def is_assumption(node: Node) -> bool:
     return str(node.target).startswith(_ASSUMPTIONS)
 
@@ -133,7 +137,7 @@ class GraphLifter:
         raise UnsupportedError(f"{node.name} is neither a tensor nor an integer")
 
     def _attribute(self, node: Node) -> Term:
-        value = operator.attrgetter(node.target)(node.graph.owning_module)
+        value = attribute_of(node)
         if not isinstance(value, torch.Tensor):
             raise UnsupportedError("it is a graph of its own")
         self.sizes.type(value)

@@ -21,7 +21,7 @@ from eqsat_tensor.errors import Error, UnsupportedError
 from eqsat_tensor.frontends.layers.layout import keep_channels_last
 from eqsat_tensor.frontends.layers.rows import merge_rows
 from eqsat_tensor.frontends.layers.shaping import permute
-from eqsat_tensor.frontends.torch.lifting import GraphLifter, is_assumption, is_item, is_number, traced_value
+from eqsat_tensor.frontends.torch.lifting import GraphLifter, attribute_of, is_assumption, is_item, is_number, traced_value
 from eqsat_tensor.frontends.torch.plans import Earlier, GraphPlan, Instruction, LiftedRegion, instruction
 from eqsat_tensor.frontends.torch.sizes import SizeReader, memory_order
 from eqsat_tensor.frontends.torch.tensors import AxisOrder
@@ -83,8 +83,8 @@ class Partition:
                 stage = last_op = max(stage, last_op)
             self._stages[node] = stage
             self._foreign += [node] * (node.op != "placeholder")
-            trial.stand_in(node)
             self._note_symbols(node)
+            trial.stand_in(node)
 
     def _is_lifted(self, node: Node, trial: GraphLifter) -> bool:
         """Notes a refusal, unless the node is one that is always PyTorch's."""
@@ -193,7 +193,8 @@ class Partition:
 
     def _in_torch(self, node: Node) -> Earlier:
         if node not in self._places and node.op == "get_attr":
-            self._places[node] = self._emit(functools.partial(getattr, self._graph.owning_module), [node.target])
+            value = attribute_of(node)
+            self._places[node] = self._emit(lambda: value, [])
         elif node not in self._places:
             self._places[node] = self._emit(node.target, *map_arg((node.args, node.kwargs), self._in_torch))
         return self._places[node]

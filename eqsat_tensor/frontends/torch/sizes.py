@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ import sympy
 import torch
 
 from eqsat_tensor.errors import UnsupportedError
-from eqsat_tensor.frontends.layers.sizes import product, quotient
+from eqsat_tensor.frontends.layers.sizes import exact_quotient, product
 from eqsat_tensor.frontends.torch.tensors import AxisOrder, dtype_of
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Index, Size
@@ -22,13 +21,14 @@ _NO_BOUND = 2**31 - 2  # a bound beyond this only says that the size fits in an 
 _UNKNOWN_STRIDE = 1 << 20  # stands for a size that depends on data, when strides are put in order
 
 
-def _by_positive(function: Callable[[Size, Size], Size]) -> Callable[[Size, Size], Size]:
-    def checked(dividend: Size, divisor: Size) -> Size:
-        if ix.bounds(divisor)[0] < 0:
-            raise UnsupportedError(f"a size is divided by {divisor}, which may be negative")
-        return function(dividend, divisor)
+def _floor_divide(dividend: Size, divisor: Size) -> Size:
+    """An index expression can be divided only by a positive one."""
+    exact = exact_quotient(dividend, divisor)
+    return ix.select(divisor < 0, -dividend, dividend) // ix.maximum(divisor, -divisor) if exact is None else exact
 
-    return checked
+
+def _remainder(dividend: Size, divisor: Size) -> Size:
+    return dividend % divisor if ix.bounds(divisor)[0] >= 0 else dividend - _floor_divide(dividend, divisor) * divisor
 
 
 def _power(base: Size, exponent: Size) -> Size:
@@ -46,12 +46,12 @@ _FUNCTIONS: dict[str, Callable[..., Size]] = {
     "Abs": lambda *parts: ix.maximum(parts[0], -parts[0]),
     "Pow": _power,
     "PowByNatural": _power,
-    "FloorDiv": _by_positive(quotient),
-    "CleanDiv": _by_positive(quotient),
-    "Mod": _by_positive(operator.mod),
-    "PythonMod": _by_positive(operator.mod),
+    "FloorDiv": _floor_divide,
+    "CleanDiv": _floor_divide,
+    "Mod": _remainder,
+    "PythonMod": _remainder,
 }
-_ROUNDED_QUOTIENTS = {"FloorToInt": _by_positive(quotient), "CeilToInt": _by_positive(ix.ceildiv)}
+_ROUNDED_QUOTIENTS: dict[str, Callable[..., Size]] = {"FloorToInt": _floor_divide, "CeilToInt": lambda dividend, divisor: -_floor_divide(-dividend, divisor)}
 
 
 def symbol_with_facts(name: str, low: float, high: float, multiple_of: int = 1) -> Index:

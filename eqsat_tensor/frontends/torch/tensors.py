@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import torch
@@ -50,5 +51,5 @@ def to_torch(array: NDArray) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
+def inverse(order: Sequence[int]) -> tuple[int, ...]:
     return tuple(map(order.index, range(len(order))))

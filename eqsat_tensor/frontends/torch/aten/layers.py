@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from eqsat_tensor.builders import pointwise as pw
 from eqsat_tensor.errors import UnsupportedError
-from eqsat_tensor.frontends.layers import convolution, norms, pooling
+from eqsat_tensor.frontends.layers import convolution, norms, pooling, resizing
 from eqsat_tensor.frontends.layers.attention import attention
 from eqsat_tensor.frontends.layers.precision import widened
 from eqsat_tensor.frontends.layers.products import matmul
@@ -17,6 +17,7 @@ from eqsat_tensor.frontends.torch.aten.pointwise import promoted
 from eqsat_tensor.frontends.torch.aten.table import TracedCall, lowers, static
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.types import FLOAT_BITS
 
 
 @lowers("mm bmm mv dot _int_mm")
@@ -108,6 +109,25 @@ for _rank in (2, 3):
     lowers(f"avg_pool{_rank}d")(functools.partial(_average_pool, _rank))
     lowers(f"_adaptive_avg_pool{_rank}d")(functools.partial(_adaptive_pool, _rank))
     lowers(f"adaptive_max_pool{_rank}d")(functools.partial(_adaptive_max_pool, _rank))
+
+
+def _antialiased(
+    cubic: float | None, call: TracedCall, x: Term, _: object, align_corners: bool, *scales: float | None
+) -> Term:
+    """The filter is as wide as the step between two results, and none of it falls outside the image."""
+    for axis, scale in zip((-1, -2), reversed(scales)):
+        length, size = (int(static(each.shape[axis], "a size")) for each in (x, call))
+        if align_corners or x.dtype not in FLOAT_BITS:
+            raise UnsupportedError("it aligns corners, or rounds to integers")
+        if length != size:
+            places = resizing.source_places(length, size, "half_pixel", scale)
+            stretch = max(1.0, 1 / scale if scale else length / size)
+            x = resizing.interpolate(x, axis + x.ndim, places, cubic, stretch, skip_outside=True)
+    return x
+
+
+lowers("_upsample_bilinear2d_aa")(functools.partial(_antialiased, None))
+lowers("_upsample_bicubic2d_aa")(functools.partial(_antialiased, -0.5))
 
 
 @lowers("native_layer_norm")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -21,7 +22,8 @@ from eqsat_tensor.frontends.layers.sizes import normal, product
 from eqsat_tensor.frontends.torch.aten.pointwise import operand
 from eqsat_tensor.frontends.torch.aten.table import TensorOrNumber, TracedCall, lowers, static
 from eqsat_tensor.frontends.torch.sizes import memory_order
-from eqsat_tensor.ir.index import Size
+from eqsat_tensor.frontends.torch.tensors import inverse
+from eqsat_tensor.ir.index import Size, dim_of
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.structured import maps_of, projection, structured
 
@@ -141,6 +143,8 @@ def _replication_pad(_: TracedCall, x: Term, amounts: Sequence[Size]) -> Term:
 
 def _read_at(x: Term, places: Sequence[Size], shape: Sequence[Size]) -> Term:
     """`places` has an expression in the result's loops for each axis of `x`."""
+    for axis, loop in enumerate(map(dim_of, places)):
+        x = x if loop is None else narrow(x, axis, 0, shape[loop])
     maps = maps_of([places, projection(range(len(shape)))])
     return structured(maps, lambda item, _: item, [x, empty(shape, x.dtype)])
 
@@ -172,7 +176,7 @@ def _diagonal_scatter(_: TracedCall, x: Term, part: Term, offset: Size, first: i
     shift, order, at = int(static(offset, "the offset")), _diagonal_last(x, first, second), arange(part.shape[-1])
     indices = [*[None] * (x.ndim - 2), at + max(-shift, 0), at + max(shift, 0)]
     written = index_put(permute(x, order), indices, part.astype(x.dtype))
-    return permute(written, [order.index(axis) for axis in range(x.ndim)])
+    return permute(written, inverse(order))
 
 
 def _as_in_memory(call: TracedCall, x: Term, traced: torch.Tensor) -> Term | None:
@@ -183,20 +187,39 @@ def _as_in_memory(call: TracedCall, x: Term, traced: torch.Tensor) -> Term | Non
     return permute(x, order) if is_dense else None
 
 
-@lowers("as_strided")
-def _as_strided(call: TracedCall, x: Term, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None) -> Term:
-    source, traced = call.node.args[0].meta["val"], call.node.meta["val"]
+def _stored(
+    call: TracedCall, x: Term, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None
+) -> tuple[Term, Size]:
+    """The operand of a strided view as it lies in memory, and where in that the view starts."""
+    source = call.node.args[0].meta["val"]
     stored = _as_in_memory(call, x, source)
     start = 0 if offset is None else offset - call.sizes.size(source.storage_offset())
     last = start + sum((size - 1) * stride for size, stride in zip(shape, strides))
     if stored is None or ((start >= 0) & (normal(last) < product(x.shape))) is not True:
-        raise UnsupportedError("it may read memory that is not its operand's")
+        raise UnsupportedError("it may reach memory that is not its operand's")
+    return stored, start
+
+
+def _addresses(start: Size, shape: Sequence[Size], strides: Sequence[Size]) -> Term:
+    steps = (along(arange(size) * stride, axis, len(shape)) for axis, (size, stride) in enumerate(zip(shape, strides)))
+    return shaping.as_tensor(functools.reduce(add, steps, operand(start, "i64")))
+
+
+@lowers("as_strided")
+def _as_strided(call: TracedCall, x: Term, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None) -> Term:
+    (stored, start), traced = _stored(call, x, shape, strides, offset), call.node.meta["val"]
     flat, order = reshape(stored, [-1]), memory_order(traced) or range(len(shape))
     if product(shape) == product(x.shape) and _as_in_memory(call, empty(shape), traced) is not None:
-        return permute(reshape(stored, [shape[axis] for axis in order]), [order.index(n) for n in range(len(shape))])
+        return permute(reshape(stored, [shape[axis] for axis in order]), inverse(order))
     if all(isinstance(each, int) for each in (start, *strides)):
         return _read_at(flat, [start + sum(at * by for at, by in zip(projection(range(len(shape))), strides))], shape)
-    places = operand(start, "i64")
-    for axis, (size, stride) in enumerate(zip(shape, strides)):
-        places = add(places, along(arange(size) * stride, axis, len(shape)))
-    return take(flat, places)
+    return take(flat, _addresses(start, shape, strides))
+
+
+@lowers("as_strided_scatter")
+def _as_strided_scatter(
+    call: TracedCall, x: Term, part: Term, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None
+) -> Term:
+    (stored, start), order = _stored(call, x, shape, strides, offset), memory_order(call.node.args[0].meta["val"])
+    written = index_put(reshape(stored, [-1]), [_addresses(start, shape, strides)], part.astype(x.dtype))
+    return permute(reshape(written, stored.shape), inverse(order or range(x.ndim)))
