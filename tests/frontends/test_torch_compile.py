@@ -159,7 +159,9 @@ def test_changed_inputs_may_overlap():
         return b * 2
 
     ours, theirs = torch.arange(6.0), torch.arange(6.0)
-    torch.testing.assert_close((compiled(function)(ours[:4], ours[2:]), ours), (function(theirs[:4], theirs[2:]), theirs))
+    torch.testing.assert_close(
+        (compiled(function)(ours[:4], ours[2:]), ours), (function(theirs[:4], theirs[2:]), theirs)
+    )
 
 
 def test_a_cache_is_updated_in_place(built):
@@ -338,7 +340,12 @@ def test_a_terminal_shows_progress(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "capability", "target"),
-    [("NVIDIA H200", 9, "h200"), ("NVIDIA A100-SXM4", 8, "a100"), ("NVIDIA B200", 10, "h100"), ("NVIDIA L4", 8, "a100")],
+    [
+        ("NVIDIA H200", 9, "h200"),
+        ("NVIDIA A100-SXM4", 8, "a100"),
+        ("NVIDIA B200", 10, "h100"),
+        ("NVIDIA L4", 8, "a100"),
+    ],
 )
 def test_the_target_follows_the_device(monkeypatch, name, capability, target):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: name)

@@ -1,4 +1,4 @@
-"""Runs PyTorch's OpInfo samples through AOTAutograd, our partitioner and a back end, and judges them against PyTorch."""
+"""Runs OpInfo samples through AOTAutograd, our partitioner and a back end, and judges them against PyTorch."""
 
 import warnings
 from unittest import mock
@@ -33,7 +33,11 @@ def samples(op, dtype, limit=None):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         every = list(op.sample_inputs("cpu", dtype)) if dtype in op.supported_dtypes("cpu") else []
-    return every if limit is None or len(every) <= limit else [every[(2 * n + 1) * len(every) // (2 * limit)] for n in range(limit)]
+    return (
+        every
+        if limit is None or len(every) <= limit
+        else [every[(2 * n + 1) * len(every) // (2 * limit)] for n in range(limit)]
+    )
 
 
 def _as_function(op, sample):

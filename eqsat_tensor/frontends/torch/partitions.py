@@ -21,7 +21,14 @@ from eqsat_tensor.errors import Error, UnsupportedError
 from eqsat_tensor.frontends.layers.layout import keep_channels_last
 from eqsat_tensor.frontends.layers.rows import merge_rows
 from eqsat_tensor.frontends.layers.shaping import permute
-from eqsat_tensor.frontends.torch.lifting import GraphLifter, attribute_of, is_assumption, is_item, is_number, traced_value
+from eqsat_tensor.frontends.torch.lifting import (
+    GraphLifter,
+    attribute_of,
+    is_assumption,
+    is_item,
+    is_number,
+    traced_value,
+)
 from eqsat_tensor.frontends.torch.plans import Earlier, GraphPlan, Instruction, LiftedRegion, instruction
 from eqsat_tensor.frontends.torch.sizes import SizeReader, memory_order
 from eqsat_tensor.frontends.torch.tensors import AxisOrder

@@ -51,7 +51,10 @@ _FUNCTIONS: dict[str, Callable[..., Size]] = {
     "Mod": _remainder,
     "PythonMod": _remainder,
 }
-_ROUNDED_QUOTIENTS: dict[str, Callable[..., Size]] = {"FloorToInt": _floor_divide, "CeilToInt": lambda dividend, divisor: -_floor_divide(-dividend, divisor)}
+_ROUNDED_QUOTIENTS: dict[str, Callable[..., Size]] = {
+    "FloorToInt": _floor_divide,
+    "CeilToInt": lambda dividend, divisor: -_floor_divide(-dividend, divisor),
+}
 
 
 def symbol_with_facts(name: str, low: float, high: float, multiple_of: int = 1) -> Index:
