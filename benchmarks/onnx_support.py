@@ -48,7 +48,7 @@ def rewrite(name, text):
 
 def judge(number):
     case = onnx_cases.all_cases()[number]
-    verdicts = [onnx_cases.judge(case, compiled) for compiled in (False, True)]
+    verdicts = [onnx_cases.judge(case, way) for way in onnx_cases.WAYS]
     for verdict, error in verdicts:
         if verdict == onnx_cases.WRONG:
             print(f"{case.name}: {error[:500]}", file=sys.stderr, flush=True)
@@ -60,11 +60,13 @@ def run_cases(jobs):
     with multiprocessing.Pool(jobs, maxtasksperchild=10) as pool:
         judged = pool.map(judge, range(len(cases)), 10)
     rows = []
-    for label, verdicts in zip(("`et.evaluate`", "Optimized and compiled"), zip(*judged)):
+    for label, verdicts in zip(
+        ("`et.evaluate`", "The same, with symbolic dimensions", "Optimized and compiled"), zip(*judged)
+    ):
         counts = Counter(verdict for verdict, _ in verdicts)
         rows.append([label, *(f"{counts[verdict]:,}" for verdict in VERDICTS)])
     refusals = defaultdict(list)
-    for (verdict, error), _ in judged:
+    for (verdict, error), *_ in judged:
         if verdict == onnx_cases.REFUSED:
             refusals[next(text for pattern, text in REASONS.items() if re.search(pattern, error))].append(error)
     lacking = {name for each in refusals[REASONS["operator is not"]] for name in lacking_operators(each)}
@@ -110,7 +112,7 @@ def run_minilm():
         error = np.abs(calls[0]() - calls[1]()).max()
         rows.append([f"{batch} × {length}", *(f"{milliseconds(call):.1f}" for call in calls), f"{error:.0e}"])
     header = ["Batch × tokens", "Ours, ms", "ONNX Runtime, ms", "Largest difference"]
-    rewrite("minilm", f"{table(header, rows)}\n\nReading, optimizing and compiling took {ready:.0f} s. {cpu.name}.")
+    rewrite("minilm", f"{table(header, rows)}\n\nReading, optimizing and compiling took {ready:.0f} s.")
 
 
 if __name__ == "__main__":

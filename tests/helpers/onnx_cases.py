@@ -13,6 +13,7 @@ from onnx.reference import ReferenceEvaluator
 import eqsat_tensor as et
 
 PASSED, AS_REFERENCE, REFUSED, WRONG = "passed", "as the reference", "refused", "wrong"
+WAYS = ("interpreted", "symbolic", "compiled")
 _TWO_ULPS = {"float16": 2**-9, "bfloat16": 2**-6}
 
 
@@ -32,9 +33,14 @@ def _is_setting(value):
     return isinstance(value, np.ndarray | np.generic) and value.dtype == np.int64 and value.ndim <= 1
 
 
+def _is_list(value):
+    return isinstance(value, np.ndarray | np.generic) and value.ndim <= 1 and value.dtype.kind in "ifb"
+
+
 def _with_constants(model, inputs, is_constant):
-    model, rest = copy.deepcopy(model), []
-    for declared, value in zip(model.graph.input, inputs):
+    """The first input stays one."""
+    model, rest = copy.deepcopy(model), inputs[:1]
+    for declared, value in zip(model.graph.input[1:], inputs[1:]):
         if is_constant(value):
             model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), declared.name))
         else:
@@ -42,20 +48,26 @@ def _with_constants(model, inputs, is_constant):
     return model, rest
 
 
-def _is_small(value):
-    return isinstance(value, np.ndarray | np.generic) and value.ndim <= 1 and value.dtype.kind in "ifb"
+def _with_names(model):
+    """Each dimension over 1 of an input gets a name of its own."""
+    model = copy.deepcopy(model)
+    for number, declared in enumerate(model.graph.input):
+        for axis, dimension in enumerate(declared.type.tensor_type.shape.dim):
+            if dimension.dim_value > 1:
+                dimension.dim_param = f"n{number}_{axis}"
+    return model
 
 
-def _read(case, inputs):
-    """The first input stays one. Of the others, integer settings are constants, and if need be all short lists."""
-    for is_fixed in (_is_setting, _is_small):
-        model, rest = _with_constants(case.model, inputs, lambda v, fix=is_fixed: v is not inputs[0] and fix(v))
-        try:
-            return et.from_onnx(model), rest
-        except et.UnsupportedError as error:
-            if is_fixed is _is_small or "must be constant" not in str(error):
-                raise
-    raise AssertionError
+def _read(model, inputs):
+    """Integer settings are constants; and if that is not enough, all short lists."""
+    fixed, rest = _with_constants(model, inputs, _is_setting)
+    try:
+        return et.from_onnx(fixed), rest
+    except et.UnsupportedError as error:
+        if "must be constant" not in str(error):
+            raise
+    fixed, rest = _with_constants(model, inputs, _is_list)
+    return et.from_onnx(fixed), rest
 
 
 def _compare(case, got, expected):
@@ -69,15 +81,20 @@ def _compare(case, got, expected):
             np.testing.assert_allclose(ours.astype("f8"), theirs.astype("f8"), rtol=rtol, atol=case.atol)
 
 
-def _verdict(case, compiled):
+def _verdict(case, way):
     ((inputs, expected),) = case.data_sets
     inputs = [_array(each) for each in inputs]
     try:
-        program, arguments = _read(case, inputs)
+        program, arguments = _read(_with_names(case.model) if way == "symbolic" else case.model, inputs)
     except et.UnsupportedError as error:
         return REFUSED, str(error)
-    run = et.compile(et.optimize(program).program) if compiled else functools.partial(et.evaluate, program)
-    got = run(*map(np.asarray, arguments))
+    run = et.compile(et.optimize(program).program) if way == "compiled" else functools.partial(et.evaluate, program)
+    try:
+        got = run(*map(np.asarray, arguments))
+    except et.UndefinedBehaviorError as error:
+        if way == "symbolic" and "another shape" in str(error):  # a symbolic size does not broadcast
+            return REFUSED, str(error)
+        raise
     try:
         _compare(case, got, expected)
     except AssertionError as error:
@@ -87,12 +104,12 @@ def _verdict(case, compiled):
     return PASSED, ""
 
 
-def judge(case, compiled):
-    """The verdict, and the error behind any but a pass. A crash counts as wrong.
+def judge(case, way):
+    """The verdict in one of the `WAYS`, and the error behind any but a pass. A crash counts as wrong.
 
     Some cases expect more accuracy than their graph has when it is run as written, even by ONNX's reference evaluator.
     """
     try:
-        return _verdict(case, compiled)
+        return _verdict(case, way)
     except Exception as error:
         return WRONG, f"{type(error).__name__}: {error}"

@@ -11,7 +11,7 @@ from eqsat_tensor.builders.creation import arange, empty, full
 from eqsat_tensor.frontends.layers.functions import is_nan
 from eqsat_tensor.frontends.layers.padding import pad
 from eqsat_tensor.frontends.layers.precision import widened
-from eqsat_tensor.frontends.layers.shaping import along, reshape
+from eqsat_tensor.frontends.layers.shaping import agreed, along, reshape
 from eqsat_tensor.frontends.layers.sizes import product
 from eqsat_tensor.frontends.layers.windows import SlidingWindow, channels_first, channels_last
 from eqsat_tensor.ir import index as ix
@@ -81,7 +81,7 @@ def average_pool(x: Term, window: SlidingWindow, count_padding: bool = True) -> 
         reads, end = starts + arange(window.taps[axis]) * window.dilations[axis], before + x.shape[2 + axis]
         counted = reads < end + after if count_padding else (reads >= before) & (reads < end)
         counts = counts * along(reductions.sum(counted, 1, dtype=totals.dtype), 1 + axis, x.ndim)
-    return channels_first((totals / counts).astype(x.dtype))
+    return channels_first(pw.divide(*agreed(totals, counts)).astype(x.dtype))
 
 
 def _even_window(x: Term, sizes: Sequence[Size]) -> SlidingWindow | None:

@@ -120,10 +120,16 @@ def agreed(*operands: Term) -> list[Term]:
     return [respelled(operand) for operand in operands]
 
 
+def fitted(x: Term, shape: Sequence[Size]) -> Term:
+    """`x` with the sizes of a shape that it broadcasts to, except on its unit axes."""
+    if not 0 < x.ndim <= len(shape):
+        return x
+    return shapes.cast(x, [1 if own == 1 else size for own, size in zip(x.shape, shape[len(shape) - x.ndim :])])
+
+
 def expand(x: Term, shape: Sequence[Size]) -> Term:
     """As `broadcast_to`."""
-    if 0 < x.ndim <= len(shape):
-        x = shapes.cast(x, [1 if own == 1 else size for own, size in zip(x.shape, shape[len(shape) - x.ndim :])])
+    x = fitted(x, shape)
     if [size for size in shape if size != 1] == [size for size in x.shape if size != 1] and x.ndim <= len(shape):
         return reshape(x, shape)
     return broadcast_to(x, shape)

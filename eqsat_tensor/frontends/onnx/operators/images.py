@@ -20,6 +20,7 @@ from eqsat_tensor.frontends.onnx.values import sizes
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.types import is_static
 
 
 class WindowAttributes(TypedDict, total=False):
@@ -47,8 +48,8 @@ def _is_same(given: WindowAttributes) -> bool:
 def _declared(x: Term, given: WindowAttributes, weight: Term | None = None) -> SlidingWindow:
     """The window with the pads as they are written."""
     taps = given["kernel_shape"] if weight is None else [size for size in weight.shape[2:] if isinstance(size, int)]
-    if weight is not None and len(taps) < weight.ndim - 2:
-        raise UnsupportedError(f"the taps of its weights {weight.type} must have static sizes")
+    if weight is not None and not is_static(weight.shape):
+        raise UnsupportedError(f"its weights {weight.type} must have static sizes")
     rank = len(taps)
     pads, ones = given.get("pads") or [0] * 2 * rank, [1] * rank
     if x.ndim != rank + 2 or len(pads) != 2 * rank or list(given.get("kernel_shape", taps)) != list(taps):

@@ -12,7 +12,7 @@ from eqsat_tensor.errors import ParseError, UnsupportedError
 from eqsat_tensor.frontends.layers import scattering
 from eqsat_tensor.frontends.layers.precision import working_dtype
 from eqsat_tensor.frontends.layers.scattering import Combine
-from eqsat_tensor.frontends.layers.shaping import agreed, along, narrow, select
+from eqsat_tensor.frontends.layers.shaping import along, fitted, narrow, select
 from eqsat_tensor.frontends.onnx import folding
 from eqsat_tensor.frontends.onnx.registry import choice, operator
 from eqsat_tensor.ir.term import Term
@@ -99,6 +99,6 @@ def tensor_scatter(cache: Term, update: Term, starts: Term | None = None, *, axi
 
 @operator("ReverseSequence")
 def reverse_sequence(x: Term, lengths: Term, *, batch_axis: int, time_axis: int) -> Term:
-    _, ends = agreed(x, along(lengths.astype("i64"), as_axis(batch_axis, x), x.ndim))
+    ends = fitted(along(lengths.astype("i64"), as_axis(batch_axis, x), x.ndim), x.shape)
     times = _positions(x, as_axis(time_axis, x), x.ndim)
     return gathering.take_along_axis(x, pw.where(times < ends, ends - 1 - times, times), time_axis)

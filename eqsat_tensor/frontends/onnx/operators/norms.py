@@ -11,7 +11,7 @@ from eqsat_tensor.builders.sizes import as_axis
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.frontends.layers import functions, norms, pooling
 from eqsat_tensor.frontends.layers.precision import widened
-from eqsat_tensor.frontends.layers.shaping import along, repeat, reshape
+from eqsat_tensor.frontends.layers.shaping import agreed, along, repeat, reshape
 from eqsat_tensor.frontends.layers.sizes import product, quotient
 from eqsat_tensor.frontends.layers.windows import SlidingWindow
 from eqsat_tensor.frontends.onnx.registry import choice, operator
@@ -88,7 +88,8 @@ def batch_norm(
     if not training_mode:
         return (reshape(norms.batch_norm(images, mean, variance, scale, bias, epsilon), x.shape),)
     own = [reshape(each, [-1]) for each in norms.moments(images, [0, *range(2, x.ndim)])]
-    running = (old * momentum + new.astype(old.dtype) * (1 - momentum) for old, new in zip((mean, variance), own))
+    pairs = (agreed(old, new.astype(old.dtype)) for old, new in zip((mean, variance), own))
+    running = (old * momentum + new * (1 - momentum) for old, new in pairs)
     return reshape(norms.batch_norm(images, own[0], own[1], scale, bias, epsilon), x.shape), *running
 
 

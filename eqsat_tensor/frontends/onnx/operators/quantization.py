@@ -13,13 +13,12 @@ from eqsat_tensor.frontends.layers import functions
 from eqsat_tensor.frontends.layers.activations import clamp
 from eqsat_tensor.frontends.layers.precision import widened
 from eqsat_tensor.frontends.layers.products import matmul
-from eqsat_tensor.frontends.layers.shaping import along, narrow, repeat
+from eqsat_tensor.frontends.layers.shaping import along, fitted, narrow, repeat
 from eqsat_tensor.frontends.onnx.operators.images import WindowAttributes, conv
 from eqsat_tensor.frontends.onnx.registry import operator
 from eqsat_tensor.frontends.onnx.values import (
     NARROW_INTEGERS,
     Narrow,
-    broadcastable,
     code_of,
     dtype_of,
     scalar_of,
@@ -39,8 +38,10 @@ def _spread(parameter: Term, x: Term, axis: int, block_size: int = 0) -> Term:
         return scalar_of(parameter)
     axis = as_axis(axis, x)
     if block_size:
-        return narrow(repeat(parameter, block_size, axis), axis, 0, x.shape[axis])
-    return broadcastable(x, along(parameter, axis, x.ndim) if parameter.ndim == 1 else parameter)[1]
+        parameter = narrow(repeat(parameter, block_size, axis), axis, 0, x.shape[axis])
+    elif parameter.ndim == 1:
+        parameter = along(parameter, axis, x.ndim)
+    return fitted(parameter, x.shape)
 
 
 def _rounded(scaled: Term, zero: Term | None, code: int) -> Term | Narrow:

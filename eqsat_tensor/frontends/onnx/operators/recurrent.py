@@ -12,7 +12,7 @@ from eqsat_tensor.builders.creation import arange, full
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.frontends.layers.activations import clamp, relu
 from eqsat_tensor.frontends.layers.products import matmul
-from eqsat_tensor.frontends.layers.shaping import agreed, along, concatenate, flip, move_axis, narrow, permute, select
+from eqsat_tensor.frontends.layers.shaping import along, concatenate, fitted, flip, move_axis, narrow, permute, select
 from eqsat_tensor.frontends.onnx.operators.control import scanned
 from eqsat_tensor.frontends.onnx.registry import choice, operator
 from eqsat_tensor.ir.index import Size
@@ -113,8 +113,7 @@ def _run(
 
 
 def _live(x: Term, lengths: Term) -> Term:
-    _, ends = agreed(x, along(lengths, 1, 3))
-    return along(arange(x.shape[0], dtype=lengths.dtype), 0, 3) < ends
+    return along(arange(x.shape[0], dtype=lengths.dtype), 0, 3) < fitted(along(lengths, 1, 3), x.shape)
 
 
 @operator("RNN")
