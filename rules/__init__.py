@@ -4,6 +4,7 @@ from eqsat_tensor.programs.rule import Rule
 from eqsat_tensor.rules import (
     algebra,
     branches,
+    concatenations,
     fusion,
     hoisting,
     interchange,
@@ -49,7 +50,7 @@ FAMILIES: dict[str, list[Rule]] = {
     "hoisting": hoisting.RULES,
     "vectors": vectors.RULES,
     "unrolling": [*unrolling.RULES, *vector_splits.RULES, *loop_unrolling.RULES, *xegpu.RULES],
-    "fusion": [*fusion.RULES, *algebra.EXACT],
+    "fusion": [*fusion.RULES, *concatenations.RULES, *algebra.EXACT],
     "algebra": algebra.RULES,
     "one-pass": one_pass.RULES,
 }

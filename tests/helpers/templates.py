@@ -66,6 +66,13 @@ def one_long_row(draw):
     return far_apart(draw.tensor(1, 521)) @ draw.tensor(521, 2)
 
 
+@template("fuse-concat")
+def rotated_halves(draw):
+    m, n = pair(draw)
+    halves = et.concatenate([draw.tensor(m, n), draw.tensor(m, n)], 1)
+    return halves * draw.tensor(2 * n)
+
+
 @template("merge-repeats slice-of-repeats item-of-copy")
 def grouped_operands(draw):
     draw.only(model_cpu(), exact=False)
