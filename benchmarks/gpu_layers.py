@@ -9,16 +9,15 @@ from eqsat_tensor.ir.types import numpy_dtype
 
 
 class Weights:
-    """Seeded constants, scaled so that each layer keeps its values near 1."""
+    """Seeded constants, scaled so that each layer keeps its values near 1. `made` lists them in order."""
 
     def __init__(self, dtype):
-        self.dtype, self.random = dtype, np.random.default_rng(0)
-
-    def constant(self, array):
-        return et.constant(array.astype(numpy_dtype(self.dtype)))
+        self.dtype, self.random, self.made = dtype, np.random.default_rng(0), []
 
     def normal(self, *shape, mean=0.0, deviation=0.1):
-        return self.constant(mean + deviation * self.random.standard_normal(shape, np.float32))
+        values = mean + deviation * self.random.standard_normal(shape, np.float32)
+        self.made.append(et.constant(values.astype(numpy_dtype(self.dtype))))
+        return self.made[-1]
 
     def linear(self, x, width, bias=True):
         product = x @ self.normal(width, x.shape[-1], deviation=x.shape[-1] ** -0.5).T
@@ -61,9 +60,8 @@ def gelu(x):
     return x * 0.5 * (1 + et.erf(x * 0.5**0.5))
 
 
-def bert_layer(batch, length, width=768, head=64, hidden=3072, dtype="f16", layers=1):
-    weights, given = Weights(dtype), et.tensor("x", (batch, length, width), dtype)
-    x = given
+def bert_layer(weights, batch, length, width=768, head=64, hidden=3072, layers=1):
+    x = given = et.tensor("x", (batch, length, width), weights.dtype)
     for _ in range(layers):
         q, k, v = (split(weights.linear(x, width), head) for _ in range(3))
         x = weights.layer_norm(x + weights.linear(merged(attention(q, k, v)), width))
@@ -71,9 +69,9 @@ def bert_layer(batch, length, width=768, head=64, hidden=3072, dtype="f16", laye
     return et.function([given], x, "bert_layer")
 
 
-def llama_block(batch, length, width=576, head=64, groups=3, hidden=1536, dtype="bf16"):
-    weights, x = Weights(dtype), et.tensor("x", (batch, length, width), dtype)
-    cos, sin = (et.tensor(name, (length, head), dtype) for name in ("cos", "sin"))
+def llama_block(weights, batch, length, width=576, head=64, groups=3, hidden=1536):
+    x = et.tensor("x", (batch, length, width), weights.dtype)
+    cos, sin = (et.tensor(name, (length, head), weights.dtype) for name in ("cos", "sin"))
 
     def rotated(each):
         return each * cos + et.concatenate([-each[..., head // 2 :], each[..., : head // 2]], -1) * sin

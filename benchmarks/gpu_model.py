@@ -21,6 +21,8 @@ from eqsat_tensor.targets import Calibration
 
 ROOT = Path(__file__).resolve().parents[1]
 SHIPPED = {"A100": ["a100"], "H100": ["h100", "h200"], "B60": ["b580"]}
+CHAINS = ["chain_exposed", "chain_cycles"]
+FURTHER = {"f32-shapes": ["vector_efficiency"], "bf16-attention": CHAINS}  # what 16-bit matmuls say nothing about
 FITTED_ROWS, TESTED_ROWS = 600, 3000
 
 
@@ -30,13 +32,14 @@ def refit(everything):
     for chip in dict.fromkeys(study.chip for study in everything):
         own, *others = [study for study in everything if study.chip == chip]
         start = replace(own.target, calibration=Calibration(dispatch_us=30.0 if chip == "B60" else 1.0))
-        names = [name for name in BOUNDS if chip == "B60" or name != "dispatch_us"]
+        names = [name for name in BOUNDS if name not in CHAINS and (chip == "B60" or name != "dispatch_us")]
         constants = fit(start, sample(own), names, rounds=5, caution=8.0 if others else 0.3).calibration
-        for study in others[:1]:  # 16-bit products say nothing about the scalar lanes
-            found = fit(replace(study.target, calibration=constants), sample(study), ["vector_efficiency", "launch_us"])
-            constants = replace(constants, vector_efficiency=found.calibration.vector_efficiency)
-            cards[f"{chip} in f32-shapes"] = {"launch_us": found.calibration.launch_us}
-            fitted[study.dataset, chip] = found.calibration
+        for dataset, further in FURTHER.items():
+            for study in [each for each in others if each.dataset == dataset][:1]:
+                found = fit(replace(study.target, calibration=constants), sample(study), [*further, "launch_us"])
+                constants = replace(found.calibration, launch_us=constants.launch_us)
+                cards[f"{chip} in {dataset}"] = {"launch_us": found.calibration.launch_us}
+                fitted[dataset, chip] = found.calibration
         fitted[own.dataset, chip] = constants
         if not others:
             cards[chip] = asdict(constants)
@@ -84,8 +87,8 @@ def tables(results):
 def plot(results, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(13, 6.8), layout="constrained")
-    for axes, (study, (measured, predicted, roofline, held_out)) in zip(figure.subplots(2, 4).flat, results):
+    figure = Figure(figsize=(16, 6.8), layout="constrained")
+    for axes, (study, (measured, predicted, roofline, held_out)) in zip(figure.subplots(2, 5).flat, results):
         for times, colour, label in ((roofline, "#e69f00", "roofline"), (predicted, "#0072b2", "model")):
             points = measured[held_out][:3000] * 1e6, times[held_out][:3000] * 1e6
             if study.dataset == "f32-tile-sweep":

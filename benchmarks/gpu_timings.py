@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from eqsat_tensor.cost.gpu_fit import Measurement
-from eqsat_tensor.cost.gpu_kernel import ElementWork, GpuKernel, Product, TileAccess, matmul_kernel
+from eqsat_tensor.cost.gpu_kernel import ElementWork, GpuKernel, Product, TileAccess, attention_kernel, matmul_kernel
 from eqsat_tensor.targets import GpuTarget, target
 
 CARDS = Path(__file__).with_name("gpu_cards.json")  # fitted constants of the cards that are not shipped targets
@@ -23,6 +23,7 @@ LIBRARY_TILES = {
     "bmg": [((m, n, 32), max(4, m * n // 2048)) for m, n in [(256, 256), (128, 256), (128, 128), (64, 128), (32, 128)]]
     + [((16, 64, 64), 4), ((8, 64, 64), 4)],
 }
+FLASH_TILES = {"sm_80": ((64, 128), 4), "sm_90": ((128, 128), 8)}  # queries and keys, warps
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,18 @@ class Study:
 
     def roofline(self, row):
         """Seconds at 75% of the peak rate or 85% of the bandwidth, plus 3 us."""
-        m, n, k, batch, gpu = row["m"], row["n"], row["k"], row.get("batch", 1), self.target
-        if self.dataset == "bf16-shapes":
+        gpu = self.target
+        if self.dataset == "bf16-attention":  # half of two products, and each tensor moved once
+            tokens = row["length"] * row["width"]
+            work, elements = 2 * row["heads"] * row["length"] * tokens, 2 * (row["heads"] + row["kv_heads"]) * tokens
+        else:
+            m, n, k = row["m"], row["n"], row["k"]
+            work, elements = 2 * m * n * k, m * k + k * n + m * n
+        if self.dataset.startswith("bf16"):
             size, peak = 2, gpu.matrix_unit("bf16").tflops * 1e12
         else:
             size, peak = 4, 2e9 * gpu.units * gpu.fp32_lanes * gpu.clock_ghz
-        moved = size * (m * k + k * n + m * n)
-        return batch * max(2 * m * n * k / (0.75 * peak), moved / (0.85e9 * gpu.dram_gb_per_s)) + 3e-6
+        return row.get("batch", 1) * max(work / (0.75 * peak), size * elements / (0.85e9 * gpu.dram_gb_per_s)) + 3e-6
 
 
 def library_kernels(row, gpu):
@@ -78,6 +84,20 @@ def library_kernels(row, gpu):
                     right = replace(right, multicast=2)
                 candidates.append((replace(kernel, accesses=(left, right, store), hand_scheduled=True), *total))
     return tuple(candidates)
+
+
+def flash_attention(row, gpu):
+    """FlashAttention's own tiles for heads of 128, after the launch that writes keys and values to the cache."""
+    (tile, warps), heads, group = FLASH_TILES[gpu.architecture], row["heads"], row["heads"] // row["kv_heads"]
+    if row["length"] < (tile[0] if gpu.warp_group > 1 else 2):  # a group's few queries share a tile
+        group = -(-group * row["length"] // tile[0])
+        heads = row["kv_heads"] * group
+    shape = row["batch"], heads, row["length"], row["width"]
+    kernel = attention_kernel(shape, tile, "bf16", warps, 2, causal=True, group=group)
+    tokens, elements = row["batch"] * row["length"], 2 * row["kv_heads"] * row["width"]
+    load = TileAccess("load", elements, 2, row["width"], 2 * tokens * elements)
+    caching = GpuKernel(tokens, min(16, elements // 64), (load, replace(load, role="store")))
+    return ((caching, replace(kernel, hand_scheduled=True)),)
 
 
 def summation(elements, parts):
@@ -138,6 +158,7 @@ def clblast_kernel(row, gpu):
 
 
 DESCRIBE = {"bf16-shapes": library_kernels, "f32-shapes": recorded_kernel, "f32-tile-sweep": clblast_kernel}
+DESCRIBE["bf16-attention"] = flash_attention
 
 
 def _read(path):
@@ -188,6 +209,17 @@ def studies(folder: Path, dataset: str) -> list[Study]:
         return [
             Study(dataset, card, gpu, [_timed(row, f"ms_{card}", "nk") for row in rows if row[f"ms_{card}"]])
             for card, gpu in cards.items()
+        ]
+    if dataset == "bf16-attention":
+        rows, shape = _read(folder / dataset / "prefill.csv"), ("batch", "length", "heads", "kv_heads")
+        return [
+            Study(
+                dataset,
+                card,
+                target(card.lower(), calibration=_constants(f"{card} in {dataset}")),
+                [_timed(row, f"ms_{card}", shape) for row in rows if row[f"ms_{card}"]],
+            )
+            for card in ("A100", "H100")
         ]
     if dataset == "f32-shapes":
         rows = _read(folder / dataset / "bmm.csv") + _read(folder / dataset / "linear.csv")

@@ -45,12 +45,17 @@ def _write(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
         file.writelines(pieces)
 
 
+def is_stream(path: str | os.PathLike[str]) -> bool:
+    """Whether a path names a device or a pipe, which cannot be swapped and has nothing beside it."""
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
 def replace_file(path: str | os.PathLike[str], content: str | bytes | Iterable[bytes | memoryview]) -> None:
     """Write the whole of `content`, or leave the file as it was. Large content can be given in pieces."""
     data = content.encode() if isinstance(content, str) else content
     target, pieces = Path(path), [data] if isinstance(data, bytes) else data
     try:
-        if target.exists() and not target.is_file():  # a device or a pipe cannot be swapped
+        if is_stream(target):
             _write(target, pieces)
             return
         target = target.resolve()

@@ -9,7 +9,7 @@ from typing import Any
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.types import FLOAT_BITS
+from eqsat_tensor.ir.types import BITS, FLOAT_BITS
 from eqsat_tensor.ops.body import ELEMENT, position, trace
 from eqsat_tensor.ops.control import if_
 from eqsat_tensor.ops.holes import call_body, hole
@@ -39,6 +39,7 @@ from eqsat_tensor.rules.patterns import (
     WINDOWS,
     AnyOp,
     any_op,
+    is_contraction,
     is_rising,
     overwritten,
     pointwise,
@@ -182,9 +183,22 @@ def _spreads(producer: Term) -> bool:
     return _only_moves(producer) and (not maps.inputs or len(maps.maps[0]) < producer.ndim)
 
 
+def is_waist(producer: Term, consumer: Term) -> bool:
+    """A float that is narrower than what it is made from and than what is made of it: the best value to store."""
+    if producer.dtype not in FLOAT_BITS or consumer.kind != "tensor":
+        return False
+    wider = [each.dtype for each in (consumer, *producer.args) if FLOAT_BITS.get(each.dtype, 0) > BITS[producer.dtype]]
+    return consumer.dtype in wider and len(wider) > 1
+
+
+def _wanted_fusions(term: Term, context: RuleContext) -> Iterator[tuple[Term, bool, Suggestion]]:
+    """A GPU's launches may part at a waist. If they do not, its blocks fuse the two ops anyway."""
+    return (each for each in _fusions(term) if context.target.kind != "gpu" or not is_waist(each[0], term))
+
+
 @fuse_producer.forward(pattern(STRUCTURED, {ANY_OPERAND: STRUCTURED}), chains=True)
 def fuse_sole_producer(term: Term, context: RuleContext) -> Iterator[Suggestion]:
-    for producer, once, suggestion in () if _is_laid_out(term, context) else _fusions(term):
+    for producer, once, suggestion in () if _is_laid_out(term, context) else _wanted_fusions(term, context):
         if once or _only_moves(producer):
             yield suggestion if _spreads(producer) else suggestion._replace(unless=((is_shared, producer),))
 
@@ -201,7 +215,7 @@ def is_normalised(term: Term, context: RuleContext) -> bool:
 @fuse_producer.forward(pattern(STRUCTURED, {ANY_OPERAND: STRUCTURED}), chains=True, grows=True)
 def fuse_any_producer(term: Term, context: RuleContext) -> Iterator[Suggestion]:
     """A GPU's block computes a shared value once for all its users. Copies of it would each be read from memory."""
-    for producer, once, suggestion in _fusions(term):
+    for producer, once, suggestion in _wanted_fusions(term, context):
         if (once or not producer.attrs.body.operations) and (_is_laid_out(term, context) or not _spreads(producer)):
             stays = is_shared if context.target.kind == "gpu" and not _only_moves(producer) else is_normalised
             yield suggestion._replace(unless=((stays, producer),))
@@ -214,6 +228,23 @@ def _counted_operands(term: Term, _: RuleContext) -> Iterator[Suggestion]:
 
 # Run before a search. Storing a mask can save a little time; but it takes memory, and hides what may be skipped.
 fuse_positions = Direction(fuse_producer, False, (pattern(STRUCTURED, {ANY_OPERAND: STRUCTURED}),), _counted_operands)
+
+
+def is_dequantized(term: Term) -> bool:
+    """Floats that cheap elementwise ops make of as many bytes."""
+    if term.op is not STRUCTURED or term.kind != "tensor" or term.attrs.maps.reductions or not _is_cheap(term):
+        return False
+    whole = [arg for arg in term.args[:-1] if arg.ndim == term.ndim and 1 not in arg.shape]
+    return term.dtype in FLOAT_BITS and any(BITS.get(arg.dtype) == 8 or is_dequantized(arg) for arg in whole)
+
+
+def _dequantized_factors(term: Term, _: RuleContext) -> Iterator[Suggestion]:
+    if term.kind == "tensor" and is_contraction(term) and term.attrs.maps.projections:
+        yield from (suggestion for producer, _, suggestion in _fusions(term) if is_dequantized(producer))
+
+
+# Run before a GPU's search. Weights are quantized to save memory, which storing their floats would take after all.
+fuse_dequantizing = Direction(fuse_producer, False, fuse_positions.patterns, _dequantized_factors)
 
 
 def _packings() -> Iterator[Params]:

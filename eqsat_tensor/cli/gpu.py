@@ -95,6 +95,8 @@ def _copy(kernel: Path, folder: Path) -> None:
         raise Error(f"cannot make the folder: {error.strerror}", Location(str(folder))) from None
     for suffix in (".py", ".mlir"):
         files.replace_file(folder / f"{kernel.parent.name}{suffix}", files.read_bytes(kernel.with_suffix(suffix)))
+    for weights in kernel.parent.glob("*.safetensors"):
+        files.replace_file(folder / weights.name, files.read_bytes(weights))
 
 
 def _calibrate(arguments: argparse.Namespace) -> int:

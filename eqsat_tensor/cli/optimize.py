@@ -135,9 +135,9 @@ def _emit(
 
         # Triton does its own cutting into instructions, so on Intel it takes the program from before ours.
         intel = getattr(target, "vendor", "") == "intel"
-        return to_triton(
-            [runnable(result._outcome.best.program if intel else result.program) for result in results.values()], target
-        )
+        programs = [runnable(result._outcome.best.program if intel else result.program) for result in results.values()]
+        is_file = arguments.output not in (None, "-") and not files.is_stream(arguments.output)
+        return to_triton(programs, target, beside=arguments.output if is_file else None)
     (key, result), *others = sorted(results.items(), key=lambda item: (item[0] != "main", -item[1].input_cost))
     if others:
         terminal.warn(f"--emit {arguments.emit} writes one function, @{key}; choose another with --function")

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from eqsat_tensor.cost.gpu_block import SCHEDULERS, BlockUsage, PipeUsage, analyze, register_limit
-from eqsat_tensor.cost.gpu_kernel import GpuKernel
+from eqsat_tensor.cost.gpu_kernel import GpuKernel, TileAccess
 from eqsat_tensor.targets import GpuTarget
 
 _PIPES = ("matrix units", "scalar lanes", "shared memory", "instruction issue", "L2", "DRAM")
@@ -71,6 +71,7 @@ def price(kernel: GpuKernel, target: GpuTarget) -> Price:
     own = _norm([*local, l2_bytes / constants.unit_bytes_per_cycle], power)
     alone = _alone(kernel, block, step, epilogue, target)
     unloaded = alone(constants.latency_cycles)
+    resident = min(resident, -(-kernel.persistent // units)) if kernel.persistent else resident
 
     def wave(together: int, blocks: int) -> float:
         """Cycles for `blocks` blocks, with `together` of them on the busiest unit."""
@@ -83,6 +84,12 @@ def price(kernel: GpuKernel, target: GpuTarget) -> Price:
     cycles = full * wave(resident, units * resident) if full else 0.0
     if rest:
         cycles += wave(-(-rest // units), rest)
+    if kernel.longest > 1:  # short blocks fill the gaps that long ones leave, so there are no waves to round up to
+        together = min(kernel.blocks, units * resident)
+        mean = wave(-(-together // units), together)
+        tail = (kernel.longest - 1) * (unloaded if kernel.longest_first else mean)
+        cycles = mean * kernel.blocks / together
+        cycles = _norm([cycles, unloaded + tail], power) if kernel.longest_first else cycles + tail
 
     second, rounds = 1e9 * target.clock_ghz, -(-kernel.blocks // units)
     busy = [*(rounds * pipe for pipe in local), kernel.blocks * l2, kernel.blocks * dram]
@@ -147,7 +154,10 @@ def _pipes(demand: PipeUsage, kernel: GpuKernel, target: GpuTarget) -> list[floa
         scalar, issue = max(demand.scalar, issue), 0.0
     else:
         scalar = demand.scalar
-    return [demand.matrix / constants.matrix_efficiency, scalar / constants.vector_efficiency, demand.shared, issue]
+    matrix, scalar = demand.matrix / constants.matrix_efficiency, scalar / constants.vector_efficiency
+    if kernel.chained and matrix:  # each product waits for the work before it
+        matrix += constants.chain_exposed * _norm([scalar, issue], constants.overlap)
+    return [matrix, scalar, demand.shared, issue]
 
 
 def _alone(
@@ -162,15 +172,17 @@ def _alone(
         return _norm([pipes[0] * narrow, pipes[1] * narrow, pipes[2], pipes[3], serial], power)
 
     ending = computing(block.epilogue, epilogue) + block.epilogue.peak_bytes / constants.unit_bytes_per_cycle
+    ending += constants.chain_cycles * bool(kernel.chained)
     compute = computing(block.step, step) + constants.step_cycles * (kernel.steps > 1 and not kernel.hand_scheduled)
     transfer = block.step.peak_bytes / constants.unit_bytes_per_cycle
+    fresh = min(1.0, kernel.persistent / kernel.blocks) or 1.0  # the share of tiles whose first loads nothing hides
 
     def cycles(latency: float) -> float:
         # A buffer is asked for, filled and used; with several of them, that many trips overlap.
         trip = latency * block.step.loads + transfer + compute
         steady = trip if block.depth == 1 else min(trip, _norm([compute, transfer, trip / block.depth], power))
-        loop = kernel.steps * steady + min(kernel.steps, kernel.restarts) * (trip - steady)
-        return constants.block_cycles + loop + ending + latency * block.epilogue.loads
+        start = constants.block_cycles + min(kernel.steps, kernel.restarts) * (trip - steady)
+        return start * fresh + kernel.steps * steady + ending + latency * block.epilogue.loads
 
     return cycles
 
@@ -183,12 +195,21 @@ def _dram_bytes(kernel: GpuKernel, together: int, target: GpuTarget) -> float:
         missing = min(1.0, max(0.0, between / kept - 1))
         passes = missing if access.cached or access.reread else 1.0
         if access.sharers > 1 and kernel.blocks > together:
-            # Blocks are numbered so that a wave covers a nearly square patch of the result.
-            others = max((other.sharers for other in kernel.accesses if other is not access), default=1)
-            near = min(access.sharers, max(math.sqrt(together), together / others))
+            near = min(access.sharers, _near(access, kernel, together))
             passes += (access.sharers / near - 1) * missing
         total += access.footprint * passes * (1 + _PAGE_BYTES / max(access.run * access.itemsize, 32))
     return total
+
+
+def _near(access: TileAccess, kernel: GpuKernel, together: int) -> float:
+    """The blocks of one wave that read the same tile. A wave covers a patch of the grid, as high as a band."""
+    if not kernel.band:
+        others = max((other.sharers for other in kernel.accesses if other is not access), default=1)
+        return max(math.sqrt(together), together / others)
+    columns = max(other.inner_sharers for other in kernel.accesses)
+    if access.inner_sharers > 1:
+        return max(1.0, together / min(kernel.band, kernel.blocks / columns))
+    return max(kernel.band, together / columns)
 
 
 def _norm(values: list[float], power: float) -> float:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from eqsat_tensor.cost.gpu_kernel import ITEMSIZE, LINE_BYTES, ElementWork, GpuKernel, Product, TileAccess
+from eqsat_tensor.cost.gpu_kernel import ITEMSIZE, LINE_BYTES, LOADS, LOADS_AND_STORES, ElementWork, GpuKernel, Product, TileAccess
 from eqsat_tensor.targets import GpuTarget
 
 SCHEDULERS = 4  # a unit has four quarters, each with a scheduler, scalar lanes and a matrix pipe
@@ -22,6 +22,7 @@ _SHUFFLE_LATENCY = 25
 _BRANCH_CYCLES = 20
 _L2_LATENCY = 200
 _LOADS_AHEAD = 4
+_WIDENING_OPERATIONS = 3  # for each element of a quantized operand, which its product waits for
 
 
 @dataclass(slots=True)
@@ -62,26 +63,29 @@ def analyze(kernel: GpuKernel, target: GpuTarget) -> BlockUsage:
     block.needed += held
     block.epilogue.instructions += _SETUP_INSTRUCTIONS
     grouped = False
-    if kernel.product and target.matrix_unit(kernel.product.dtype) and not kernel.product.threads:
-        grouped = _matrix_product(block, kernel.product, kernel.warps, target)
-    elif kernel.product:
-        _scalar_product(block, kernel, kernel.product, target)
+    for product in filter(None, (kernel.product, kernel.chained)):
+        if target.matrix_unit(product.dtype) and not product.threads:
+            grouped = _matrix_product(block, product, kernel, target)
+        else:
+            _scalar_product(block, kernel, product, target)
     buffers = kernel.stages if grouped else max(1, kernel.stages - 1)
     block.depth, scratch = max(1.0, kernel.stages - (0.5 if grouped else 1.0)), 0
     if not target.async_copies and kernel.stages > 1:  # the next step's loads wait in registers
         block.depth = max(block.depth, 2.0)
     for access in kernel.accesses:
         scratch = max(scratch, _access(block, access, kernel, buffers, target))
-    block.shared_bytes = max(block.shared_bytes, scratch, _reduction_scratch(kernel, target))
+    scratch = max(scratch, _reduction_scratch(kernel, target))
+    # A persistent block loads its next tile while it stores the last, so it cannot use the same bytes for both.
+    block.shared_bytes = block.shared_bytes + scratch if kernel.persistent else max(block.shared_bytes, scratch)
     _work(block.step, kernel.step_work, kernel.warps, target)
     _work(block.epilogue, kernel.block_work, kernel.warps, target)
     _spill(block, kernel, target)
     return block
 
 
-def _matrix_product(block: BlockUsage, product: Product, warps: int, target: GpuTarget) -> bool:
+def _matrix_product(block: BlockUsage, product: Product, kernel: GpuKernel, target: GpuTarget) -> bool:
     """Whether warp groups multiply straight from shared memory; otherwise each warp loads its own fragments."""
-    unit = target.matrix_unit(product.dtype)
+    unit, warps = target.matrix_unit(product.dtype), kernel.warps
     assert unit is not None
     (native_m, native_n, native_k), size = unit.shapes[0], ITEMSIZE[product.dtype]
     group_m = native_m * target.warp_group
@@ -90,7 +94,9 @@ def _matrix_product(block: BlockUsage, product: Product, warps: int, target: Gpu
     rows, columns = (target.warp_group if grouped else 1), 1
     sharing = max(1, warps // product.batch)
     while rows * columns < sharing:
-        if grouped:
+        if kernel.chained:  # each warp keeps its own rows from one product to the next
+            taller = True
+        elif grouped:
             taller = product.m > rows * native_m
         elif target.vendor == "nvidia":
             taller = max(1, product.m // (rows * native_m)) >= max(1, product.n // (columns * native_n))
@@ -107,24 +113,24 @@ def _matrix_product(block: BlockUsage, product: Product, warps: int, target: Gpu
     block.useful_lanes = product.batch * product.m * product.n * product.k / multiplies
     block.needed += accumulator
     block.registers += accumulator
-    step.matrix = multiplies / rate
+    if product.is_fed:
+        block.registers += warp_m * depth * size / 4 / lanes
+    step.matrix += multiplies / rate / (_SINGLE_WARP_PEAK if target.warp_group > 1 and size < 8 and not grouped else 1)
+    step.chain += _MATRIX_LATENCY * (slices + 1)
+    left_rows = 0 if product.is_fed else group_m if grouped else warp_m  # that are read from shared memory
     if grouped:
         count = slices * (warp_m // native_m) * -(-warp_n // 256)
         block.instruction = f"{group_m}x{min(warp_n, 256)}x{native_k}"
-        step.shared = warps / target.warp_group * count * (group_m + min(warp_n, 256)) * native_k * size
-        step.shared /= target.shared_bytes_per_cycle
-        step.instructions = 6 * count + 24
-        step.chain = _MATRIX_LATENCY * (slices + 1)
+        read = warps / target.warp_group * count * (left_rows + min(warp_n, 256)) * native_k * size
+        step.shared += read / target.shared_bytes_per_cycle
+        step.instructions += 6 * count + 24
         return True
-    if target.warp_group > 1 and size < 8:
-        step.matrix /= _SINGLE_WARP_PEAK
-    fragments = (warp_m + warp_n) * native_k * size / 4 / lanes
+    fragments = (left_rows + warp_n) * native_k * size / 4 / lanes
     block.instruction = f"{native_m}x{native_n}x{native_k}"
-    block.needed += fragments
-    block.registers += 2 * fragments
-    step.shared = warps * slices * fragments * 4 * lanes / target.shared_bytes_per_cycle
-    step.instructions = slices * (warp_m // native_m * (warp_n // native_n) + fragments / 4 + 1) + 20
-    step.chain = _MATRIX_LATENCY * (slices + 1)
+    block.needed += fragments * (not product.is_fed)
+    block.registers += 2 * fragments * (not product.is_fed)
+    step.shared += warps * slices * fragments * 4 * lanes / target.shared_bytes_per_cycle
+    step.instructions += slices * (warp_m // native_m * (warp_n // native_n) + fragments / 4 + 1) + 20
     return False
 
 
@@ -142,9 +148,9 @@ def _scalar_product(block: BlockUsage, kernel: GpuKernel, product: Product, targ
         warp = (max(1, lanes // along_n), min(along_n, lanes))
     own = (-(-product.m // along_m), -(-product.n // along_n))
     count, step = own[0] * own[1] * -(-product.batch // threads), block.step
-    step.instructions = count * product.k + 8
-    step.scalar = count * product.k * threads / target.fp32_lanes / (target.fp64_ratio if size == 8 else 1)
-    step.chain = 4 * product.k
+    step.instructions += count * product.k + 8
+    step.scalar += count * product.k * threads / target.fp32_lanes / (target.fp64_ratio if size == 8 else 1)
+    step.chain += 4 * product.k
     words = max(size, 4) / 4
     block.instruction = "fma"
     block.useful_lanes = product.batch * product.m * product.n / (count * threads)
@@ -192,9 +198,19 @@ def _access(block: BlockUsage, access: TileAccess, kernel: GpuKernel, buffers: i
         block.depth = 1.0
         return 0
 
-    if operand and kernel.hand_scheduled and target.warp_group > 1 and block.step.matrix:  # a copy engine loads it
-        block.shared_bytes += tile_bytes * buffers
+    if operand and kernel.product and block.step.matrix and size < ITEMSIZE[kernel.product.dtype]:
+        widened = access.elements * ITEMSIZE[kernel.product.dtype]  # in registers, and stored again for the product
+        block.shared_bytes += widened
+        demand.shared += (tile_bytes + widened) / target.shared_bytes_per_cycle
+        demand.matrix += access.elements * _WIDENING_OPERATIONS / target.fp32_lanes
+    if operand and not access.each_step and kernel.steps > 1:  # it stays in shared memory for all steps
+        block.shared_bytes += tile_bytes
         return 0
+    by_library = operand and kernel.hand_scheduled and target.warp_group > 1 and block.step.matrix
+    if by_library or (access.boxed and access.role != "load" and kernel.descriptors >= (LOADS if operand else LOADS_AND_STORES)):  # a copy engine moves it
+        block.shared_bytes += tile_bytes * buffers * operand
+        demand.shared += 0 if operand else tile_bytes / target.shared_bytes_per_cycle
+        return 0 if operand else tile_bytes
 
     stride = max(width, access.lane_stride)
     passes = max(lanes * min(stride, LINE_BYTES) / LINE_BYTES, lanes * width / run_bytes, 1)
@@ -225,7 +241,8 @@ def _access(block: BlockUsage, access: TileAccess, kernel: GpuKernel, buffers: i
         demand.shared += 2 * tile_bytes / target.shared_bytes_per_cycle
         demand.instructions += tile_bytes / threads / 4
         demand.chain += 2 * _SHUFFLE_LATENCY
-        return tile_bytes if access.transposed else min(tile_bytes, threads * 128)
+        widest = max(each.itemsize for each in kernel.accesses)  # Triton may convert before it changes the layout
+        return access.elements * widest if access.transposed else min(tile_bytes, threads * 128)
     return 0
 
 

@@ -27,6 +27,8 @@ BOUNDS = {
     "step_cycles": (10.0, 500.0),
     "block_cycles": (100.0, 5000.0),
     "overlap": (1.5, 16.0),
+    "chain_exposed": (0.01, 2.0),
+    "chain_cycles": (100.0, 20000.0),
 }
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 ITEMSIZE = {"i1": 1, "i8": 1, "i16": 2, "f16": 2, "bf16": 2, "i32": 4, "f32": 4, "i64": 8, "f64": 8, "index": 8}
 ITEMSIZE |= {"u8": 1, "u16": 2, "u32": 4, "u64": 8}
 LINE_BYTES = 128
+_SCORE_OPERATIONS = 4  # its maximum, a shift and scaling, its sum, and its narrowing
+LOADS, LOADS_AND_STORES = 1, 2
+BOX_ALIGNMENT = 16  # bytes, of every stride of a tensor descriptor and of the start of every box
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +37,8 @@ class TileAccess:
     vector_bytes: int = 16  # the widest load of one thread
     multicast: int = 1  # blocks that one request to L2 serves
     lane_stride: int = 0  # bytes between neighbouring threads' loads, if they are not adjacent
+    boxed: bool = False  # a tensor descriptor can move it
+    inner_sharers: int = 1  # the sharers that lie side by side along the grid's last axis
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +52,7 @@ class Product:
     batch: int = 1
     threads: tuple[int, int] | None = None  # hand-written kernels: threads along m (the fastest) and along n
     swizzled: bool = True  # shared memory is laid out against bank conflicts
+    is_fed: bool = False  # its left operand is made from another product's result, and is in registers
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +81,12 @@ class GpuKernel:
     live_bytes: int = 0  # of the values that a block holds at once, apart from the product's
     reduction: tuple[int, int, bool] | None = None  # the widest: results, lanes for each, and if those are adjacent
     hand_scheduled: bool = False  # as in vendors' libraries, where a step's barrier and copies hide behind its product
+    chained: Product | None = None  # a second product in each step, which the first one feeds, as in attention
+    longest: float = 1.0  # the steps of the longest block, over `steps`, where blocks skip some
+    longest_first: bool = False  # the blocks start in that order
+    band: int = 0  # rows of the grid that are numbered together; 0 for whichever order is best
+    descriptors: int = 0  # the boxed tiles that the copy engine moves: none, LOADS or LOADS_AND_STORES
+    persistent: int = 0  # blocks that take all the others' work in turn
 
 
 def alignment_of(*byte_counts: int) -> int:
@@ -117,6 +129,8 @@ def matmul_kernel(
             filled=share,
             fullest=fullest[outer] * fullest[inner],
             masked=share < 1,
+            boxed=extent[inner] * size % BOX_ALIGNMENT == 0,
+            inner_sharers=columns if role == "left" else 1,
         )
 
     accesses = (
@@ -133,6 +147,52 @@ def matmul_kernel(
         stages,
         product=product,
         block_work=ElementWork(tile_m * tile_n),
+    )
+
+
+def attention_kernel(
+    shape: tuple[int, int, int, int],
+    tile: tuple[int, int],
+    dtype: str,
+    warps: int,
+    stages: int,
+    *,
+    causal: bool = False,
+    group: int = 1,
+) -> GpuKernel:
+    """Self-attention of batch x heads x length x width in one pass. A tile has rows of queries, and keys for a step.
+
+    A `group` of heads shares its keys and values. A `causal` block skips the keys beyond its last query.
+    """
+    (batch, heads, length, width), (rows, keys), size = shape, tile, ITEMSIZE[dtype]
+    ends = [min(length, first + rows) if causal else length for first in range(0, length, rows)]
+    counts = [-(-end // keys) for end in ends]
+    steps, tensor = -(-sum(counts) // len(counts)), batch * heads * length * width * size
+    own = TileAccess("left", rows * width, size, width, tensor, filled=length / (len(ends) * rows), boxed=True)
+    shared = TileAccess(
+        "right",
+        keys * width,
+        size,
+        width,
+        tensor / group,
+        each_step=True,
+        sharers=len(ends) * group,
+        filled=sum(ends) / (len(ends) * steps * keys),
+        fullest=min(1.0, length / keys),
+        boxed=True,
+        inner_sharers=len(ends),
+    )
+    return GpuKernel(
+        batch * heads * len(ends),
+        warps,
+        (own, shared, shared, replace(own, role="store")),
+        steps,
+        stages,
+        product=Product(rows, keys, width, dtype),
+        step_work=ElementWork(rows * (_SCORE_OPERATIONS * keys + width), rows * (keys + 1), 2 * rows),
+        block_work=ElementWork(2 * rows * width, rows),
+        chained=Product(rows, width, keys, dtype, is_fed=True),
+        longest=max(counts) / steps,
     )
 
 

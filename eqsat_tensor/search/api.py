@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import gc
+import importlib.metadata
+import importlib.util
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +24,7 @@ from eqsat_tensor.search import storing
 from eqsat_tensor.search.cost_models import find_model
 from eqsat_tensor.search.options import Options, check_options, shipped_rules, whole_number
 from eqsat_tensor.search.result import Result, Summary
+from eqsat_tensor.targets import GpuTarget
 
 if TYPE_CHECKING:
     from eqsat_tensor.search.outcome import Outcome
@@ -68,11 +72,16 @@ def optimize(
 
     path = _cache_entry(subject, options, extractor, cost_model, measure) if cache else None
     if path is not None and (stored := storing.recall(path, subject)) is not None:
-        return Result(*stored, search)
-    with _collecting_rarely():
-        result = result_of(search(), measure)
-    if path is not None and result.stop_reason is not StopReason.TIME_LIMIT and time_limit is None:
-        storing.store(path, subject, result.program, result._summary)
+        result = Result(*stored, search)
+    else:
+        with _collecting_rarely():
+            result = result_of(search(), measure)
+        if path is not None and result.stop_reason is not StopReason.TIME_LIMIT and time_limit is None:
+            storing.store(path, subject, result.program, result._summary)
+    if isinstance(options.target, GpuTarget) and result.program.state is None:
+        from eqsat_tensor.codegen.triton.host_loops import warn_of_host_loops
+
+        warn_of_host_loops(result.program, options.target)
     return result
 
 
@@ -99,6 +108,8 @@ def _cache_entry(program: Program, options: Options, extractor: Any, cost_model:
     ):
         return None
     settings = vars(options) | {"rules": [rule.name for rule in options.rules]}
+    if options.target.kind == "gpu" and importlib.util.find_spec("triton"):  # which may veto a pick
+        settings["triton"] = importlib.metadata.version("triton"), os.environ.get("TRITON_INTERPRET")
     structure = digest_without(program, is_weight)
     return disk.entry("results", _CACHE_FORMAT, structure, settings, extractor, cost_model, measure)
 

@@ -6,10 +6,10 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from eqsat_tensor import files, targets
 from eqsat_tensor.codegen.triton import runner
@@ -18,12 +18,13 @@ from eqsat_tensor.codegen.triton.pricing import GpuModel
 from eqsat_tensor.codegen.triton.reference import write_reference
 from eqsat_tensor.codegen.triton.scalars import torch_type
 from eqsat_tensor.codegen.triton.text import Names
+from eqsat_tensor.codegen.triton.weights import Beside
 from eqsat_tensor.compiling import runnable
 from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.cost.gpu_fit import Measurement, fit, mean_error
 from eqsat_tensor.cost.gpu_kernel import ElementWork, GpuKernel, Product, TileAccess
 from eqsat_tensor.errors import ArgumentError, Error, Location, ParseError, TargetError, UnsupportedError
-from eqsat_tensor.ir.term import walk
+from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.mlir import to_mlir
 from eqsat_tensor.ops.addressing import index_limits
 from eqsat_tensor.programs.program import Program, size_bindings, symbol_of
@@ -49,27 +50,62 @@ def export_kernels(
     """
     from eqsat_tensor.search.api import optimize
 
-    gpu, root = targets.target(target), Path(folder)
-    if not isinstance(gpu, GpuTarget):
-        raise TargetError(f"kernels are exported for a GPU, but the target is {gpu.name}")
+    export = Export(target, folder)
     if not problems or not isinstance(top, int) or top < 1:
         raise ArgumentError("there must be at least one problem, and `top` must be 1 or more")
-    if root.exists() and not (root / "manifest.json").is_file() and (not root.is_dir() or any(root.iterdir())):
-        raise Error("this is neither an empty folder nor an earlier export", Location(str(root)))
-    written, entries, names = dict[str, str](), [], Names()
     for name, subject in problems.items():
         progress(f"optimizing {name}")
-        program, place = runnable(subject), names.fresh(name.lower())
+        program = runnable(subject)
+        found = (each.program for each in optimize(program, export.gpu, **options)._outcome.top(top))
+        export.add(name, program, found, sizes)
+    return export.write()
+
+
+class Peers(NamedTuple):
+    """A file whose `peers(device)` gives a problem's rivals by name. `WEIGHTS(device)` gives it these constants."""
+
+    source: str
+    constants: Sequence[Term] = ()
+
+
+class Export:
+    """A folder in the making. Nothing is written until all its problems are known to be fit for it."""
+
+    def __init__(self, target: Any, folder: FilePath) -> None:
+        gpu, root = targets.target(target), Path(folder)
+        if not isinstance(gpu, GpuTarget):
+            raise TargetError(f"kernels are exported for a GPU, but the target is {gpu.name}")
+        if root.exists() and not (root / "manifest.json").is_file() and (not root.is_dir() or any(root.iterdir())):
+            raise Error("this is neither an empty folder nor an earlier export", Location(str(root)))
+        self.gpu, self.root, self._names = gpu, root, Names()
+        self._texts: dict[str, str] = {}
+        self._weights: list[Beside] = []
+        self._entries: list[dict[str, Any]] = []
+
+    def add(
+        self,
+        name: str,
+        program: Program,
+        candidates: Iterable[Program],
+        sizes: Mapping[str, int] | None = None,
+        peers: Peers | None = None,
+    ) -> None:
+        place = self._names.fresh(name.lower())
+        self._weights.append(weights := Beside(self.root / place / place))
         try:
             frame = _frame(program, sizes or {})
-            written[f"{place}/reference.py"] = write_reference(program, dict(frame.sizes))
+            self._texts[f"{place}/reference.py"] = write_reference(program, dict(frame.sizes), weights)
         except (ArgumentError, UnsupportedError) as error:
             raise type(error)(f"in {name}: {error.message}", hint=error.hint) from None
+        entry = {"name": name, "folder": place, "precision": _precision(program, self.gpu)}
+        if peers is not None:
+            entry["peers"] = "peers.py"
+            self._texts[f"{place}/peers.py"] = "\n\n\n".join([peers.source, *weights.parts(peers.constants)]) + "\n"
         kernels = []
-        for rank, candidate in enumerate(optimize(program, gpu, **options)._outcome.top(top), 1):
-            written[f"{place}/kernel{rank}.py"], [function] = write_module([candidate.program], gpu)
-            written[f"{place}/kernel{rank}.mlir"] = to_mlir(candidate.program)
-            launches = GpuModel(gpu).launches(candidate.program.root, frame.enter(candidate.program.root))
+        for rank, candidate in enumerate(candidates, 1):
+            self._texts[f"{place}/kernel{rank}.py"], [function] = write_module([candidate], self.gpu, weights)
+            self._texts[f"{place}/kernel{rank}.mlir"] = to_mlir(candidate)
+            launches = GpuModel(self.gpu).launches(candidate.root, frame.enter(candidate.root))
             kernels.append(
                 {
                     "file": f"kernel{rank}.py",
@@ -78,17 +114,26 @@ def export_kernels(
                     "launches": [asdict(launch.kernel) | {"times": launch.times} for launch in launches],
                 }
             )
-        entry = {"name": name, "folder": place, "precision": _precision(program, gpu)}
-        entries.append(entry | {"inputs": _inputs(program, frame), "kernels": kernels})
-    manifest = {"version": runner.VERSION, "target": targets.to_toml(gpu), "tf32": gpu.tf32, "problems": entries}
-    written |= {"run.py": files.read_text(runner.__file__), "manifest.json": json.dumps(manifest, indent=1) + "\n"}
-    for relative, text in written.items():
-        try:
-            (root / relative).parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise Error(f"cannot make the folder: {error.strerror}", Location(str(root))) from None
-        files.replace_file(root / relative, text)
-    return root
+        self._entries.append(entry | {"inputs": _inputs(program, frame), "kernels": kernels})
+
+    def write(self) -> Path:
+        gpu, root = self.gpu, self.root
+        manifest = {
+            "version": runner.VERSION,
+            "target": targets.to_toml(gpu),
+            "tf32": gpu.tf32,
+            "problems": self._entries,
+        }
+        last = {"run.py": files.read_text(runner.__file__), "manifest.json": json.dumps(manifest, indent=1) + "\n"}
+        for relative, text in (self._texts | last).items():
+            try:
+                (root / relative).parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise Error(f"cannot make the folder: {error.strerror}", Location(str(root))) from None
+            files.replace_file(root / relative, text)
+        for weights in self._weights:
+            weights.write()
+        return root
 
 
 def _frame(program: Program, sizes: Mapping[str, int]) -> Frame:
@@ -224,7 +269,7 @@ def _problem(root: Path, entry: dict[str, Any], row: dict[str, Any]) -> Problem:
 def _kernel(fields: dict[str, Any]) -> GpuKernel:
     nested: dict[str, Any] = {
         "accesses": tuple(TileAccess(**each) for each in fields["accesses"]),
-        "product": fields["product"] and Product(**fields["product"]),
+        **{name: Product(**fields[name]) if fields.get(name) else None for name in ("product", "chained")},
         "reduction": fields["reduction"] and tuple(fields["reduction"]),
         "step_work": ElementWork(**fields["step_work"]),
         "block_work": ElementWork(**fields["block_work"]),

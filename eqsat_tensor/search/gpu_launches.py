@@ -6,31 +6,25 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from eqsat_tensor.codegen.triton.launch import STAGES, WARPS
-from eqsat_tensor.codegen.triton.pricing import Recorder
 from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.egraph.rewriter import Normalizer
 from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode
-from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
-from eqsat_tensor.ir.scope import ROOT, Range, Scope, inside
-from eqsat_tensor.ir.term import Term, remake, walk, with_notes
+from eqsat_tensor.ir.scope import ROOT, Range, inside
+from eqsat_tensor.ir.term import Term, remake, walk
 from eqsat_tensor.ops import control
 from eqsat_tensor.ops.control import LOOP, TUPLE, bundle, unbundle
 from eqsat_tensor.ops.leaves import empty
 from eqsat_tensor.ops.slices import extract_slice, insert_slice
 from eqsat_tensor.ops.transfers import READ, WRITE, mask_of
-from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.programs.rule import Direction
 from eqsat_tensor.programs.tiles import Span, one_tile, part_of
-from eqsat_tensor.rules import pads, slices, vectors
+from eqsat_tensor.rules import hoisting, pads, slices, vectors
 from eqsat_tensor.search.building import BodyFunction, unbound
-from eqsat_tensor.search.gpu_sketch import tuned
+from eqsat_tensor.search.gpu_tuning import Tuner
 from eqsat_tensor.search.kernels import Chosen, Terms, inline
 from eqsat_tensor.targets import GpuTarget
-
-_MOST_MAPPED_AXES = 10  # MLIR has names for no more
 
 
 def is_grid(member: Member) -> bool:
@@ -184,49 +178,27 @@ def _carried(loop: LoopNode) -> list[Any]:
 
 
 def finished(terms: Terms, body: Term) -> Term:
-    """Values that a block hands from loop to loop stay in registers, two pads are one copy, and launches are tuned.
+    """Values that a block hands from loop to loop stay in registers, what no step changes is loaded once,
+    two pads are one copy, and launches are tuned.
 
     A launch that the device cannot hold is a `ShapeError`.
     """
     rewriter = terms.ops.rewriter
     assert isinstance(rewriter.target, GpuTarget)
-    body = _Joiner(rewriter, [vectors.forward_write, pads.merge_pads, slices.fold_slices])(body)
-    return _Tuner(Frame(terms.kernel(body)).enter(body), rewriter.target)(body)
+    body = _Joiner(rewriter, [vectors.forward_write, pads.merge_pads, slices.fold_slices, hoisting.hoist_values])(body)
+    return Tuner(Frame(terms.kernel(body)).enter(body), rewriter.target)(body)
 
 
 class _Joiner(Normalizer):
     def rewrite(self, direction: Direction, old: Term, term: Term) -> Term | None:
         if direction is slices.fold_slices and term.scope is not ROOT:  # in a launch, slices are only addresses
             return None
+        if direction is hoisting.hoist_values:  # only out of a block's own steps, and only if there is one
+            is_step = term.scope is not ROOT and term.attrs.scope.kind == "for"
+            hoisted = super().rewrite(direction, old, term) if is_step else None
+            return hoisted if hoisted is not None and hoisted.op is LOOP else None
         if term.op is READ and term.args[0].op is WRITE:
             own, earlier = mask_of(term), mask_of(term.args[0])
             if own is not None and earlier is not None and own.attrs == earlier.attrs:  # made again in an inner loop
                 term = remake(term, [*term.args[:2], earlier])
         return super().rewrite(direction, old, term)
-
-
-class _Tuner(Rebuilder):
-    """Notes on each launch its mapping to the device's grid, and its best numbers of warps and stages."""
-
-    def __init__(self, frame: Frame, target: GpuTarget) -> None:
-        super().__init__()
-        self.frame, self.gpu = frame, target
-
-    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
-        term = super().build(old, args, attrs, scope)
-        if term.op is not LOOP or scope is not ROOT or term.attrs.scope.kind != "forall":
-            return term
-        host = Recorder(term, self.frame, self.gpu, alone=True)
-        host.op(term)
-        if host.declined or host.passed:
-            raise ShapeError(
-                f"the tiles do not make one kernel: {next(iter(host.declined), 'a type is not supported')}"
-            )
-        kernel, cost = tuned(host.priced()[-1].kernel, self.gpu)
-        if cost.misfit:
-            raise ShapeError(f"the tile does not fit in {cost.misfit}")
-        rank = len(term.attrs.scope.ranges)
-        axes = ["y", "x"][-rank:] if rank <= 2 else [f"linear_dim_{axis}" for axis in reversed(range(rank))]
-        notes = {WARPS: f"{kernel.warps} : i64", STAGES: f"{kernel.stages} : i64"}
-        mapping = {"mapping": f"[{', '.join(f'#gpu.block<{axis}>' for axis in axes)}]"}
-        return with_notes(term, notes | (mapping if rank <= _MOST_MAPPED_AXES else {}))

@@ -28,13 +28,15 @@ from eqsat_tensor.ops.sweeps import SWEEP
 from eqsat_tensor.ops.transfers import READ
 from eqsat_tensor.search.building import grown
 from eqsat_tensor.search.gpu_launches import is_block, is_grid, is_tensor
-from eqsat_tensor.search.gpu_sketch import Place, Sketch, entered, tuned
+from eqsat_tensor.search.gpu_sketch import Place, Sketch, entered
+from eqsat_tensor.search.gpu_tuning import ranked
 from eqsat_tensor.search.kernels import Terms
 from eqsat_tensor.search.pricing import NONE, Plan, Prices, fits
 from eqsat_tensor.targets import GpuTarget
 
 _SLACK = 1.1  # an e-node whose lower bound is this far above its class's best is not priced
 _PEEL_GAIN = 0.25  # the most of a masked launch's time that peeling it is taken to save
+_SHORT = 256  # elements, as of the widest head of an attention
 _TIE = 1e-15  # seconds, so that an extractor does not mix the e-nodes of two launches that cost the same
 Choice = Mapping[int, Member]
 Pace = tuple[object, bool] | None  # the step of a block's serial loops, and whether they are peeled
@@ -67,6 +69,12 @@ def _together(parts: Sequence[Mapping[Pace, Choice]], paces: Iterable[Pace]) -> 
 def _paces(parts: Sequence[Mapping[Pace, Choice]]) -> list[Pace]:
     stepped = dict.fromkeys(pace for part in parts for pace in part if pace is not None)
     return [None] * all(None in part for part in parts) + list(stepped)
+
+
+def _whole_if_short(body: dict[Pace, Choice]) -> dict[Pace, Choice]:
+    """Within a step, a short axis gets no loop of its own: only an innermost loop has its loads pipelined."""
+    loops = (each for choice in body.values() for each in choice.values() if type(each) is LoopNode and _pace(each))
+    return {None: body[None]} if None in body and all(ix.bounds(loop.extent)[1] <= _SHORT for loop in loops) else body
 
 
 class LaunchPrices:
@@ -236,11 +244,11 @@ class LaunchPrices:
             for each, where in held:
                 sketch.add(each, where._replace(blocks=place.blocks), set())
             sketch.add(eclass, place, set(), "store")
-            price = tuned(sketch.kernel(place.blocks), self.gpu, quick=True)[1]
+            _, price = ranked(sketch.kernel(place.blocks), self.gpu, quick=True)[0]
             if price.misfit and not self._misfit:
                 shown = "x".join(str(int(ix.bounds(size)[1])) for size in sketch.tile)
                 self._misfit = f"the tile {shown} does not fit in {price.misfit}"
-            ways.append(Way(price.seconds, choice))
+            ways.append(Way(price.seconds + self.model.reluctance * sketch.is_split, choice))
         return _ranked(ways)
 
     def _block(self, eclass: int, alone: bool) -> dict[Pace, Choice]:
@@ -254,7 +262,9 @@ class LaunchPrices:
                     continue
                 bodies = [body for _, body in member.bodies] if type(member) is LoopNode else []
                 inner = [each for each in _operands(member) if not (alone and is_tensor(self.terms, each))]
-                parts = [*(self._block(each, False) for each in bodies), *(self._block(each, alone) for each in inner)]
+                parts = [self._block(each, False) for each in bodies]
+                parts = [*map(_whole_if_short, parts)] if _pace(member) else parts
+                parts += [self._block(each, alone) for each in inner]
                 paces = [_pace(member)] if _pace(member) else _paces(parts)
                 for pace, choice in _together([*parts, {None: {eclass: member}}], paces * all(parts)).items():
                     found[pace] = min(found.get(pace, choice), choice, key=_length)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any, Literal, NamedTuple
@@ -11,55 +11,28 @@ from typing import Any, Literal, NamedTuple
 from eqsat_tensor.codegen.triton.blocks import DOTS
 from eqsat_tensor.codegen.triton.kernel import power_of_two
 from eqsat_tensor.codegen.triton.scalars import work_of
+from eqsat_tensor.codegen.triton.tuning import Tuning
 from eqsat_tensor.cost.frame import Frame
-from eqsat_tensor.cost.gpu import Price, price
-from eqsat_tensor.cost.gpu_kernel import ElementWork, GpuKernel, Product, TileAccess, alignment_of
+from eqsat_tensor.cost.gpu_kernel import BOX_ALIGNMENT, ElementWork, GpuKernel, Product, TileAccess, alignment_of
+from eqsat_tensor.cost.gpu_products import summarize
 from eqsat_tensor.egraph.schedules.block_roles import factors_of, keeps_order
 from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode, Param
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.ir.types import HALF_FLOATS, element_bytes
 from eqsat_tensor.ops.addressing import row_loop, varying_loops
 from eqsat_tensor.ops.body import Body
 from eqsat_tensor.ops.control import TUPLE
 from eqsat_tensor.ops.slices import EXTRACT_SLICE
 from eqsat_tensor.ops.structured import STRUCTURED, Maps
 from eqsat_tensor.ops.transfers import READ, WRITE
+from eqsat_tensor.rules.reductions import parts_loop
 from eqsat_tensor.search.kernels import Terms
-from eqsat_tensor.targets import GpuTarget
 
 AccessKind = Literal["left", "right", "load", "store"]
-_MOST_STAGES = 5
-_QUICK_LANES = {True: (4, 128), False: (4, 32)}  # for each thread, with a product and without
 _WORD = 4  # bytes of a register
 _TYPICAL = Frame()
-
-
-def tunings(kernel: GpuKernel, target: GpuTarget, quick: bool = False) -> Iterator[GpuKernel]:
-    """The kernel with each number of warps and stages worth trying. A `quick` look takes the likeliest."""
-    product, most = kernel.product, target.threads_per_block // target.warp_size
-    lanes = product.batch * product.m * product.n if product else max((a.elements for a in kernel.accesses), default=1)
-    options = [warps for warps in (4, 8, 2, 16, 32, 1) if warps <= max(1, min(most, lanes // target.warp_size))]
-    if not product:  # with much more for each thread, too few warps would be left to hide latency
-        options = [warps for warps in options if lanes <= 32 * warps * target.warp_size] or [max(options)]
-    if quick:
-        low, high = _QUICK_LANES[product is not None]
-        fitting = [warps for warps in options if low <= lanes / (warps * target.warp_size) <= high]
-        options = fitting[:2] or [max(options) if lanes > 1024 else min(options)]
-    depths = [1]
-    if product and kernel.steps > 1:
-        deepest = min(_MOST_STAGES if target.async_copies else 2, kernel.steps + 1)
-        step_bytes = (product.m + product.n) * product.k * element_bytes(product.dtype)
-        deep = max(1, min(deepest, target.shared_bytes_per_block // step_bytes))
-        depths = sorted({min(3, deep), deep}) if quick else list(range(1, deepest + 1))
-    return (replace(kernel, warps=warps, stages=stages) for warps in options for stages in depths)
-
-
-def tuned(kernel: GpuKernel, target: GpuTarget, quick: bool = False) -> tuple[GpuKernel, Price]:
-    """The fastest tuning. If none fits, the one that comes closest."""
-    priced = [(each, price(each, target)) for each in tunings(kernel, target, quick)]
-    return min(priced, key=lambda pair: (pair[1].seconds, pair[1].shared_bytes))
 
 
 class MemoryTensor(NamedTuple):
@@ -82,8 +55,8 @@ class Place(NamedTuple):
 
 
 @cache
-def _operations(body: Body) -> tuple[float, float]:
-    simple, special = (sum(each) for each in zip((1, 0), *map(work_of, body.operations)))
+def _operations(body: Body, is_coarse: bool) -> tuple[float, float]:
+    simple, special = (sum(each) for each in zip((1, 0), *(work_of(step, is_coarse) for step in body.operations)))
     return simple, special
 
 
@@ -135,6 +108,8 @@ class Sketch:
 
     def __init__(self, terms: Terms, chosen: Mapping[int, Member]) -> None:
         self.terms, self.chosen = terms, chosen
+        writes = (each for each in chosen.values() if type(each) is OpNode and each.op is WRITE)
+        self.is_coarse = any(each.fields[1][0].dtype in HALF_FLOATS for each in writes)
         self.tile: list[Size] = []  # the loops of the largest op
         self._accesses: list[tuple[TileAccess, Place]] = []
         self._work: list[tuple[tuple[float, float, float], Place]] = []
@@ -142,6 +117,7 @@ class Sketch:
         self._places: list[Place] = []  # of the innermost serial loops' bodies
         self._loaded: list[MemoryTensor] = []
         self._largest = 0
+        self.is_split = False  # it makes partial products, which another launch must add
 
     def add(self, eclass: int, place: Place, seen: set[int], use: AccessKind = "load", turned: bool = False) -> None:
         """`seen` holds the classes that are computed in this place already."""
@@ -188,6 +164,7 @@ class Sketch:
             filled=filled,
             fullest=fullest,
             masked=filled < 1,
+            boxed=use != "load" and source.pitch * size % BOX_ALIGNMENT == 0,
             reread=use != "store" and any(source is earlier for earlier in self._loaded),
             transposed=turned and use == "load" and sorted([1, 1, *lanes])[-2] > 1,
         )
@@ -205,10 +182,12 @@ class Sketch:
         if factors is not None and not keeps_order(attrs) and (dtype := types[factors.left].dtype) in DOTS:
             m, n = (math.prod(lanes[loop] for loop in loops) for loops in (factors.rows, factors.columns))
             if min(m, n) > 1 and depth >= DOTS[dtype][1]:
-                self._products.append((Product(m, n, depth, dtype, count // (m * n * depth)), place))
+                is_fed = self._is_multiplied(member.children[factors.left])
+                self._products.append((Product(m, n, depth, dtype, count // (m * n * depth), is_fed=is_fed), place))
+                self.is_split |= parts_loop(maps) is not None
                 uses = {factors.left: "left", factors.right: "right"}
         if not uses:
-            simple, special = _operations(attrs.body)
+            simple, special = _operations(attrs.body, self.is_coarse)
             spreads = not any(maps.maps[: maps.inputs])
             self._work += [((simple * count, special * count, count // depth * (depth > 1)), place)] * (not spreads)
             self._largest = max(self._largest, count)
@@ -218,6 +197,15 @@ class Sketch:
             turned = not maps.reductions and len(dims) > 1 and dims[-1] != maps.dims[-1][-1]
             self.add(child, place, seen, uses.get(number, "load"), turned)
 
+    def _is_multiplied(self, eclass: int) -> bool:
+        """Whether the block makes a class from a product of its own."""
+        pending = [eclass]
+        for member in map(self.chosen.get, pending):
+            if type(member) is OpNode and member.op is STRUCTURED and factors_of(member.fields[0].maps):
+                return True
+            pending += [child for child in getattr(member, "children", ()) if child not in pending]
+        return False
+
     def _look_up(self, maps: Maps, lookup: Term, lanes: list[int], place: Place) -> None:
         """No two indices are taken to be equal."""
         size, row = element_bytes(lookup.dtype), row_loop(maps, lookup)
@@ -226,11 +214,9 @@ class Sketch:
         self._accesses.append((TileAccess("load", elements, size, run, footprint, alignment=alignment), place))
 
     def kernel(self, blocks: int) -> GpuKernel:
-        product, home, steps = None, None, round(sum(place.runs for place in self._places))
-        if self._products:  # other products, such as a peeled remainder, count as further steps of the largest
-            volumes = [each.batch * each.m * each.n * each.k * place.runs for each, place in self._products]
-            product, home = self._products[volumes.index(max(volumes))]
-            steps = math.ceil(sum(volumes) / (product.batch * product.m * product.n * product.k))
+        summary = summarize([(each, place.runs, id(place)) for each, place in self._products])
+        product, steps = summary.main, summary.steps if summary.main else round(sum(each.runs for each in self._places))
+        home = next((place for _, place in self._products if id(place) == summary.home), None)
 
         def rate(place: Place) -> float:
             return place.runs / max(1, steps) if place.is_serial or place is home else place.runs
@@ -248,5 +234,15 @@ class Sketch:
             )
             for access, place in self._accesses
         )
-        live = 0 if product else _WORD * self._largest
-        return GpuKernel(blocks, 4, accesses, steps, 1, 1, product, work(True), work(False), live)
+        return GpuKernel(
+            blocks,
+            4,
+            accesses,
+            steps,
+            product=product,
+            step_work=work(True),
+            block_work=work(False),
+            live_bytes=summary.held_bytes if product else _WORD * self._largest,
+            chained=summary.chained,
+            band=Tuning().band,
+        )

@@ -21,10 +21,12 @@ from eqsat_tensor.ir.term import Term, count_terms, walk
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.search.choosing import Priced, build_program
 from eqsat_tensor.search.cost_models import estimate, find_model
+from eqsat_tensor.search.gpu_veto import vetted
 from eqsat_tensor.search.options import Options
 from eqsat_tensor.search.pipeline import Search
 from eqsat_tensor.search.regions import on_tensors
 from eqsat_tensor.search.unroll import finish
+from eqsat_tensor.targets import GpuTarget
 
 _RANKED = 4  # programs that the whole-program model ranks, where they are small
 _RETRIED_KERNELS = 2
@@ -54,8 +56,11 @@ class Outcome:
         self.input = self._baseline = Candidate(search.program, own, {})
         if search.written != search.program:
             self.input = Candidate(search.written, estimate(search.written, self.model), {})
+        if (completed := search.completed(search.program)) != search.program:
+            self._baseline = Candidate(completed, estimate(completed, self.model), {})
         self._extractor = extractor
         self._time_limit = search.time_left() if time_limit is None else time_limit
+        self._vetoed: set[Program] = set()
         self._inlined: dict[Any, Term] = {}
         self._unrolled: dict[Program, tuple[Program, list[Step]]] = {}
         # Block ops, and what the user asked to have unrolled, are priced as unrolled; other programs as they are built.
@@ -63,7 +68,22 @@ class Outcome:
         self._binds = (search.options.pinned and bool(search.lowered)) or search.options.unrolling is not None
         late = time_limit is None and not search.lowered and not search.simplified and search.out_of_time()
         self._found = self._ranked([] if late else self._first_choices()) or [self._baseline]
-        self.best = self._found[0]
+        self.best = self._vetted() if search.launches and search.time_left() != 0 else self._found[0]
+
+    def _vetted(self) -> Candidate:
+        """The first whose launches Triton finds to fit, once they are retuned. Those before it are dropped."""
+        target = self.search.options.target
+        assert isinstance(target, GpuTarget)
+        for rank, candidate in enumerate(self._found):
+            if (program := vetted(candidate.program, target)) is None:
+                self._vetoed.add(candidate.program)
+                continue
+            if program != candidate.program:
+                self._vetoed.add(candidate.program)
+                candidate = candidate._replace(program=program, estimate=estimate(program, self.model))
+            self._found = [candidate, *self._found[rank + 1 :]]
+            return candidate
+        raise TargetError(f"Triton finds that no form of {self.search.program.name} fits {target.name}'s shared memory")
 
     @cached_property
     def priced(self) -> Priced:
@@ -116,10 +136,11 @@ class Outcome:
         seen, graph = set(), graph or self.priced
         for extraction in extractions:
             program = build_program(graph, extraction.choices, self.search.program, self._inlined)
-            steps: list[Step] = []
+            with self.search.rewriter.recording() as steps:
+                program = program and self.search.completed(program)
             if program is not None and self._unrolls:
                 program, steps = self._unroll(program)
-            if program is not None and program not in seen:
+            if program is not None and program not in seen and program not in self._vetoed:
                 seen.add(program)
                 priced = estimate(program, self.model)
                 if priced.cost < math.inf:

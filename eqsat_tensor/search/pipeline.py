@@ -31,6 +31,7 @@ from eqsat_tensor.search.algebra import do_algebra
 from eqsat_tensor.search.choosing import Priced, Unwrapper, build_program, price_graph, with_schedules
 from eqsat_tensor.search.cost_models import estimate, find_model
 from eqsat_tensor.search.epilogues import as_scheduled
+from eqsat_tensor.search.gpu_loops import whole_kernels, with_whole_kernels
 from eqsat_tensor.search.options import Options, shipped_rules
 from eqsat_tensor.search.panels import with_panels
 from eqsat_tensor.search.precomputing import precomputed
@@ -252,12 +253,27 @@ class Search:
     def _streams(self) -> bool:
         return self.options.streams and not self.options.pinned
 
+    @property
+    def launches(self) -> bool:
+        """Whether the program is scheduled as a GPU's launches."""
+        return isinstance(self.options.target, GpuTarget) and self.stages is not None
+
+    def completed(self, program: Program) -> Program:
+        """A program with one kernel for each loop of the user's whose tiles fit a GPU's block."""
+        return with_whole_kernels(program, self.rewriter) if self.launches and not self.options.pinned else program
+
+    def _regions(self, form: Program, layered: bool) -> list[Subgraph]:
+        """Those that need schedules, which the ops of such a loop do not."""
+        loops = whole_kernels(form.root, self.rewriter) if self.launches and not self.options.pinned else {}
+        regions = regions_of(form.root, layered, self._streams, self.launches)
+        return [each for each in regions if not any(each.root.scope.within(loop.attrs.scope) for loop in loops)]
+
     def _schedule(self, stages: Stages) -> None:
         saturation, options, (needed, others) = self.saturation, self.options, self._programs(stages)
         # A user's rule may match across a contraction's operands, so a small program then stays in one piece.
         layered = self.size > _SMALL_PROGRAM or not self._has_users_rules
         variants = {each.program: each for each in (*needed, *others, *needed)}
-        regions = {form: list(regions_of(form.root, layered, self._streams)) for form in variants}
+        regions = {form: self._regions(form, layered) for form in variants}
         if self.size > _SMALL_PROGRAM:
             regions = {form: [with_panels(each, stages) for each in own] for form, own in regions.items()}
         if not any(regions.values()):

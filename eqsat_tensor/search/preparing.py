@@ -9,7 +9,7 @@ from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.shapes import COLLAPSE
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.programs.rule import REALS
-from eqsat_tensor.rules.fusion import fuse_positions
+from eqsat_tensor.rules.fusion import fuse_dequantizing, fuse_positions, is_dequantized
 from eqsat_tensor.rules.repeats import repeat_items
 from eqsat_tensor.search.accuracy import shorten_sums, widen_sums
 from eqsat_tensor.search.regions import on_tensors
@@ -27,14 +27,19 @@ def _may_change(term: Term) -> bool:
 
 
 def prepare(program: Program, rewriter: Rewriter) -> Prepared:
-    """Masks are computed where they are used, and sums are made accurate. Over the reals, algebra and sweeps must see
-    a long sum whole; so there each form has its sums cut only when it is to be scheduled."""
+    """Masks, and on a GPU quantized weights, are computed where they are used, and sums are made accurate.
+
+    Over the reals, algebra and sweeps must see a long sum whole; so there each form has its sums cut only when it is to
+    be scheduled.
+    """
     root = program.root
     if any(map(_may_change, walk([root]))):
         root = rewriter.normalize(root, (fuse_positions, repeat_items))
+    root = root if rewriter.exact else widen_sums(root, rewriter)
+    if rewriter.target.kind == "gpu" and any(map(is_dequantized, walk([root]))):
+        root = rewriter.normalize(root, [fuse_dequantizing])
     if rewriter.exact:
         return Prepared(*[program.with_root(root)] * 2)
-    root = widen_sums(root, rewriter)
     if rewriter.over != REALS:
         return Prepared(*[program.with_root(shorten_sums(root, rewriter))] * 2)
     with rewriter.recording():

@@ -25,12 +25,14 @@ from eqsat_tensor.ops.packing import UNPACK
 from eqsat_tensor.ops.structured import STRUCTURED, extents
 from eqsat_tensor.ops.sweeps import SWEEP
 from eqsat_tensor.prove.conditions import implies, upper_bound
+from eqsat_tensor.rules.fusion import is_waist
 from eqsat_tensor.rules.patterns import is_contraction, windowed
 from eqsat_tensor.rules.repeats import repeated_axis
 
 _LARGEST_REGION = 24  # ops
 _LOOSE_BOUND = 1024
 _LONG = 4096  # stands for a size that has no bound
+_FEW_RESULTS = 1 << 20  # of a product that may be split; the reductions after it can then add up its parts
 _DWARFS = 4  # times; the hidden layer of a perceptron does not
 
 
@@ -163,11 +165,24 @@ def _ends_a_layer(term: Term, consumers: Sequence[Term], streams: bool) -> bool:
     return term in inside and is_multiplied(term)
 
 
-def regions_of(root: Term, layered: bool, streams: bool = True) -> Iterator[Subgraph]:
+def _parts_grids(term: Term, user: Term, around: list[list[Term]]) -> bool:
+    """Whether a product's epilogue should end with a term that reductions go on from, or its user is an epilogue that
+    reads a statistic of something else."""
+    if not is_elementwise(user):
+        return False
+    if is_elementwise(term) and is_waist(term, user) and is_multiplied(term) and _elements(term) > _FEW_RESULTS:
+        return any(_kind(op) == roles.REDUCTION for held in around for op in held)
+    products = {each for each in _origins(user) if is_contraction(each)}
+    summed = [arg for each in _origins(term) if _kind(each) == roles.REDUCTION for arg in each.args]
+    return bool(products and summed) and all(products.isdisjoint(_origins(arg)) for arg in summed)
+
+
+def regions_of(root: Term, layered: bool, streams: bool = True, launches: bool = False) -> Iterator[Subgraph]:
     """Consumers first. A producer joins the region that holds all its users; a fill, each region that uses it.
 
     A `layered` program is cut before each contraction as well, which is where its equal layers begin; but a
-    chain stays together if it `streams`. A sweep's results go with it.
+    chain stays together if it `streams`. A sweep's results go with it. `launches` are also cut where a grid
+    of a product's tiles would meet one of whole rows.
     """
     terms, frame, users = list(walk([root])), Frame().enter(root), users_in(root)
     members: dict[Term, list[Term]] = {}  # of each region, by its root
@@ -180,6 +195,9 @@ def regions_of(root: Term, layered: bool, streams: bool = True) -> Iterator[Subg
             on_tensors(term) and roles.is_slight(term.attrs) and any(_streams(members[home]) for home in homes[user])
         )
         stays_out = frame.is_precomputed(term) or (layered and _is_factor(term, user) and not (streams and is_linked))
+        if launches and not stays_out:
+            around = [members[home] for home in homes[user]]
+            stays_out = _parts_grids(term, user, around) and not any(map(_streams, around))
         return bool(homes[user]) and len(_ways(user, term)) == 1 and not stays_out
 
     for term in reversed(terms):
@@ -193,7 +211,7 @@ def regions_of(root: Term, layered: bool, streams: bool = True) -> Iterator[Subg
         around = list(dict.fromkeys(home for user in joined for home in homes[user]))
         private = len(joined) == len(uses) and len(around) == 1 and len(members[around[0]]) < _LARGEST_REGION
         private = private and _windows_can_be_cut(term, _with_elements(around[0]))
-        private = private and not (layered and _ends_a_layer(term, members[around[0]], streams))
+        private = private and not (layered and not launches and _ends_a_layer(term, members[around[0]], streams))
         if private or (_kind(term) == roles.INITIALIZER and term.args[-1].op is EMPTY):
             homes[term] = around
         if term.op is not UNPACK and not (homes[term] and len(joined) == len(uses)):

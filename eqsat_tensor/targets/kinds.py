@@ -77,6 +77,8 @@ class Calibration:
     step_cycles: float = 110.0  # barriers and bookkeeping in each step of a reduction
     block_cycles: float = 600.0  # starting and retiring a block
     overlap: float = 4.0  # p of the p-norm that joins times which overlap; infinity would be a roofline
+    chain_exposed: float = 0.5  # of the elementwise work between chained products, what neither of them hides
+    chain_cycles: float = 2000.0  # filling and draining a block that chains products, beyond `block_cycles`
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,7 @@ class GpuTarget(Target):
     description: str = field(default="", repr=False, compare=False)
     measured: str = field(default="", repr=False, compare=False)  # the measurements that the model was held against
     sources: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    descriptors: bool = False  # a copy engine moves tiles that tensor descriptors describe
 
     def matrix_unit(self, dtype: str) -> MatrixUnit | None:
         """The matrix instructions that may multiply operands of this type, if there are any."""

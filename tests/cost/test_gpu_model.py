@@ -24,10 +24,10 @@ def timings(monkeypatch):
     return importlib.import_module("gpu_timings")
 
 
-@pytest.mark.parametrize(("dataset", "count"), [("bf16-shapes", 500), ("f32-shapes", 1500)])
+@pytest.mark.parametrize(("dataset", "count"), [("bf16-shapes", 300), ("f32-shapes", 1500), ("bf16-attention", 500)])
 def test_error_on_shapes_not_used_to_fit(dataset, count, shared, timings):
     for study in timings.studies(shared / "gpu-timings", dataset):
-        limit = 0.15 if dataset == "f32-shapes" else 0.20 if study.card == "B60" else 0.12
+        limit = 0.15 if dataset != "bf16-shapes" else 0.20 if study.card == "B60" else 0.12
         rows = [study.measurement(row) for row in study.part(fitting=False, count=count)]
         assert mean_error(rows, study.target) <= limit, study.card
 

@@ -48,6 +48,19 @@ def run(program, *arguments):
     return et.compile(program, "h100")(*arguments)
 
 
+def run_all(programs, *arguments):
+    """With all the functions alive at once."""
+    return [function(*arguments) for function in [et.compile(program, "h100") for program in programs]]
+
+
+def run_file(path, *arguments):
+    import runpy
+
+    import torch
+
+    return runpy.run_path(path)["main"](*map(torch.from_numpy, arguments)).numpy()
+
+
 def run_on_torch(program, *arguments):
     """With each array as a transposed view of a torch tensor. Also gives the arguments as they are afterwards."""
     import torch

@@ -1,9 +1,12 @@
 """What the GPU search chooses, by the model alone."""
 
+from dataclasses import replace
+
 import pytest
 
 import eqsat_tensor as et
 from eqsat_tensor.codegen.triton.pricing import GpuModel
+from eqsat_tensor.codegen.triton.tuning import Tuning
 from eqsat_tensor.cost.gpu import price
 from eqsat_tensor.cost.gpu_kernel import matmul_kernel
 
@@ -20,6 +23,7 @@ def launches(term, target="h100", **options):
 def test_optimize_prices_a_kernel_as_the_accuracy_study_does(shape):
     [launch] = launches(matmul(*shape), tile=(64, 128, 32), edges="mask")
     by_hand = matmul_kernel(shape, (64, 128, 32), "f16", launch.kernel.warps, launch.kernel.stages)
+    by_hand = replace(by_hand, **{name: getattr(launch.kernel, name) for name in Tuning._fields})
     assert launch.seconds == pytest.approx(price(by_hand, et.target("h100")).seconds, rel=0.03)
 
 

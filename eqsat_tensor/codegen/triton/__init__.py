@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
-from eqsat_tensor.codegen.triton.loading import GpuFunction, require_gpu
+from eqsat_tensor.codegen.triton.function import GpuFunction
 from eqsat_tensor.codegen.triton.module import write_module
+from eqsat_tensor.codegen.triton.weights import Beside
 from eqsat_tensor.errors import TargetError
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.targets import GpuTarget, Target
@@ -19,13 +21,19 @@ def _gpu(target: Target) -> GpuTarget:
     return target
 
 
-def to_triton(programs: Program | Sequence[Program], target: Target) -> str:
-    """A Python file with each program's kernels, and a launcher that has the program's name."""
-    return write_module([programs] if isinstance(programs, Program) else programs, _gpu(target))[0]
+def to_triton(
+    programs: Program | Sequence[Program], target: Target, beside: str | os.PathLike[str] | None = None
+) -> str:
+    """A Python file with each program's kernels, and a launcher that has the program's name.
+
+    Constants are in its text. Given the path that it will be saved at, they are written `beside` that as safetensors.
+    """
+    storage = None if beside is None else Beside(beside)
+    source, _ = write_module([programs] if isinstance(programs, Program) else programs, _gpu(target), storage)
+    if storage is not None:
+        storage.write()
+    return source
 
 
 def compile_program(program: Program, target: Target) -> GpuFunction:
-    gpu = _gpu(target)
-    require_gpu()
-    source, [function] = write_module([program], gpu)
-    return GpuFunction(program, source, function)
+    return GpuFunction(program, _gpu(target))

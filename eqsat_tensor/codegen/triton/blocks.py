@@ -12,6 +12,8 @@ from eqsat_tensor.codegen.triton.kernel import Computation, KernelWriter, NotAKe
 from eqsat_tensor.codegen.triton.lookups import TableReader
 from eqsat_tensor.codegen.triton.scalars import TritonValue
 from eqsat_tensor.codegen.triton.text import listed, wrapped
+from eqsat_tensor.codegen.triton.views import greatest
+from eqsat_tensor.cost.gpu_kernel import Product
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import Range
@@ -20,13 +22,13 @@ from eqsat_tensor.ir.types import BITS, HALF_FLOATS, UNSIGNED_BITS, element_byte
 from eqsat_tensor.ops.body import ELEMENT, POSITION, Body
 from eqsat_tensor.ops.lookups import is_table
 from eqsat_tensor.ops.scalars import ARITH
-from eqsat_tensor.ops.structured import extents
+from eqsat_tensor.ops.structured import STRUCTURED, extents
 
 _MAX_LANES = 2**20  # Triton's limit
 _REDUCERS = {"addf": "tl.sum", "addi": "tl.sum", "maximumf": "maximum_along", "maxnumf": "tl.max", "minnumf": "tl.min"}
 _REDUCERS |= {"maxsi": "tl.max", "minsi": "tl.min", "maxui": "tl.max", "minui": "tl.min", "minimumf": "minimum_along"}
 # Operand type: the accumulator that `tl.dot` gives, and its least depth.
-DOTS = {"f16": ("f32", 16), "bf16": ("f32", 16), "f32": ("f32", 8), "f64": ("f64", 16), "i8": ("i32", 32)}
+DOTS = {"f16": ("f32", 16), "bf16": ("f32", 16), "f32": ("f32", 16), "f64": ("f64", 16), "i8": ("i32", 32)}
 
 
 class TritonBlock(NamedTuple):
@@ -48,7 +50,8 @@ def may_reorder(body: Body, combiner: str) -> bool:
 
 
 def static(shape: Sequence[Size]) -> list[int]:
-    sizes = [size for size in shape if isinstance(size, int) and size > 0]
+    """A block is as long as a tile can be."""
+    sizes = [size for size in map(greatest, shape) if isinstance(size, int) and size > 0]
     if len(sizes) < len(shape) or math.prod(map(power_of_two, sizes)) > _MAX_LANES:
         raise NotAKernel(f"a block cannot have the shape {list(shape)}")
     return sizes
@@ -90,7 +93,14 @@ class StructuredWriter:
         self.args = term.args
         if not self.maps.projections:
             raise NotAKernel("a vector op has a window or a diagonal")
-        self.sizes = [static([size])[0] for size in extents(term)]
+        self.extents = extents(term)
+        self.sizes = [static([size])[0] for size in self.extents]
+        if any(
+            greatest(self.args[n].shape[axis]) != size
+            for size, own in zip(self.sizes, self.maps.users)
+            for n, axis in own
+        ):
+            raise NotAKernel("the operands of an op have different bounds on one size")
         self.parallel = [loop for loop in self.maps.dims[-1] if self.sizes[loop] > 1]
         self.reduced = [loop for loop in self.maps.reductions if self.sizes[loop] > 1]
         self.zero_sign = True
@@ -117,7 +127,7 @@ class StructuredWriter:
         value = (
             block.value
             if block.value.constant is not None
-            else TritonValue(self.kernel.assign("v", text), block.value.dtype)
+            else TritonValue(self.kernel.assign("v", text), block.value.dtype, meaning=block.value.meaning)
         )
         lanes = math.prod(power_of_two(self.sizes[loop]) for loop in order)
         self.kernel.largest_bytes = max(self.kernel.largest_bytes, lanes * max(4, element_bytes(value.dtype)))
@@ -155,7 +165,7 @@ class StructuredWriter:
 
         lanes = self.kernel.lanes(shape) if self.body.lookups else ()
         tables = TableReader(self.kernel, self.maps, lambda n: self.kernel.table(self.args[n]), position, lanes)
-        values = self.kernel.compute(self.body, roots, element, position, tables, math.prod(shape))
+        values = self.kernel.compute(self.body, roots, element, position, tables, shape)
         if given is None and len(values) == 1 and values[0].constant is not None:
             return [TritonBlock(values[0])]
         # An op that ignores an operand, such as a comparison that is always true, may give fewer axes than were found.
@@ -180,7 +190,7 @@ class StructuredWriter:
         shape = [power_of_two(self.sizes[loop]) for loop in loops]
         text = filled(text, terms.axes, loops, self.sizes)
         inside = ix.all_of(
-            lane < self.sizes[loop] for lane, loop in zip(kernel.lanes(shape), loops) if loop not in kept
+            lane < self.extents[loop] for lane, loop in zip(kernel.lanes(shape), loops) if loop not in kept
         )
         if inside is not True:
             text = f"tl.where({kernel.condition(inside)}, {text}, {_neutral(name, dtype)})"
@@ -232,8 +242,16 @@ class StructuredWriter:
         options = {"f32": f', input_precision="{"tf32" if self.tf32 else "ieee"}"', "i8": ", out_dtype=tl.int32"}
         options["f64"] = ', input_precision="ieee", out_dtype=tl.float64'
         text = f"{'dot_bf16' if dtype == 'bf16' else 'tl.dot'}({first}, {second}, {text}{options.get(dtype, '')})"
-        self.kernel.computations.append(Computation(self.kernel.region, product=(m, n, k, dtype, b)))
+        self.kernel.computations.append(
+            Computation(self.kernel.region, product=Product(m, n, k, dtype, b, is_fed=self._is_fed(sides[0])))
+        )
         return TritonBlock(scalars.narrow(_reshaped(text, [*front, m, n], shape), value.dtype), tuple(order))
+
+    def _is_fed(self, side: Term) -> bool:
+        """Whether a factor is made in registers from another product."""
+        operands = [self.args[step.attrs.operand] for step in walk([side]) if step.op is ELEMENT]
+        made = walk(operands, lambda term: term.op is STRUCTURED and term.scope.depth > 0)
+        return any(term.op is STRUCTURED and term.attrs.maps.reductions and term.attrs.maps.inputs > 1 for term in made)
 
     def _lanes(self, loops: Sequence[int]) -> int:
         return math.prod(power_of_two(self.sizes[loop]) for loop in loops)
@@ -244,11 +262,9 @@ class StructuredWriter:
         if block.loads:
             largest = max((touch for touch, _ in block.loads), key=lambda touch: len(touch.lanes))
             largest.role = "left" if role == "left" else "right"
-        spare = [
-            (axis, loop) for axis, loop in enumerate(loops) if loop in self.reduced and shape[axis] > self.sizes[loop]
-        ]
-        if spare:
-            inside = ix.all_of(self.kernel.lanes(shape)[axis] < self.sizes[loop] for axis, loop in spare)
+        lanes = zip(self.kernel.lanes(shape), loops)
+        inside = ix.all_of(lane < self.extents[loop] for lane, loop in lanes if loop in self.reduced)
+        if inside is not True:
             text = self.kernel.assign("t", text)
             text = f"tl.where({self.kernel.condition(inside)}, {text}, tl.zeros_like({text}))"
         return _reshaped(text, shape, matrix)
@@ -264,7 +280,7 @@ class StructuredWriter:
             kernel.region.lines.append(f"{name} = {filled(start.value.text, start.axes, self.parallel, self.sizes)}")
             given[number] = TritonBlock(TritonValue(name, start.value.dtype), tuple(self.parallel))
         counters = [ix.symbol(f"\x7f{names[0]}_{loop}", 0, self.sizes[loop] - 1) for loop in self.reduced]
-        region, headers = kernel.open_loops(counters, [Range(0, self.sizes[loop]) for loop in self.reduced], False)
+        region, headers = kernel.open_loops(counters, [Range(0, self.extents[loop]) for loop in self.reduced], False)
         with kernel.within(region):
             for number, block in inputs.items():
                 given[number] = self._picked(block, dict(zip(self.reduced, counters)))

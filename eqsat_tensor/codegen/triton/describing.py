@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from eqsat_tensor.codegen.triton.definition import boxes_of
 from eqsat_tensor.codegen.triton.kernel import KernelRegion, KernelWriter, Touch, atom_of, lane_count
 from eqsat_tensor.codegen.triton.text import is_lane
 from eqsat_tensor.cost.frame import Frame
-from eqsat_tensor.cost.gpu_kernel import ElementWork, GpuKernel, Product, TileAccess, alignment_of
+from eqsat_tensor.cost.gpu_kernel import ElementWork, GpuKernel, TileAccess, alignment_of
+from eqsat_tensor.cost.gpu_products import summarize
 from eqsat_tensor.errors import UndefinedBehaviorError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Size
@@ -26,8 +28,8 @@ _MOST_POINTS = 1 << 17
 class Describer:
     """The frame gives the values to assume for sizes that are known only at run time."""
 
-    def __init__(self, kernel: KernelWriter, frame: Frame) -> None:
-        self.kernel, self.frame = kernel, frame
+    def __init__(self, kernel: KernelWriter, frame: Frame, has_descriptors: bool) -> None:
+        self.kernel, self.frame, self.has_descriptors = kernel, frame, has_descriptors
         regions = [each.region for each in (*kernel.touches, *kernel.computations)]  # type: ignore[attr-defined]
         self.regions = list(dict.fromkeys(outer for region in regions for outer in region.chain))
 
@@ -92,16 +94,13 @@ class Describer:
         runs = {region: self._runs(region) for region in self.regions}
         serial = [region for region in self.regions if region.loops and not region.in_grid]
         innermost = [r for r in serial if not any(r is not other and r in other.chain for other in serial)]
-        products = [(Product(*each.product), each.region) for each in kernel.computations if each.product]
-        volumes = [p.batch * p.m * p.n * p.k * runs[region] for p, region in products]
-        main, home = products[volumes.index(max(volumes))] if products else (None, None)
-        if main is not None and home is not None:
-            # Other products, such as a peeled remainder, count as further steps of the main one.
-            steps = math.ceil(sum(volumes) / (main.batch * main.m * main.n * main.k) - 1e-9)
-            stepping = {region for region in self.regions if any(r in serial for r in region.chain)} | {home}
-        else:
-            steps = round(sum(runs[region] for region in innermost))
-            stepping = {region for region in self.regions if any(r in serial for r in region.chain)}
+        products = summarize(
+            [(each.product, runs[each.region], each.region) for each in kernel.computations if each.product]
+        )
+        main, home = products.main, products.home if isinstance(products.home, KernelRegion) else None
+        steps = products.steps if main else round(sum(runs[region] for region in innermost))
+        stepping = {region for region in self.regions if region is home or any(r in serial for r in region.chain)}
+        boxes = boxes_of(kernel) if self.has_descriptors else {}
         restarts = sum(runs[region] / max(1, self._trips([region])) for region in innermost)
 
         def rate(region: KernelRegion) -> float:
@@ -109,7 +108,7 @@ class Describer:
 
         accesses, seen, held = [], dict[object, float](), dict.fromkeys(self.regions, 0)
         for touch in kernel.touches:
-            access = self._access(touch, touch.region in stepping, rate(touch.region))
+            access = replace(self._access(touch, touch.region in stepping, rate(touch.region)), boxed=touch in boxes)
             if touch.role in ("left", "right") and not (main and _beside(touch.region, home)):
                 access = replace(access, role="load")
             if touch.role != "store":
@@ -126,17 +125,35 @@ class Describer:
 
         return GpuKernel(
             blocks=self._trips(region for region in self.regions if region.in_grid),
-            warps=kernel.warps,
+            warps=kernel.tuning.warps,
             accesses=tuple(accesses),
             steps=steps,
-            stages=kernel.stages if main else 1,
+            stages=kernel.tuning.stages if main else 1,
             restarts=max(1, round(restarts)),
             product=main,
             reduction=kernel.reduction,
             step_work=work(True),
             block_work=work(False),
-            live_bytes=0 if main else max(kernel.largest_bytes, *held.values(), 0),
+            live_bytes=products.held_bytes if main else max(kernel.largest_bytes, *held.values(), 0),
+            chained=products.chained,
+            longest=max(map(self._unevenness, innermost), default=1.0),
+            longest_first=bool(kernel.lengthening),
+            band=kernel.tuning.band,
+            descriptors=kernel.tuning.descriptors,
+            persistent=kernel.tuning.persistent,
         )
+
+    def _unevenness(self, region: KernelRegion) -> float:
+        """How many times longer than in the middle block a loop is in the first or the last."""
+        ends = [dict[Atom, Any](), dict[Atom, Any]()]
+        for outer in (each for each in region.chain if each.in_grid):
+            for atom, span in outer.loops.items():
+                start, trips, step = (self._number(size, outer) for size in (span.start, span.trips, span.step))
+                ends[0][atom], ends[1][atom] = start, start + max(0, trips - 1) * step
+        counts = [
+            math.prod(int(self._number(span.trips, region, end)) for span in region.loops.values()) for end in ends
+        ]
+        return max(1.0, max(counts) / max(1, self._trips([region])))
 
     def _access(self, touch: Touch, each_step: bool, rate: float) -> TileAccess:
         region, size, place = touch.region, element_bytes(touch.buffer.dtype), self._expanded(touch.place)
@@ -147,6 +164,8 @@ class Describer:
         whole = int(self._number(product(touch.buffer.shape), region)) * size
         touched = elements * filled * size * self._trips(region.chain, ix.leaves(place))
         grid = [outer for outer in region.chain if outer.in_grid]
+        last = [(outer, atom, span) for outer in grid for atom, span in outer.loops.items()][-1:]
+        beside = (self._number(span.trips, outer) for outer, atom, span in last if atom not in ix.leaves(place))
         return TileAccess(
             touch.role,
             elements,
@@ -161,6 +180,7 @@ class Describer:
             fullest=max(filled, fullest),
             masked=bool(touch.conditions),
             transposed=touch.transposed,
+            inner_sharers=int(next(beside, 1)),
         )
 
     def _run(self, touch: Touch, place: Size, lanes: Sequence[Any]) -> tuple[int, int]:
@@ -190,5 +210,5 @@ class Describer:
 
 
 def _beside(region: KernelRegion, home: KernelRegion | None) -> bool:
-    """Is the region the product's own, but for loops that run once?"""
-    return home is not None and [r for r in region.chain if r.loops] == [r for r in home.chain if r.loops]
+    """Is the region the product's own or one around it, but for loops that run once?"""
+    return home is not None and all(outer in home.chain for outer in region.chain if outer.loops)

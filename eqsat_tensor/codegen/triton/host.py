@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import base64
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from eqsat_tensor.codegen.triton import views
+from eqsat_tensor.codegen.triton.definition import define
+from eqsat_tensor.codegen.triton.descriptors import Descriptor
 from eqsat_tensor.codegen.triton.kernel import KernelWriter, NotAKernel, atom_of
 from eqsat_tensor.codegen.triton.launch import LaunchWriter, inverted
 from eqsat_tensor.codegen.triton.plain import copy_kernel, scalar_kernel, structured_kernel
@@ -32,8 +34,11 @@ from eqsat_tensor.ops.shapes import CAST, CONCAT, product
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD, window
 from eqsat_tensor.ops.structured import STRUCTURED, Structured, extents, projection
 from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, mask_of
+from eqsat_tensor.targets import GpuTarget
 
 Held = Any  # a View, or a list of what is held for a tuple
+# NVIDIA's library flushes subnormal operands unless told not to, and these would then be far off.
+_FLUSH_MATTERS = re.compile(r"\b(floor|ceil|fmod|log\w*|pow|atan2)\(")
 
 
 @dataclass
@@ -51,14 +56,22 @@ class Launch:
     scope: Scope
 
 
+def launch_options(kernel: KernelWriter, text: str, target: GpuTarget) -> dict[str, int]:
+    """Left to fuse, Triton would put a product into some of its uses only, which would then disagree on its value."""
+    options = {"num_warps": kernel.tuning.warps, "num_stages": kernel.tuning.stages, "enable_fp_fusion": False}
+    return options | (
+        {"enable_reflect_ftz": False} if target.vendor == "nvidia" and _FLUSH_MATTERS.search(text) else {}
+    )
+
+
 class HostWriter:
     """With `quiet`, launches are only recorded, and no kernel's text is put together."""
 
-    def __init__(self, root: Term, names: Names, tf32: bool, quiet: bool = False) -> None:
-        self.names, self.tf32, self.quiet = names, tf32, quiet
+    def __init__(self, root: Term, names: Names, target: GpuTarget, quiet: bool = False) -> None:
+        self.names, self.target, self.quiet = names, target, quiet
         self.frames = [HostFrame(ROOT)]
         self.kernels: dict[str, str] = {}  # text after the name: name
-        self.constants: list[str] = []
+        self.constants: dict[Term, int] = {}  # each one's place among the file's
         self.launches: list[Launch] = []
         self.temporaries: list[str] = []
         self.declined: list[str] = []  # why loops did not become kernels
@@ -173,23 +186,22 @@ class HostWriter:
         self.launches.append(Launch(kernel, self._term, self.frames[-1].scope))
         if self.quiet or kernel.blocks == 0:
             return
-        lines, wide = kernel.finish()
-        text = "\n".join(lines)
+        text, is_wide, descriptors, launched = define(kernel)
         if text not in self.kernels:
             self.kernels[text] = self.names.fresh(kernel.kind, numbered=True)
-        buffers = sorted(kernel.buffers, key=kernel.buffers.__getitem__)
+        buffers = [buffer.name for buffer in sorted(kernel.buffers, key=kernel.buffers.__getitem__)]
         sizes = [self._leaf(atom) for atom in kernel.sizes]
-        arguments = [*(buffer.name for buffer in buffers), *sizes]
-        if wide:
-            arguments.append(
-                f"INDEX=index_type({', '.join([*(f'{buffer.name}.numel()' for buffer in buffers), *sizes])})"
-            )
-        arguments += [f"num_warps={kernel.warps}", f"num_stages={kernel.stages}"]
-        # Triton would fuse a product into some of its uses only, which would then disagree on its value.
-        arguments.append("enable_fp_fusion=False")
-        blocks = self.text.size(kernel.blocks)
+        arguments = [*buffers, *map(self._descriptor, descriptors), *sizes]
+        arguments += [f"INDEX=index_type({', '.join([*(f'{name}.numel()' for name in buffers), *sizes])})"] * is_wide
+        arguments += [f"{name}={value}" for name, value in launch_options(kernel, text, self.target).items()]
+        blocks = self.text.size(launched)
         line = f"{self.kernels[text]}[({blocks},)]({', '.join(arguments)})"
         self.frames[-1].lines += [line] if ix.bounds(kernel.blocks)[0] > 0 else [f"if {blocks}:", *indented([line])]
+
+    def _descriptor(self, descriptor: Descriptor) -> str:
+        buffer, offset, extents, strides, block = descriptor
+        shape, steps = ([each if each is None else self.text.size(each) for each in own] for own in (extents, strides))
+        return f"describe({buffer.name}, {self.text.size(offset)}, {listed(shape)}, {listed(steps)}, {listed(block)})"
 
     # Ops
 
@@ -239,12 +251,8 @@ class HostWriter:
     def _constant(self, term: Term) -> TorchView:
         if not term.attrs.value.array.size:
             return TorchView(None, term.shape, term.dtype)
-        data, name = self.names.fresh("CONSTANT", numbered=True), self.names.fresh("weights", numbered=True)
-        if not self.quiet:
-            text = base64.b64encode(term.attrs.value.array.tobytes()).decode()
-            self.constants.append(f'{data} = stored("{text}", {torch_type(term.dtype)}, {listed(term.shape)})')
-        self.emit(f"{name} = {data}(device)")
-        return views.whole(TorchBuffer(name, term.dtype, term.shape))
+        number = self.constants.setdefault(term, len(self.constants))
+        return views.whole(TorchBuffer(f"weights[{number}]", term.dtype, term.shape))
 
     def _structured(self, term: Term[Structured]) -> Held:
         results = [self.writable(arg, keep=False) for arg in term.args[term.attrs.maps.inputs :]]
@@ -310,7 +318,7 @@ class HostWriter:
                     results = [self.writable(item, owned=self._mine(initial, item)) for item in items]
                 else:
                     results = [inverted(kept, part := self.allocate(kept.shape, kept.dtype))]
-                self.launch(LaunchWriter(loop, results, self.view, self.tf32))
+                self.launch(LaunchWriter(loop, results, self.view, self.target.tf32))
             except NotAKernel as reason:
                 self.declined.append(str(reason))
                 del self.frames[-1].lines[lines:], self.launches[launches:], self.temporaries[temporaries:]

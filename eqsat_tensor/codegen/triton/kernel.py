@@ -12,10 +12,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from eqsat_tensor.codegen.triton import scalars
+from eqsat_tensor.codegen.triton import masks, scalars
 from eqsat_tensor.codegen.triton.scalars import TritonValue
 from eqsat_tensor.codegen.triton.text import IndexText, Names, indented, listed, split, wrapped
+from eqsat_tensor.codegen.triton.tuning import Tuning
 from eqsat_tensor.codegen.triton.views import TorchBuffer, TorchView, at, is_converted_size
+from eqsat_tensor.cost.gpu_kernel import Product
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Cond, Condition, Index, Size
 from eqsat_tensor.ir.scope import Range, Scope
@@ -27,7 +29,7 @@ from eqsat_tensor.ops.scalars import ARITH
 from eqsat_tensor.ops.shapes import product
 
 _INLINE_COLUMNS = 60
-_INT32_ROOM = 2**30
+_WORTH_A_BRANCH = 2048  # lanes of a select
 
 
 class NotAKernel(Exception):
@@ -59,7 +61,10 @@ class KernelRegion:
 
 @dataclass(eq=False)
 class Touch:
-    """A load or a store of one block of lanes."""
+    """A load or a store of one block of lanes. `text` is the call, and `value` what it stores.
+
+    One that `is_plain` has no mask but its conditions, and loads zeros where they fail.
+    """
 
     role: Literal["left", "right", "load", "store"]
     buffer: TorchBuffer
@@ -67,6 +72,9 @@ class Touch:
     conditions: list[Condition]
     lanes: tuple[Index, ...]
     region: KernelRegion
+    text: str = ""
+    is_plain: bool = False
+    value: str = ""
     transposed: bool = False
 
 
@@ -75,7 +83,7 @@ class Computation(NamedTuple):
     simple: float = 0.0
     special: float = 0.0
     reductions: int = 0  # results that are each combined from many lanes
-    product: tuple[int, int, int, str, int] | None = None  # m, n, k, the operands' type and the batch
+    product: Product | None = None
 
 
 def atom_of(index: Index) -> Atom:
@@ -96,19 +104,21 @@ class KernelWriter:
 
     def __init__(self, outside: Callable[[Term], TorchView], kind: str) -> None:
         self.outside, self.kind = outside, kind
-        self.names = Names(["block"])
+        self.names = Names(["block", "turn"])
         self.top = self.region = KernelRegion(None)
         self.buffers: dict[TorchBuffer, str] = {}
         self.sizes: dict[Atom, str] = {}
         self.grid: list[tuple[str, Range]] = []
-        self.warps, self.stages = 4, 1
+        self.tuning = Tuning()
         self.touches: list[Touch] = []
         self.computations: list[Computation] = []
         self.definitions: dict[Atom, Size] = {}
         self.largest_bytes = 0
+        self.is_coarse = False  # whether all that it stores are 16-bit floats
         self.reduction: tuple[int, int, bool] | None = None  # results, lanes for each, and if those are adjacent
-        self._lanes: dict[Atom, tuple[str, str]] = {}
-        self._serial: list[str] = []
+        self.lane_names: dict[Atom, tuple[str, str]] = {}
+        self.serial: list[str] = []
+        self.lengthening: set[str] = set()  # the grid's variables with which a serial loop grows
         self._text = IndexText(self._leaf, device=True)
 
     @contextmanager
@@ -129,8 +139,8 @@ class KernelWriter:
     # Indices
 
     def _leaf(self, atom: Atom) -> str:
-        if atom in self._lanes:
-            return self._lanes[atom][0]
+        if atom in self.lane_names:
+            return self.lane_names[atom][0]
         for region in reversed(self.region.chain):
             if atom in region.atoms:
                 return str(region.atoms[atom])
@@ -156,16 +166,24 @@ class KernelWriter:
     def condition(self, condition: Cond) -> str:
         return self._text.condition(self.settled(condition))
 
+    def needed(self, condition: Cond) -> list[Condition] | None:
+        """The parts of a condition that the loops around it leave open; None if it never holds."""
+        parts = split(self.settled(condition))
+        known = (
+            list(masks.margins(item for region in self.region.chain for item in region.loops.items())) if parts else []
+        )
+        return parts and [part for part in parts if not masks.is_implied(part, known)]
+
     def lanes(self, shape: Sequence[int]) -> tuple[Index, ...]:
         """Each lane's position along every axis of a block, whose sizes are powers of two."""
         found = []
         for axis, size in enumerate(shape):
             lane = ix.symbol(f"\x7flane{axis}/{len(shape)}:{size}", 0, size - 1)
-            if lane.atom not in self._lanes:
+            if lane.atom not in self.lane_names:
                 stem = "lane" if len(shape) == 1 else "row" if axis == 0 else "column" if len(shape) == 2 else "axis"
                 spread = f"[{', '.join(':' if other == axis else 'None' for other in range(len(shape)))}]"
                 name = self.names.fresh(f"{stem}{size}")
-                self._lanes[atom_of(lane)] = (name, f"tl.arange(0, {size}){spread * (len(shape) > 1)}")
+                self.lane_names[atom_of(lane)] = (name, f"tl.arange(0, {size}){spread * (len(shape) > 1)}")
             found.append(lane)
         return tuple(found)
 
@@ -193,7 +211,9 @@ class KernelWriter:
             if in_grid:
                 self.grid.append((name, span))
             else:
-                self._serial.append(name)
+                self.serial.append(name)
+                ends = ix.leaves(span.stop) - ix.leaves(span.start)
+                self.lengthening |= {str(r.atoms[a]) for r in region.chain if r.in_grid for a in ends & r.loops.keys()}
                 headers.append(
                     f"for {name} in range({', '.join(map(self.size, span if span.step != 1 else span[:2]))}):"
                 )
@@ -212,7 +232,8 @@ class KernelWriter:
             return scalars.constant(term)
         if term.op is INDEX_VALUE:
             wide = IndexText(lambda atom: f"tl.cast({self._leaf(atom)}, tl.int64)", device=True)
-            return TritonValue(f"tl.cast({wide.size(self.settled(term.attrs.value))}, tl.int64)", "index")
+            size = self.settled(term.attrs.value)
+            return TritonValue(f"tl.cast({wide.size(size)}, tl.int64)", "index", meaning=size)
         if is_converted_size(term):
             return scalars.apply(term.attrs.name, term.attrs.option, [self.scalar(term.args[0])])
         if term.op is TRUTH:
@@ -239,7 +260,7 @@ class KernelWriter:
         # Triton's interpreter broadcasts a bare comparison of scalars as an integer, and then refuses it as a mask.
         parts = [
             self.condition(each)
-            if each.leaves & self._lanes.keys()
+            if each.leaves & self.lane_names.keys()
             else f"tl.where({self.condition(each)}, True, False)"
             for each in conditions
         ]
@@ -250,7 +271,7 @@ class KernelWriter:
         self, view: TorchView, point: Sequence[Size], lanes: Sequence[Index], live: Cond = True, mask: str | None = None
     ) -> tuple[TritonValue, Touch | None]:
         """The view's elements at `point`. Lanes that are not `live` or are masked hold its filler, or anything."""
-        conditions = split(self.settled(ix.all_of([at(view.guard, point), live])))
+        conditions = self.needed(ix.all_of([at(view.guard, point), live]))
         guard, shape = self.mask(conditions, mask), listed(map(lane_count, lanes))
         if not isinstance(view.source, TorchBuffer):
             value = self.scalar(view.source) if view.source is not None else None
@@ -259,14 +280,14 @@ class KernelWriter:
                 value = TritonValue(f"tl.where({guard}, {value.text}, {self.scalar(view.filler).text})", view.dtype)
             return TritonValue(f"spread({value.text}, {shape})", view.dtype) if lanes else value, None
         address, place = self.address(view, point, lanes, stores=False)
-        options = f", mask={guard}" if guard else ""
-        if guard and view.filler is not None:
-            filler = self.scalar(view.filler)
-            options += f", other={filler.bare if filler.bare and view.dtype != 'f64' else filler.text}"
-        elif guard:
-            options += ", other=0"
-        self.touches.append(Touch("load", view.source, place, conditions or [], tuple(lanes), self.region))
-        return TritonValue(self.assign("x", f"tl.load({address}{options})"), view.dtype), self.touches[-1]
+        filler = self.scalar(view.filler) if guard and view.filler is not None else None
+        other = "0" if filler is None else filler.bare if filler.bare and view.dtype != "f64" else filler.text
+        text = f"tl.load({address}{f', mask={guard}, other={other}' if guard else ''})"
+        is_plain = conditions is not None and mask is None and other in ("0", "0.0", "tl.full((), 0, tl.int8)")
+        self.touches.append(
+            Touch("load", view.source, place, conditions or [], tuple(lanes), self.region, text, is_plain)
+        )
+        return TritonValue(self.assign("x", text), view.dtype), self.touches[-1]
 
     def store(
         self,
@@ -277,13 +298,15 @@ class KernelWriter:
         live: Cond,
         mask: str | None = None,
     ) -> Touch | None:
-        conditions = split(self.settled(ix.all_of([at(view.guard, point), live])))
+        conditions = self.needed(ix.all_of([at(view.guard, point), live]))
         if conditions is None:
             return None
         assert isinstance(view.source, TorchBuffer)
         (address, place), guard = self.address(view, point, lanes, stores=True), self.mask(conditions, mask)
-        self.region.stores.append(f"tl.store({address}, {text}{f', mask={guard}' if guard else ''})")
-        self.touches.append(Touch("store", view.source, place, conditions, tuple(lanes), self.region))
+        self.region.stores.append(call := f"tl.store({address}, {text}{f', mask={guard}' if guard else ''})")
+        self.touches.append(
+            Touch("store", view.source, place, conditions, tuple(lanes), self.region, call, not mask, text)
+        )
         return self.touches[-1]
 
     def compute(
@@ -293,9 +316,9 @@ class KernelWriter:
         element: Callable[[int], TritonValue],
         position: Callable[[int], Size],
         look_up: Callable[[Term, Sequence[TritonValue]], TritonValue],
-        lanes: int,
+        shape: Sequence[int],
     ) -> list[TritonValue]:
-        """Some terms of a scalar body, for all `lanes` at once."""
+        """Some terms of a scalar body, for all lanes of a block at once."""
         steps = [step for step in walk(roots) if not is_table(step.dtype)]
         uses = Counter([*(arg for step in steps for arg in step.args), *roots])
         values: dict[Term, TritonValue] = {}
@@ -304,22 +327,44 @@ class KernelWriter:
             if step.op is ELEMENT:
                 value = element(step.attrs.operand)
             elif step.op is POSITION:
-                value = TritonValue(f"tl.cast({self.size(position(step.attrs.loop))}, tl.int64)", "index")
+                place = position(step.attrs.loop)
+                value = TritonValue(f"tl.cast({self.size(place)}, tl.int64)", "index", meaning=place)
             elif step.op is LOOKUP:
                 value = look_up(step, [values[arg] for arg in step.args[1:]])
+            elif step.op is ARITH and step.attrs.name == "select" and (masked := self._masked(step, values, shape)):
+                value = masked
             elif step.op is ARITH:
                 name, args = (
                     ("fma", body.fma_operands(step)) if step in body.multiply_adds else (step.attrs.name, step.args)
                 )
+                name = scalars.name_of(name, step.dtype, self.is_coarse)
                 value = scalars.apply(name, step.attrs.option, [values[arg] for arg in args])
-                simple, special = (a + b for a, b in zip((simple, special), scalars.work_of(step)))
+                value = value._replace(meaning=masks.meaning_of(step, [values[arg] for arg in step.args]))
+                simple, special = (a + b for a, b in zip((simple, special), scalars.work_of(step, self.is_coarse)))
             else:
-                value = scalars.constant(step)
+                value = scalars.constant(step)._replace(meaning=masks.meaning_of(step, ()))
             if value.constant is None and (uses[step] > 1 or len(value.text) > _INLINE_COLUMNS) and step not in roots:
-                value = TritonValue(self.assign("t", value.text), value.dtype)
+                value = TritonValue(self.assign("t", value.text), value.dtype, meaning=value.meaning)
             values[step] = value
-        self.computations.append(Computation(self.region, simple * lanes, special * lanes))
+        self.computations.append(Computation(self.region, simple * math.prod(shape), special * math.prod(shape)))
         return [values[root] for root in roots]
+
+    def _masked(self, select: Term, values: dict[Term, TritonValue], shape: Sequence[int]) -> TritonValue | None:
+        """Most steps between two products have no lane to mask. One test of the block's corner then spares them all."""
+        mask, kept, filler = (values[arg] for arg in select.args)
+        is_repeated = any(region.loops and not region.in_grid for region in self.region.chain)
+        if mask.meaning is None or not (self.multiplies and is_repeated) or math.prod(shape) < _WORTH_A_BRANCH:
+            return None
+        for truth, passed in ((mask.meaning, kept), (ix.negate(mask.meaning), filler)):  # type: ignore[arg-type]
+            parts = self.needed(truth)  # type: ignore[arg-type]
+            if passed.constant is None and parts is not None and (whole := masks.in_every_lane(parts)) is not False:
+                name = self.assign("m", f"spread({passed.text}, {listed(shape)})")
+                sides = (name, filler.text) if passed is kept else (kept.text, name)
+                if whole is not True:
+                    choice = f"{name} = tl.where({mask.text}, {', '.join(sides)})"
+                    self.region.lines += self.nested([f"if {self.condition(ix.negate(whole))}:"], [choice])
+                return TritonValue(name, select.dtype)
+        return None
 
     # The whole
 
@@ -327,48 +372,6 @@ class KernelWriter:
     def blocks(self) -> Size:
         return product(span.trips for _, span in self.grid)
 
-    def _block_lines(self, wide: bool) -> list[str]:
-        if not self.grid:
-            return []
-        lines = [f"block = tl.program_id(0){'.to(INDEX)' * wide}"]
-        trips = [wrapped(self.size(span.trips)) for _, span in self.grid]
-        numbers = []
-        for axis in range(len(trips)):
-            inner = wrapped(self.size(product(span.trips for _, span in self.grid[axis + 1 :])))
-            numbers.append("block" + (f" // {inner}" if inner != "1" else "") + (f" % {trips[axis]}" if axis else ""))
-        rows = self.grid[-2][1].trips if len(trips) > 1 else 1
-        if any(each.product for each in self.computations) and not (isinstance(rows, int) and rows == 1):
-            number = "block" if len(trips) == 2 else f"block % ({trips[-2]} * {trips[-1]})"
-            numbers[-2:] = [name for name, _ in self.grid[-2:]]
-            lines.append(f"{', '.join(numbers[-2:])} = patch({number}, {trips[-2]}, {trips[-1]})")
-        for (name, (start, _, step)), number in zip(self.grid, numbers):
-            text = number if step == 1 else f"{number} * {wrapped(self.size(step))}"
-            text = text if start == 0 else f"{self.size(start)} + {text}"
-            lines += [f"{name} = {text}"] * (text != name)
-        return lines
-
-    def finish(self) -> tuple[list[str], bool]:
-        """The definition after its name, and whether it takes INDEX, the integer type of its addresses."""
-        self._block_lines(False)  # the grid may mention sizes that the body does not
-        largest = max((ix.bounds(product(buffer.shape))[1] for buffer in self.buffers), default=0)
-        wide = max([largest, *(max(abs(atom.low), abs(atom.high)) for atom in self.sizes)]) >= _INT32_ROOM
-        head = [f"{name} = tl.cast({name}, INDEX)" for name in self.sizes.values() if wide]
-        # Restating a declared divisor lets Triton widen its loads.
-        for atom, name in self.sizes.items():
-            if (divisor := math.gcd(atom.divisor, 16)) > 1:
-                head.append(f"{name} = {name} // {divisor} * {divisor}")
-        head += self._block_lines(wide)
-        body = self.top.body
-        text = "\n".join(body)
-        head += [f"{name} = {lanes}{'.to(INDEX)' * wide}" for name, lanes in self._lanes.values() if name in text]
-        if wide:
-            body = [piece for line in body for piece in self._widened(line)]
-        parameters = [*sorted(self.buffers.values()), *self.sizes.values(), *["INDEX: tl.constexpr"] * wide]
-        return [f"({', '.join(parameters)}):", *indented(head + body)], wide
-
-    def _widened(self, line: str) -> list[str]:
-        words = line.split()
-        if words[0] != "for" or words[1] not in self._serial:
-            return [line]
-        margin = line[: line.index("for")]
-        return [line.replace(words[1], f"{words[1]}_", 1), f"{margin}    {words[1]} = tl.cast({words[1]}_, INDEX)"]
+    @property
+    def multiplies(self) -> bool:
+        return any(each.product for each in self.computations)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,13 +9,15 @@ from typing import Any
 from eqsat_tensor.codegen.triton import views
 from eqsat_tensor.codegen.triton.blocks import TritonBlock, aligned, real_axes
 from eqsat_tensor.codegen.triton.kernel import KernelRegion, NotAKernel, lane_count
-from eqsat_tensor.codegen.triton.vectors import VectorWriter, last_in_memory
+from eqsat_tensor.codegen.triton.tiles import TileWriter
+from eqsat_tensor.codegen.triton.tuning import Tuning, tuning_of
+from eqsat_tensor.codegen.triton.vectors import last_in_memory
 from eqsat_tensor.codegen.triton.views import VIEW_OPS, TorchView
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import scope_of
 from eqsat_tensor.ir.term import Term, region_terms
-from eqsat_tensor.ir.types import flatten
+from eqsat_tensor.ir.types import HALF_FLOATS, flatten
 from eqsat_tensor.ops.control import CARRIED, GET, IF, LOOP, Loop, carried_by, unbundle
 from eqsat_tensor.ops.leaves import EMPTY
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
@@ -24,17 +25,10 @@ from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD
 from eqsat_tensor.ops.structured import projection
 from eqsat_tensor.ops.transfers import CREATE_MASK, WRITE, mask_of
 
-WARPS, STAGES = "eqsat.warps", "eqsat.stages"
 _BARRIER = "tl.debug_barrier()"
 
 
-def hint(term: Term, name: str) -> int | None:
-    """A launch's number of warps or stages, if it carries a usable one."""
-    found = re.match(r"[1-9]\d?\b", dict(term.notes).get(name, ""))
-    return int(found[0]) if found and (name != WARPS or int(found[0]).bit_count() == 1) else None
-
-
-class LaunchWriter(VectorWriter):
+class LaunchWriter(TileWriter):
     def __init__(
         self, loop: Term, results: Sequence[TorchView], outside: Callable[[Term], TorchView], tf32: bool
     ) -> None:
@@ -43,31 +37,39 @@ class LaunchWriter(VectorWriter):
         self._bodies: dict[KernelRegion, Term] = {}
         if any(type_.kind != "tensor" for type_ in flatten(loop.type)):
             raise NotAKernel("the loop yields something other than tensors")
+        self.is_coarse = all(result.dtype in HALF_FLOATS for result in results)
         try:
             self._store_loop(loop, list(results), in_grid=loop.attrs.scope.kind == "forall")
         except RecursionError:
             raise NotAKernel("the loop's body is too deep") from None
-        products = any(each.product for each in self.computations)
+        products = self.multiplies
         if products or any(each.reductions for each in self.computations):
             self.kind = "contract" if products else "reduce"
         elif any(touch.transposed for touch in self.touches):
             self.kind = "transpose"
-        self.warps, self.stages = hint(loop, WARPS) or 4, hint(loop, STAGES) or (2 if products else 1)
+        self.tuning = tuning_of(loop, Tuning(stages=2 if products else 1))
 
     def _store_all(self, term: Term, places: list[TorchView]) -> None:
         items = unbundle(term)
-        for owner in dict.fromkeys(map(_producer, items)):
+        for owner in dict.fromkeys(map(self._producer, items)):
             if owner is not None:
                 # A loop with several results runs once, so it must be told of all their places at once.
                 found = dict(
-                    self._place_of(item, place) for item, place in zip(items, places) if _producer(item) is owner
+                    self._place_of(item, place) for item, place in zip(items, places) if self._producer(item) is owner
                 )
                 if sorted(found) != list(range(len(owner.item_types))) or self._home(owner) is not self.region:
                     raise NotAKernel("only some results of an inner loop are stored")
                 self._store_control(owner, [found[item] for item in sorted(found)])
         for item, place in zip(items, places):
-            if _producer(item) is None:
+            if self._producer(item) is None:
                 self._store(item, place)
+
+    def _producer(self, term: Term) -> Term | None:
+        """The loop or branch with several results that stores this tensor, or the part that was inserted into it."""
+        while term.op is INSERT_SLICE:
+            term = term.args[0]
+        is_result = term.op is GET and term.args[0].op in (LOOP, IF) and term.scope.depth
+        return term.args[0] if is_result and not self.computes(term) else None
 
     def _place_of(self, term: Term, place: TorchView) -> tuple[int, TorchView]:
         while term.op is INSERT_SLICE:
@@ -82,6 +84,8 @@ class LaunchWriter(VectorWriter):
             return
         if self._home(term) is None or op is CARRIED or (op is GET and args[0].op is CARRIED) or views.implicit(term):
             return self._copy(self.view(term), place)
+        if self.computes(term):
+            return self._write(self.block(term), place.bounded)
         if op is INSERT_SLICE:
             self._store(args[1], place)
             return self._store(args[0], place.sliced(term.attrs))
@@ -124,18 +128,11 @@ class LaunchWriter(VectorWriter):
             if source.guard is True or source.guard is place.guard:
                 return
             return self._write(
-                TritonBlock(self.scalar(_filler(source))), place.guarded(ix.negate(source.guard)), bounded=True
+                TritonBlock(self.scalar(_filler(source))), place.guarded(ix.negate(source.guard)).bounded
             )
-        shape = _bounds(place.shape)
-        inside = ix.all_of(ix.dim(axis) < size for axis, size in enumerate(place.shape) if not isinstance(size, int))
-        self._write(self._load(replace(source, shape=shape).guarded(inside, source.filler)), place, bounded=True)
+        self._write(self._load(replace(source, shape=place.shape).bounded), place.bounded)
 
-    def _write(
-        self, block: TritonBlock, place: TorchView, mask: TritonBlock | None = None, bounded: bool = False
-    ) -> None:
-        if bounded:
-            inside = (ix.dim(axis) < size for axis, size in enumerate(place.shape) if not isinstance(size, int))
-            place = replace(place, shape=_bounds(place.shape)).guarded(ix.all_of(inside))
+    def _write(self, block: TritonBlock, place: TorchView, mask: TritonBlock | None = None) -> None:
         if self.region.scope is None or not self.region.scope.within(self.block_scope):
             raise NotAKernel("every block would store the same tensor")
         axes = real_axes(place.shape)
@@ -202,13 +199,6 @@ def _moves_on(touches: Sequence[Any], region: KernelRegion) -> bool:
     return all(region.loops.keys() <= ix.leaves(touch.place) for touch in touches if touch.role == "store")
 
 
-def _producer(term: Term) -> Term | None:
-    """The loop or branch with several results that made this tensor, or the part that was inserted into it."""
-    while term.op is INSERT_SLICE:
-        term = term.args[0]
-    return term.args[0] if term.op is GET and term.args[0].op in (LOOP, IF) and term.scope.depth else None
-
-
 def inverted(term: Term, place: TorchView) -> TorchView:
     """Where the operand of a slice or a reshape goes, when its result goes to `place`."""
     source, attrs = term.args[0], term.attrs
@@ -226,8 +216,3 @@ def inverted(term: Term, place: TorchView) -> TorchView:
 def _filler(view: TorchView) -> Term:
     assert view.filler is not None
     return view.filler
-
-
-def _bounds(shape: Sequence[Size]) -> tuple[Size, ...]:
-    highs = [ix.bounds(size)[1] for size in shape]
-    return tuple(size if high > 2**20 else int(high) for size, high in zip(shape, highs))

@@ -1,23 +1,15 @@
-"""Running an emitted file in this process."""
+"""Loading an emitted file into this process."""
 
 from __future__ import annotations
 
 import hashlib
 import importlib.util
 import linecache
-import os
 import sys
-import traceback
 import weakref
 from types import FunctionType, ModuleType
-from typing import Any
 
-import numpy as np
-
-from eqsat_tensor.errors import ArgumentError, UnsupportedError
-from eqsat_tensor.files import replace_file
-from eqsat_tensor.ir.types import numpy_dtype
-from eqsat_tensor.programs.program import Program, input_name
+from eqsat_tensor.errors import UnsupportedError
 
 _MODULES: weakref.WeakValueDictionary[str, ModuleType] = weakref.WeakValueDictionary()
 
@@ -72,63 +64,3 @@ def _unload(file: str, kernels: list[FunctionType]) -> None:
     for kernel in kernels:
         compiled.pop(f"{kernel.__module__}:{kernel.__qualname__}", None)
         getattr(interpreter, "rewritten_fn", {}).pop(kernel, None)
-
-
-class GpuFunction:
-    """Takes torch tensors and gives torch tensors. Given NumPy arrays, it copies them over and the results back."""
-
-    def __init__(self, program: Program, source: str, function: str) -> None:
-        require_gpu()
-        self.source, self._program, self._module = source, program, load_module(source)
-        self._launcher = getattr(self._module, function)
-
-    def __call__(self, *arguments: Any) -> Any:
-        import torch
-
-        program = self._program
-        if len(arguments) != len(program.inputs):
-            names = ", ".join(map(input_name, program.inputs))
-            raise ArgumentError(
-                f"{program.name} takes {len(program.inputs)} arguments ({names}), but got {len(arguments)}"
-            )
-        in_numpy = not any(isinstance(argument, torch.Tensor) for argument in arguments)
-        try:
-            if in_numpy:
-                from eqsat_tensor.programs.arguments import bind
-
-                device = self._module.find_device()
-                arguments = tuple(_to_torch(array).to(device) for array in bind(program, arguments)[0])
-            results = self._launcher(*arguments)
-        except ArgumentError:
-            raise
-        except (TypeError, ValueError) as error:
-            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-            # The file's own checks say all there is to say. What Triton or torch raised keeps its traceback.
-            cause = None if frame.f_globals is vars(self._module) else error
-            raise ArgumentError(f"{program.name}: {error}") from cause
-        if not in_numpy:
-            return results
-        return tuple(map(_to_numpy, results)) if isinstance(results, tuple) else _to_numpy(results)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the Python file, which needs only Triton and torch."""
-        replace_file(path, self.source)
-
-
-def _to_torch(array: Any) -> Any:
-    import torch
-
-    array = np.array(array, order="C")
-    if array.dtype == numpy_dtype("bf16"):
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
-def _to_numpy(value: Any) -> Any:
-    import torch
-
-    if not isinstance(value, torch.Tensor):
-        return value
-    if value.dtype == torch.bfloat16:
-        return value.cpu().view(torch.int16).numpy().view(numpy_dtype("bf16"))
-    return value.cpu().numpy()

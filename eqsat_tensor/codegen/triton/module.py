@@ -7,15 +7,18 @@ from collections.abc import Sequence
 
 from eqsat_tensor.codegen.triton import views
 from eqsat_tensor.codegen.triton.host import HANDLERS, HostWriter
+from eqsat_tensor.codegen.triton.host_loops import warn_of_host_loops
 from eqsat_tensor.codegen.triton.prelude import helpers_for
 from eqsat_tensor.codegen.triton.scalars import torch_type
 from eqsat_tensor.codegen.triton.text import Names, indented, listed, wrapped
 from eqsat_tensor.codegen.triton.views import TorchBuffer
+from eqsat_tensor.codegen.triton.weights import Embedded
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.term import walk
+from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.leaves import INDEX_VALUE
 from eqsat_tensor.ops.memory import OPAQUE
+from eqsat_tensor.ops.weights import is_dense
 from eqsat_tensor.programs.lowering import lowered_to
 from eqsat_tensor.programs.program import Program, input_name, size_bindings, symbol_of
 from eqsat_tensor.targets import GpuTarget
@@ -27,33 +30,38 @@ import triton
 import triton.language as tl'''
 
 
-def write_module(programs: Sequence[Program], target: GpuTarget) -> tuple[str, list[str]]:
+def write_module(
+    programs: Sequence[Program], target: GpuTarget, storage: Embedded | None = None
+) -> tuple[str, list[str]]:
     """The file, and the name in it of each program's launcher."""
     shared = Names()
     functions = [shared.fresh(program.name) for program in programs]
     kernels: dict[str, str] = {}
-    parts, constants = [], []
+    constants: dict[Term, int] = {}
+    parts = []
     for program, function in zip((lowered_to(HANDLERS, program) for program in programs), functions):
         if unmodelled := [term for term in walk(program.roots) if term.op is OPAQUE]:
             raise unmodelled[0].attrs.payload.obstacle.error("compiled for a GPU")
         if program.state is not None or any(argument.kind == "memref" for argument in program.inputs):
             raise UnsupportedError(f"{program.name} has memrefs, which the Triton back end cannot run")
+        warn_of_host_loops(program, target)
         known = set(kernels)
-        host = HostWriter(program.root, Names(shared.taken), target.tf32)
-        host.kernels = kernels
+        host = HostWriter(program.root, Names(shared.taken), target)
+        host.kernels, host.constants = kernels, constants
         launcher = _launcher(program, function, host)
         parts += [f"@triton.jit\ndef {name}{text}" for text, name in kernels.items() if text not in known]
         parts.append(launcher)
-        constants += host.constants
-        shared.taken |= {*kernels.values(), *(line.partition(" ")[0] for line in host.constants)}
-    helpers = helpers_for("\n".join(parts) + " stored" * bool(constants))
+        shared.taken.update(kernels.values())
+    helpers, weights = helpers_for("\n".join(parts)), (storage or Embedded()).parts([*constants])
     header = _HEADER.format(target=Names().fresh(target.name), functions=" or ".join(functions) or "nothing")
-    return "\n\n\n".join([header, *helpers, *(["\n".join(constants)] if constants else []), *parts]) + "\n", functions
+    return "\n\n\n".join([header, *helpers, *weights, *parts]) + "\n", functions
 
 
 def _launcher(program: Program, function: str, host: HostWriter) -> str:
     parameters = [host.names.fresh(input_name(argument)) for argument in program.inputs]
     _check_arguments(program, parameters, host)
+    if any(map(is_dense, walk(program.roots))):
+        host.emit("weights = WEIGHTS(device)")
     host.region(program.root)
     results = []
     for result in program.results:
@@ -75,7 +83,7 @@ def _check_arguments(program: Program, parameters: list[str], host: HostWriter) 
             continue
         dtype = torch_type(argument.dtype)
         if argument.kind == "scalar":
-            host.emit(f"{name} = torch.as_tensor({name}, dtype={dtype}, device=device)")
+            host.emit(f"{name} = as_scalar({name}, {dtype}, device)")
         host.emit(f'{name} = checked("{name}", {name}, {dtype}, {argument.ndim})')
         frame.values[argument] = views.whole(TorchBuffer(name, argument.dtype, argument.shape))
     for atom, (number, axis) in size_bindings(program.inputs).items():

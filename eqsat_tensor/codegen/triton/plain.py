@@ -9,6 +9,7 @@ from eqsat_tensor.codegen.triton.kernel import KernelWriter, power_of_two
 from eqsat_tensor.codegen.triton.lookups import TableReader
 from eqsat_tensor.codegen.triton.scalars import TritonValue
 from eqsat_tensor.codegen.triton.text import listed
+from eqsat_tensor.codegen.triton.tuning import Tuning
 from eqsat_tensor.codegen.triton.views import TorchView, at, unflat
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.arith import Arith
@@ -45,7 +46,7 @@ class PlainWriter(KernelWriter):
         indices = [self.variable("j", index) for index in unflat(row, shape[:last])]
         self.point = [*indices, column, *[0] * len(shape)][: len(shape)]
         self.count = tile[0] * tile[1]
-        self.warps = max(1, min(4, self.count // 64))
+        self.tuning = Tuning(warps=max(1, min(4, self.count // 64)))
 
     def read(self, view: TorchView, point: Sequence[Size], mask: str | None = None) -> TritonValue:
         if isinstance(view.source, Term) and view.guard is True:
@@ -102,7 +103,7 @@ def structured_kernel(
 
     def compute(roots: Sequence[Term]) -> list[TritonValue]:
         tables = TableReader(kernel, maps, operands.__getitem__, position, kernel.block)
-        return kernel.compute(body, roots, element, position, tables, kernel.count)
+        return kernel.compute(body, roots, element, position, tables, [kernel.count])
 
     outputs = range(maps.inputs, len(operands))
     if not maps.reductions:

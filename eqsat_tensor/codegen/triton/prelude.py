@@ -108,11 +108,11 @@ def minimum_along(x, axis: tl.constexpr):
 """,
     "patch": '''
 @triton.jit
-def patch(number, rows, columns):
-    """Numbers the blocks in bands of 8 rows, so that those that run together share their operands in L2."""
-    first = number // (8 * columns) * 8
-    height = tl.minimum(rows - first, 8)
-    within = number % (8 * columns)
+def patch(number, rows, columns, band: tl.constexpr):
+    """Numbers the blocks in bands of rows, so that those that run together share their operands in L2."""
+    first = number // (band * columns) * band
+    height = tl.minimum(rows - first, band)
+    within = number % (band * columns)
     return first + within % height, within // height
 ''',
     "find_device": """
@@ -144,7 +144,8 @@ def checked(name, tensor, dtype, rank):
         raise ValueError(f"argument {name!r} requires a gradient, but this function has no backward pass; {advice}")
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise ValueError(f"argument {name!r} has a tangent, but this function has no derivative; pass its primal")
-    return tensor.contiguous()
+    tensor = tensor.contiguous()
+    return tensor.clone() if tensor.data_ptr() % 16 else tensor  # wide loads and descriptors need this alignment
 """,
     "check_shape": """
 def check_shape(name, tensor, shape):
@@ -160,14 +161,61 @@ def require(condition, message):
 def index_type(*magnitudes):
     return tl.int32 if max(map(abs, magnitudes), default=0) < 2**30 else tl.int64
 """,
-    "stored": """
-def stored(data, dtype, shape):
+    "describe": '''
+def describe(tensor, offset, extents, strides, block):
+    """A tensor descriptor. An axis without an extent reaches to the end of the tensor."""
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    base = tensor.view(-1)[offset:]
+    strides = [stride or 16 for stride in strides]
+    extents = [-(-len(base) // stride) if extent is None else extent for extent, stride in zip(extents, strides)]
+    if not len(base) or min(extents) < 1:  # a descriptor cannot be empty, but it can show nothing but zeros
+        base, extents = tensor.new_zeros(16), [1] * len(extents)
+    return TensorDescriptor(base, extents, strides, list(block))
+''',
+    "as_scalar": '''
+def as_scalar(value, dtype, device):
+    """A number is written by a launch, which a CUDA graph can hold, and not copied from the host."""
+    if isinstance(value, (int, float)) and (dtype.is_floating_point or isinstance(value, int)):
+        return torch.full((), torch.tensor(value, dtype=dtype).item(), dtype=dtype, device=device)
+    return torch.as_tensor(value, dtype=dtype, device=device)
+''',
+    "embedded": """
+def embedded(entries):
     import base64
     import functools
 
-    tensor = torch.frombuffer(bytearray(base64.b64decode(data)), dtype=dtype).reshape(shape)
-    return functools.cache(tensor.to)
+    @functools.cache
+    def on(device):
+        decoded = ((bytearray(base64.b64decode(text)), dtype, shape) for text, dtype, shape in entries)
+        return [torch.frombuffer(data, dtype=dtype).reshape(shape).to(device) for data, dtype, shape in decoded]
+
+    return on
 """,
+    "beside": '''
+def beside(name, entries):
+    """The tensors of a safetensors file in this one's folder. They go to a device at the first call there."""
+    import functools
+    import json
+    import pathlib
+
+    path = pathlib.Path(__file__).resolve().with_name(name)
+
+    @functools.cache
+    def on(device):
+        data = torch.from_file(str(path), size=path.stat().st_size, dtype=torch.uint8)
+        try:
+            start = 8 + int(data[:8].view(torch.int64))
+            header = json.loads(bytes(data[8:start].tolist()))
+            spans = ((data[start:][slice(*header[key]["data_offsets"])], dtype, shape) for key, dtype, shape in entries)
+            return [span.to(device, copy=True).view(dtype).reshape(shape) for span, dtype, shape in spans]
+        except torch.OutOfMemoryError:
+            raise
+        except (KeyError, ValueError, RuntimeError) as error:
+            raise ValueError(f"{path} is damaged, or holds the weights of other kernels: {error!r}") from None
+
+    return on
+''',
 }
 
 

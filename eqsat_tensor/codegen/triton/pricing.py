@@ -32,6 +32,7 @@ from eqsat_tensor.ops.transfers import READ, WRITE
 from eqsat_tensor.targets import GpuTarget
 
 LAUNCHING = (STRUCTURED, PAD, PACK, CONCAT, INSERT_SLICE, INSERT, READ, WRITE, ARITH)
+_RELUCTANCE = 2  # empty launches' times that one more launch must save, since Python takes longer still to make it
 _MOST_NOTES = 12
 _TABLE_AXIS = 4096  # a table's type does not hold its sizes
 _LONGEST_TRACED = 1000
@@ -56,6 +57,8 @@ class PricedLaunch(NamedTuple):
         if kernel.product:
             tile = f"{kernel.product.m}x{kernel.product.n}x{kernel.product.k}"
             shape += f", tile {tile}, {kernel.steps} steps in {kernel.stages} stages"
+            shape += ", through descriptors" * bool(kernel.descriptors)
+            shape += f", taken in turn by {kernel.persistent}" * bool(kernel.persistent)
         elif kernel.steps > 1:
             shape += f", {kernel.steps} steps"
         head = f"{self.kind} kernel for {self.term.type}: {shape}{f', {self.times:g} times' * (self.times != 1)}"
@@ -69,9 +72,9 @@ class Recorder(HostWriter):
     """
 
     def __init__(self, root: Term, frame: Frame, target: GpuTarget, alone: bool = False) -> None:
-        self.top, self.frame, self.target, self.alone = root, frame, target, alone
+        self.top, self.frame, self.alone = root, frame, alone
         self.passed: list[Term] = []
-        super().__init__(root, Names(), target.tf32, quiet=True)
+        super().__init__(root, Names(), target, quiet=True)
         self.frames[0].scope = root.scope
 
     def count_uses(self, root: Term, enter: Callable[[Term], bool] | None = None) -> None:
@@ -115,7 +118,8 @@ class Recorder(HostWriter):
     def priced(self) -> list[PricedLaunch]:
         found = []
         for launch in self.launches:
-            kernel, times = Describer(launch.kernel, self.frame).describe(), self.frame.runs(launch.scope)
+            kernel = Describer(launch.kernel, self.frame, self.target.descriptors).describe()
+            times = self.frame.runs(launch.scope)
             found.append(PricedLaunch(launch.kernel.kind, launch.term, kernel, times, price(kernel, self.target)))
         return found
 
@@ -136,6 +140,7 @@ class GpuModel:
 
     def __init__(self, target: GpuTarget) -> None:
         self.target = target
+        self.reluctance = _RELUCTANCE * target.calibration.launch_us * 1e-6
         self._nodes: dict[Any, float] = {}
         self._plans: dict[Any, Estimate] = {}
 
@@ -174,7 +179,7 @@ class GpuModel:
         shown = sorted(range(len(launches)), key=lambda number: -launches[number].seconds)[:_MOST_NOTES]
         notes = [line for number in sorted(shown) for line in launches[number].explain()]
         notes += [f"and {len(launches) - len(shown)} shorter launches"] * (len(launches) > len(shown))
-        return Estimate(sum(parts.values()), {name: cost for name, cost in parts.items() if cost}, notes)
+        return Estimate(sum(parts.values()), {name: cost for name, cost in parts.items() if cost}, notes, self.reluctance * sum(each.times for each in launches))
 
     def _roofline(self, term: Term, frame: Frame) -> float:
         gpu, constants = self.target, self.target.calibration

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import base64
 import string
 
 from eqsat_tensor.codegen.triton.scalars import torch_type
 from eqsat_tensor.codegen.triton.text import indented, listed
+from eqsat_tensor.codegen.triton.weights import Embedded
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Size
@@ -22,6 +22,7 @@ from eqsat_tensor.ops.scalars import ARITH, multiply_add
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, CONCAT, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD
 from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.ops.weights import is_dense
 from eqsat_tensor.programs.program import Program
 
 _CALLS = {"addf": "add", "subf": "sub", "mulf": "mul", "divf": "div", "negf": "neg", "absf": "abs", "powf": "pow"}
@@ -35,18 +36,14 @@ _UNORDERED = {"ugt": "le", "uge": "lt", "ult": "ge", "ule": "gt"}  # each is the
 _REDUCERS = {"addf": "sum", "addi": "sum", "maximumf": "amax", "minimumf": "amin", "maxsi": "amax", "minsi": "amin"}
 _HEADER = '''"""The problem in plain torch, written by eqsat-tensor. With `wide`, every float is a float64."""
 
-import base64
-
-import torch
-
-
-def make(device, wide=False):
+import torch'''
+_MAKE = """def make(device, wide=False):
     def real(dtype):
         return torch.float64 if wide else dtype
-'''
+"""
 
 
-def write_reference(program: Program, sizes: dict[Atom, int]) -> str:
+def write_reference(program: Program, sizes: dict[Atom, int], storage: Embedded) -> str:
     """A file whose `make(device, wide)` gives the program, at these sizes, as a function."""
     writer = _Writer(sizes)
     parameters = [f"x{place}" for place in range(len(program.inputs))]
@@ -55,7 +52,8 @@ def write_reference(program: Program, sizes: dict[Atom, int]) -> str:
     }
     results = ", ".join(map(writer.value, program.results))
     body = [f"def problem({', '.join(parameters)}):", *indented([*writer.lines, f"return {results}"])]
-    return "\n".join([_HEADER, *indented([*writer.constants, *body, "return problem"]), ""])
+    make = "\n".join([_MAKE, *indented([*writer.constants, *body, "return problem"]), ""])
+    return "\n\n\n".join([_HEADER, *storage.parts(writer.stored), make])
 
 
 def _dtype(dtype: str) -> str:
@@ -70,6 +68,7 @@ class _Writer:
     def __init__(self, sizes: dict[Atom, int]) -> None:
         self.sizes, self.names = sizes, dict[Term, str]()
         self.lines, self.constants = list[str](), list[str]()
+        self.stored: list[Term] = []
 
     def number(self, size: Size) -> int:
         if not ix.leaves(size) <= self.sizes.keys():
@@ -94,8 +93,12 @@ class _Writer:
 
     def _constant(self, term: Term) -> str:
         array, name = term.attrs.value.array, f"c{len(self.constants)}"
-        data = f'bytearray(base64.b64decode("{base64.b64encode(array.tobytes()).decode()}"))'
-        stored = f"torch.frombuffer({data}, dtype={torch_type(term.dtype)}).reshape({listed(array.shape)})"
+        if is_dense(term):
+            stored = f"WEIGHTS(device)[{len(self.stored)}]"
+            self.stored.append(term)
+        else:
+            bits = f"torch.tensor({list(array.tobytes() or bytes(array.itemsize))}, dtype=torch.uint8)"
+            stored = f"{bits}.view({torch_type(term.dtype)})[0]"
         self.constants.append(f"{name} = {stored}.to(device, {_dtype(term.dtype)}).expand({self.shape(term)})")
         return name
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from eqsat_tensor.codegen.triton.text import wrapped
 from eqsat_tensor.errors import UnsupportedError
+from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, HALF_FLOATS, UNSIGNED_BITS, Scalar, numpy_dtype
 from eqsat_tensor.ops import leaves
@@ -31,22 +32,33 @@ _CALLS |= {"floor": "tl.floor", "ceil": "tl.ceil", "erf": "tl.erf", "floordivsi"
 _CALLS |= {"remf": "libdevice.fmod", "powf": "libdevice.pow", "roundeven": "libdevice.rint"}
 _CALLS |= {name: f"libdevice.{name}" for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p")}
 _CALLS |= {name: f"libdevice.{name}" for name in ("sin", "cos", "tan", "tanh", "atan", "atan2", "trunc", "copysign")}
+_FAST_EXP = "fast exp"
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _OPPOSITES = {"eq": "ne", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 # (plain f32 operations, operations of the special-function unit) in the code that each op compiles to.
-_WORK = {"divf": (8, 1), "sqrt": (8, 1), "rsqrt": (16, 2), "exp": (8, 1), "exp2": (3, 1), "tanh": (16, 2)}
+_WORK = {
+    _FAST_EXP: (1, 1),
+    "divf": (8, 1),
+    "sqrt": (8, 1),
+    "rsqrt": (16, 2),
+    "exp": (8, 1),
+    "exp2": (3, 1),
+    "tanh": (16, 2),
+}
 _WORK |= dict.fromkeys(("erf", "log", "log2", "log10", "log1p", "expm1", "sin", "cos", "tan", "atan"), (24, 1))
 _WORK |= dict.fromkeys(("powf", "atan2", "remf"), (60, 2))
 _WORK |= dict.fromkeys(("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi", "ceildivui"), (24, 1))
 
 
 class TritonValue(NamedTuple):
-    """`bare` is a Python number that may stand for it next to an f32 tensor."""
+    """`bare` is a Python number that may stand for it next to an f32 tensor. `meaning` is the size or the condition
+    that it is, if it depends only on positions."""
 
     text: str
     dtype: str
     bare: str | None = None
     constant: Term | None = None
+    meaning: Size | Cond | None = None
 
 
 def _name(dtype: str) -> str:
@@ -63,8 +75,13 @@ def torch_type(dtype: str) -> str:
     return "torch.bool" if dtype == "i1" else f"torch.{_name(dtype)}"
 
 
-def work_of(step: Term) -> tuple[int, int]:
-    simple, special = _WORK.get(step.attrs.name, (1, 0))
+def name_of(name: str, dtype: str, is_coarse: bool) -> str:
+    """The fast `exp` is off by up to 1e-5 of its result, which is lost when that is rounded to 16 bits."""
+    return _FAST_EXP if name == "exp" and (dtype in HALF_FLOATS or (is_coarse and dtype == "f32")) else name
+
+
+def work_of(step: Term, is_coarse: bool = False) -> tuple[int, int]:
+    simple, special = _WORK.get(name_of(step.attrs.name, step.dtype, is_coarse), (1, 0))
     return simple * (2 if BITS[step.args[-1].dtype] == 64 else 1), special
 
 
@@ -102,7 +119,10 @@ def narrow(text: str, dtype: str) -> TritonValue:
 
 
 def apply(name: str, option: str, operands: Sequence[TritonValue]) -> TritonValue:
-    function, dtype = FUNCTIONS[name], operands[-1].dtype
+    dtype = operands[-1].dtype
+    if name == _FAST_EXP:
+        return narrow(f"tl.exp2({wrapped(wide(operands[0]))} * {math.log2(math.e)})", dtype)
+    function = FUNCTIONS[name]
     known = [operand.constant for operand in operands if operand.constant is not None]
     if name == "select" and operands[1].constant is not None and operands[1].constant is operands[2].constant:
         return operands[1]
@@ -136,8 +156,6 @@ def _real(name: str, texts: list[str], dtype: str) -> str:
     if name == "round":
         whole = f"libdevice.trunc({a})"
         return f"tl.where(tl.abs({a} - {whole}) >= 0.5, {whole} + tl.where({a} < 0, -1, 1), {whole})"
-    if name == "exp" and dtype in HALF_FLOATS:
-        return f"tl.exp({texts[0]})"
     return _call(name, texts)
 
 

@@ -11,7 +11,8 @@ from eqsat_tensor.codegen.triton.prelude import HELPERS
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import LEAF_KINDS, Atom, Cond, Condition, Index, Size
 
-_RESERVED = frozenset([*keyword.kwlist, *dir(builtins), *HELPERS, "torch", "triton", "tl", "device", "INDEX"])
+_OWN = ("torch", "triton", "tl", "device", "weights", "INDEX", "WEIGHTS")
+_RESERVED = frozenset([*keyword.kwlist, *dir(builtins), *HELPERS, *_OWN])
 
 
 class Names:

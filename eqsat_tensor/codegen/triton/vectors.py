@@ -12,7 +12,7 @@ from eqsat_tensor.codegen.triton import scalars, views
 from eqsat_tensor.codegen.triton.blocks import StructuredWriter, TritonBlock, aligned, filled, real_axes, static
 from eqsat_tensor.codegen.triton.kernel import KernelRegion, KernelWriter, NotAKernel, lane_count, power_of_two
 from eqsat_tensor.codegen.triton.scalars import TritonValue
-from eqsat_tensor.codegen.triton.text import indented, listed, split
+from eqsat_tensor.codegen.triton.text import indented, listed
 from eqsat_tensor.codegen.triton.views import VIEW_OPS, TorchView
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Index, Size
@@ -22,7 +22,7 @@ from eqsat_tensor.ir.types import FLOAT_BITS, flatten
 from eqsat_tensor.ops.control import CARRIED, GET, IF, LOOP, carried_by, unbundle
 from eqsat_tensor.ops.leaves import CONSTANT, INDEX_VALUE, TRUTH, scalar
 from eqsat_tensor.ops.scalars import ARITH
-from eqsat_tensor.ops.shapes import COLLAPSE, EXPAND
+from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, INSERT_SLICE, PAD
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.transfers import CREATE_MASK, READ, mask_of
@@ -35,6 +35,7 @@ class VectorWriter(KernelWriter):
         self.tf32, self.block_scope = tf32, loop.scope
         self._storing: list[Term] = []  # the carried values of the open serial loops that store
         self._cropped = False
+        self.block_kinds: tuple[str, ...] = ("scalar", "vector")  # of the values that may be held in registers
 
     def _home(self, term: Term) -> KernelRegion | None:
         return next((region for region in reversed(self.region.chain) if region.scope is term.scope), None)
@@ -116,7 +117,7 @@ class VectorWriter(KernelWriter):
 
     def _compute(self, term: Term) -> TritonBlock | list[TritonBlock]:
         op, args = term.op, term.args
-        if any(type_.kind not in ("scalar", "vector") or type_.dtype == "state" for type_ in flatten(term.type)):
+        if any(type_.kind not in self.block_kinds or type_.dtype == "state" for type_ in flatten(term.type)):
             raise NotAKernel(f"{op} yields {term.type} where a block holds only vectors")
         if op is GET:
             items = self._value(args[0])
@@ -142,7 +143,7 @@ class VectorWriter(KernelWriter):
         if op is STRUCTURED:
             results = StructuredWriter(self, term, lambda n, sign: self.block(args[n], sign), self.tf32).write()
             return results if term.kind == "tuple" else results[0]
-        if op in (EXPAND, COLLAPSE, EXTRACT_SLICE, EXTRACT):
+        if op in (EXPAND, COLLAPSE, EXTRACT_SLICE, EXTRACT, CAST):
             return self._reshaped(term)
         if op is INSERT_SLICE and _sizes(args[0]) == _sizes(term):
             return self._renamed(args[0], term)
@@ -155,13 +156,15 @@ class VectorWriter(KernelWriter):
         limits = [self.settled(limit) for limit in mask.attrs.limits]
         axes = [axis for axis in real_axes(mask.shape) if (limits[axis] >= mask.shape[axis]) is not True]
         point, lanes, _ = self._geometry(mask.shape, axes)
-        conditions = split(ix.all_of(at < limit for at, limit in zip(point, limits)))
+        conditions = self.needed(ix.all_of(at < limit for at, limit in zip(point, limits)))
         if not conditions:
-            return TritonBlock(scalars.constant(scalar(conditions is not None, "i1")))
+            return TritonBlock(
+                scalars.constant(scalar(conditions is not None, "i1"))._replace(meaning=conditions is not None)
+            )
         text = self.mask(conditions) or ""
         if any(all(lane.atom not in each.leaves for each in conditions) for lane in lanes):
             text = f"spread({text}, {listed(map(lane_count, lanes))})"
-        return TritonBlock(TritonValue(text, "i1"), tuple(axes))
+        return TritonBlock(TritonValue(text, "i1", meaning=ix.all_of(conditions)), tuple(axes))
 
     def _mask_block(self, transfer: Term) -> TritonBlock | None:
         """A mask that is not a `create_mask`, over the vector's axes."""
@@ -173,10 +176,11 @@ class VectorWriter(KernelWriter):
 
     def _reshaped(self, term: Term) -> TritonBlock:
         source = term.args[0]
-        if _sizes(source) == _sizes(term):
+        lengths = [[size for size in each.shape if size != 1] for each in (source, term)]
+        if _sizes(source) == _sizes(term) and (term.op is CAST or lengths[0] == lengths[1]):
             return self._renamed(source, term)
-        sizes = _sizes(source) + _sizes(term)
-        if term.op not in (EXPAND, COLLAPSE) or any(size != power_of_two(size) for size in sizes):
+        are_whole = all(isinstance(size, int) and size == power_of_two(size) for own in lengths for size in own)
+        if term.op not in (EXPAND, COLLAPSE) or not are_whole:
             raise NotAKernel(f"{term.op} takes some lanes out of a vector")
         text = f"tl.reshape({self._full(source)}, {listed(_sizes(term))})"
         return TritonBlock(TritonValue(self.assign("v", text), term.dtype), real_axes(term.shape))

@@ -21,6 +21,7 @@ from eqsat_tensor.ops.transfers import CREATE_MASK, Transfer
 
 IMPLICIT_OPS = (EMPTY, INDEX_VALUE, TRUTH, CREATE_MASK)  # `implicit` answers for every term of these
 VIEW_OPS = (EXTRACT_SLICE, EXTRACT, CAST, EXPAND, COLLAPSE, UNPACK)
+_MODEST = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,12 @@ class TorchView:
         if condition is True:
             return self
         return replace(self, guard=ix.all_of([self.guard, condition]), filler=filler)
+
+    @property
+    def bounded(self) -> TorchView:
+        """The view at its greatest shape, guarded by its own."""
+        inside = ix.all_of(ix.dim(axis) < size for axis, size in enumerate(self.shape) if not isinstance(size, int))
+        return replace(self, shape=tuple(map(greatest, self.shape))).guarded(inside, self.filler)
 
     def aliases(self, other: TorchView) -> bool:
         """Does each element lie where the other's does?"""
@@ -120,6 +127,12 @@ class TorchView:
             if mask is not None and mask.op is CREATE_MASK:
                 live.append(ix.dim(lane) < mask.attrs.limits[order])
         return self.reindexed(attrs.shape, indices).guarded(ix.all_of(live), filler)
+
+
+def greatest(size: Size) -> Size:
+    """A run-time size's bound, if it has a modest one. That is never 1, since an axis of one lane gets no mask."""
+    high = ix.bounds(size)[1]
+    return size if isinstance(size, int) or high > _MODEST else max(2, int(high))
 
 
 def at(value: Any, point: Sequence[Size]) -> Any:

@@ -1,0 +1,48 @@
+"""Whole layers on a GPU: how few launches they take, and that those compute the layer."""
+
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import triton_worker
+
+import eqsat_tensor as et
+from eqsat_tensor.codegen.triton.pricing import GpuModel
+from eqsat_tensor.ir.term import walk
+from eqsat_tensor.ops.weights import is_dense
+
+H100 = et.target("h100")
+LENGTH = 40
+
+
+@pytest.fixture
+def layers(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    return importlib.import_module("gpu_layers")
+
+
+@pytest.mark.parametrize(
+    ("name", "length", "options", "most"),
+    [("bert_layer", LENGTH, {}, 7), ("llama_block", et.size("n", min=1), {"groups": 1}, 9)],
+)
+def test_a_layer_takes_few_launches(name, length, options, most, layers, worker):
+    program = getattr(layers, name)(layers.Weights("f16"), 2, length, width=64, head=32, hidden=96, **options)
+    result = et.optimize(program, H100, over="reals")
+    assert len(GpuModel(H100).launches(result.program.root)) <= most and result.stop_reason.value != "node_limit"
+    shapes = [[size if isinstance(size, int) else LENGTH for size in each.shape] for each in program.inputs]
+    arguments = [np.random.default_rng(n).uniform(-1, 1, shape).astype("f2") for n, shape in enumerate(shapes)]
+    got = worker(triton_worker.run, result.program, *arguments)
+    np.testing.assert_allclose(got, et.evaluate(program, *arguments), atol=0.04)
+
+
+@pytest.mark.parametrize("over", ["reordered", "reals"])
+def test_quantized_weights_become_floats_only_inside_the_product(over, worker):
+    random = np.random.default_rng(0)
+    weights, scales = random.integers(-127, 128, (96, 128), "i1"), random.uniform(0, 0.01, (96, 1)).astype("f2")
+    term = et.tensor("x", ("m", 128), "f16") @ (et.constant(weights).astype("f16") * et.constant(scales)).T
+    best = et.optimize(term, H100, over=over).program
+    assert [launch.kind for launch in GpuModel(H100).launches(best.root)] == ["contract"]
+    assert sum(each.attrs.value.array.nbytes for each in walk(best.roots) if is_dense(each)) < 1.1 * weights.nbytes
+    x = random.uniform(-1, 1, (5, 128)).astype("f2")
+    np.testing.assert_allclose(worker(triton_worker.run, best, x), x.astype("f4") @ (weights * scales).T, atol=0.03)
