@@ -56,7 +56,10 @@ def main():
             is_low = built.shared_bytes > 1.25 * launch.price.shared_bytes + 4096
             own.update(kernels=1, low=is_low, over=built.shared_bytes > room, spilling=built.spilled_bytes > 0)
             if is_low or built.shared_bytes > room:
-                print(f"{seed} {name} on {gpu.name}: {launch.price.shared_bytes} counted, {built.shared_bytes} used", flush=True)
+                print(
+                    f"{seed} {name} on {gpu.name}: {launch.price.shared_bytes} counted, {built.shared_bytes} used",
+                    flush=True,
+                )
         kept = gpu_veto.vetted(best, gpu)
         own["left"] += kept is not None and any(each.shared_bytes > room for each in compile_offline(kept, gpu))
     columns = {"programs": "Programs", "kernels": "Kernels", "low": "Count too low", "over": "Too large"}

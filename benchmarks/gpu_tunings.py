@@ -1,12 +1,11 @@
 """Times our own kernels under many tiles and tunings, good and bad, to hold the GPU model against.
 
-    python benchmarks/gpu_tunings.py export FOLDER    needs no GPU
-    python FOLDER/run.py --no-peers --milliseconds 10
-    python benchmarks/gpu_tunings.py keep FOLDER      writes the kernels' descriptions and times to benchmarks/measured/
+python benchmarks/gpu_tunings.py export FOLDER    needs no GPU
+python FOLDER/run.py --no-peers --milliseconds 10
+python benchmarks/gpu_tunings.py keep FOLDER      writes the kernels' descriptions and times to benchmarks/measured/
 """
 
 import argparse
-import json
 import random
 from pathlib import Path
 
@@ -50,7 +49,9 @@ def problems(gpu):
     for *shape, causal in ATTENTIONS:
         program = attention(*shape, causal, "bf16")
         launches = {each: GpuModel(gpu).launches(each.root) for each in et.optimize(program, gpu, over="reals").top(12)}
-        by_tile = {own[0].kernel.product: each for each, own in launches.items() if len(own) == 1 and own[0].kernel.chained}
+        by_tile = {
+            own[0].kernel.product: each for each, own in launches.items() if len(own) == 1 and own[0].kernel.chained
+        }
         yield f"attention {'causal ' * causal}{'x'.join(map(str, shape))}", program, list(by_tile.values())
 
 

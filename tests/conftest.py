@@ -1,10 +1,13 @@
 """Fixtures shared by all tests. With EQSAT_TENSOR_REQUIRE_TOOLS set, a missing tool fails instead of skipping."""
 
 import gc
+import importlib.util
 import os
 from pathlib import Path
 
 import pytest
+import tools
+import triton_worker
 from hypothesis import settings
 
 gc.set_threshold(50_000)  # the default spends a fifteenth of the run in the collector
@@ -15,6 +18,15 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["EQSAT_TENSOR_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def worker():
+    """Calls a function of `triton_worker` in a process where Triton interprets."""
+    if not all(map(importlib.util.find_spec, ("triton", "torch"))):
+        tools.missing("the extra `gpu` is not installed")
+    with triton_worker.start() as call:
+        yield call
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,16 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from eqsat_tensor.cost.gpu_kernel import ITEMSIZE, LINE_BYTES, LOADS, LOADS_AND_STORES, ElementWork, GpuKernel, Product, TileAccess
+from eqsat_tensor.cost.gpu_kernel import (
+    ITEMSIZE,
+    LINE_BYTES,
+    LOADS,
+    LOADS_AND_STORES,
+    ElementWork,
+    GpuKernel,
+    Product,
+    TileAccess,
+)
 from eqsat_tensor.targets import GpuTarget
 
 SCHEDULERS = 4  # a unit has four quarters, each with a scheduler, scalar lanes and a matrix pipe
@@ -207,7 +216,9 @@ def _access(block: BlockUsage, access: TileAccess, kernel: GpuKernel, buffers: i
         block.shared_bytes += tile_bytes
         return 0
     by_library = operand and kernel.hand_scheduled and target.warp_group > 1 and block.step.matrix
-    if by_library or (access.boxed and access.role != "load" and kernel.descriptors >= (LOADS if operand else LOADS_AND_STORES)):  # a copy engine moves it
+    if by_library or (
+        access.boxed and access.role != "load" and kernel.descriptors >= (LOADS if operand else LOADS_AND_STORES)
+    ):  # a copy engine moves it
         block.shared_bytes += tile_bytes * buffers * operand
         demand.shared += 0 if operand else tile_bytes / target.shared_bytes_per_cycle
         return 0 if operand else tile_bytes

@@ -77,8 +77,8 @@ class Calibration:
     step_cycles: float = 110.0  # barriers and bookkeeping in each step of a reduction
     block_cycles: float = 600.0  # starting and retiring a block
     overlap: float = 4.0  # p of the p-norm that joins times which overlap; infinity would be a roofline
-    chain_exposed: float = 0.5  # of the elementwise work between chained products, what neither of them hides
-    chain_cycles: float = 2000.0  # filling and draining a block that chains products, beyond `block_cycles`
+    chain_exposed: float = field(default=0.5, repr=False)  # the share of the work between two products not hidden
+    chain_cycles: float = field(default=2000.0, repr=False)  # filling and draining a block that chains products
 
 
 @dataclass(frozen=True)

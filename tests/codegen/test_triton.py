@@ -36,12 +36,6 @@ def needs_triton():
         tools.missing("the extra `gpu` is not installed")
 
 
-@pytest.fixture(scope="module")
-def worker(needs_triton):
-    with triton_worker.start() as call:
-        yield call
-
-
 def matmul(m, n, k, dtype="f16"):
     return T("a", (m, k), dtype) @ T("b", (k, n), dtype)
 
@@ -164,8 +158,9 @@ def test_the_launcher_refuses_a_wrong_cast(worker):
 def test_the_suite_on_sm_90(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     suite = importlib.import_module("gpu_suite")
-    for name, term in suite.problems("f16").items():
-        found = suite.compiled(term, H100)
+    for name, term in suite.ragged("f16").items():
+        best = et.optimize(term, H100).program
+        found = list(zip(launches(best), compile_offline(best, H100), strict=True))
         assert any(built.matrix_instructions for _, built in found) == (name.split()[0] not in ("transpose", "softmax"))
         for launch, built in found:
             assert not built.spilled_bytes, name

@@ -1,6 +1,5 @@
 """Whole launches: users' loops over tiles, tensor descriptors, weights, and agreement with Triton's own compiler."""
 
-import importlib.util
 import os
 import pickle
 import subprocess
@@ -26,14 +25,6 @@ from eqsat_tensor.search.gpu_veto import vetted
 
 H100, T = et.target("h100"), et.tensor
 RANDOM = np.random.default_rng(0)
-
-
-@pytest.fixture(scope="module")
-def worker():
-    if not all(map(importlib.util.find_spec, ("triton", "torch"))):
-        tools.missing("the extra `gpu` is not installed")
-    with triton_worker.start() as call:
-        yield call
 
 
 def launches(program, target=H100):
@@ -138,7 +129,10 @@ def test_weights_are_saved_beside_the_file(worker, tmp_path):
 
 def test_functions_that_share_their_code_keep_their_own_weights(worker):
     programs = [as_program(T("x", (3,)) + et.constant(np.arange(3, dtype="f4") * scale)) for scale in (1, 2)]
-    assert [each.tolist() for each in worker(triton_worker.run_all, programs, np.ones(3, "f4"))] == [[1, 2, 3], [1, 3, 5]]
+    assert [each.tolist() for each in worker(triton_worker.run_all, programs, np.ones(3, "f4"))] == [
+        [1, 2, 3],
+        [1, 3, 5],
+    ]
 
 
 def test_floor_and_ceil_do_not_flush_subnormals(worker):
@@ -157,7 +151,11 @@ def test_triton_vetoes_a_tuning_that_is_too_large(worker):
     small = replace(H100, shared_bytes_per_block=20_000)
     term = T("a", (256, 256), "f16") @ T("b", (256, 256), "f16")
     greedy = retuned(et.optimize(term, small, tile=(64, 64, 32)).program, stages=5)
-    assert compile_offline(greedy, small)[0].shared_bytes > 20_000 >= compile_offline(vetted(greedy, small), small)[0].shared_bytes
+    assert (
+        compile_offline(greedy, small)[0].shared_bytes
+        > 20_000
+        >= compile_offline(vetted(greedy, small), small)[0].shared_bytes
+    )
     assert vetted(greedy, replace(H100, shared_bytes_per_block=4000)) is None
 
 
@@ -173,13 +171,18 @@ print(triton.__version__, [len(compile_offline(each, et.target("h100"))) for eac
 @pytest.mark.parametrize("release", ["oldest", "installed"])
 def test_the_oldest_and_the_installed_triton_compile_our_kernels(release, worker):
 
-
     folder = Path(sys.prefix, "oldest-triton")
     if release == "oldest" and not folder.is_dir():
         tools.missing(f"Triton 3.6 is not installed in {folder}, as .ci/run installs it")
     shallow = et.optimize(T("a", (32, 8)) @ T("b", (8, 32)), H100, tile=(32, 32, 8)).program
-    boxed = et.optimize(T("a", ("m", 96), "bf16") @ T("b", (96, 64), "bf16"), H100, tile=(64, 64, 32), edges="mask").program
-    programs = [shallow, retuned(boxed, descriptors=2, persistent=2), et.optimize(online_softmax(64), H100, round_limit=1).program]
+    boxed = et.optimize(
+        T("a", ("m", 96), "bf16") @ T("b", (96, 64), "bf16"), H100, tile=(64, 64, 32), edges="mask"
+    ).program
+    programs = [
+        shallow,
+        retuned(boxed, descriptors=2, persistent=2),
+        et.optimize(online_softmax(64), H100, round_limit=1).program,
+    ]
     paths = os.pathsep.join([str(folder)] * (release == "oldest") + sys.path)
     said = subprocess.check_output(
         [sys.executable, "-c", _COMPILE], input=pickle.dumps(programs), env=os.environ | {"PYTHONPATH": paths}

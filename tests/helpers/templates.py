@@ -68,6 +68,7 @@ def one_long_row(draw):
 
 @template("fuse-concat")
 def rotated_halves(draw):
+    draw.only("h100")
     m, n = pair(draw)
     halves = et.concatenate([draw.tensor(m, n), draw.tensor(m, n)], 1)
     return halves * draw.tensor(2 * n)

@@ -1,12 +1,10 @@
 """A value has the same bits in all its uses, and sums are accurate whatever their length, axis and type."""
 
-import importlib.util
 import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import tools
 import triton_worker
 from cpus import CPU, CPUS, ISAS, runnable
 
@@ -32,14 +30,6 @@ def run(subject, *arrays, **options):
 
 def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
-
-
-@pytest.fixture(scope="module")
-def worker():
-    if not all(map(importlib.util.find_spec, ("triton", "torch"))):
-        tools.missing("the extra `gpu` is not installed")
-    with triton_worker.start() as call:
-        yield call
 
 
 def masked_softmax():

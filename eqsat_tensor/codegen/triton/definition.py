@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from eqsat_tensor.codegen.triton.descriptors import Box, Descriptor, box_of
+from eqsat_tensor.codegen.triton.descriptors import Descriptor, TileBox, box_of
 from eqsat_tensor.codegen.triton.kernel import KernelWriter, Touch, lane_count
 from eqsat_tensor.codegen.triton.text import indented, listed, wrapped
 from eqsat_tensor.cost.gpu_kernel import LOADS_AND_STORES
@@ -17,7 +17,7 @@ from eqsat_tensor.ops.shapes import product
 _INT32_ROOM = 2**30
 
 
-class Definition(NamedTuple):
+class KernelText(NamedTuple):
     """`text` follows the kernel's name. If it `is_wide`, it takes INDEX, the integer type of its addresses."""
 
     text: str
@@ -26,7 +26,7 @@ class Definition(NamedTuple):
     blocks: Size
 
 
-def boxes_of(kernel: KernelWriter) -> dict[Touch, Box]:
+def boxes_of(kernel: KernelWriter) -> dict[Touch, TileBox]:
     """The operands and results of a kernel's products that a descriptor can move. The copy engine does not wait for
     ordinary stores, so it gets no buffer that is stored to and touched again."""
     if not kernel.multiplies:
@@ -40,7 +40,7 @@ def boxes_of(kernel: KernelWriter) -> dict[Touch, Box]:
     return {touch: box for touch, box in found.items() if box and not (box.turned and touch.role == "store")}
 
 
-def define(kernel: KernelWriter) -> Definition:
+def define(kernel: KernelWriter) -> KernelText:
     return _Definer(kernel).definition()
 
 
@@ -54,7 +54,7 @@ class _Definer:
         self.is_wide = max([largest, *(max(abs(atom.low), abs(atom.high)) for atom in kernel.sizes)]) >= _INT32_ROOM
         self.widening = ".to(INDEX)" * self.is_wide
 
-    def definition(self) -> Definition:
+    def definition(self) -> KernelText:
         kernel, workers = self.kernel, self.kernel.tuning.persistent
         body = "\n".join(kernel.top.body)
         for touch, box in boxes_of(kernel).items() if kernel.tuning.descriptors else ():
@@ -71,7 +71,7 @@ class _Definer:
         parameters += ["INDEX: tl.constexpr"] * self.is_wide
         text = "\n".join([f"({', '.join(parameters)}):", *indented([*self._sizes(), *work])])
         blocks = ix.minimum(kernel.blocks, workers) if workers else kernel.blocks
-        return Definition(text, self.is_wide, self.descriptors, blocks)
+        return KernelText(text, self.is_wide, self.descriptors, blocks)
 
     def _sizes(self) -> Iterator[str]:
         """Restating a declared divisor lets Triton widen its loads."""
@@ -100,7 +100,7 @@ class _Definer:
             if text != name:
                 yield f"{name} = {text}"
 
-    def _boxed(self, touch: Touch, box: Box) -> str:
+    def _boxed(self, touch: Touch, box: TileBox) -> str:
         """What takes the place of a `tl.load` or a `tl.store`."""
         name = self.descriptors.setdefault(box.descriptor, f"tiles{len(self.descriptors)}_")
         with self.kernel.within(touch.region):

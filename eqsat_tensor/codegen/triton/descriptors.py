@@ -29,7 +29,7 @@ class Descriptor(NamedTuple):
     block: tuple[int, ...]
 
 
-class Box(NamedTuple):
+class TileBox(NamedTuple):
     """`corner` has the coordinates of the tile's first element. If it is `turned`, its rows are the block's columns."""
 
     descriptor: Descriptor
@@ -69,7 +69,7 @@ def box_of(
     conditions: Sequence[Condition],
     lanes: Sequence[Index],
     is_fixed: Callable[[Atom], bool],
-) -> Box | None:
+) -> TileBox | None:
     """The box of a matrix of lanes, if it has one. `is_fixed` tells the leaves whose values the launcher has."""
 
     def moves(atom: Atom) -> bool:
@@ -102,7 +102,7 @@ def box_of(
     described = Descriptor(
         buffer, offset, (*[None] * len(outer), *extents.values()), (*outer.values(), *steps.values()), block
     )
-    return Box(described, corner, turned) if _is_legal(described, corner) else None
+    return TileBox(described, corner, turned) if _is_legal(described, corner) else None
 
 
 def _is_legal(descriptor: Descriptor, corner: Sequence[Size]) -> bool:

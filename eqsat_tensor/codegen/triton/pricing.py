@@ -179,7 +179,12 @@ class GpuModel:
         shown = sorted(range(len(launches)), key=lambda number: -launches[number].seconds)[:_MOST_NOTES]
         notes = [line for number in sorted(shown) for line in launches[number].explain()]
         notes += [f"and {len(launches) - len(shown)} shorter launches"] * (len(launches) > len(shown))
-        return Estimate(sum(parts.values()), {name: cost for name, cost in parts.items() if cost}, notes, self.reluctance * sum(each.times for each in launches))
+        return Estimate(
+            sum(parts.values()),
+            {name: cost for name, cost in parts.items() if cost},
+            notes,
+            self.reluctance * sum(each.times for each in launches),
+        )
 
     def _roofline(self, term: Term, frame: Frame) -> float:
         gpu, constants = self.target, self.target.calibration
