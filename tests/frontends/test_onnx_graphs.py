@@ -75,6 +75,11 @@ def test_a_size_is_scaled_in_floats():
     assert str(agrees(model, [normal(5)], [normal(0)]).results[0].shape[0]) == "((3 * n) // 2)"
 
 
+def test_a_scale_means_the_fraction_that_it_was_rounded_from():
+    model = parse('g (float[n] x) => (float[] y) <float[1] scale = {0.7}> { y = Resize(x, "", scale) }')
+    assert et.evaluate(et.from_onnx(model), normal(10)).shape == (7,)
+
+
 def test_shapes_may_depend_on_data():
     model = parse("""g (float[12] x, int64[2] shape, int64[1] start) => (float[] y) <int64[1] end = {99}> {
         matrix = Reshape(x, shape)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from eqsat_tensor.errors import Error, Location, ParseError, UnsupportedError
 from eqsat_tensor.formatting import printable
 
-# What Python itself raises where a node's attributes or operands have the wrong length or range.
-_MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError)
+# What Python itself raises where a node's attributes or operands have the wrong kind, length or range.
+_MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
 
 class Blocked(Exception):

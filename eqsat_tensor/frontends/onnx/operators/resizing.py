@@ -6,7 +6,10 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import NamedTuple
+
+import numpy as np
 
 from eqsat_tensor.builders import gathering
 from eqsat_tensor.builders import pointwise as pw
@@ -27,6 +30,7 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import FLOAT_BITS, limits
 
 _CROPPING = "tf_crop_and_resize"
+_FINEST_SCALE = 1000
 
 
 class _Target(NamedTuple):
@@ -37,8 +41,10 @@ class _Target(NamedTuple):
 
 
 def _scaled(length: Size, scale: float) -> _Target:
-    over, under = scale.as_integer_ratio()
-    return _Target(length * over // under, scale)
+    """A scale stands for the simple fraction that rounds to it. In f32, 0.7 is less than 7/10, yet 10 becomes 7."""
+    simple = Fraction(scale).limit_denominator(_FINEST_SCALE)
+    meant = simple if np.float32(float(simple)) == scale else Fraction(scale)
+    return _Target(length * meant.numerator // meant.denominator, float(meant))
 
 
 def _static(sizes: Sequence[Size], why: str) -> list[int]:
@@ -93,6 +99,8 @@ def resize(
     axes: Sequence[int] = (),
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Term:
+    if coordinate_transformation_mode == "tf_half_pixel_for_nn":
+        raise UnsupportedError("its coordinate_transformation_mode, which opset 13 dropped, is not supported")
     cubic = choice({"nearest": None, "linear": None, "cubic": cubic_coeff_a}, mode, "mode")
     chosen, alignment = values.axes_of(axes or range(x.ndim), x), coordinate_transformation_mode
     targets = _targets([x.shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
