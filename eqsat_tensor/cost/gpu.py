@@ -155,8 +155,8 @@ def _pipes(demand: PipeUsage, kernel: GpuKernel, target: GpuTarget) -> list[floa
     else:
         scalar = demand.scalar
     matrix, scalar = demand.matrix / constants.matrix_efficiency, scalar / constants.vector_efficiency
-    if kernel.chained and matrix:  # each product waits for the work before it
-        matrix += constants.chain_exposed * _norm([scalar, issue], constants.overlap)
+    if kernel.chained and matrix:  # each product waits for the work before it, unless warps take turns by design
+        matrix += (constants.chain_exposed if kernel.hand_scheduled else 1.0) * _norm([scalar, issue], constants.overlap)
     return [matrix, scalar, demand.shared, issue]
 
 
