@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eqsat_tensor import cache, targets
-from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.programs.arguments import Updates, checked_updates
 from eqsat_tensor.programs.program import Program, as_program
@@ -35,16 +34,14 @@ def compile(
 ) -> Any:
     """A function on NumPy arrays for a CPU, or on torch tensors for a GPU. It does not optimize the program.
 
-    `updates` maps the name of an input to the number of a result, which a CPU's kernel then writes into that argument.
+    `updates` maps the name of an input to the number of a result, which the kernel then writes into that argument.
     """
     device, program = targets.target(target), runnable(program)
     pairs = checked_updates(program, updates)
     if device.kind == "gpu":
         from eqsat_tensor.codegen import triton
 
-        if pairs:
-            raise UnsupportedError(f"only a CPU's kernel updates its arguments, but the target is {device.name}")
-        return triton.compile_program(program, device)
+        return triton.compile_program(program, device, pairs)
     device = targets.target("cpu") if device.kind == "generic" else device
     # The elements of a vector may be in the code. Those of a tensor never are.
     path = cache.entry("kernels", digest_without(program, lambda term: term.kind == "tensor"), device, pairs)

@@ -156,7 +156,8 @@ def _pipes(demand: PipeUsage, kernel: GpuKernel, target: GpuTarget) -> list[floa
         scalar = demand.scalar
     matrix, scalar = demand.matrix / constants.matrix_efficiency, scalar / constants.vector_efficiency
     if kernel.chained and matrix:  # each product waits for the work before it, unless warps take turns by design
-        matrix += (constants.chain_exposed if kernel.hand_scheduled else 1.0) * _norm([scalar, issue], constants.overlap)
+        exposed = constants.chain_exposed if kernel.hand_scheduled else 1.0
+        matrix += exposed * _norm([scalar, issue], constants.overlap)
     return [matrix, scalar, demand.shared, issue]
 
 

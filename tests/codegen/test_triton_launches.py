@@ -135,6 +135,26 @@ def test_functions_that_share_their_code_keep_their_own_weights(worker):
     ]
 
 
+def test_a_cache_is_updated_without_a_copy(worker):
+    cache, new = T("cache", (2, 50, 4)), T("new", (2, 1, 4))
+    filled = et.insert_slice(new, cache, [0, 7, 0])
+    old, row = uniform(2, 50, 4), uniform(2, 1, 4)
+    wanted = np.concatenate([old[:, :7], row, old[:, 8:]], 1)
+    program = et.function([cache, new], [filled.max(1), filled])
+    (top, whole), after, source = worker(triton_worker.run_updating, program, {"cache": 1}, old, row)
+    assert (top == wanted.max(1)).all() and (whole == wanted).all() and (after[0] == wanted).all()
+    assert "torch.empty((2, 50, 4)" not in source
+
+
+def test_updates_read_the_old_values(worker):
+    a, b = T("a", (3, 5)), T("b", (3, 5))
+    x, y = uniform(3, 5), uniform(3, 5)
+    program = et.function([a, b], [et.insert_slice(b[:1], a, [1, 0]), a, a])
+    results, after, _ = worker(triton_worker.run_updating, program, {"a": 0, "b": 1}, x, y)
+    patched = np.stack([x[0], y[0], x[2]])
+    assert np.array_equal(results, [patched, x, x]) and np.array_equal(after, [patched, x])
+
+
 def test_floor_and_ceil_do_not_flush_subnormals(worker):
     x = T("x", (64,))
     [built] = compile_offline(et.optimize(et.floor(x) + et.ceil(x), H100, exact=True).program, H100)

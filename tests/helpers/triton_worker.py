@@ -53,6 +53,15 @@ def run_all(programs, *arguments):
     return [function(*arguments) for function in [et.compile(program, "h100") for program in programs]]
 
 
+def run_updating(program, updates, *arrays):
+    """The results, the arguments afterwards, and the launcher's text. Arguments of two axes are passed transposed."""
+    import torch
+
+    function = et.compile(program, "h100", updates=updates)
+    given = [torch.tensor(each.T.copy()).T if each.ndim == 2 else torch.tensor(each) for each in arrays]
+    return [each.numpy() for each in function(*given)], [each.numpy() for each in given], function.source
+
+
 def run_file(path, *arguments):
     import runpy
 

@@ -9,6 +9,7 @@ from eqsat_tensor.codegen.triton.function import GpuFunction
 from eqsat_tensor.codegen.triton.module import write_module
 from eqsat_tensor.codegen.triton.weights import Beside
 from eqsat_tensor.errors import TargetError
+from eqsat_tensor.programs.arguments import Updates
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.targets import GpuTarget, Target
 
@@ -35,5 +36,5 @@ def to_triton(
     return source
 
 
-def compile_program(program: Program, target: Target) -> GpuFunction:
-    return GpuFunction(program, _gpu(target))
+def compile_program(program: Program, target: Target, updates: Updates = ()) -> GpuFunction:
+    return GpuFunction(program, _gpu(target), updates)

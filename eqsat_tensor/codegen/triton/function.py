@@ -20,6 +20,7 @@ from eqsat_tensor.files import replace_file
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import numpy_dtype
 from eqsat_tensor.ops.leaves import Literal
+from eqsat_tensor.programs.arguments import Updates, bind
 from eqsat_tensor.programs.program import Program, input_name
 from eqsat_tensor.targets import GpuTarget
 
@@ -29,10 +30,11 @@ _ON_DEVICES: weakref.WeakKeyDictionary[Literal, dict[Any, Any]] = weakref.WeakKe
 class GpuFunction:
     """Takes torch tensors and gives torch tensors. Given NumPy arrays, it copies them over and the results back."""
 
-    def __init__(self, program: Program, target: GpuTarget) -> None:
+    def __init__(self, program: Program, target: GpuTarget, updates: Updates = ()) -> None:
         require_gpu()
-        self._program, self._target, storage = program, target, Supplied()
-        source, [name] = write_module([program], target, storage)
+        self._program, self._updates, storage = program, updates, Supplied()
+        self._write = functools.partial(write_module, [program], target, updates=updates)
+        source, [name] = self._write(storage)
         self._module = load_module(source)
         # Programs that differ only in their weights share a module, and so their compiled kernels.
         weights = functools.cache(functools.partial(_on_device, storage.constants))
@@ -41,7 +43,7 @@ class GpuFunction:
     @property
     def source(self) -> str:
         """A Python file that stands alone, with the constants in its text."""
-        return write_module([self._program], self._target)[0]
+        return self._write()[0]
 
     def __call__(self, *arguments: Any) -> Any:
         import torch
@@ -55,11 +57,9 @@ class GpuFunction:
         in_numpy = not any(isinstance(argument, torch.Tensor) for argument in arguments)
         try:
             if in_numpy:
-                from eqsat_tensor.programs.arguments import bind
-
                 device = self._module.find_device()
-                arguments = tuple(_to_torch(array).to(device) for array in bind(program, arguments)[0])
-            results = self._launcher(*arguments)
+                tensors = tuple(_to_torch(array).to(device) for array in bind(program, arguments)[0])
+            results = self._launcher(*(tensors if in_numpy else arguments))
         except ArgumentError:
             raise
         except (TypeError, ValueError) as error:
@@ -69,12 +69,15 @@ class GpuFunction:
             raise ArgumentError(f"{program.name}: {error}") from cause
         if not in_numpy:
             return results
-        return tuple(map(_to_numpy, results)) if isinstance(results, tuple) else _to_numpy(results)
+        arrays = list(map(_to_numpy, results if isinstance(results, tuple) else [results]))
+        for number, result in self._updates:
+            arguments[number][...], arrays[result] = arrays[result], arguments[number]
+        return tuple(arrays) if isinstance(results, tuple) else arrays[0]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the Python file, which needs only Triton and torch, and its weights beside it as safetensors."""
         storage = Beside(path)
-        source, _ = write_module([self._program], self._target, storage)
+        source, _ = self._write(storage)
         storage.write()
         replace_file(path, source)
 

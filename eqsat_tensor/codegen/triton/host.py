@@ -74,6 +74,7 @@ class HostWriter:
         self.constants: dict[Term, int] = {}  # each one's place among the file's
         self.launches: list[Launch] = []
         self.temporaries: list[str] = []
+        self.donated: set[Term] = set()  # the inputs that may be overwritten
         self.declined: list[str] = []  # why loops did not become kernels
         self.text = IndexText(self._leaf, device=False)
         self.users: dict[Term, list[tuple[Term, Scope]]] = defaultdict(list)
@@ -147,8 +148,10 @@ class HostWriter:
         """May the one op that uses this value overwrite it?"""
         while True:
             users = self.users[term]
-            if len(users) != 1 or users[0][1] is not term.scope or term.op in (INPUT, CONSTANT):
+            if len(users) != 1 or users[0][1] is not term.scope or term.op is CONSTANT:
                 return False
+            if term.op is INPUT:
+                return term in self.donated
             if term.op is GET:
                 return all(user.op is GET for user, _ in self.users[term.args[0]])
             if term.op is EXTRACT_SLICE and self._lent(term):

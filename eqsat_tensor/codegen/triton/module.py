@@ -16,9 +16,12 @@ from eqsat_tensor.codegen.triton.weights import Embedded
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term, walk
+from eqsat_tensor.ops.control import LOOP
 from eqsat_tensor.ops.leaves import INDEX_VALUE
 from eqsat_tensor.ops.memory import OPAQUE
+from eqsat_tensor.ops.slices import INSERT, INSERT_SLICE
 from eqsat_tensor.ops.weights import is_dense
+from eqsat_tensor.programs.arguments import Updates
 from eqsat_tensor.programs.lowering import lowered_to
 from eqsat_tensor.programs.program import Program, input_name, size_bindings, symbol_of
 from eqsat_tensor.targets import GpuTarget
@@ -31,9 +34,9 @@ import triton.language as tl'''
 
 
 def write_module(
-    programs: Sequence[Program], target: GpuTarget, storage: Embedded | None = None
+    programs: Sequence[Program], target: GpuTarget, storage: Embedded | None = None, updates: Updates = ()
 ) -> tuple[str, list[str]]:
-    """The file, and the name in it of each program's launcher."""
+    """The file, and the name in it of each program's launcher. `updates` pairs inputs with their new values."""
     shared = Names()
     functions = [shared.fresh(program.name) for program in programs]
     kernels: dict[str, str] = {}
@@ -48,7 +51,7 @@ def write_module(
         known = set(kernels)
         host = HostWriter(program.root, Names(shared.taken), target)
         host.kernels, host.constants = kernels, constants
-        launcher = _launcher(program, function, host)
+        launcher = _launcher(program, function, host, updates)
         parts += [f"@triton.jit\ndef {name}{text}" for text, name in kernels.items() if text not in known]
         parts.append(launcher)
         shared.taken.update(kernels.values())
@@ -57,21 +60,41 @@ def write_module(
     return "\n\n\n".join([header, *helpers, *weights, *parts]) + "\n", functions
 
 
-def _launcher(program: Program, function: str, host: HostWriter) -> str:
+def _launcher(program: Program, function: str, host: HostWriter, updates: Updates) -> str:
     parameters = [host.names.fresh(input_name(argument)) for argument in program.inputs]
+    given = {place: host.names.fresh(f"given_{parameters[number]}") for number, place in updates}
+    patched = {
+        place: number for number, place in updates if _is_patched(program.results[place], program.inputs[number])
+    }
+    host.donated = {program.inputs[number] for number in patched.values()}
+    for number, place in updates:
+        host.emit(f"{given[place]} = {parameters[number]}")
     _check_arguments(program, parameters, host)
+    for name in (parameters[number] for number, _ in updates):
+        host.emit(f'check_apart("{name}", {name}, {listed(other for other in parameters if other != name)})')
     if any(map(is_dense, walk(program.roots))):
         host.emit("weights = WEIGHTS(device)")
     host.region(program.root)
-    results = []
-    for result in program.results:
-        if result.dtype == "index" and result.kind == "scalar":
-            text = host.text.size(result.attrs.value) if result.op is INDEX_VALUE else None
-            results.append(text or f"{host.contiguous(host.view(result))}.item()")
-        else:
-            results.append(host.contiguous(host.view(result), host.owned(result)))
+    results = [_result(result, host, place in patched) for place, result in enumerate(program.results)]
+    for place, name in given.items():
+        results[place] = f"{name} if {name} is {results[place]} else {name}.copy_({results[place]})"
     lines = _freeing([*host.frames[0].lines, f"return {', '.join(results) or '()'}"], host.temporaries)
     return "\n".join([f"def {function}({', '.join(parameters)}):", *indented(lines)])
+
+
+def _result(result: Term, host: HostWriter, stays: bool) -> str:
+    """A number, or a tensor of the caller's own; unless it `stays` in the argument that it updates."""
+    if result.dtype == "index" and result.kind == "scalar":
+        text = host.text.size(result.attrs.value) if result.op is INDEX_VALUE else None
+        return text or f"{host.contiguous(host.view(result))}.item()"
+    return host.contiguous(host.view(result), stays or host.owned(result))
+
+
+def _is_patched(result: Term, argument: Term) -> bool:
+    """Whether a result is an argument with some parts overwritten, so that it can stay in its memory."""
+    while result.op in (INSERT_SLICE, INSERT, LOOP):
+        result = result.args[result.op is not LOOP]
+    return result is argument
 
 
 def _check_arguments(program: Program, parameters: list[str], host: HostWriter) -> None:

@@ -152,6 +152,12 @@ def check_shape(name, tensor, shape):
     if tensor.shape != shape:
         raise ValueError(f"argument {name!r} must have the shape {shape}, but has {tuple(tensor.shape)}")
 """,
+    "check_apart": """
+def check_apart(name, tensor, others):
+    for other in filter(torch.is_tensor, others):
+        if max(tensor.data_ptr(), other.data_ptr()) < min(each.data_ptr() + each.nbytes for each in (tensor, other)):
+            raise ValueError(f"argument {name!r} is updated, so it must share no memory with another argument")
+""",
     "require": """
 def require(condition, message):
     if not condition:

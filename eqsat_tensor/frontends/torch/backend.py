@@ -63,7 +63,7 @@ def _for_inference(
             traced = tracing.trace(module, examples)
             if traced is None:
                 return None
-            partition = Partition(traced.module.graph, device, weights if traced.has_same_inputs else [], is_cpu)
+            partition = Partition(traced.module.graph, device, weights if traced.has_same_inputs else [], True)
         _fall_back(list(describe_refusals(partition.refusals).values()), settings)
         plan, wrap = partition.plan(), traced.wrap
         if path is not None and wrap is None and not partition.refusals:

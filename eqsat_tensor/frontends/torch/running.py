@@ -49,7 +49,9 @@ class GpuRunner:
     def __call__(self, *operands: Any) -> list[torch.Tensor]:
         moved = (each.to(self._device) if torch.is_tensor(each) else each for each in operands)
         results = self._kernel(*map(_in_memory_order, moved, self._region.input_orders))
-        return list(map(_in_logical_order, results, self._region.result_orders))
+        updates = self._region.updates
+        torch.autograd.graph.increment_version([operands[number] for number in updates])
+        return list(map(_in_logical_order, results[: len(results) - len(updates)], self._region.result_orders))
 
 
 @dataclass
