@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from os import PathLike
 from typing import Any
 
-from eqsat_tensor import cache, compiling, targets
+from eqsat_tensor import compiling, targets
+from eqsat_tensor.blueprints import cached_kernel
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.weights import is_weight
 from eqsat_tensor.programs.arguments import checked_updates
@@ -32,14 +33,15 @@ def build(
     def optimized() -> Program:
         from eqsat_tensor.search.api import optimize
 
-        best = optimize(subject, device, over=over, time_limit=time_limit, progress=progress).program
+        keeps_result = device.kind != "cpu"  # for a CPU the kernel's own entry is enough
+        best = optimize(
+            subject, device, over=over, time_limit=time_limit, cache=keeps_result, progress=progress
+        ).program
         if progress is not None:
             progress("compiling")
         return best
 
     if device.kind != "cpu":
         return compiling.compile(optimized(), device, updates=updates)
-    path = cache.entry("kernels", digest_without(subject, is_weight), device, pairs, precision_of(over), time_limit)
-    constants = dense_constants(subject.roots)
-    kernel = compiling.cached_kernel(path, constants)
-    return kernel or compiling.new_kernel(optimized(), device, pairs, constants, path, is_searched=True)
+    key = (digest_without(subject, is_weight), precision_of(over), time_limit)
+    return cached_kernel(key, dense_constants(subject.roots), optimized, device, pairs, is_searched=True)

@@ -119,7 +119,7 @@ def split_reduction(maps: Maps, combiner: str, dtype: str, accumulator_first: bo
 
 def split_suggestion(term: Term, parts: Size, steps: Size, lanes: bool) -> Suggestion | None:
     form = reduction_form(term)
-    if form is None:
+    if form is None or term.dtype == "i1":  # z3 finds no proof for those, and takes a second to say so
         return None
     split = form[0].reductions[-1]
     if windowed(form[0], [split]) or any(dims.count(split) > 1 for dims in form[0].dims):

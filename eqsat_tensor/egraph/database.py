@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from egglog import bindings
 
 _DECLARATIONS = ("(constructor ", "(function ", "(relation ", "(ruleset ")
+_UNITED, _UNITING = "to-unite", "uniting"
 
 
 def form(*parts: object) -> str:
@@ -35,6 +37,7 @@ class Database:
         self.changes = 0  # how many commands may have changed a table
         self._declared: set[str] = set()
         self._names: Counter[str] = Counter()
+        self._is_uniting_later = False
 
     def run(self, command: str) -> Any:
         self.script.append(command)
@@ -50,6 +53,25 @@ class Database:
         if command not in self._declared:
             self._declared.add(command)
             (self.run if listed else self.run_unlisted)(command)
+
+    def unite(self, first: str, second: str) -> None:
+        """A union of two terms, which `uniting_at_once` may put off."""
+        if self._is_uniting_later:
+            self.script.append(form("union", first, second))
+            self.run_unlisted(form(_UNITED, first, second))
+        else:
+            self.run(form("union", first, second))
+
+    @contextmanager
+    def uniting_at_once(self) -> Iterator[None]:
+        """egglog visits every table after each `union` command. So one rule makes those of this block, at its end."""
+        self.declare(form("relation", _UNITED, "(Term Term)"), listed=False)
+        self.declare(form("ruleset", _UNITING), listed=False)
+        self.declare(f"(rule (({_UNITED} a b)) ((union a b)) :ruleset {_UNITING})", listed=False)
+        self._is_uniting_later = True
+        yield
+        self._is_uniting_later = False
+        self.changes += self.run_unlisted(form("run", _UNITING, 1))[0].report.updated
 
     def comment(self, text: str) -> None:
         self.script.append(f"; {text}")

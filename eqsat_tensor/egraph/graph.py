@@ -102,7 +102,7 @@ class Graph:
                 refined = NodeLabel(self.encoding.refined, scope, (), ())
                 made.append(self.loader.insert(refined, [root.number, made[-1].number]))
             self.database.comment(f"Built by Python: {', '.join(dict.fromkeys(step.rule for step in steps))}")
-            self.database.run(form("union", value(root.number), value(made[-1].number)))
+            self.database.unite(value(root.number), value(made[-1].number))
             # The rule used the terms that it did not pass on, and so it rests on the rewrites that made those.
             kept = {found, *(need for term in inserted for need in term.needs)}
             used = walk(known.args, lambda term: term not in kept)

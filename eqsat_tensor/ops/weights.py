@@ -15,7 +15,9 @@ from eqsat_tensor.ir.types import Shaped, numpy_dtype
 from eqsat_tensor.ir.values import NDArray
 from eqsat_tensor.ops.leaves import CONSTANT, Constant, Literal
 
-_MAGNITUDE_STEP = 8  # in powers of two: so coarse that training seldom moves a tensor to another range
+# Ranges end at 8, 8 * 256 and so on: so coarse that training seldom moves a tensor to another. Rules that regroup a
+# bias ask that it be at most 8.
+_LEAST_MAGNITUDE, _MAGNITUDE_STEP = 8.0, 256
 
 
 class Weight(Literal):
@@ -48,8 +50,9 @@ def _rounded_range(array: NDArray) -> tuple[float, float]:
         low, high = float(array.min()), float(array.max())
     if not (math.isfinite(low) and math.isfinite(high)):
         return -math.inf, math.inf
-    steps = max(1, math.ceil(math.frexp(max(-low, high))[1] / _MAGNITUDE_STEP))
-    magnitude = math.prod([2.0**_MAGNITUDE_STEP] * steps)  # which may overflow to infinity
+    magnitude = _LEAST_MAGNITUDE
+    while magnitude < max(-low, high):
+        magnitude *= _MAGNITUDE_STEP  # which may overflow to infinity
     return 0.0 if low >= 0 else -magnitude, magnitude
 
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import gc
 import importlib.metadata
 import importlib.util
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eqsat_tensor import cache as disk
+from eqsat_tensor.collecting import collecting_rarely
 from eqsat_tensor.egraph.stopping import StopReason
 from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.extract.interface import find_extractor
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
     from eqsat_tensor.search.outcome import Outcome
 
 _CACHE_FORMAT = 2
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_001
 
 
 def optimize(
@@ -74,7 +72,7 @@ def optimize(
     if path is not None and (stored := storing.recall(path, subject)) is not None:
         result = Result(*stored, search)
     else:
-        with _collecting_rarely():
+        with collecting_rarely():
             result = result_of(search(), measure)
         if path is not None and result.stop_reason is not StopReason.TIME_LIMIT and time_limit is None:
             storing.store(path, subject, result.program, result._summary)
@@ -83,19 +81,6 @@ def optimize(
 
         warn_of_host_loops(result.program, options.target)
     return result
-
-
-@contextmanager
-def _collecting_rarely() -> Iterator[None]:
-    """A search makes many small objects and frees few, so Python's cycle collector would take a third of its time."""
-    before = gc.get_threshold()
-    if 0 < before[0] < _ALLOCATIONS_BETWEEN_COLLECTIONS:
-        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, *before[1:])
-    try:
-        yield
-    finally:
-        if before[0] != _ALLOCATIONS_BETWEEN_COLLECTIONS:  # else another thread's search will restore it
-            gc.set_threshold(*before)
 
 
 def _cache_entry(program: Program, options: Options, extractor: Any, cost_model: Any, measure: int) -> Path | None:

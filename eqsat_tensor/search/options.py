@@ -31,7 +31,6 @@ class Options:
     round_limit: int | None
     time_limit: float | None
     unrolling: Unrolling | None = None
-    streams: bool = True  # whether chains and sweeps become kernels
 
     @property
     def exact(self) -> bool:

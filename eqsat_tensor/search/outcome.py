@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -201,6 +200,11 @@ class Outcome:
         return found + derivations.steps(chosen)
 
 
+def _is_plain_sum(op: Term) -> bool:
+    """Or another reduction of numbers. That of a mask is no part of a chain."""
+    return on_tensors(op) and bool(op.attrs.maps.reductions) and op.attrs.body.dtypes[-1] != "i1"
+
+
 def searched(
     program: Program, options: Options, progress: Callable[[str], None], started: float, model: Any, extractor: Any
 ) -> Outcome:
@@ -208,8 +212,9 @@ def searched(
     is left as plain loops, the ops are scheduled apart instead."""
     found = Outcome(Search(program, options, progress, started), model, extractor)
     scheduling = found.search.scheduling
-    left = (op for op in walk(found.best.program.roots) if on_tensors(op) and op.attrs.maps.reductions)
-    if scheduling is None or not scheduling.streams or not any(True for _ in left) or found.search.out_of_time():
+    if scheduling is None or not scheduling.streams or not any(map(_is_plain_sum, walk(found.best.program.roots))):
         return found
-    apart = Outcome(Search(program, replace(options, streams=False), progress, started), model, extractor)
+    if found.search.out_of_time():
+        return found
+    apart = Outcome(Search(program, options, progress, started, streams=False), model, extractor)
     return min(found, apart, key=lambda outcome: outcome.best.estimate.rank)

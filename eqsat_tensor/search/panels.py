@@ -10,10 +10,24 @@ from collections.abc import Iterator
 
 from eqsat_tensor.egraph.schedules import roles
 from eqsat_tensor.egraph.schedules.offers import Stages
-from eqsat_tensor.ir.term import Term, users_in
+from eqsat_tensor.ir.term import Term, users_in, walk
+from eqsat_tensor.ops.weights import is_weight
+from eqsat_tensor.programs.program import Program
+from eqsat_tensor.programs.rule import Direction
+from eqsat_tensor.rules.algebra.merging import merge_products
+from eqsat_tensor.rules.algebra.scales import move_scale
+from eqsat_tensor.rules.fusion import is_copy
 from eqsat_tensor.search.regions import Subgraph, on_tensors
 
 _LAID_OUT_RANKS = (2, 4)  # of a matrix and of a filter
+# These make new matrices of a model's weights, for a gain that is slight on a CPU and depends on the rows.
+_REWEIGHTING = (merge_products, move_scale)
+
+
+def sharing_weights(directions: list[Direction], program: Program) -> list[Direction]:
+    """Without those that would keep a model's other programs from sharing what is packed from its weights."""
+    has_weights = any(map(is_weight, walk(program.roots)))
+    return [each for each in directions if not (has_weights and each.rule in _REWEIGHTING)]
 
 
 def _width(columns: int, widths: list[int], threads: int) -> int:
@@ -35,11 +49,23 @@ def _matrices(region: Subgraph) -> Iterator[tuple[Term, Term]]:
                     yield argument, op
 
 
-def with_panels(region: Subgraph, stages: Stages) -> Subgraph:
+def _with_panels(region: Subgraph, stages: Stages) -> Subgraph:
     """The region, with the width of each weight's panels in its layout. A weight of one panel is left as it is."""
     layouts = dict(zip(region.arguments, region.layouts))
-    for argument, op in () if region.streams or not stages.panel_widths else _matrices(region):
+    for argument, op in () if region.streams else _matrices(region):
         widths = [width * stages.lanes(op.attrs.body.lane_dtypes) for width in stages.panel_widths]
         if isinstance(columns := argument.shape[-1], int) and columns > max(widths):
             layouts[argument] = layouts[argument]._replace(panel=_width(columns, widths, stages.sweeping.workers))
     return region._replace(layouts=tuple(layouts.values()))
+
+
+def with_panels(regions: list[Subgraph], stages: Stages) -> list[Subgraph]:
+    """Also leaves out the transpositions of weights, which the back end does as it packs them."""
+    if not stages.panel_widths:
+        return regions
+    return [_with_panels(region, stages) for region in regions if not _moves_a_weight(region)]
+
+
+def _moves_a_weight(region: Subgraph) -> bool:
+    is_constant = bool(region.layouts) and all(layout.constant for layout in region.layouts)
+    return is_constant and len(region.members) == 1 and on_tensors(region.root) and is_copy(region.root)

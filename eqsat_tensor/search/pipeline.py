@@ -33,7 +33,7 @@ from eqsat_tensor.search.cost_models import estimate, find_model
 from eqsat_tensor.search.epilogues import as_scheduled
 from eqsat_tensor.search.gpu_loops import whole_kernels, with_whole_kernels
 from eqsat_tensor.search.options import Options, shipped_rules
-from eqsat_tensor.search.panels import with_panels
+from eqsat_tensor.search.panels import sharing_weights, with_panels
 from eqsat_tensor.search.precomputing import precomputed
 from eqsat_tensor.search.preparing import prepare
 from eqsat_tensor.search.regions import Subgraph, can_schedule, costliest_first, regions_of
@@ -90,7 +90,10 @@ class Search:
         options: Options,
         progress: Callable[[str], None] = lambda _: None,
         started: float | None = None,
+        streams: bool = True,
     ) -> None:
+        """Unless it `streams`, no chain and no sweep becomes a kernel."""
+        self._streams = streams and not options.pinned
         self.program, self.options, self.progress = program, options, progress
         self.started = time.monotonic() if started is None else started
         self.deadline = self.started + (math.inf if options.time_limit is None else options.time_limit)
@@ -111,6 +114,8 @@ class Search:
             if self.stages is not None:
                 program, self.program = prepare(program, self.rewriter)
         self.size = count_terms(program.roots)
+        if self.size > _SMALL_PROGRAM and self.stages is not None and self.stages.panel_widths:
+            self.directions = sharing_weights(self.directions, program)
         before = time.monotonic()
         self.input_estimate = estimate(self.program, self.model)
         # Reading the e-graph back, pricing it and rebuilding a program each take about as long as that did.
@@ -250,10 +255,6 @@ class Search:
         return variant._replace(program=variant.program.with_root(self.saturation.owned(variant.program.root)))
 
     @property
-    def _streams(self) -> bool:
-        return self.options.streams and not self.options.pinned
-
-    @property
     def launches(self) -> bool:
         """Whether the program is scheduled as a GPU's launches."""
         return isinstance(self.options.target, GpuTarget) and self.stages is not None
@@ -275,13 +276,15 @@ class Search:
         variants = {each.program: each for each in (*needed, *others, *needed)}
         regions = {form: self._regions(form, layered) for form in variants}
         if self.size > _SMALL_PROGRAM:
-            regions = {form: [with_panels(each, stages) for each in own] for form, own in regions.items()}
+            regions = {form: with_panels(own, stages) for form, own in regions.items()}
         if not any(regions.values()):
             return
         saturation.limits = saturation.limits._replace(
             nodes=2**62 if options.node_limit is None else options.node_limit, deadline=self._mark(0.5)
         )
-        scheduling = self.scheduling = Scheduling(saturation, stages, options, [*itertools.chain(*regions.values())])
+        scheduling = self.scheduling = Scheduling(
+            saturation, stages, options, [*itertools.chain(*regions.values())], self._streams
+        )
         has_chain = any(region.is_chain for region in regions[needed[0].program])
         for form, own in regions.items():
             if variants[form] not in needed and saturation.nodes > (

@@ -57,9 +57,11 @@ def stages_for(options: Options) -> Stages | None:
 class Scheduling:
     terms: Terms  # once the space has been read
 
-    def __init__(self, saturation: Saturation, stages: Stages, options: Options, regions: Sequence[Subgraph]) -> None:
+    def __init__(
+        self, saturation: Saturation, stages: Stages, options: Options, regions: Sequence[Subgraph], streams: bool
+    ) -> None:
         self.saturation, self.rewriter, self.stages = saturation, saturation.rewriter, stages
-        self.streams = options.streams and not options.pinned and any(region.streams for region in regions)
+        self.streams = streams and any(region.streams for region in regions)
         self.space = Space(saturation, stages, {rule.name for rule in options.rules}, self.streams)
         self.space.rules.constants = any(layout.constant for region in regions for layout in region.layouts)
         self.kernels: dict[OutlinedKernel, int] = {}  # each one's number among the space's roots
@@ -102,8 +104,9 @@ class Scheduling:
     def grow(self, regions: Sequence[Subgraph]) -> Iterator[None]:
         """Outlines the regions. Then each round makes one more level of loops, and runs users' rules in all bodies."""
         saturation, changed = self.saturation, True
-        for region in regions:
-            self._outline(region)
+        with saturation.database.uniting_at_once():
+            for region in regions:
+                self._outline(region)
         while changed:
             changed = self.space.round()
             if self._users and saturation.count() < _NODES_FOR_USERS:

@@ -53,13 +53,20 @@ def distribute(outer: OpForm, operand: int, inner: OpForm, shift: int | None) ->
     return Statement(total.on({operand: addition.on()}), right.term, over=REALS, guards=guards)
 
 
+def is_running_sum(term: Term, context: RuleContext) -> bool:
+    """the sum is computed anyway, to be added to, as between the layers of a residual network"""
+    users = context.users(term)
+    return len(users) > 1 and any(user.op is STRUCTURED and forms.is_addition(user.attrs) for user in users)
+
+
 @distribute.forward(over(PRODUCT, {ANY_OPERAND: ADDITION}))
 def multiply_out(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     """Two products pay only where they are smaller than the sum, as for `(W + U @ V) @ x`."""
     for operand, addition in enumerate(term.args[:2]):
         if addition.op is STRUCTURED and forms.is_addition(addition.attrs):
             params = (form_of(term), operand, form_of(addition))
-            yield Suggestion((*params, None), when=forms.is_much_smaller(term, addition))
+            is_smaller = forms.is_much_smaller(term, addition)
+            yield Suggestion((*params, None), when=is_smaller, unless=((is_running_sum, addition),))
             for side, addend in forms.operands_by_side(addition).items():
                 yield Suggestion((*params, side), constants=(addend, term.args[1 - operand]))
 

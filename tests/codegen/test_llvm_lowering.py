@@ -304,3 +304,15 @@ def test_the_traps(shared):
             for item in json.loads(path.with_suffix(".json").read_text())["inputs"]
         ]
         agree(program, arguments)
+
+
+def test_a_function_in_many_parts_keeps_its_values_and_its_checks(monkeypatch):
+    monkeypatch.setattr("eqsat_tensor.codegen.llvm.splitting._LINES_A_PART", 1)
+    for seed in range(12):
+        program, arguments = aliasing.case(seed)
+        assert_same(compile_program(program, CPU)(*arguments, 1), evaluate(program, *arguments, 1), f"seed {seed}")
+    x, n = creation.tensor("x", (8,)), sizes.size("n")
+    window = function([x, n], [x[:n] + 1.0])
+    assert "@eqsat_kernel_main.1(" in emit_llvm(window, CPU)
+    with pytest.raises(UndefinedBehaviorError, match="out of bounds"):
+        compile_program(window, CPU)(numbers(8), 9)

@@ -13,7 +13,7 @@ import eqsat_tensor as et
 from eqsat_tensor.builders.weights import weight
 from eqsat_tensor.building import build
 from eqsat_tensor.codegen import llvm
-from eqsat_tensor.search import outcome
+from eqsat_tensor.search import outcome, pipeline
 
 CPU = et.target("cpu", threads=1)
 RANDOM = np.random.default_rng(0)
@@ -136,3 +136,24 @@ def test_saved_weights_are_mapped_and_checked(tmp_path):
     (tmp_path / "damaged").write_bytes(data[:-9000] + bytes([data[-9000] ^ 1]) + data[-8999:])
     with pytest.raises(et.ParseError, match="damaged"):
         et.load(tmp_path / "damaged")
+
+
+def test_the_programs_of_a_model_share_one_packed_copy_for_any_number_of_rows(monkeypatch):
+    monkeypatch.setattr(pipeline, "_SMALL_PROGRAM", 0)
+    gain, first, second = numbers(256), numbers(100, 256), numbers(100, 256)
+    kernels = []
+    for rows in (1, et.size("rows", min=2)):
+        scaled = et.tensor("x", (rows, 256)) * weight(gain)
+        kernels.append(build([scaled @ weight(first).T, scaled @ weight(second).T], CPU, over="reals"))
+    for kernel, x in [(kernels[0], numbers(1, 256)), (kernels[1], numbers(7, 256)), (kernels[1], numbers(61, 256))]:
+        np.testing.assert_array_equal(kernel(x), [x * gain @ first.T, x * gain @ second.T])
+    packed = [{id(array) for array in held(kernel) if array.ndim == 3} for kernel in kernels]
+    assert packed[0] == packed[1] and len(packed[0]) == 2 and len(held(kernels[1])) == 3
+
+
+def test_new_weights_need_no_search_with_the_disk_cache_off(forbid, monkeypatch):
+    monkeypatch.setenv("EQSAT_TENSOR_CACHE", "off")
+    build(X - weight(numbers(16)), CPU)
+    forbid()
+    x, bias = numbers(8, 16), numbers(16)
+    np.testing.assert_array_equal(build(X - weight(bias), CPU)(x), x - bias)

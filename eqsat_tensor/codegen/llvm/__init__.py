@@ -10,19 +10,19 @@ from typing import Any, NamedTuple
 from eqsat_tensor.codegen.llvm.entry import KERNEL, define_entry
 from eqsat_tensor.codegen.llvm.expansion import expanded
 from eqsat_tensor.codegen.llvm.folding import FoldedProgram, fold_constants
-from eqsat_tensor.codegen.llvm.function import HANDLERS, lower
+from eqsat_tensor.codegen.llvm.function import lower
 from eqsat_tensor.errors import TargetError, UnsupportedError
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import BITS, INDEX
 from eqsat_tensor.ops.leaves import constant
 from eqsat_tensor.programs.arguments import Updates
-from eqsat_tensor.programs.lowering import lowered_to
 from eqsat_tensor.programs.program import Program, as_program, size_bindings
 from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.programs.weights import dense_constants
 from eqsat_tensor.runtime import Kernel, machine
-from eqsat_tensor.runtime.blueprint import Blueprint, derive
+from eqsat_tensor.runtime.blueprint import Blueprint
 from eqsat_tensor.runtime.image import Header, Image
+from eqsat_tensor.runtime.packing import Derivation, derive
 from eqsat_tensor.targets import CpuTarget, Target
 from eqsat_tensor.targets.host import host
 
@@ -47,15 +47,19 @@ class _Prepared(NamedTuple):
 def _prepare(subject: Any, target: Target, first: Sequence[Term] = ()) -> _Prepared:
     if not isinstance(target, CpuTarget):
         raise TargetError(f"native code is made only for a CPU, but the target is {target.name}", hint='use "cpu"')
-    program = lowered_to(HANDLERS, expanded(as_program(subject)))
+    program = expanded(as_program(subject))
     for term in (*program.inputs, *program.results):
         if term.dtype not in BITS:
             raise UnsupportedError(f"{program.name} takes or gives {term.type}, which cannot be compiled")
     # Constants get the bits that the kernel itself would compute, which depend on whether it has a fused multiply-add.
     folder = host() if machine.obstacle(target.isa, machine.triple_for(target.isa)) else target
-    image_of = functools.cache(lambda packer: _compile(packer, folder)[0])
+
+    @functools.cache
+    def image_of(packer: Program) -> Image:
+        return _compile(packer, folder, ((len(packer.inputs) - 1, 0),))[0]
+
     given = list(dict.fromkeys([*first, *dense_constants(program.roots)]))
-    folded = fold_constants(program, given, lambda packer: Kernel(image_of(packer))())
+    folded = fold_constants(program, given, lambda packer: derive([image_of(packer)], [Derivation(0, ())], [], [0])[0])
     return _Prepared(folded, target, given, tuple(map(image_of, folded.packers)))
 
 

@@ -14,6 +14,7 @@ from eqsat_tensor.ir.values import NDArray
 from eqsat_tensor.ops.control import TUPLE
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INPUT, constant, empty, input_
 from eqsat_tensor.ops.lookups import TABLE
+from eqsat_tensor.ops.packing import PACK, pack
 from eqsat_tensor.ops.shapes import CAST, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE
 from eqsat_tensor.ops.structured import STRUCTURED
@@ -21,7 +22,8 @@ from eqsat_tensor.ops.weights import is_dense, placeholder
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.programs.weights import dense_constants
-from eqsat_tensor.runtime.blueprint import Derivation
+from eqsat_tensor.rules.fusion import is_copy
+from eqsat_tensor.runtime.packing import Derivation
 
 
 def _is_free(term: Term) -> bool:
@@ -45,6 +47,22 @@ def _is_start(term: Term, user: Term | None) -> bool:
     return (term, 0) in [operand_refs(user)[operand] for operand in destinations(user)]
 
 
+def _packed_at_once(term: Term) -> Term:
+    """A pack of a transpose is a pack of its source, which needs no memory between the two. Any other term stays."""
+    copy = term.args[0] if term.op is PACK else term
+    if term.op is not PACK or copy.op is not STRUCTURED or not is_copy(copy) or not copy.attrs.maps.projections:
+        return term
+    read, written = copy.attrs.maps.dims
+    if sorted(read) != sorted(written):
+        return term
+    axes, order = ([read.index(written[axis]) for axis in listed] for listed in (term.attrs.axes, term.attrs.order))
+    return pack(copy.args[0], axes, term.attrs.tiles, order, *term.args[1:])
+
+
+def _has_symbols(term: Term) -> bool:
+    return any(atom.kind == "symbol" for value in term.symbolic for atom in value.leaves)
+
+
 def constant_parts(program: Program) -> list[Term]:
     """The largest tensors that depend on no input and no symbol, and are worth computing ahead.
     Each comes after those that it needs."""
@@ -52,11 +70,10 @@ def constant_parts(program: Program) -> list[Term]:
     uses: list[tuple[Term, Term | None]] = [(root, None) for root in program.roots]
     terms = list(walk(program.roots))
     for term in terms:
-        symbolic = any(atom.kind == "symbol" for value in term.symbolic for atom in value.leaves)
-        if term.op is not INPUT and not symbolic and all(need in closed for need in term.needs):
+        if closed.issuperset(term.needs) and term.op is not INPUT and not _has_symbols(term):
             closed.add(term)
         else:
-            uses += [(need, term) for need in term.needs]
+            uses += [(need, term) for need in term.needs if need in closed]
     parts: set[Term] = set()
     seen: set[Term] = set()
     while uses:
@@ -83,17 +100,20 @@ class FoldedProgram(NamedTuple):
 
 @inside(ROOT)
 def fold_constants(program: Program, given: Sequence[Term], run: Callable[[Program], NDArray]) -> FoldedProgram:
-    """`given` are the program's dense constants, whose elements are not looked at. A part that needs none of them is
-    tried with `run`, since it may turn out to be one number."""
+    """`given` are the program's dense constants, whose elements are not looked at. The packer of a part that needs none
+    of them is `run` now, since it may turn out to be one number."""
     numbers = {term: number for number, term in enumerate(given)}
     packers: dict[Program, int] = {}
     derivations: list[Derivation] = []
     rebuild = Rebuilder()
     for part in constant_parts(program):
-        work = rebuild(part) if part.ndim else reshape(rebuild(part), (1,))  # a constant without axes is a splat
+        work = (
+            _packed_at_once(rebuild(part)) if part.ndim else reshape(rebuild(part), (1,))
+        )  # a constant without axes is a splat
         operands = dense_constants([work])
         inputs = tuple(input_(f"constant{number}", term.type) for number, term in enumerate(operands))
-        packer = Program(program.name, inputs, (Rebuilder(terms=dict(zip(operands, inputs)))(work),))
+        body = Rebuilder(terms=dict(zip(operands, inputs)))(work)
+        packer = Program(program.name, (*inputs, input_("result", work.type)), (body,))
         if 0 in part.shape:
             rebuild.terms[part] = empty(part.type)
         elif not operands and not is_dense(value := constant(run(packer), work.single)):

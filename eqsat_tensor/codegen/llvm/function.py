@@ -22,6 +22,7 @@ from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ops.leaves import INPUT
 from eqsat_tensor.ops.memory import INITIAL_STATE
 from eqsat_tensor.programs.arguments import Updates
+from eqsat_tensor.programs.lowering import lowered_to
 from eqsat_tensor.programs.program import Program, size_bindings
 from eqsat_tensor.targets.kinds import CpuTarget
 
@@ -68,7 +69,7 @@ def lower(
     program: Program, target: CpuTarget, linkage: str, name: str, updates: Updates = (), embed: bool = False
 ) -> Lowerer:
     """Defines the function under this name. With `embed`, constants go into the module instead of their table."""
-    context = Lowerer(target, HANDLERS, embed)
+    context, program = Lowerer(target, HANDLERS, embed), lowered_to(HANDLERS, program)
     for number, atom in enumerate(size_bindings(program.inputs)):
         context.indexes.bound[atom] = _entry(context, "%sizes", number, "i64")
     first = int(program.state is not None)

@@ -58,8 +58,11 @@ def recomputing_steps(printer: SchedulePrinter, op: Term[Structured]) -> None:
 def inherit_rows(printer: SchedulePrinter, op: Term[Structured]) -> None:
     """An elementwise op can be cut along an axis that an input can."""
     maps = op.attrs.maps
-    for number, dims in enumerate(maps.dims[: maps.inputs]):
-        for axis, loop in enumerate(dims):
-            if loop is not None:
-                query = [f"(row-axis x{number}_ role {axis} n depth)", *printer.found(op)]
-                printer.declare("tile/inherit-rows", query, [f"(row-axis e role {axis_of(op, loop)} n depth)"])
+    axes = [
+        form("same-axis", f"x{number}_", axis, "e", axis_of(op, loop))
+        for number, dims in enumerate(maps.dims[: maps.inputs])
+        for axis, loop in enumerate(dims)
+        if loop is not None
+    ]
+    if axes:
+        printer.declare("tile/same-axes", printer.found(op), axes)

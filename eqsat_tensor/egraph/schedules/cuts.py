@@ -191,3 +191,6 @@ def unpacked(printer: SchedulePrinter, term: Term[Packing]) -> None:
             body = printer.spelled(whole, {plain[axis]: "s", length: size}, ["b0_"])
             query = ["(want e c)", f"(= c {asked})", found[0], *conditions]
             hand_on(printer, name, whole, query, [cut], body)
+        if axis not in axes:  # some rows of a weight's panels are still read only from those
+            query = [f"(= {roles.UNSLICED} (kept e))", "(= b (cut e c via binds names))", f"(= c {asked})", found[0]]
+            printer.declare("tile-of-unpack/kept", query, [f"(set (kept b) {roles.UNSLICED})"])

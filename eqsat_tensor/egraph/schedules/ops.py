@@ -120,9 +120,9 @@ class OpRules:
             chains.inherit_rows(self.printer, op)
             if self.stages.nests and roles.is_slight(op.attrs):  # a block cannot hold all of its keys
                 cuts.recomputed(self.printer, op)
-        for number in range(0 if maps.reductions else maps.inputs):
-            if maps.maps[number] == maps.maps[-1] and op.args[number].kind == "tensor":
-                self.printer.declare("slice-of-op/follows", self.printer.found(op), [f"(follows e x{number}_)"])
+        in_place = (n for n in range(maps.inputs) if maps.maps[n] == maps.maps[-1] and op.args[n].kind == "tensor")
+        if not maps.reductions and (follows := [f"(follows e x{number}_)" for number in in_place]):
+            self.printer.declare("slice-of-op/follows", self.printer.found(op), follows)
         spread = [f"(spreads e x{n}_)" for n in range(maps.inputs) if 0 < len(maps.loops_of(n)) < maps.rank]
         if self.stages.nests and spread:
             self.printer.declare("slice-of-op/spreads", self.printer.found(op), spread)
