@@ -317,3 +317,7 @@ def test_a_dropped_file_is_unloaded_by_the_compiler_and_by_the_interpreter(worke
     source = to_triton(as_program(et.maximum(T("x", (7,)), 1.25)), H100)
     assert triton_worker.left_after_dropping(source) == []
     assert worker(triton_worker.left_after_dropping, source, "main", np.ones(7, "f4")) == []
+
+
+def test_torch_compile_with_a_gpu_target(worker):
+    assert worker(triton_worker.error_of_compiled_layer) < 1e-5

@@ -11,7 +11,6 @@ import weakref
 
 import pytest
 import tools
-import triton_worker
 
 import eqsat_tensor as et
 
@@ -23,21 +22,7 @@ except ImportError:
 
 from eqsat_tensor.frontends.torch import running, settings, tracing
 
-
-@pytest.fixture(autouse=True)
-def built(monkeypatch):
-    """Each program that is compiled, with its updates."""
-    programs = []
-
-    def build(program, target, updates, **_):
-        programs.append((program, updates))
-        return et.compile(program, target, updates=updates)
-
-    monkeypatch.setattr(running, "build", build)
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield programs
+pytestmark = pytest.mark.usefixtures("built")
 
 
 def compiled(function, dynamic=None, **options):
@@ -291,6 +276,16 @@ def test_random_numbers_and_sizes_that_depend_on_data():
         torch.testing.assert_close(*results)
 
 
+def test_gradients_are_pytorchs():
+    model, x = perceptron(), torch.randn(4, 8)
+    fast = compiled(model)
+    agrees(fast, model, x)
+    with torch.enable_grad():
+        with pytest.warns(UserWarning, match="gradients"):
+            ours = torch.autograd.grad(fast(x).square().sum(), list(model.parameters()))
+        torch.testing.assert_close(ours, torch.autograd.grad(model(x).square().sum(), list(model.parameters())))
+
+
 def test_an_index_out_of_range_raises():
     fast = compiled(nn.Embedding(5, 2))
     for index in (5, -1):
@@ -351,10 +346,3 @@ def test_the_target_follows_the_device(monkeypatch, name, capability, target):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: name)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (capability, 0))
     assert settings.settings_of(None, torch.device("cuda")).target.name == target
-
-
-def test_a_gpu_target_in_tritons_interpreter():
-    if importlib.util.find_spec("triton") is None:
-        tools.missing("the extra `gpu` is not installed")
-    with triton_worker.start() as call:
-        assert call(triton_worker.error_of_compiled_layer) < 1e-5

@@ -52,7 +52,7 @@ def _structured(term: Term) -> Term:
 
 
 def _slice(term: Term) -> Term:
-    offsets, sizes, strides, dropped = term.attrs
+    offsets, sizes, strides, _ = term.attrs
     (source,) = term.args
     axes = [axis for axis, size in enumerate(source.shape) if (size, offsets[axis], sizes[axis]) != (1, 0, 1)]
     if _at(sizes, axes) == _at(source.shape, axes) and all(offsets[n] == 0 and strides[n] == 1 for n in axes):
@@ -76,7 +76,9 @@ def _squeezed(term: Term) -> Term:
     if term.op is shapes.CONCAT and term.attrs.axis in axes:
         return shapes.concat([_only(part, axes) for part in term.args], axes.index(term.attrs.axis))
     if term.op is slices.PAD and term.args[1].kind == "scalar" and set(_long_axes(term.args[0])) <= set(axes):
-        return slices.pad(_only(term.args[0], axes), _at(term.attrs.low, axes), _at(term.attrs.high, axes), term.args[1])
+        return slices.pad(
+            _only(term.args[0], axes), _at(term.attrs.low, axes), _at(term.attrs.high, axes), term.args[1]
+        )
     return term
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import sympy
 import torch
@@ -13,8 +14,7 @@ from torch.fx import Node
 
 from eqsat_tensor.builders.pointwise import constant
 from eqsat_tensor.errors import ArgumentError, Error, UnsupportedError
-from eqsat_tensor.frontends.layers.layout import keep_channels_last
-from eqsat_tensor.frontends.layers.rows import merge_rows
+from eqsat_tensor.frontends.layers.tidying import tidied
 from eqsat_tensor.frontends.torch.decompositions import decompositions
 from eqsat_tensor.frontends.torch.lifting import GraphLifter, describe_refusals, is_assumption, is_item, traced_value
 from eqsat_tensor.frontends.torch.sizes import SizeReader, symbol_with_facts
@@ -45,17 +45,17 @@ def exported(
         return torch.export.export(module, tuple(given or ()), dict(kwargs or {}), dynamic_shapes=dynamic_shapes)
 
 
+def _name_of(symbol: sympy.Symbol, shape_env: Any) -> str:
+    """That of its `Dim`, which PyTorch keeps for its messages."""
+    names = (shape_env.source_name_to_debug_name.get(each.name, each.name) for each in shape_env.var_to_sources[symbol])
+    return next(filter(str.isidentifier, names), str(symbol))
+
+
 def _declared_sizes(program: ExportedProgram) -> dict[sympy.Symbol, Index]:
-    """Each symbol under the name of its `Dim`. Tracing takes a size to be 2 or more, but a call may make it 1."""
-    names: dict[sympy.Symbol, str] = {}
-    for node in program.graph.find_nodes(op="placeholder"):
-        for size in getattr(traced_value(node), "shape", ()):
-            if isinstance(size, torch.SymInt):
-                env = size.node.shape_env
-                for symbol in size.node.expr.free_symbols:
-                    sources = (each.name() if callable(each.name) else each.name for each in env.var_to_sources[symbol])
-                    named = filter(None, map(env.source_name_to_debug_name.get, sources))
-                    names[symbol] = next((name for name in named if name.isidentifier()), symbol.name)
+    """Tracing takes a size to be 2 or more, but a call may make it 1."""
+    shapes = (getattr(traced_value(node), "shape", ()) for node in program.graph.find_nodes(op="placeholder"))
+    sizes = [size.node for shape in shapes for size in shape if isinstance(size, torch.SymInt)]
+    names = {symbol: _name_of(symbol, size.shape_env) for size in sizes for symbol in size.expr.free_symbols}
     return {
         symbol: symbol_with_facts(name, 1 if span.lower <= 2 else float(span.lower), float(span.upper))
         for symbol, name in names.items()
@@ -117,4 +117,4 @@ def program_of(traced: ExportedProgram) -> Program:
     ordered = [value for spec, value in sorted(outputs, key=lambda pair: pair[0].kind != OutputKind.USER_OUTPUT)]
     results = [lifter.value(each) if isinstance(each, Node) else each for each in ordered if each is not None]
     terms = [each if isinstance(each, Term | Index) else constant(each) for each in results]
-    return merge_rows(keep_channels_last(function(inputs, terms)))
+    return tidied(function(inputs, terms))

@@ -18,9 +18,8 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from eqsat_tensor.errors import Error, UnsupportedError
-from eqsat_tensor.frontends.layers.layout import keep_channels_last
-from eqsat_tensor.frontends.layers.rows import merge_rows
 from eqsat_tensor.frontends.layers.shaping import permute
+from eqsat_tensor.frontends.layers.tidying import tidied
 from eqsat_tensor.frontends.torch.lifting import (
     GraphLifter,
     attribute_of,
@@ -227,7 +226,7 @@ class Partition:
         symbols = _symbols_of([*inputs, *results])
         program = function([*(ix.symbol(*each.parts[0]) for each in symbols), *inputs], results)
         region = LiftedRegion(
-            merge_rows(keep_channels_last(program)),
+            tidied(program),
             (*[None] * len(symbols), *orders),
             result_orders,
             len(weights),

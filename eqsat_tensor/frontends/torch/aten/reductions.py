@@ -49,7 +49,6 @@ _REDUCTIONS: dict[str, Callable[[Term, list[int]], Term]] = {
 }
 for _overloads, _reduce in _REDUCTIONS.items():
     lowers(_overloads)(functools.partial(_reduced, _reduce))
-lowers("sum", "prims")(functools.partial(_reduced, _REDUCTIONS["sum sum.dim_IntList"]))
 
 
 @lowers("any any.dim any.dims")
@@ -94,7 +93,6 @@ def _variance_and_mean(
 
 
 @lowers("var.correction")
-@lowers("var", "prims")
 def _variance(call: TracedCall, x: Term, axes: _Axes, correction: TensorOrNumber | None, keepdim: bool = False) -> Term:
     return _variance_and_mean(call, x, axes, correction)[0]
 
