@@ -1,49 +1,74 @@
-"""The largest error of the compiled f32 exp, log, tanh and erf, in units in the last place of the float64 result.
+"""The error and the speed of the transcendentals that run on whole registers. It rewrites the table of docs/running.md.
 
-    python benchmarks/cpu_accuracy.py             # every 61st f32
-    python benchmarks/cpu_accuracy.py --step 1    # all of them, in about twenty minutes
+    python benchmarks/cpu_accuracy.py [--batches 50]    # each batch has 200,000 inputs of all kinds
 
-It needs the extra `bench`, and fails if a function passes its stated bound.
+It fails if a function passes its stated bound.
 """
 
 import argparse
+import re
+import sys
+import timeit
+from pathlib import Path
 
 import numpy as np
-import scipy.special
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "helpers"))
+import ulps
 
 import eqsat_tensor as et
-from eqsat_tensor.codegen.llvm.elementary import ULPS
+from eqsat_tensor.builders.pointwise import elementwise
+from eqsat_tensor.codegen.llvm.elementary import DOUBLE_ULPS, ULPS
+from eqsat_tensor.files import replace_file
+from eqsat_tensor.ops.scalars import arith
 
-EXACT = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": scipy.special.erf}
-BATCH = 1 << 16
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "running.md"
+CPU = et.target("cpu", threads=1)
+TIMED = 1 << 14
 
 
-def largest_error(name, target, step):
-    kernel, largest = et.compile(getattr(et, name)(et.tensor("x", ("n",), "f32")), target), 0.0
-    for start in range(0, 2**32, BATCH * step):
-        x = np.arange(start, min(2**32, start + BATCH * step), step).astype(np.uint32).view(np.float32)
-        got, exact = kernel(x), EXACT[name](x.astype(np.float64))
-        rounded = exact.astype(np.float32)
-        finite = np.isfinite(rounded)
-        if not np.array_equal(got[~finite], rounded[~finite], equal_nan=True):
-            raise SystemExit(f"{name} misses a NaN or an infinity")
-        largest = np.max((np.abs(got - exact) / np.spacing(np.abs(rounded)))[finite], initial=largest)
-    return largest
+def error(name, dtype, batches):
+    """The largest, with this processor's instructions and with those of the least in its family."""
+    targets = [CPU, *[et.target(CPU, isa="sse")] * (CPU.isa != "neon")]
+    kernels = [ulps.compiled(name, dtype, each) for each in targets]
+    inputs = (ulps.samples(name, dtype, 50_000, seed) for seed in range(batches))
+    return max(ulps.largest_error(name, kernel, operands) for operands in inputs for kernel in kernels)
+
+
+def speed(name, dtype):
+    """NumPy's time over ours, in the cache; SciPy's for erf."""
+    arrays = [np.linspace(0.1, 5, TIMED, dtype=dtype.replace("f", "float"))] * (1 + (name == "powf"))
+    terms = [et.tensor(letter, (TIMED,), dtype) for letter in "xy"[: len(arrays)]]
+    ours = et.compile(et.optimize(elementwise(lambda *items: arith(name, *items), *terms), CPU).program, CPU)
+    calls = (ulps.reference(name), ours)
+    theirs, mine = (min(timeit.repeat(lambda call=call: call(*arrays), number=5, repeat=40)) for call in calls)
+    return theirs / mine
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--step", type=int, default=61)
-    parser.add_argument("--isa", help="instead of this processor's")
-    options = parser.parse_args()
-    target = et.target("cpu", threads=1, **({"isa": options.isa} if options.isa else {}))
-    for name, bound in ULPS.items():
-        with np.errstate(all="ignore"):
-            error = largest_error(name, target, options.step)
-        print(f"{name:5} {error:.2f} ULP, bound {bound}", flush=True)
-        if not error <= bound:
-            raise SystemExit(1)
+    parser.add_argument("--batches", type=int, default=50)
+    batches, passed = parser.parse_args().batches, True
+    lines = [
+        "| Function | f32: bound | Seen | Over NumPy | f64: bound | Seen | Over NumPy |",
+        "| --- |" + " ---: |" * 6,
+    ]
+    for name in sorted(ULPS):
+        cells = [f"`{name}`"]
+        for dtype, bounds in (("f32", ULPS), ("f64", DOUBLE_ULPS)):
+            if name not in bounds:
+                cells += ["C library", "", ""]
+                continue
+            with np.errstate(all="ignore"):
+                seen = error(name, dtype, batches)
+            passed &= seen <= bounds[name]
+            cells += [f"{bounds[name]}", f"{seen:.2f}", f"{speed(name, dtype):.1f}×"]
+        lines.append(f"| {' | '.join(cells)} |")
+        print(lines[-1], flush=True)
+    text = "\n".join(lines)
+    replace_file(PAGE, re.sub(r"(?s)(<!-- functions -->\n).*(<!-- /functions -->)", rf"\1{text}\n\2", PAGE.read_text()))
+    return not passed
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 import pytest
+import ulps
 from cpus import ISAS
 from native import CPU, assert_same
 
-from eqsat_tensor.builders import creation, pointwise
 from eqsat_tensor.codegen.llvm import compile_program
-from eqsat_tensor.codegen.llvm.elementary import ULPS
+from eqsat_tensor.codegen.llvm.elementary import DOUBLE_ULPS, ULPS
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.ir.arith import DIVISIONS
 from eqsat_tensor.ir.types import BITS, FLOAT_BITS, Shaped, numpy_dtype
@@ -103,14 +103,15 @@ def test_the_cheap_extremes_keep_nan_and_the_sign_of_zero(dtype):
 
 
 @pytest.mark.parametrize("isa", ISAS)
-@pytest.mark.parametrize("name", ULPS)
-def test_transcendentals_keep_their_stated_error(name, isa):
-    """Every 9973rd f32. benchmarks/cpu_accuracy.py tries many more."""
-    x = np.arange(0, 2**32, 9973).astype(np.uint32).view(np.float32)
-    got = compile_program(getattr(pointwise, name)(creation.tensor("x", ("n",))), target(CPU, isa=isa))(x)
+@pytest.mark.parametrize(("dtype", "bounds"), [("f32", ULPS), ("f64", DOUBLE_ULPS)])
+def test_transcendentals_keep_their_stated_error(dtype, bounds, isa):
+    """benchmarks/cpu_accuracy.py tries many more inputs."""
     with np.errstate(all="ignore"):
-        exact = FUNCTIONS[name].compute(x)
-        rounded = exact.astype(np.float32)
-        finite = np.isfinite(rounded)
-        assert (np.abs(got - exact) / np.spacing(np.abs(rounded)))[finite].max() <= ULPS[name]
-    assert_same(got[~finite], rounded[~finite])
+        for name, bound in bounds.items():
+            kernel = ulps.compiled(name, dtype, target(CPU, isa=isa))
+            assert ulps.largest_error(name, kernel, ulps.samples(name, dtype, 10_000)) <= bound, name
+
+
+def test_a_huge_angle_changes_no_other_lane():
+    kernel, x = ulps.compiled("sin", "f32", CPU), np.linspace(0, 9, 64, dtype="f4")
+    assert (kernel(np.where(np.arange(64) % 4, x, 1e30).astype("f4")) == kernel(x))[np.arange(64) % 4 > 0].all()

@@ -34,12 +34,6 @@ _INTRINSICS = {
     **{name: name for name in ("copysign", "sqrt", "floor", "ceil", "trunc", "round")},
     "roundeven": "nearbyint",
 }
-# Called lane by lane, in double precision.
-_C_LIBRARY = {
-    **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf")},
-    **{name: name for name in ("sin", "cos", "tan", "tanh", "atan", "atan2")},
-    "powf": "pow",
-}
 _EXTREMES = ("maximumf", "minimumf", "maxnumf", "minnumf")
 _RESIZES = {"extsi": "sext", "index_cast": "sext", "extui": "zext", "index_castui": "zext", "trunci": "trunc"}
 
@@ -56,7 +50,7 @@ def literal(array: NDArray, dtype: str) -> Register:
 
 
 def is_elementary(step: Term) -> bool:
-    return step.attrs.name in elementary.APPROXIMATIONS
+    return step.attrs.name in elementary.STRAIGHT
 
 
 def _pairwise(join: Callable[[Register, Register], Register], operands: Sequence[Register]) -> Register:
@@ -148,17 +142,14 @@ class Arithmetic:
             return b.intrinsic("abs", x, constant("i1", 0))
         if name == "fma" and BITS[dtype] > 16:
             return b.intrinsic("fma", *operands)
-        if name in elementary.APPROXIMATIONS and x.element == "float":
-            return elementary.APPROXIMATIONS[name](b, x)
+        if name in elementary.NAMES:
+            return elementary.evaluate(b, name, operands)
         operands = [b.cast("fpext", operand, "double") for operand in operands]
         if name == "fma":  # a product of 16-bit floats is exact here
             return b.multiply_add(*operands)
         if name == "rsqrt":
             return b.binary("fdiv", constant(operands[0].element, 1.0, x.width), b.intrinsic("sqrt", operands[0]))
-        if name not in _C_LIBRARY:
-            raise UnsupportedError(f"the LLVM back end has no entry for the scalar function `{name}`")
-        lanes = [[b.lane(operand, lane) for operand in operands] for lane in range(x.width)]
-        return b.assemble([b.call("double", _C_LIBRARY[name], *lane) for lane in lanes], x.width)
+        raise UnsupportedError(f"the LLVM back end has no entry for the scalar function `{name}`")
 
     def _extreme(self, name: str, x: Register, y: Register) -> Register:
         b, larger = self.builder, name.startswith("max")
