@@ -23,6 +23,7 @@ from eqsat_tensor.programs.arguments import bind
 from eqsat_tensor.programs.program import Program, input_name, symbol_of
 from eqsat_tensor.runtime import machine, support
 from eqsat_tensor.runtime.image import Image, decode, encode, read_image
+from eqsat_tensor.targets.cores import usable_cores
 
 ENTRY = "eqsat_entry"
 _FASTCALL = 0x80
@@ -45,8 +46,8 @@ def _release(context: NDArray, slots: int, _library: machine.Library) -> None:
 class Kernel:
     """A compiled program. Call it as `et.evaluate` is called; any number of threads may do so at once."""
 
-    def __init__(self, image: Image, kept: object = None) -> None:
-        self._image, self._kept = image, kept
+    def __init__(self, image: Image, kept: object = None, is_loaded: bool = False) -> None:
+        self._image, self._kept, self._is_loaded = image, kept, is_loaded
         self._program = Program(image.header.name, image.inputs, ())
         self._one_array = len(image.header.results) == 1 and image.header.results != ("int",)
         self._obstacle = machine.obstacle(image.header.isa, image.header.triple)
@@ -55,7 +56,9 @@ class Kernel:
     def _link(self) -> Any:
         """The context's words are the scratch free list, each input's and result's dtype, and each constant's data."""
         header = self._image.header
-        imports = support.symbols() | (support.pool_symbols() if header.threads > 1 else {})
+        imports = dict(support.symbols())
+        if header.threads > 1:
+            imports |= support.limited_pool_symbols(usable_cores()) if self._is_loaded else support.pool_symbols()
         library = machine.link(self._image.code, imports, [ENTRY])
         names = [term.dtype for term in self._image.inputs] + [name.replace("int", "i64") for name in header.results]
         words = [0, *(id(numpy_dtype(name)) for name in names), *(each.ctypes.data for each in self._image.constants)]
@@ -153,7 +156,7 @@ class Kernel:
 
 
 def _from_bytes(data: bytes) -> Kernel:
-    return Kernel(decode(data, "<bytes>"))
+    return Kernel(decode(data, "<bytes>"), is_loaded=True)
 
 
 def load(path: str | os.PathLike[str]) -> Kernel:
@@ -161,4 +164,4 @@ def load(path: str | os.PathLike[str]) -> Kernel:
     image = read_image(path)
     if obstacle := machine.obstacle(image.header.isa, image.header.triple):
         raise UnsupportedError(f"{path} cannot run here: {obstacle}", hint='compile it again for "cpu" on this machine')
-    return Kernel(image)
+    return Kernel(image, is_loaded=True)

@@ -13,6 +13,7 @@ SOURCE = """
 @gate = internal global i64 0, align 128
 @next = internal global i64 0, align 128
 @busy = internal global i64 0, align 128
+@cores = internal global i64 1
 @workers = internal global i64 0
 @sleepers = internal global i64 0
 @tickets = internal global i64 0
@@ -219,5 +220,18 @@ done:
   %status = load i32, ptr @status
   store atomic i64 0, ptr @busy release, align 8
   ret i32 %status
+}
+
+; For kernels that were compiled on another machine, which may have had more cores.
+define i32 @eqsat_parallel_within_cores(ptr %task, ptr %captured, ptr %scratch, i64 %trips, i64 %most) {
+  %cores = load atomic i64, ptr @cores monotonic, align 8
+  %threads = call i64 @llvm.smin.i64(i64 %most, i64 %cores)
+  %status = call i32 @eqsat_parallel(ptr %task, ptr %captured, ptr %scratch, i64 %trips, i64 %threads)
+  ret i32 %status
+}
+
+define void @eqsat_set_cores(i64 %cores) {
+  store atomic i64 %cores, ptr @cores monotonic, align 8
+  ret void
 }
 """

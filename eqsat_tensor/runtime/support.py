@@ -302,8 +302,15 @@ def symbols() -> dict[str, int]:
 @functools.cache
 def pool_symbols() -> dict[str, int]:
     """What a kernel with parallel loops needs as well."""
-    found = _load(pool.SOURCE, {}, ("parallel", "reset_pool"))
+    found = _load(pool.SOURCE, {}, ("parallel", "reset_pool", "parallel_within_cores", "set_cores"))
     reset = ctypes.PYFUNCTYPE(None)(found["eqsat_reset_pool"])
     reset()
     os.register_at_fork(after_in_child=reset)
     return found
+
+
+def limited_pool_symbols(cores: int) -> dict[str, int]:
+    """The same, for a kernel that is to use no more threads than this."""
+    found = pool_symbols()
+    ctypes.PYFUNCTYPE(None, ctypes.c_int64)(found["eqsat_set_cores"])(cores)
+    return {"eqsat_parallel": found["eqsat_parallel_within_cores"]}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import platform
 import re
 import subprocess
@@ -12,6 +11,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from eqsat_tensor.targets.cores import usable_cores
 from eqsat_tensor.targets.kinds import CpuTarget
 
 _CORE = Path("/sys/devices/system/cpu/cpu0")
@@ -19,11 +19,7 @@ _CORE = Path("/sys/devices/system/cpu/cpu0")
 
 def host() -> CpuTarget:
     """This machine, with as many threads as this process may use now."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _text(Path("/sys/fs/cgroup/cpu.max")).split()
-    if len(quota) == 2 and all(part.isdigit() and int(part) for part in quota):
-        cores = min(cores, -(-int(quota[0]) // int(quota[1])))
-    return replace(_processor(), threads=cores)
+    return replace(_processor(), threads=usable_cores())
 
 
 @functools.cache
