@@ -207,11 +207,11 @@ def _access(block: BlockUsage, access: TileAccess, kernel: GpuKernel, buffers: i
         block.depth = 1.0
         return 0
 
-    if operand and kernel.product and block.step.matrix and size < ITEMSIZE[kernel.product.dtype]:
+    if operand and kernel.product and size < ITEMSIZE[kernel.product.dtype]:
         widened = access.elements * ITEMSIZE[kernel.product.dtype]  # in registers, and stored again for the product
         block.shared_bytes += widened
         demand.shared += (tile_bytes + widened) / target.shared_bytes_per_cycle
-        demand.matrix += access.elements * _WIDENING_OPERATIONS / target.fp32_lanes
+        demand.matrix += bool(demand.matrix) * access.elements * _WIDENING_OPERATIONS / target.fp32_lanes
     if operand and not access.each_step and kernel.steps > 1:  # it stays in shared memory for all steps
         block.shared_bytes += tile_bytes
         return 0

@@ -59,7 +59,8 @@ def _stages(kernel: GpuKernel, target: GpuTarget, quick: bool) -> list[int]:
 
 def tunings(kernel: GpuKernel, target: GpuTarget, quick: bool = False) -> Iterator[GpuKernel]:
     """The kernel under each tuning worth trying, the plainest first. A `quick` look takes the likeliest."""
-    boxed = {access.role for access in kernel.accesses if access.boxed and target.descriptors and kernel.steps > 1}
+    is_piped = kernel.product and kernel.steps > 1 and target.matrix_unit(kernel.product.dtype)
+    boxed = {access.role for access in kernel.accesses if access.boxed and target.descriptors and is_piped}
     levels = [0, *[LOADS] * ("right" in boxed), *[LOADS_AND_STORES] * ({"right", "store"} <= boxed and not quick)]
     can_persist = kernel.blocks > target.units and kernel.restarts == 1 and not kernel.chained
     ways = [(level, 0) for level in levels[-1 if quick else 0 :]]
