@@ -1,10 +1,12 @@
 """Every example in the manual runs, and gives what the manual says."""
 
 import doctest
+import importlib.util
 import re
 from pathlib import Path
 
 import pytest
+import tools
 from cpus import CPU, runnable
 
 ROOT = Path(__file__).parents[1]
@@ -13,6 +15,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 @pytest.mark.parametrize("page", [page for page in PAGES if ">>> " in page.read_text()], ids=lambda page: page.name)
 def test_examples(page, tmp_path, monkeypatch):
+    if ">>> import torch" in page.read_text() and importlib.util.find_spec("torch") is None:
+        tools.missing("the extra `torch` is not installed")
     for folder in ("examples", "benchmarks"):
         (tmp_path / folder).symlink_to(ROOT / folder)
     monkeypatch.chdir(tmp_path)

@@ -138,6 +138,12 @@ def test_inputs_change_as_they_do_in_pytorch(function):
     agrees(compiled(function, fallback=True), function, torch.randn(3, 3), torch.randn(3, 3).t())
 
 
+def test_a_new_value_that_is_returned_is_not_the_input():
+    a = torch.ones(3)
+    _, new = compiled(_old_and_new)(a, torch.ones(3))
+    assert new.data_ptr() != a.data_ptr()
+
+
 def test_changed_inputs_may_overlap():
     def function(a, b):
         a.add_(1)
@@ -152,14 +158,15 @@ def test_changed_inputs_may_overlap():
 def test_a_cache_is_updated_in_place(built):
     def step(cache, at, key):
         cache.index_copy_(1, at, key)
-        return cache.sum(1)
+        return cache.sum(1), cache[:, 60]
 
     cache, key, fast = torch.zeros(2, 64, 4), torch.randn(2, 1, 4), compiled(step)
     version = cache._version
     for at in (3, 60):
-        total = fast(cache, torch.tensor([at]), key)
-    torch.testing.assert_close((total, cache[:, 60]), (2 * key[:, 0], key[:, 0]))
-    assert [len(updates) for _, updates in built] == [1]
+        total, row = fast(cache, torch.tensor([at]), key)
+    torch.testing.assert_close((total, row), (2 * key[:, 0], key[:, 0]))
+    assert row.data_ptr() == cache[:, 60].data_ptr()
+    assert [(len(program.results), len(updates)) for program, updates in built] == [(2, 1)]
     assert cache._version > version
 
 

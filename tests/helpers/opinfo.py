@@ -13,6 +13,7 @@ from eqsat_tensor.frontends.torch import running
 from eqsat_tensor.frontends.torch.backend import runnable
 from eqsat_tensor.frontends.torch.decompositions import decompositions
 from eqsat_tensor.frontends.torch.partitions import Partition
+from eqsat_tensor.frontends.torch.planning import plan_of
 from eqsat_tensor.frontends.torch.settings import settings_of
 
 CPU = torch.device("cpu")
@@ -88,7 +89,7 @@ def judge(op, sample, engine="interpreter", dynamic=False):
             module, wrapper, implementation = _traced(function, [each.clone() for each in tensors], dynamic)
         except Exception:
             return "untraced"
-        partition = Partition(module.graph, CPU, (), updates_in_place=False)
+        partition = Partition(module.graph, CPU)
         if partition.refusals:
             return "refused"
         try:
@@ -96,6 +97,6 @@ def judge(op, sample, engine="interpreter", dynamic=False):
         except Exception:
             return "untraced"
         with mock.patch.object(running, "build", ENGINES[engine]):
-            implementation[0] = runnable(partition.plan(), (), settings_of(None, CPU), CPU)
+            implementation[0] = runnable(plan_of(partition), (), settings_of(None, CPU), CPU)
         _compare(wrapper(*(each.clone() for each in tensors)), wanted)
     return "right" if wanted else "untraced"

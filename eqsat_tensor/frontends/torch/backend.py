@@ -14,6 +14,7 @@ from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.frontends.torch import remembering, tracing
 from eqsat_tensor.frontends.torch.lifting import describe_refusals
 from eqsat_tensor.frontends.torch.partitions import Partition
+from eqsat_tensor.frontends.torch.planning import plan_of
 from eqsat_tensor.frontends.torch.plans import GraphPlan, LiftedRegion, python_function
 from eqsat_tensor.frontends.torch.running import CpuRunner, GpuRunner
 from eqsat_tensor.frontends.torch.settings import BackendSettings, settings_of
@@ -53,9 +54,8 @@ def _fall_back(subjects: Sequence[str], settings: BackendSettings) -> None:
 def _for_inference(
     module: GraphModule, examples: Sequence[Any], settings: BackendSettings, device: torch.device
 ) -> Callable[..., Any] | None:
-    is_cpu = settings.target.kind != "gpu"
-    weights = tracing.weight_numbers(module, examples) if is_cpu else []
-    path, wrap = remembering.plan_entry(module, examples, weights, is_cpu), None
+    weights = [] if settings.target.kind == "gpu" else tracing.weight_numbers(module, examples)
+    path, wrap = remembering.plan_entry(module, examples, weights), None
     plan = None if path is None else remembering.stored_plan(path, examples)
     if plan is None:
         with terminal.progress("eqsat: ") as progress:
@@ -63,9 +63,9 @@ def _for_inference(
             traced = tracing.trace(module, examples)
             if traced is None:
                 return None
-            partition = Partition(traced.module.graph, device, weights if traced.has_same_inputs else [], True)
+            partition = Partition(traced.module.graph, device)
         _fall_back(list(describe_refusals(partition.refusals).values()), settings)
-        plan, wrap = partition.plan(), traced.wrap
+        plan, wrap = plan_of(partition, weights if traced.has_same_inputs else [], traced.aliases), traced.wrap
         if path is not None and wrap is None and not partition.refusals:
             remembering.store_plan(path, plan, examples)
     try:

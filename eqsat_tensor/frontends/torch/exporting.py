@@ -16,15 +16,13 @@ from eqsat_tensor.builders.pointwise import constant
 from eqsat_tensor.errors import ArgumentError, Error, UnsupportedError
 from eqsat_tensor.frontends.layers.tidying import tidied
 from eqsat_tensor.frontends.torch.decompositions import decompositions
-from eqsat_tensor.frontends.torch.lifting import GraphLifter, describe_refusals, is_assumption, is_item, traced_value
+from eqsat_tensor.frontends.torch.lifting import GraphLifter, describe_refusals, is_check, is_item, traced_value
 from eqsat_tensor.frontends.torch.sizes import SizeReader, symbol_with_facts
 from eqsat_tensor.frontends.torch.tensors import to_numpy
 from eqsat_tensor.frontends.torch.weights import borrowed_weight
 from eqsat_tensor.ir.index import Index
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.programs.program import Program, function
-
-_CHECKS = ("aten._assert_async",)
 
 
 def exported(
@@ -107,7 +105,7 @@ def program_of(traced: ExportedProgram) -> Program:
         warnings.simplefilter("ignore", FutureWarning)  # of PyTorch's, about its own code
         program = traced.run_decompositions(dict(decompositions()))
     graph = program.graph
-    for node in [node for node in graph.nodes if is_assumption(node) or str(node.target).startswith(_CHECKS)]:
+    for node in [node for node in graph.nodes if is_check(node)]:
         graph.erase_node(node)
     graph.eliminate_dead_code()
     lifter = GraphLifter(SizeReader(_declared_sizes(traced)))

@@ -25,8 +25,6 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops import shapes
 
 _FRAME = re.compile(r'File "(?P<file>[^"]+)", line (?P<line>\d+)')
-# Ops that only repeat, at run time, what tracing assumed.
-_ASSUMPTIONS = ("aten._assert_tensor_metadata", "aten._assert_scalar", "aten.sym_constrain_range")
 
 
 def traced_value(node: Node) -> Any:
@@ -37,8 +35,8 @@ def attribute_of(node: Node) -> Any:
     return operator.attrgetter(node.target)(node.graph.owning_module)
 
 
-def is_assumption(node: Node) -> bool:
-    return str(node.target).startswith(_ASSUMPTIONS)
+def is_check(node: Node) -> bool:
+    return str(node.target).startswith(("aten._assert", "aten.sym_constrain_range"))
 
 
 def is_number(node: Node) -> bool:
@@ -130,11 +128,13 @@ class GraphLifter:
         traced = traced_value(node)
         if isinstance(traced, torch.SymInt):
             return self.sizes.size(traced)
+        if isinstance(traced, torch.SymFloat):
+            return self.sizes.real(traced.node.expr, traced.node.shape_env)
         if isinstance(traced, int | float):
             return traced
         if isinstance(traced, torch.Tensor):
             self.sizes.type(traced)  # which says what is wrong with it
-        raise UnsupportedError(f"{node.name} is neither a tensor nor an integer")
+        raise UnsupportedError(f"{node.name} is not a tensor or a number that a kernel can read")
 
     def _attribute(self, node: Node) -> Term:
         value = attribute_of(node)

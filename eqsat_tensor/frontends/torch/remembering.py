@@ -33,7 +33,7 @@ def _description(value: Any) -> str:
     return str((value.dtype, value.device, value.layout, value.shape, value.stride(), value.storage_offset()))
 
 
-def plan_entry(module: GraphModule, examples: Sequence[Any], *settings: object) -> Path | None:
+def plan_entry(module: GraphModule, examples: Sequence[Any], weights: Sequence[int]) -> Path | None:
     """None if the graph's text does not say all that it does."""
     nodes, tensors = list(module.graph.nodes), [each for each in examples if torch.is_tensor(each)]
     is_closed = all(
@@ -49,7 +49,7 @@ def plan_entry(module: GraphModule, examples: Sequence[Any], *settings: object) 
     aliases = [storages.setdefault(each.untyped_storage()._cdata, len(storages)) for each in tensors]
     flags = [(each.is_conj(), each.is_neg()) for each in tensors]
     modes = str(torch.get_default_dtype()), str(torch.get_default_device()), torch.is_grad_enabled()
-    return cache.entry("graphs", str(torch.__version__), module.code, inputs, aliases, flags, modes, *settings)
+    return cache.entry("graphs", str(torch.__version__), module.code, inputs, aliases, flags, modes, weights)
 
 
 def _symbols(examples: Sequence[Any]) -> list[torch.SymInt]:

@@ -10,11 +10,13 @@ from typing import Any
 import sympy
 import torch
 
+from eqsat_tensor.builders import pointwise as pw
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.frontends.layers.sizes import exact_quotient, product
 from eqsat_tensor.frontends.torch.tensors import AxisOrder, dtype_of
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Index, Size
+from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Shaped
 
 _NO_BOUND = 2**31 - 2  # a bound beyond this only says that the size fits in an integer
@@ -54,6 +56,16 @@ _FUNCTIONS: dict[str, Callable[..., Size]] = {
 _ROUNDED_QUOTIENTS: dict[str, Callable[..., Size]] = {
     "FloorToInt": _floor_divide,
     "CeilToInt": lambda dividend, divisor: -_floor_divide(-dividend, divisor),
+}
+_REAL_FUNCTIONS: dict[str, Callable[..., Term]] = {
+    "Add": lambda *parts: functools.reduce(pw.add, parts),
+    "Mul": lambda *parts: functools.reduce(pw.multiply, parts),
+    "ToFloat": lambda *parts: parts[0],
+    "IntTrueDiv": pw.divide,
+    "FloatTrueDiv": pw.divide,
+    "FloatPow": pw.power,
+    "OpaqueUnaryFn_sqrt": pw.sqrt,
+    "OpaqueUnaryFn_log": pw.log,
 }
 
 
@@ -102,6 +114,15 @@ class SizeReader:
         if function is None:
             raise UnsupportedError(f"the size {expression} is not integer arithmetic")
         return function(*(self.expression(part, shape_env) for part in parts))
+
+    def real(self, expression: sympy.Expr, shape_env: Any) -> Term:
+        """A float that Python works out from sizes, as an f64 scalar."""
+        if expression.is_Number:
+            return pw.constant(float(expression), "f64")
+        function = _REAL_FUNCTIONS.get(type(expression).__name__)
+        if function is None or expression.is_integer:
+            return pw.as_term(self.expression(expression, shape_env), "f64")
+        return function(*(self.real(part, shape_env) for part in expression.args))
 
     def type(self, tensor: torch.Tensor) -> Shaped:
         if tensor.layout != torch.strided or tensor.is_nested:

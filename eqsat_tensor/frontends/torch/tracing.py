@@ -68,11 +68,13 @@ class AtenTrace(NamedTuple):
     """`wrap` turns a function that runs `module` into one that runs Dynamo's graph. It is None if they are the same.
 
     `has_same_inputs` is false if AOTAutograd has merged inputs that share memory, or has opened tensor subclasses.
+    `aliases` are the numbers of the outputs that `wrap` replaces by views of inputs.
     """
 
     module: GraphModule
     wrap: Callable[[Callable[..., Any]], Callable[..., Any]] | None
     has_same_inputs: bool
+    aliases: list[int]
 
 
 def _has_same_inputs(traced: GraphModule, examples: Sequence[Any], facts: Any) -> bool:
@@ -113,4 +115,6 @@ def trace(module: GraphModule, examples: Sequence[Any]) -> AtenTrace | None:
     traced, facts = found.pop()
     has_same_inputs = _has_same_inputs(traced, examples, facts)
     is_same = has_same_inputs and _has_same_outputs(traced, module, facts)
-    return AtenTrace(traced, None if is_same else wrap, has_same_inputs)
+    outputs = enumerate(facts.output_info, facts.num_mutated_inp_runtime_indices) if has_same_inputs else ()
+    aliases = [number for number, each in outputs if each.output_type.name in ("alias_of_input", "is_input")]
+    return AtenTrace(traced, None if is_same else wrap, has_same_inputs, aliases)
