@@ -9,6 +9,7 @@ With names of models or of ops after the command, the table is only printed.
 
 import argparse
 import importlib
+import itertools
 import logging
 import multiprocessing
 import os
@@ -146,9 +147,10 @@ def op_row(label, names):
 
 def publish(name, header, rows, texts, is_whole, note):
     lines = []
-    for row in (header, ["---"] * texts + ["---:"] * (len(header) - texts), *rows):
+    for row in itertools.chain([header, ["---"] * texts + ["---:"] * (len(header) - texts)], rows):
         lines.append("| " + " | ".join(map(str, row)) + " |")
-    print(table := "\n".join([*lines, "", note, ""]))
+        print(lines[-1], flush=True)
+    table = "\n".join([*lines, "", note, ""])
     page, pattern = ROOT / "docs" / "pytorch.md", re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
     if is_whole:
         replace_file(page, pattern.sub(lambda _: table, page.read_text(), count=1))

@@ -1,4 +1,4 @@
-"""Which of PyTorch's own decompositions run before a graph is lifted: those for ops that have no lowering."""
+"""The decompositions that run before a graph is lifted: ours, and PyTorch's for the ops that have no lowering."""
 
 from __future__ import annotations
 
@@ -28,8 +28,11 @@ _KEPT_WHOLE = ("aten.bernoulli", "aten.rrelu")
 def decompositions() -> Mapping[OpOverload, Callable[..., object]]:
     packets = {f"aten.{name}" for name in _BEYOND_CORE.split()}
     more = {op: rule for op, rule in decomposition_table.items() if str(getattr(op, "overloadpacket", "")) in packets}
-    table = more | SPELLINGS | torch.export.default_decompositions().materialize()
-    return {op: rule for op, rule in table.items() if str(op) not in LOWERINGS and not str(op).startswith(_KEPT_WHOLE)}
+    table = more | torch.export.default_decompositions().materialize()
+    theirs = {
+        op: rule for op, rule in table.items() if str(op) not in LOWERINGS and not str(op).startswith(_KEPT_WHOLE)
+    }
+    return theirs | SPELLINGS
 
 
 @contextlib.contextmanager

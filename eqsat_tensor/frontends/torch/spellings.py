@@ -89,7 +89,15 @@ def _embedding_bag(
     return bags, *(starts.new_empty(0) for _ in range(3))
 
 
+def _fix_filter(_: Tensor, weight: Tensor, *others: object) -> Tensor:
+    """Not a decomposition. It only makes PyTorch guard on the filter's sizes, which a convolution needs to know."""
+    for size in weight.shape:
+        int(size)
+    return NotImplemented
+
+
 SPELLINGS: dict[OpOverload, Callable[..., object]] = {
+    _aten.convolution.default: _fix_filter,
     _aten.masked_scatter.default: _masked_scatter,
     _aten._cdist_forward.default: _distances,
     _aten._pdist_forward.default: _pair_distances,
