@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import tools
 
 import eqsat_tensor as et
 from eqsat_tensor.frontends.layers import (
@@ -20,12 +21,16 @@ from eqsat_tensor.frontends.layers import (
     scattering,
     shaping,
     sizes,
+    tidying,
 )
 from eqsat_tensor.frontends.layers.windows import SlidingWindow
 from eqsat_tensor.ir.term import walk
 
-torch = pytest.importorskip("torch")
-F = torch.nn.functional
+try:
+    import torch
+    import torch.nn.functional as F
+except ImportError:
+    tools.missing("the extra `torch` is not installed", whole_module=True)
 
 
 def normal(*shape):
@@ -216,3 +221,10 @@ def test_a_batch_and_a_length_become_rows_except_in_attention():
     }
     assert (ranks["rsqrt"], ranks["erf"], ranks["exp"]) == (1, 2, 3)
     np.testing.assert_array_equal(et.evaluate(merged, normal(2, 3, 4)), et.evaluate(program, normal(2, 3, 4)))
+
+
+@pytest.mark.parametrize("width", [3, 4])
+def test_a_window_with_one_place_keeps_its_length_without_unit_axes(width):
+    x, array = et.tensor("x", (1, 2, 4, width)), normal(1, 2, 4, width)
+    program = et.function([x], pooling.max_pool(x, SlidingWindow([3, 3], [3, 3], [(0, 0)] * 2, [1, 1])))
+    np.testing.assert_array_equal(et.evaluate(tidying.tidied(program), array), et.evaluate(program, array))

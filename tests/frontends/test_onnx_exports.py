@@ -4,11 +4,15 @@ import io
 
 import numpy as np
 import pytest
+import tools
 
 import eqsat_tensor as et
 
-torch = pytest.importorskip("torch")
-transformers = pytest.importorskip("transformers")
+try:
+    import torch
+    import transformers
+except ImportError:
+    tools.missing("torch or transformers is not installed", whole_module=True)
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 4, "intermediate_size": 24}
 TEXT = {**SMALL, "vocab_size": 50, "use_cache": False}

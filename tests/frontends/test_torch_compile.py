@@ -66,6 +66,13 @@ def test_a_size_has_the_facts_of_its_guards(built):
     assert (size.low, size.high) == (4, 64)
 
 
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fused_encoder_layer_is_compiled(norm_first):
+    layer = nn.TransformerEncoderLayer(8, 2, 12, batch_first=True, norm_first=norm_first).eval()
+    causal = torch.ones(3, 3, dtype=torch.bool).triu(1) if norm_first else None
+    agrees(compiled(layer), layer, torch.randn(2, 3, 8), causal, torch.arange(3) > torch.tensor([[2], [1]]))
+
+
 def test_a_float_attribute_is_guarded():
     norm = nn.LayerNorm(4)
     fast = compiled(norm, dynamic=True)

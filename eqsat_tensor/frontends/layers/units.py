@@ -48,7 +48,14 @@ def _structured(term: Term) -> Term:
     fewer = [[ix.at_point(result, point) for result in _at(results, axes)] for results, axes in zip(maps.maps, kept)]
     if body.positions or any(isinstance(result, int) for results in fewer for result in results):
         return term
-    return structured(maps_of(fewer), body, list(map(_only, term.args, kept)))
+    operands, lengths = list(map(_only, term.args, kept)), _at(extents(term), loops)
+    for operand, results in zip(operands, fewer):
+        # A window with one place would become a loop over the whole axis, which may be longer than the window.
+        if any(
+            loop is not None and size != lengths[loop] for size, loop in zip(operand.shape, map(ix.dim_of, results))
+        ):
+            return term
+    return structured(maps_of(fewer), body, operands)
 
 
 def _slice(term: Term) -> Term:

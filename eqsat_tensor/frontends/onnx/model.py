@@ -12,8 +12,7 @@ from eqsat_tensor import files
 from eqsat_tensor.builders.creation import tensor
 from eqsat_tensor.builders.sizes import size
 from eqsat_tensor.errors import ArgumentError, Location, ParseError, UnsupportedError
-from eqsat_tensor.frontends.layers.layout import keep_channels_last
-from eqsat_tensor.frontends.layers.rows import merge_rows
+from eqsat_tensor.frontends.layers.tidying import tidied
 from eqsat_tensor.frontends.onnx.facts import with_needed_facts
 from eqsat_tensor.frontends.onnx.graph import FAILED, Converter, Failed
 from eqsat_tensor.frontends.onnx.problems import Problems
@@ -96,7 +95,7 @@ def _convert(model: onnx.ModelProto, path: Path | None, at: Location | None) -> 
                 _check_output(declared, value)
     problems.raise_any(at)
     arguments, results = ([each for each in part if isinstance(each, Term)] for part in (inputs.values(), outputs))
-    return merge_rows(keep_channels_last(with_needed_facts(function(arguments, results))))
+    return tidied(with_needed_facts(function(arguments, results)))
 
 
 def read(source: object) -> Program:

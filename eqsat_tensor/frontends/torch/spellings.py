@@ -6,11 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch._ops import OpOverload
 
 _aten = torch.ops.aten
 _MEAN, _MAX = 1, 2  # modes of an embedding bag
+_PADDING_MASK = 1  # an encoder layer's mask of the shape (batch, keys)
 
 
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
@@ -96,6 +98,43 @@ def _fix_filter(_: Tensor, weight: Tensor, *others: object) -> Tensor:
     return NotImplemented
 
 
+def _encoder_layer(
+    x: Tensor,
+    width: int,
+    heads: int,
+    qkv_weight: Tensor,
+    qkv_bias: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor,
+    is_gelu: bool,
+    norm_first: bool,
+    epsilon: float,
+    *rest: Tensor,
+) -> Tensor:
+    """What `nn.TransformerEncoderLayer` calls in inference. Its mask hides a key wherever it is not zero."""
+    if x.is_nested:
+        return NotImplemented
+    first_norm, second_norm, up, down = (rest[start : start + 2] for start in range(0, 8, 2))
+    mask, mask_kind = (*rest[8:], None, None)[:2]
+    if mask is not None:
+        mask = (mask[:, None, None] if mask_kind == _PADDING_MASK else mask) == 0
+
+    def attend(h: Tensor) -> Tensor:
+        query, key, value = F.linear(h, qkv_weight, qkv_bias).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = F.scaled_dot_product_attention(query, key, value, mask)
+        return F.linear(mixed.transpose(1, 2).flatten(2), out_weight, out_bias)
+
+    def feed_forward(h: Tensor) -> Tensor:
+        return F.linear((F.gelu if is_gelu else F.relu)(F.linear(h, *up)), *down)
+
+    for block, (gain, shift) in ((attend, first_norm), (feed_forward, second_norm)):
+        if norm_first:
+            x = x + block(F.layer_norm(x, [width], gain, shift, epsilon))
+        else:
+            x = F.layer_norm(x + block(x), [width], gain, shift, epsilon)
+    return x.contiguous()
+
+
 SPELLINGS: dict[OpOverload, Callable[..., object]] = {
     _aten.convolution.default: _fix_filter,
     _aten.masked_scatter.default: _masked_scatter,
@@ -103,6 +142,7 @@ SPELLINGS: dict[OpOverload, Callable[..., object]] = {
     _aten._pdist_forward.default: _pair_distances,
     _aten.addbmm.default: _add_products,
     _aten._trilinear.default: _trilinear,
+    _aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     _aten.hypot.default: _hypot,
     _aten.repeat_interleave.Tensor: _repeat_interleave,
     _aten._embedding_bag.default: _embedding_bag,
