@@ -13,8 +13,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
+from gpu_suite import attention
 from gpu_timings import CARDS, DESCRIBE, spearman, studies
 
+import eqsat_tensor as et
 from eqsat_tensor.cost.gpu_fit import BOUNDS, fit
 from eqsat_tensor.files import replace_file
 from eqsat_tensor.targets import Calibration
@@ -23,7 +25,7 @@ ROOT = Path(__file__).resolve().parents[1]
 SHIPPED = {"A100": ["a100"], "H100": ["h100", "h200"], "B60": ["b580"]}
 CHAINS = ["chain_exposed", "chain_cycles"]
 FURTHER = {"f32-shapes": ["vector_efficiency"], "bf16-attention": CHAINS}  # what 16-bit matmuls say nothing about
-FITTED_ROWS, TESTED_ROWS = 600, 3000
+FITTED_ROWS, TESTED_ROWS, OWN_ROWS = 600, 3000, 20
 
 
 def refit(everything):
@@ -84,6 +86,23 @@ def tables(results):
     return "\n".join([*shapes, "", *sweep])
 
 
+def own_attention(study):
+    """What `optimize` predicts for our causal attention, over the library's measured time, on some held-out shapes."""
+    rows = [row for row in study.part(fitting=False) if row["length"] >= 512][:OWN_ROWS]
+    launch_us, ratios = et.target(study.card.lower()).calibration.launch_us, []
+    shipped = replace(study.target.calibration, launch_us=launch_us)
+    for row in rows:
+        program = attention(row["batch"], row["heads"], row["length"], row["width"], True, "bf16", row["kv_heads"])
+        ratios.append(
+            et.optimize(program, replace(study.target, calibration=shipped), over="reals").cost / (row["ms"] / 1e3)
+        )
+        print(study.card, row["key"], f"{ratios[-1]:.2f}", flush=True)
+    inside = sum(0.9 <= ratio <= 1.6 for ratio in ratios)
+    return (
+        f"| {study.card} | {min(ratios):.2f} | {np.median(ratios):.2f} | {max(ratios):.2f} | {inside} of {len(rows)} |"
+    )
+
+
 def plot(results, path):
     from matplotlib.figure import Figure
 
@@ -113,7 +132,9 @@ def main():
     if arguments.refit:
         everything = refit(everything)
     results = [(study, evaluate(study)) for study in everything]
-    print(text := tables(results))
+    own = ["| Card | Our predicted attention over FlashAttention's time: least | Median | Most | Within 0.9 to 1.6 |"]
+    own += ["| --- | --- | --- | --- | --- |", *(own_attention(s) for s in everything if s.dataset == "bf16-attention")]
+    print(text := "\n".join([tables(results), "", *own]))
     plot(results, ROOT / "docs" / "gpu-model.png")
     page = ROOT / "docs" / "gpu-model.md"
     replace_file(page, re.sub(r"(?s)(<!-- accuracy -->\n).*(<!-- /accuracy -->)", rf"\1{text}\n\2", page.read_text()))
