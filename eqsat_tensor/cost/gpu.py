@@ -84,12 +84,9 @@ def price(kernel: GpuKernel, target: GpuTarget) -> Price:
     cycles = full * wave(resident, units * resident) if full else 0.0
     if rest:
         cycles += wave(-(-rest // units), rest)
-    if kernel.longest > 1:  # short blocks fill the gaps that long ones leave, so there are no waves to round up to
+    if kernel.longest > 1:  # short blocks fill the gaps that long ones leave, until the last long one is left
         together = min(kernel.blocks, units * resident)
-        mean = wave(-(-together // units), together)
-        tail = (kernel.longest - 1) * (unloaded if kernel.longest_first else mean)
-        cycles = mean * kernel.blocks / together
-        cycles = _norm([cycles, unloaded + tail], power) if kernel.longest_first else cycles + tail
+        cycles = wave(-(-together // units), together) * (kernel.blocks / together + kernel.longest - 1)
 
     second, rounds = 1e9 * target.clock_ghz, -(-kernel.blocks // units)
     busy = [*(rounds * pipe for pipe in local), kernel.blocks * l2, kernel.blocks * dram]

@@ -83,7 +83,6 @@ class GpuKernel:
     hand_scheduled: bool = False  # as in vendors' libraries, where a step's barrier and copies hide behind its product
     chained: Product | None = None  # a second product in each step, which the first one feeds, as in attention
     longest: float = 1.0  # the steps of the longest block, over `steps`, where blocks skip some
-    longest_first: bool = False  # the blocks start in that order
     band: int = 0  # rows of the grid that are numbered together; 0 for whichever order is best
     descriptors: int = 0  # the boxed tiles that the copy engine moves: none, LOADS or LOADS_AND_STORES
     persistent: int = 0  # blocks that take all the others' work in turn

@@ -137,7 +137,6 @@ class Describer:
             live_bytes=products.held_bytes if main else max(kernel.largest_bytes, *held.values(), 0),
             chained=products.chained,
             longest=max(map(self._unevenness, innermost), default=1.0),
-            longest_first=bool(kernel.lengthening),
             band=kernel.tuning.band,
             descriptors=kernel.tuning.descriptors,
             persistent=kernel.tuning.persistent,
