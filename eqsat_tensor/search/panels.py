@@ -16,8 +16,7 @@ from eqsat_tensor.programs.program import Program
 from eqsat_tensor.programs.rule import Direction
 from eqsat_tensor.rules.algebra.merging import merge_products
 from eqsat_tensor.rules.algebra.scales import move_scale
-from eqsat_tensor.rules.fusion import is_copy
-from eqsat_tensor.search.regions import Subgraph, on_tensors
+from eqsat_tensor.search.regions import Subgraph, is_elementwise, on_tensors
 
 _LAID_OUT_RANKS = (2, 4)  # of a matrix and of a filter
 # These make new matrices of a model's weights, for a gain that is slight on a CPU and depends on the rows.
@@ -50,22 +49,23 @@ def _matrices(region: Subgraph) -> Iterator[tuple[Term, Term]]:
 
 
 def _with_panels(region: Subgraph, stages: Stages) -> Subgraph:
-    """The region, with the width of each weight's panels in its layout. A weight of one panel is left as it is."""
+    """The region, with the width of each weight's panels in its layout."""
     layouts = dict(zip(region.arguments, region.layouts))
     for argument, op in () if region.streams else _matrices(region):
         widths = [width * stages.lanes(op.attrs.body.lane_dtypes) for width in stages.panel_widths]
-        if isinstance(columns := argument.shape[-1], int) and columns > max(widths):
-            layouts[argument] = layouts[argument]._replace(panel=_width(columns, widths, stages.sweeping.workers))
+        if isinstance(columns := argument.shape[-1], int):
+            width = columns if columns <= max(widths) else _width(columns, widths, stages.sweeping.workers)
+            layouts[argument] = layouts[argument]._replace(panel=width)
     return region._replace(layouts=tuple(layouts.values()))
 
 
 def with_panels(regions: list[Subgraph], stages: Stages) -> list[Subgraph]:
-    """Also leaves out the transpositions of weights, which the back end does as it packs them."""
+    """Also leaves out elementwise work on weights alone. It is done once, and plain loops are quicker to compile."""
     if not stages.panel_widths:
         return regions
-    return [_with_panels(region, stages) for region in regions if not _moves_a_weight(region)]
+    return [_with_panels(region, stages) for region in regions if not _prepares_a_weight(region)]
 
 
-def _moves_a_weight(region: Subgraph) -> bool:
+def _prepares_a_weight(region: Subgraph) -> bool:
     is_constant = bool(region.layouts) and all(layout.constant for layout in region.layouts)
-    return is_constant and len(region.members) == 1 and on_tensors(region.root) and is_copy(region.root)
+    return is_constant and all(map(is_elementwise, region.members))

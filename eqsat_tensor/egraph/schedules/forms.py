@@ -56,7 +56,7 @@ def pack(printer: SchedulePrinter, op: Term[Structured]) -> None:
             order = tuple(sorted(range(len(dims)), key=lambda axis: dims[axis] == lane))
             if (packed := printer.apply(fusion.pack, op, Suggestion((maps, number, order)))) is not None:
                 query = ['(try e "pack" l next kinds summed)', f"(= x{number}_ (Param name z))"]
-                query.append("(= i (first-stage (/ next 100)))")
+                query += ["(= i (first-stage (/ next 100)))", f"(< (kept x{number}_) {roles.UNSLICED})"]
                 opened = f"(set (stage {printer.text(packed.args[number])}) i)"
                 printer.rewrite("pack-operand", op, packed, query, actions=[opened])
 

@@ -32,7 +32,7 @@ from eqsat_tensor.ops.slices import EXTRACT_SLICE
 from eqsat_tensor.programs.rule import Direction, Pattern
 
 _ROUND = "(saturate analysis) (run offers) (saturate analysis) (run loops)"
-_STAGES_A_LIST = 100  # as in loops.egg
+_STAGES_A_LIST, _ONE_PANEL = 100, 6  # as in loops.egg
 
 
 def commands(text: str) -> Iterator[str]:
@@ -140,7 +140,7 @@ class Space:
                 self._closed[text] = len(self._closed)
                 self.database.run(f"(set (closed {self._closed[text]}) {text})")
                 if term.op is INPUT and names[term].layout.constant:
-                    self._declare_constant(f"(closed {self._closed[text]})", names[term].layout.panel)
+                    self._declare_constant(f"(closed {self._closed[text]})", term, names[term].layout.panel)
             numbers[term] = self._closed[text]
         for term in shared_values(body) if streams and self.stages.buffers else ():
             self.database.run(f"(set (kept (closed {numbers[term]})) {OPAQUE})")
@@ -151,10 +151,10 @@ class Space:
         if outermost and self.stages.parallel:
             self.database.run(f"(outermost (closed {numbers[body]}))")
 
-    def _declare_constant(self, argument: str, panel: int) -> None:
+    def _declare_constant(self, argument: str, term: Term, panel: int) -> None:
         self.database.run(form("constant", argument, panel or 1, panel or UNBOUNDED))
         if panel:
-            self.database.run(form("set", form("kept", argument), UNSLICED))
+            self.database.run(form("set", form("kept", argument), _ONE_PANEL if panel == term.shape[-1] else UNSLICED))
 
     def define_arguments(self) -> None:
         """Tells the rules that ask for it that no argument has undefined elements."""
