@@ -67,7 +67,7 @@ PROGRAMS = [
 ]
 
 
-def seconds(program, over):
+def seconds(program, over="reals"):
     start = time.process_time()
     build(program, et.target("cpu", threads=2), over=over)
     return time.process_time() - start
@@ -75,10 +75,9 @@ def seconds(program, over):
 
 if __name__ == "__main__":
     os.environ["EQSAT_TENSOR_CACHE"] = "off"
-    over = os.environ.get("OVER")
-    seconds(residual_layers(9), over)  # loads the optimizer
+    seconds(residual_layers(9))  # loads the optimizer
     print(f"| Ops | {' | '.join(f'{count:,}' for count in COUNTS)} |\n| --- |{' ---: |' * len(COUNTS)}")
     for make in PROGRAMS:
         if make.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            cells = (f"{seconds(make(count), over):.1f}" for count in COUNTS)
+            cells = (f"{seconds(make(count)):.1f}" for count in COUNTS)
             print(f"| {make.__name__.replace('_', ' ').capitalize()} | {' | '.join(cells)} |", flush=True)
