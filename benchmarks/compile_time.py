@@ -1,6 +1,6 @@
 """How the time to optimize and compile grows with a program's length, width and depth.
 
-Usage: python benchmarks/compile_time.py [NAME ...]. It takes a few minutes. Its table is in docs/optimizing.md.
+Usage: python benchmarks/compile_time.py [NAME ...]. It takes two minutes. Its table is in docs/optimizing.md.
 """
 
 import functools
@@ -15,7 +15,7 @@ import eqsat_tensor as et
 from eqsat_tensor.builders.weights import weight
 from eqsat_tensor.building import build
 
-COUNTS = (125, 250, 500, 1000)
+COUNTS = (125, 1000)
 
 
 def inputs(count, shape=(64, 64)):

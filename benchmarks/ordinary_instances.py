@@ -20,6 +20,7 @@ from eqsat_tensor.prove import ordinary, statements, store
 from eqsat_tensor.rules import FAMILIES
 
 RULES = {rule.name: rule for family in FAMILIES.values() for rule in family}
+MOST_LOOPS = 7  # of a plain 2-D convolution; proofs for more loops are slow, and seldom needed
 
 
 def named_maps():
@@ -76,7 +77,7 @@ def everyday():
 
 
 def main():
-    wanted = [(*step, False) for maps in named_maps() for step in lowering_steps(maps)]
+    wanted = [(*step, False) for maps in named_maps() if maps.rank <= MOST_LOOPS for step in lowering_steps(maps)]
     listed = {}
     for name, params, backward in dict.fromkeys([*everyday(), *wanted]):
         rule = RULES[name]

@@ -74,6 +74,7 @@ def _neighbours() -> Iterator[Params]:
                 producers = [maps for maps in producers if maps.inputs == 1 and len(maps.maps[0]) == rank]
             yield from ((consumer, operand, producer, False) for producer in producers[:5])
     yield from ((pointwise(rank, 1), 0, pointwise(rank, 0), False) for rank in RANKS)  # a converted fill
+    yield spelled("ba->ab"), 0, spelled("a->ab"), False, False, None, True
     yield spelled("ba->ab"), 0, pointwise(2, 0), False  # what `fuse-transposed-result` leaves
     yield from ((consumer, 0, spelled("a,.->ab"), False, True) for consumer in (pointwise(2, 2), REDUCTIONS[1]))
 
@@ -86,6 +87,7 @@ def fuse_producer(
     reads_output: bool,
     positions: bool = False,
     own: tuple[int, ...] | None = None,
+    cannot_fault: bool = False,
 ) -> Statement:
     """An input that an op without reductions computes is computed in the consumer's body instead."""
     dtypes = [*(f"?p{number}" for number in range(source.inputs)), f"?T{operand}"]
@@ -109,8 +111,8 @@ def fuse_producer(
 
     operands = _replaced(consumer.operands, operand, producer.operands[:count])
     fused = _with_operands(consumer, _replaced(maps.maps, operand, composed), operands, elements)
-    # That a fill cannot fault spares the proof from finding the element that the consumer reads.
-    lemmas = () if count else (Lemma(producer.body.results[0]),)
+    # That a fill or a broadcast cannot fault spares the proof from finding the element that the consumer reads.
+    lemmas = () if count and not cannot_fault else (Lemma(producer.body.results[0]),)
     return Statement(consumer.on(_replaced(consumer.operands, operand, [producer.term])), fused, lemmas=lemmas)
 
 
@@ -127,6 +129,13 @@ def _asks_only_parallel_loops(producer: Term, consumer: Maps, operand: int) -> b
     return all(loop in consumer.parallel for own, loop in loops if own in producer.attrs.body.positions)
 
 
+def _is_turned_broadcast(producer: Term, loops: tuple[int | None, ...]) -> bool:
+    """Whether a broadcast is read by these loops with its axes in another order."""
+    maps, known = producer.attrs.maps, [loop for loop in loops if loop is not None]
+    spreads = any(len(maps.loops_of(number)) < maps.rank for number in range(maps.inputs))
+    return spreads and not producer.attrs.body.can_fault and known != sorted(known)
+
+
 def _fusions(term: Term) -> Iterator[tuple[Term, bool, Suggestion]]:
     """Each producer that can be fused, and whether the consumer asks for each of its elements just once."""
     maps = term.attrs.maps
@@ -141,7 +150,8 @@ def _fusions(term: Term) -> Iterator[tuple[Term, bool, Suggestion]]:
             once = maps.is_projection(operand) and len(maps.dims[operand]) == maps.rank
             parameters = (maps, operand, source, not overwritten(producer))
             if not body.positions:
-                yield producer, once, Suggestion(parameters)
+                is_turned = _is_turned_broadcast(producer, maps.dims[operand])
+                yield producer, once, Suggestion((*parameters, False, None, True) if is_turned else parameters)
             elif maps.is_projection(operand) and _asks_only_parallel_loops(producer, maps, operand):
                 yield producer, once, Suggestion((*parameters, True, tuple(sorted(term.attrs.body.positions))))
 

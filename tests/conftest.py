@@ -15,9 +15,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would visit every object of every imported library
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    os.environ["EQSAT_TENSOR_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """One for a whole run, so that parallel workers share their proofs, searches and kernels."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ["EQSAT_TENSOR_CACHE"] = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
 
 
 @pytest.fixture(scope="session")

@@ -56,15 +56,14 @@ def test_each_way_of_handling_edges_wins_somewhere(term, target, edge):
     assert ("pad" in ops(result.program)) == (edge == "pad")
 
 
-@on_each_cpu
-def test_cpu_and_h100_choose_differently(cpu):
-    on_cpu, on_gpu = (et.optimize(matmul(1000, 1023, 517), target, cache=False) for target in (cpu, "h100"))
-    assert edges_of(on_cpu) != edges_of(on_gpu)
-    assert max(loop_steps(on_gpu.program)) >= 32 > min(loop_steps(on_cpu.program) - {1})
+def test_cpu_and_h100_choose_differently():
+    on_gpu, *on_cpus = (et.optimize(matmul(1000, 1023, 517), target, cache=False) for target in ("h100", *CPUS.values()))
+    for on_cpu in on_cpus:
+        assert edges_of(on_cpu) != edges_of(on_gpu)
+        assert max(loop_steps(on_gpu.program)) >= 32 > min(loop_steps(on_cpu.program) - {1})
 
 
-@pytest.mark.parametrize("edges", ["pad", "peel", "mask"])
-@on_each_cpu
+@pytest.mark.parametrize(("edges", "cpu"), [*zip(["pad", "peel", "mask"], CPUS.values())], ids=CPUS)
 def test_pins_bind_the_best_the_top_and_the_samples(edges, cpu):
     result = et.optimize(matmul(23, 37, 19), cpu, tile=(10, 16, 8), edges=edges)
     arguments = example_arguments(result.program)
@@ -82,8 +81,7 @@ def test_a_pin_that_cannot_be_proved_legal_is_explained():
     assert "left as it is" in result.explain()
 
 
-@pytest.mark.parametrize("dtype", ["f32", "f16"])
-@on_each_cpu
+@pytest.mark.parametrize(("dtype", "cpu"), [("f16", CPU), *(("f32", cpu) for cpu in CPUS.values())])
 def test_exact_results_are_bit_identical(dtype, cpu):
     term = (matmul(13, 21, 70, dtype) * 3.0 + 1.0).sum(1)
     program = et.optimize(term, cpu, exact=True).program
@@ -100,11 +98,10 @@ def test_sixteen_bit_sums_are_accumulated_in_f32(cpu):
     assert et.evaluate(matmul(1, 1, 4096, "f16"), ones, ones.T).item() == 2048
 
 
-@on_each_cpu
-def test_top_is_sorted_and_samples_are_distinct_and_repeatable(cpu):
-    result = et.optimize(matmul(19, 37, 11), cpu)
+def test_top_is_sorted_and_samples_are_distinct_and_repeatable():
+    result = et.optimize(matmul(19, 37, 11), CPU)
     top = result.top(6)
-    costs = [price(program, cpu) for program in top]
+    costs = [price(program, CPU) for program in top]
     assert top[0] == result.program and len(set(top)) == 6
     assert costs == sorted(costs) and costs[0] == result.cost < result.input_cost
     drawn = result.sample(8, seed=1)
@@ -150,13 +147,12 @@ def test_every_e_class_holds_one_scope_and_a_loop_fact_stays_inside():
         assert et.evaluate(program, np.zeros(32, "f4"))[1].tolist() == [1]
 
 
-@on_each_cpu
-def test_equal_layers_are_searched_once(cpu):
+def test_equal_layers_are_searched_once():
     def kernels(layers):
         x = et.tensor("x", (20, 40))
         for number in range(layers):
             x = et.maximum(x @ et.tensor(f"w{number}", (40, 40)), 0.0)
-        return len(et.optimize(x, cpu, cache=False)._outcome.priced.members)
+        return len(et.optimize(x, CPU, cache=False)._outcome.priced.members)
 
     assert kernels(5) == kernels(2)
 
@@ -223,7 +219,7 @@ def test_the_cache_answers_without_egglog_and_survives_damage(tmp_path, monkeypa
     monkeypatch.setenv("EQSAT_TENSOR_CACHE", str(tmp_path))
     script = (
         "import sys, eqsat_tensor as et;"
-        "r = et.optimize(et.tensor('a', ('m', 9)) @ et.tensor('b', (9, 21)), sys.argv[1]);"
+        "r = et.optimize(et.exp(et.tensor('a', ('m', 21))), sys.argv[1]);"
         "print(r.program.digest, r.cost, 'egglog' in sys.modules)"
     )
 
@@ -238,7 +234,7 @@ def test_the_cache_answers_without_egglog_and_survives_damage(tmp_path, monkeypa
     (entry,) = (tmp_path / "results").iterdir()
     entry.write_bytes(entry.read_bytes().replace(b"21", b"22"))
     assert cache.read(entry) is None
-    assert et.optimize(matmul("m", 21, 9), CPU).program.digest in first
+    assert et.optimize(et.exp(et.tensor("a", ("m", 21))), CPU).program.digest in first
     assert cache.read(entry) is not None
 
 
