@@ -5,6 +5,8 @@
 """
 
 import argparse
+import functools
+import math
 import multiprocessing
 import os
 import re
@@ -24,7 +26,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests" / "helpers"))
 import onnx_cases  # noqa: E402
 
-VERDICTS = (onnx_cases.PASSED, onnx_cases.AS_REFERENCE, onnx_cases.REFUSED, onnx_cases.WRONG)
+VERDICTS = (onnx_cases.PASSED, onnx_cases.AS_REFERENCE, onnx_cases.REFUSED, onnx_cases.WRONG, onnx_cases.LEFT_OUT)
 REASONS = {
     "element type|quantizing to": "An input or output of strings, or of a quantized type of its own",
     "operator is not": "An operator that we lack",
@@ -46,19 +48,22 @@ def rewrite(name, text):
     replace_file(page, pattern.sub(lambda _: f"{text}\n", page.read_text(), count=1))
 
 
-def judge(number):
+def judge(number, most_terms=math.inf):
     case = onnx_cases.all_cases()[number]
-    verdicts = [onnx_cases.judge(case, way) for way in onnx_cases.WAYS]
+    verdicts = [onnx_cases.judge(case, way, most_terms) for way in onnx_cases.WAYS]
     for verdict, error in verdicts:
         if verdict == onnx_cases.WRONG:
             print(f"{case.name}: {error[:500]}", file=sys.stderr, flush=True)
     return verdicts
 
 
-def run_cases(jobs):
-    cases = onnx_cases.all_cases()
+def run_cases(jobs, most_terms):
+    numbers = range(len(onnx_cases.all_cases()))
     with multiprocessing.Pool(jobs, maxtasksperchild=10) as pool:
-        judged = pool.map(judge, range(len(cases)), 10)
+        report_cases(pool.map(functools.partial(judge, most_terms=most_terms), numbers, 10), most_terms)
+
+
+def report_cases(judged, most_terms):
     rows = []
     for label, verdicts in zip(
         ("`et.evaluate`", "The same, with symbolic dimensions", "Optimized and compiled"), zip(*judged)
@@ -71,10 +76,12 @@ def run_cases(jobs):
             refusals[next(text for pattern, text in REASONS.items() if re.search(pattern, error))].append(error)
     lacking = {name for each in refusals[REASONS["operator is not"]] for name in lacking_operators(each)}
     parts = [
-        table([f"{len(cases):,} cases of onnx {onnx.__version__}", *map(str.capitalize, VERDICTS)], rows),
+        table([f"{len(judged):,} cases of onnx {onnx.__version__}", *map(str.capitalize, VERDICTS)], rows),
         table(["Why a case is refused", "Cases"], [[text, len(refusals[text])] for text in REASONS.values()]),
         f"The operators that those cases lack are {', '.join(sorted(lacking))}.",
     ]
+    if most_terms < math.inf:
+        parts.insert(1, f"This run had `--most-terms {most_terms}`, so it did not compile the larger programs.")
     rewrite("cases", "\n\n".join(parts))
 
 
@@ -119,6 +126,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=["cases", "minilm"])
     parser.add_argument("--jobs", type=int, help="processes for the cases; by default one a core")
+    parser.add_argument("--most-terms", type=int, default=math.inf, help="compile only the cases that are no larger")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as os.environ["EQSAT_TENSOR_CACHE"]:
-        run_cases(arguments.jobs) if arguments.table == "cases" else run_minilm()
+        run_cases(arguments.jobs, arguments.most_terms) if arguments.table == "cases" else run_minilm()

@@ -11,6 +11,7 @@ import pytest
 from cpus import ISAS
 from native import CPU, agree, assert_same, guarded, tiled_matmul
 
+import eqsat_tensor as et
 from eqsat_tensor.builders import creation, pointwise, reductions, reshaping, sizes
 from eqsat_tensor.codegen.llvm import compile_program, emit_assembly, emit_llvm
 from eqsat_tensor.errors import UndefinedBehaviorError, UnsupportedError
@@ -316,3 +317,12 @@ def test_a_function_in_many_parts_keeps_its_values_and_its_checks(monkeypatch):
     assert "@eqsat_kernel_main.1(" in emit_llvm(window, CPU)
     with pytest.raises(UndefinedBehaviorError, match="out of bounds"):
         compile_program(window, CPU)(numbers(8), 9)
+
+
+@pytest.mark.parametrize("count", [3, 5])
+def test_a_spare_lane_does_not_decide_the_check_of_an_index(count):
+    """Equal indices are assembled lane by lane, which leaves the register's other lanes as poison."""
+    x, array = et.tensor("x", (2, 3), "i64"), np.arange(6).reshape(2, 3) * 9
+    ids, divisors = np.ones(count, np.int64), np.arange(1, count + 1)
+    kernel = et.compile(et.optimize(x[:, ids] // et.constant(divisors)).program)
+    np.testing.assert_array_equal(kernel(array), array[:, ids] // divisors)

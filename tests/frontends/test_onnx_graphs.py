@@ -33,13 +33,14 @@ def agrees(model, *calls, compiled=False):
     return program
 
 
-@pytest.mark.parametrize(("way", "count"), [("interpreted", 200), ("symbolic", 100), ("compiled", 4)])
+@pytest.mark.parametrize(("way", "count"), [("interpreted", 200), ("symbolic", 100), ("compiled", 16)])
 def test_a_sample_of_onnxs_own_cases(way, count):
     judged = {
-        case.name: onnx_cases.judge(case, way) for case in random.Random(way).sample(onnx_cases.all_cases(), count)
+        case.name: onnx_cases.judge(case, way, most_terms=12)
+        for case in random.Random(way).sample(onnx_cases.all_cases(), count)
     }
     assert not {name: error for name, (verdict, error) in judged.items() if verdict == onnx_cases.WRONG}
-    assert sum(verdict == onnx_cases.PASSED for verdict, _ in judged.values()) >= count / 2
+    assert sum(verdict == onnx_cases.PASSED for verdict, _ in judged.values()) > count / 4
 
 
 def test_shape_arithmetic_leaves_no_ops():

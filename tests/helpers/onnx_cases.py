@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 import warnings
 
 import numpy as np
@@ -11,8 +12,10 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
 
 import eqsat_tensor as et
+from eqsat_tensor.ir.term import count_terms
 
 PASSED, AS_REFERENCE, REFUSED, WRONG = "passed", "as the reference", "refused", "wrong"
+LEFT_OUT = "not run"  # for its size, since a search takes a while
 WAYS = ("interpreted", "symbolic", "compiled")
 _TWO_ULPS = {"float16": 2**-9, "bfloat16": 2**-6}
 
@@ -81,13 +84,15 @@ def _compare(case, got, expected):
             np.testing.assert_allclose(ours.astype("f8"), theirs.astype("f8"), rtol=rtol, atol=case.atol)
 
 
-def _verdict(case, way):
+def _verdict(case, way, most_terms):
     ((inputs, expected),) = case.data_sets
     inputs = [_array(each) for each in inputs]
     try:
         program, arguments = _read(_with_names(case.model) if way == "symbolic" else case.model, inputs)
     except et.UnsupportedError as error:
         return REFUSED, str(error)
+    if way == "compiled" and count_terms(program.roots) > most_terms:
+        return LEFT_OUT, ""
     run = et.compile(et.optimize(program).program) if way == "compiled" else functools.partial(et.evaluate, program)
     try:
         got = run(*map(np.asarray, arguments))
@@ -104,12 +109,12 @@ def _verdict(case, way):
     return PASSED, ""
 
 
-def judge(case, way):
+def judge(case, way, most_terms=math.inf):
     """The verdict in one of the `WAYS`, and the error behind any but a pass. A crash counts as wrong.
 
     Some cases expect more accuracy than their graph has when it is run as written, even by ONNX's reference evaluator.
     """
     try:
-        return _verdict(case, way)
+        return _verdict(case, way, most_terms)
     except Exception as error:
         return WRONG, f"{type(error).__name__}: {error}"

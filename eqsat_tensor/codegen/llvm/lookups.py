@@ -26,8 +26,9 @@ class _TableAccess:
         b, width = self.builder, truths.width
         if width == 1:
             return truths
+        # A spare lane may be poison, which `or` would pass on to the branch, and `select` does not.
         spare = constants([constant("i1", lane >= self.live) for lane in range(width)])
-        return b.call("i1", f"llvm.vector.reduce.and.{truths.suffix}", b.binary("or", truths, spare))
+        return b.call("i1", f"llvm.vector.reduce.and.{truths.suffix}", b.select(spare, spare, truths))
 
     def locate(self, indices: Sequence[Register]) -> tuple[Register, list[Register]]:
         """Checks the indices. Gives each lane's offset, and the conditions under which it may load from there."""
