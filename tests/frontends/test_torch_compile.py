@@ -17,6 +17,7 @@ import eqsat_tensor as et
 try:
     import torch
     from torch import nn
+    from torch.autograd import forward_ad
 except ImportError:
     tools.missing("the extra `torch` is not installed", whole_module=True)
 
@@ -298,6 +299,14 @@ def test_gradients_are_pytorchs():
         with pytest.warns(UserWarning, match="gradients"):
             ours = torch.autograd.grad(fast(x).square().sum(), list(model.parameters()))
         torch.testing.assert_close(ours, torch.autograd.grad(model(x).square().sum(), list(model.parameters())))
+
+
+def test_forward_mode_gradients_are_kept():
+    fast, x = compiled(lambda x: x * x), torch.arange(3.0)
+    fast(x)
+    with forward_ad.dual_level():
+        result = fast(forward_ad.make_dual(x, torch.ones(3)))
+        torch.testing.assert_close(forward_ad.unpack_dual(result).tangent, 2 * x)
 
 
 def test_an_index_out_of_range_raises():

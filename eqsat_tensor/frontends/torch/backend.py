@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.fx import GraphModule
 
 from eqsat_tensor import terminal
@@ -73,7 +74,16 @@ def _for_inference(
     except UnsupportedError as error:
         _fall_back([f"the whole graph: {error.message}"], settings)
         return _in_pytorch(module)
-    return torch.no_grad()(function) if wrap is None else wrap(function)
+    return _unless_dual(torch.no_grad()(function) if wrap is None else wrap(function), module)
+
+
+def _unless_dual(function: Callable[..., Any], module: GraphModule) -> Callable[..., Any]:
+    """Dynamo has no guard on forward-mode gradients, which a kernel would drop."""
+
+    def call(*arguments: Any) -> Any:
+        return (function if forward_ad._current_level < 0 else module.forward)(*arguments)
+
+    return call
 
 
 def runnable(
