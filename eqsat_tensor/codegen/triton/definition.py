@@ -37,7 +37,7 @@ def boxes_of(kernel: KernelWriter) -> dict[Touch, TileBox]:
         is_alone = touch.buffer not in stored or sum(each.buffer is touch.buffer for each in kernel.touches) == 1
         if touch.role != "load" and touch.is_plain and is_alone:
             found[touch] = box_of(touch.buffer, touch.place, touch.conditions, touch.lanes, kernel.sizes.__contains__)
-    return {touch: box for touch, box in found.items() if box and not (box.turned and touch.role == "store")}
+    return {touch: box for touch, box in found.items() if box and (touch.role != "store" or box.can_store)}
 
 
 def define(kernel: KernelWriter) -> KernelText:
@@ -48,8 +48,8 @@ class _Definer:
     def __init__(self, kernel: KernelWriter) -> None:
         self.kernel, self.descriptors = kernel, dict[Descriptor, str]()
         self.total = kernel.size(kernel.blocks)
-        for _, span in kernel.grid:  # the grid may mention sizes that the body does not
-            list(map(kernel.size, span))
+        for size in (size for _, span in kernel.grid for size in span):
+            kernel.size(size)  # which makes a parameter of each symbol, also of those that the body lacks
         largest = max((ix.bounds(product(buffer.shape))[1] for buffer in kernel.buffers), default=0)
         self.is_wide = max([largest, *(max(abs(atom.low), abs(atom.high)) for atom in kernel.sizes)]) >= _INT32_ROOM
         self.widening = ".to(INDEX)" * self.is_wide

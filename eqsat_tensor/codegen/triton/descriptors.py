@@ -16,11 +16,11 @@ from eqsat_tensor.ir.index import Atom, Condition, Index, Size
 from eqsat_tensor.ir.types import element_bytes
 from eqsat_tensor.ops.shapes import product
 
-_MOST_AXES = 5
+_MOST_AXES, _MOST_ITEMS = 5, 2**31 - 1
 
 
 class Descriptor(NamedTuple):
-    """What the launcher knows. An extent is None where the kernel keeps within the buffer by itself."""
+    """What the launcher knows. An extent is None where it has no bound, and the kernel keeps within the buffer."""
 
     buffer: TorchBuffer
     offset: Size
@@ -35,6 +35,12 @@ class TileBox(NamedTuple):
     descriptor: Descriptor
     corner: tuple[Size, ...]
     turned: bool
+
+    @property
+    def can_store(self) -> bool:
+        """The copy engine moves groups of 16 bytes, so a row that ends within one keeps its mask."""
+        last, size = self.descriptor.extents[-1], element_bytes(self.descriptor.buffer.dtype)
+        return not self.turned and (last is None or ix.divisor(last) * size % BOX_ALIGNMENT == 0)
 
 
 def _factors(atom: Atom) -> Iterator[Atom]:
@@ -89,20 +95,26 @@ def box_of(
             return None
         extents[lane], starts[lane] = parts[None] + 1, parts[None] - condition.parts[0] - lane
     rest = _strides(place - sum((starts[lane] + lane) * step for lane, step in steps.items()), moves) or {None: -1}
-    offset, outer = rest.pop(None), dict[Size, Size]()
+    offset, outer, (row, column) = rest.pop(None), dict[Size, Size](), steps
     for atom, stride in ((atom, stride) for atom, stride in rest.items() if atom is not None and stride != 0):
-        free = ((lane, _multiple(stride, step)) for lane, step in steps.items() if extents[lane] is None)
-        lane, times = next((pair for pair in free if pair[1]), (None, None))
-        if lane is not None and times:
+        lane = column if (stride < steps[row]) is True or stride == 1 else row
+        if extents[lane] is None and (times := _multiple(stride, steps[lane])):
             starts[lane] += ix.from_atom(atom) * times
         else:
             outer[ix.from_atom(atom)] = stride
-    corner, ones = (*outer, *starts.values()), [1] * len(outer)
-    block = (*ones, *(int(lane.high) + 1 for lane in steps))
-    described = Descriptor(
-        buffer, offset, (*[None] * len(outer), *extents.values()), (*outer.values(), *steps.values()), block
-    )
+    reaches = [
+        *map(_reach, outer),
+        *(_reach(starts[lane] + lane) if extents[lane] is None else extents[lane] for lane in steps),
+    ]
+    block = (*[1] * len(outer), *(int(lane.high) + 1 for lane in steps))
+    described = Descriptor(buffer, offset, tuple(reaches), (*outer.values(), *steps.values()), block)
+    corner = (*outer, *starts.values())
     return TileBox(described, corner, turned) if _is_legal(described, corner) else None
+
+
+def _reach(coordinate: Size) -> int | None:
+    high = ix.bounds(coordinate)[1]
+    return int(high) + 1 if high < _MOST_ITEMS else None
 
 
 def _is_legal(descriptor: Descriptor, corner: Sequence[Size]) -> bool:

@@ -174,7 +174,8 @@ def describe(tensor, offset, extents, strides, block):
 
     base = tensor.view(-1)[offset:]
     strides = [stride or 16 for stride in strides]
-    extents = [-(-len(base) // stride) if extent is None else extent for extent, stride in zip(extents, strides)]
+    most = [min(-(-len(base) // stride), 2**31 - 1) for stride in strides]
+    extents = [whole if extent is None else extent for extent, whole in zip(extents, most)]
     if not len(base) or min(extents) < 1:  # a descriptor cannot be empty, but it can show nothing but zeros
         base, extents = tensor.new_zeros(16), [1] * len(extents)
     return TensorDescriptor(base, extents, strides, list(block))
