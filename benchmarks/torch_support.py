@@ -4,7 +4,7 @@
 `python benchmarks/torch_support.py generate` decodes greedily, with a dynamic and with a static cache.
 `python benchmarks/torch_support.py ops` runs PyTorch's OpInfo samples.
 
-With names of models or of ops after the command, the table is only printed.
+With names of models or of ops after the command, the table is only printed. On a busy machine, set CPU_TIME=1.
 """
 
 import argparse
@@ -33,6 +33,7 @@ from torch_models import error_of, image, prompt, text  # noqa: E402
 
 STRICT = {"backend": "eqsat", "options": {"fallback": False}}
 NEW_TOKENS = 24
+CLOCK = time.process_time if os.environ.get("CPU_TIME") else time.perf_counter
 
 
 def speech():
@@ -58,8 +59,8 @@ def in_a_new_process(function, *arguments):
 
 
 def timed(function):
-    start = time.perf_counter()
-    return function(), time.perf_counter() - start
+    start = CLOCK()
+    return function(), CLOCK() - start
 
 
 def peak_bytes():
@@ -82,22 +83,30 @@ def loaded(name, cache):
     return loader.from_pretrained(repository, dtype=torch.float32).eval(), imports
 
 
-def first_call(name, cache, backend):
+def first_call(name, cache, is_cold):
+    """Its seconds, and those of them in our back end. If it is cold, also what the model's row needs."""
     (model, imports), (*_, draw, dynamic) = loaded(name, cache), MODELS[name]
-    inputs = draw()
-    fast = torch.compile(model, dynamic=dynamic, **(STRICT if backend == "eqsat" else {"backend": backend}))
+    inputs, ours = draw(), []
+
+    def backend(*arguments, **options):
+        function, seconds = timed(lambda: torch._dynamo.lookup_backend("eqsat")(*arguments, **options))
+        ours.append(seconds)
+        return function
+
+    fast = torch.compile(model, dynamic=dynamic, **STRICT | {"backend": backend})
     got, seconds = timed(lambda: fast(**inputs))
+    if not is_cold:
+        return f"{seconds:.1f} ({sum(ours):.1f})"
     memory = (peak_bytes() - imports) / sum(each.nbytes for each in model.parameters())
-    runs = [min(timed(lambda each=each: each(**inputs))[1] for _ in range(3)) for each in (fast, model)]
-    return seconds, memory, error_of(got, model(**inputs)), runs
+    (wanted, eager), run = timed(lambda: model(**inputs)), min(timed(lambda: fast(**inputs))[1] for _ in range(3))
+    runs = [f"{each * 1e3:.0f}" for each in (run, min(eager, timed(lambda: model(**inputs))[1]))]
+    return f"{error_of(got, wanted):.0e}", f"{seconds:.0f} ({sum(ours):.0f})", f"{memory:.1f}×", *runs
 
 
 def model_row(name):
     with tempfile.TemporaryDirectory() as cache:
-        cold, memory, error, runs = in_a_new_process(first_call, name, cache, "eqsat")
-        warm, dynamo = (in_a_new_process(first_call, name, cache, backend)[0] for backend in ("eqsat", "eager"))
-    times = [f"{cold:.0f}", f"{warm:.1f}", f"{dynamo:.1f}"]
-    return [name, f"{error:.0e}", *times, f"{memory:.1f}×", *(f"{each * 1e3:.0f}" for each in runs)]
+        error, cold, *others = in_a_new_process(first_call, name, cache, True)
+        return [name, error, cold, in_a_new_process(first_call, name, cache, False), *others]
 
 
 def generation(name, kind, cache):
@@ -120,7 +129,7 @@ def generation_rows(names):
 
 # Element types, the samples of each op and type, what runs the program, and whether the sizes are symbolic.
 OP_RUNS = {
-    "f32, interpreted": ([torch.float32], 8, "interpreter", False),
+    "f32, interpreted": ([torch.float32], 4, "interpreter", False),
     "i64, bool and bf16, interpreted": ([torch.int64, torch.bool, torch.bfloat16], 1, "interpreter", False),
     "f32 with symbolic sizes, compiled": ([torch.float32], 1, "compiler", True),
     "f32, optimized and compiled": ([torch.float32], 1, "optimizer", False),
@@ -163,8 +172,9 @@ def main():
     command, names = vars(parser.parse_args()).values()
     versions = f"PyTorch {torch.__version__.partition('+')[0]}"
     machine = f"One thread of an {processor()}, {versions}, Transformers {transformers.__version__}."
+    machine += " The times are CPU times, on a busy machine." * (CLOCK is time.process_time)
     if command == "models":
-        header = ["Model", "Error", "First call, s", "Second process, s", "Dynamo alone, s", "Peak memory", "ms"]
+        header = ["Model", "Error", "First call, s", "Second process, s", "Peak memory", "ms"]
         publish(command, [*header, "PyTorch, ms"], map(model_row, names or MODELS), 1, not names, machine)
     elif command == "generate":
         header = ["Model", "Cache", "Same tokens", "First call, s", "ms a step", "PyTorch, ms a step"]
