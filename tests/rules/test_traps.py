@@ -21,7 +21,6 @@ SEARCHES = [
         for edges in ("pad", "peel", "mask")
     ),
 ]
-SAMPLES = 20
 JUDGED_BY_MLIR = 2  # of each search's programs: the best and one sample
 
 
@@ -42,10 +41,10 @@ def _load(trap):
 
 @pytest.fixture(scope="module", params=TRAPS)
 def trap(request):
-    """The trap's inputs and output, and for each search its best program and its samples."""
+    """The trap's inputs and output, and for each search its best program and up to 50 samples."""
     program, inputs, output = _load(request.param)
     results = [et.optimize(program, cache=False, **options) for options in SEARCHES]
-    return inputs, output, [[result.program, *result.sample(SAMPLES, seed=1)] for result in results]
+    return inputs, output, [[result.program, *result.sample(50, seed=1)] for result in results]
 
 
 def test_the_interpreter_agrees(trap):
