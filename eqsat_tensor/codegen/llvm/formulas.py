@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from eqsat_tensor.codegen.llvm.builder import FLOATS, Builder, Register, bits_of, constant
 
-Operand: TypeAlias = "Lanes | float"
+LanesOrNumber: TypeAlias = "Lanes | float"
 
 
 @dataclass(frozen=True)
@@ -18,29 +18,29 @@ class Lanes:
     builder: Builder
     register: Register
 
-    def like(self, value: Operand) -> Lanes:
+    def like(self, value: LanesOrNumber) -> Lanes:
         own = self.register
         return value if isinstance(value, Lanes) else Lanes(self.builder, constant(own.element, value, own.width))
 
-    def op(self, name: str, other: Operand) -> Lanes:
+    def op(self, name: str, other: LanesOrNumber) -> Lanes:
         return Lanes(self.builder, self.builder.binary(name, self.register, self.like(other).register))
 
-    def _arithmetic(self, name: str, other: Operand) -> Lanes:
+    def _arithmetic(self, name: str, other: LanesOrNumber) -> Lanes:
         return self.op("f" * (self.register.element in FLOATS) + name, other)
 
-    def __add__(self, other: Operand) -> Lanes:
+    def __add__(self, other: LanesOrNumber) -> Lanes:
         return self._arithmetic("add", other)
 
-    def __sub__(self, other: Operand) -> Lanes:
+    def __sub__(self, other: LanesOrNumber) -> Lanes:
         return self._arithmetic("sub", other)
 
     def __rsub__(self, other: float) -> Lanes:
         return self.like(other) - self
 
-    def __mul__(self, other: Operand) -> Lanes:
+    def __mul__(self, other: LanesOrNumber) -> Lanes:
         return self._arithmetic("mul", other)
 
-    def __truediv__(self, other: Operand) -> Lanes:
+    def __truediv__(self, other: LanesOrNumber) -> Lanes:
         return self.op("fdiv", other)
 
     def __rtruediv__(self, other: float) -> Lanes:
@@ -49,13 +49,13 @@ class Lanes:
     def __neg__(self) -> Lanes:
         return self * -1.0
 
-    def __and__(self, other: Operand) -> Lanes:
+    def __and__(self, other: LanesOrNumber) -> Lanes:
         return self.op("and", other)
 
-    def __or__(self, other: Operand) -> Lanes:
+    def __or__(self, other: LanesOrNumber) -> Lanes:
         return self.op("or", other)
 
-    def __xor__(self, other: Operand) -> Lanes:
+    def __xor__(self, other: LanesOrNumber) -> Lanes:
         return self.op("xor", other)
 
     def __lshift__(self, count: int) -> Lanes:
@@ -83,10 +83,10 @@ class Lanes:
         """The floats that have these bits."""
         return self.cast("bitcast", "float" if self.register.element == "i32" else "double")
 
-    def test(self, predicate: str, other: Operand) -> Lanes:
+    def test(self, predicate: str, other: LanesOrNumber) -> Lanes:
         return Lanes(self.builder, self.builder.compare(predicate, self.register, self.like(other).register))
 
-    def unless(self, mask: Lanes, other: Operand) -> Lanes:
+    def unless(self, mask: Lanes, other: LanesOrNumber) -> Lanes:
         """`other` in the lanes of the mask."""
         return Lanes(self.builder, self.builder.select(mask.register, self.like(other).register, self.register))
 
@@ -94,7 +94,7 @@ class Lanes:
         """`bound` where `self predicate bound`. A NaN stays."""
         return self.unless(self.test(predicate, bound), bound)
 
-    def times_plus(self, factor: Operand, addend: Operand) -> Lanes:
+    def times_plus(self, factor: LanesOrNumber, addend: LanesOrNumber) -> Lanes:
         """Rounded once if the processor can."""
         operands = (self.like(each).register for each in (factor, addend))
         return Lanes(self.builder, self.builder.multiply_add(self.register, *operands))
