@@ -127,22 +127,22 @@ def generation_rows(names):
                 yield in_a_new_process(generation, name, kind, cache)
 
 
-# Element types, the samples of each op and type, what runs the program, and whether the sizes are symbolic.
+# Element types, the samples of each op and type, the step between ops, the engine, and whether sizes are symbolic.
 OP_RUNS = {
-    "f32, interpreted": ([torch.float32], 4, "interpreter", False),
-    "i64, bool and bf16, interpreted": ([torch.int64, torch.bool, torch.bfloat16], 1, "interpreter", False),
-    "f32 with symbolic sizes, compiled": ([torch.float32], 1, "compiler", True),
-    "f32, optimized and compiled": ([torch.float32], 1, "optimizer", False),
+    "f32, interpreted": ([torch.float32], 3, 1, "interpreter", False),
+    "i64, bool and bf16, interpreted": ([torch.int64, torch.bool, torch.bfloat16], 1, 1, "interpreter", False),
+    "f32 with symbolic sizes, compiled; every fifth op": ([torch.float32], 1, 5, "compiler", True),
+    "f32, optimized and compiled; every seventh op": ([torch.float32], 1, 7, "optimizer", False),
 }
 VERDICTS = ("right", "wrong", "refused", "untraced")
 
 
 def op_row(label, names):
     opinfo = importlib.import_module("opinfo")  # which takes seconds
-    dtypes, limit, engine, dynamic = OP_RUNS[label]
+    dtypes, limit, step, engine, dynamic = OP_RUNS[label]
     logging.disable()  # PyTorch logs each sample that it cannot trace
     counts, taken = Counter(), set()
-    for name in names or opinfo.OPS:
+    for name in names or list(opinfo.OPS)[::step]:
         for sample in (each for dtype in dtypes for each in opinfo.samples(opinfo.OPS[name], dtype, limit)):
             try:
                 verdict = opinfo.judge(opinfo.OPS[name], sample, engine, dynamic)

@@ -140,7 +140,7 @@ def _around_a_fallback(a, b):
     return torch.lgamma(b.abs() + 1) + old
 
 
-@pytest.mark.filterwarnings("ignore:eqsat leaves")
+@pytest.mark.filterwarnings("ignore:eqsat falls")
 @pytest.mark.parametrize("function", [_swap, _old_and_new, _through_views, _around_a_fallback])
 def test_inputs_change_as_they_do_in_pytorch(function):
     agrees(compiled(function, fallback=True), function, torch.randn(3, 3), torch.randn(3, 3).t())
@@ -276,7 +276,7 @@ def test_without_fallback_one_error_names_every_missing_op():
         compiled(_with_missing_ops)(torch.randn(3, 3))
 
 
-@pytest.mark.filterwarnings("ignore:eqsat leaves")
+@pytest.mark.filterwarnings("ignore:eqsat falls")
 def test_random_numbers_and_sizes_that_depend_on_data():
     def function(x):
         kept = (x + torch.rand_like(x))[x > 0]
@@ -301,6 +301,7 @@ def test_gradients_are_pytorchs():
         torch.testing.assert_close(ours, torch.autograd.grad(model(x).square().sum(), list(model.parameters())))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_forward_mode_gradients_are_kept():
     fast, x = compiled(lambda x: x * x), torch.arange(3.0)
     fast(x)

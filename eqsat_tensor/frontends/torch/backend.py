@@ -49,7 +49,7 @@ def _fall_back(subjects: Sequence[str], settings: BackendSettings) -> None:
         message = "\n  ".join(["fallback is off, and eqsat cannot compile", *subjects])
         raise UnsupportedError(message, hint='with options={"fallback": True}, PyTorch runs what is left')
     for subject in subjects:
-        warnings.warn(f"eqsat leaves to PyTorch {subject}", stacklevel=1)
+        warnings.warn(f"eqsat falls back to PyTorch for {subject}", stacklevel=1)
 
 
 def _for_inference(
@@ -65,7 +65,7 @@ def _for_inference(
             if traced is None:
                 return None
             partition = Partition(traced.module.graph, device)
-        _fall_back(list(describe_refusals(partition.refusals).values()), settings)
+        _fall_back(describe_refusals(partition.refusals), settings)
         plan, wrap = plan_of(partition, weights if traced.has_same_inputs else [], traced.aliases), traced.wrap
         if path is not None and wrap is None and not partition.refusals:
             remembering.store_plan(path, plan, examples)
@@ -94,8 +94,7 @@ def runnable(
     def runner(region: LiftedRegion, operands: Sequence[Any]) -> Callable[..., Any]:
         if settings.target.kind == "gpu":
             return GpuRunner(region, settings, device)
-        return CpuRunner(
-            region, settings, [examples[each.number] for each in operands[len(operands) - region.weights :]]
-        )
+        weights = operands[len(operands) - region.weights :]
+        return CpuRunner(region, settings, [examples[each.number] for each in weights])
 
     return python_function(plan, runner)

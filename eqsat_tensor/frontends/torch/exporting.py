@@ -95,7 +95,7 @@ def _lift_all(nodes: Sequence[Node], lifter: GraphLifter) -> None:
             lifter.stand_in(node)
     if refusals:
         raise UnsupportedError(
-            "\n  ".join(["the module uses ops that cannot be compiled:", *describe_refusals(refusals).values()]),
+            "\n  ".join(["the module uses ops that cannot be compiled:", *describe_refusals(refusals)]),
             hint='torch.compile(module, backend="eqsat") runs such ops in PyTorch',
         )
 

@@ -50,10 +50,9 @@ def is_item(node: Node) -> bool:
 
 
 def op_name(node: Node) -> str:
-    """For a mutating op that tracing has wrapped, the name of that op."""
-    name = getattr(node.target, "__name__", str(node.target))
-    target = node.args[0] if name.startswith("auto_functionalized") else node.target
-    return str(target) if isinstance(target, OpOverload) else name
+    """For an op with effects, which tracing passes as an argument to a wrapper, the name of that op."""
+    op = next((each for each in (node.target, *node.args) if isinstance(each, OpOverload)), None)
+    return getattr(node.target, "__name__", str(node.target)) if op is None else str(op)
 
 
 def _location(node: Node) -> Location | None:
@@ -63,13 +62,13 @@ def _location(node: Node) -> Location | None:
     return Location(own[-1]["file"], int(own[-1]["line"])) if own else None
 
 
-def describe_refusals(refusals: Mapping[Node, str]) -> dict[str, str]:
+def describe_refusals(refusals: Mapping[Node, str]) -> list[str]:
     """A line for each distinct op, with the first place where it is used and the reason."""
     lines: dict[str, str] = {}
     for node, reason in refusals.items():
         place = _location(node)
         lines.setdefault(op_name(node), op_name(node) + (f" at {place}" if place else "") + f": {reason}")
-    return lines
+    return list(lines.values())
 
 
 def bound_arguments(op: OpOverload, args: Iterable[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
