@@ -103,6 +103,7 @@ def table(timings, versions):
 def report(words):
     timings, raw = read_timings(words.folder), (words.folder / "timings.json").read_text()
     print(text := table(timings, json.loads(raw)["versions"]))
+    (HERE / "measured").mkdir(exist_ok=True)
     replace_file(HERE / "measured" / f"suite-{timings.target.name}.json", raw)
     replace_file(PAGE, re.sub(r"(?s)(<!-- suite -->\n).*(<!-- /suite -->)", rf"\1{text}\n\2", PAGE.read_text()))
 

@@ -1,8 +1,8 @@
-"""Times our own kernels under many tiles and tunings, good and bad, to hold the GPU model against.
+"""Exports our own kernels under many tiles and tunings, good and bad, to calibrate a target with.
 
-python benchmarks/gpu_tunings.py export FOLDER    needs no GPU
-python FOLDER/run.py --no-peers --milliseconds 10
-python benchmarks/gpu_tunings.py keep FOLDER      writes the kernels' descriptions and times to benchmarks/measured/
+python benchmarks/gpu_tunings.py FOLDER                 needs no GPU
+python FOLDER/run.py --no-peers --milliseconds 10       on the GPU
+eqsat-tensor gpu calibrate FOLDER -o mine.toml
 """
 
 import argparse
@@ -65,12 +65,10 @@ def export(words):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("action", choices=("export", "keep"))
     parser.add_argument("folder", type=Path)
     parser.add_argument("--target", default="h100")
     parser.add_argument("--seed", type=int, default=0)
-    words = parser.parse_args()
-    {"export": export}[words.action](words)
+    export(parser.parse_args())
 
 
 if __name__ == "__main__":

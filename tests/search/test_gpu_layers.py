@@ -36,6 +36,21 @@ def test_a_layer_takes_few_launches(name, length, options, most, layers, worker)
     np.testing.assert_allclose(got, et.evaluate(program, *arguments), atol=0.04)
 
 
+@pytest.mark.parametrize(("name", "peer"), [("bert_layer", "Bert"), ("llama_block", "Llama")])
+def test_the_suites_peers_compute_the_same_layers(name, peer, layers):
+    torch = pytest.importorskip("torch")
+    weights, options = layers.Weights("f32"), {"groups": 1} if peer == "Llama" else {}
+    program = getattr(layers, name)(weights, 1, 5, width=32, head=16, hidden=24, **options)
+    arguments = [
+        np.random.default_rng(n).uniform(-1, 1, each.shape).astype("f4") for n, each in enumerate(program.inputs)
+    ]
+    module = getattr(importlib.import_module("gpu_peers"), peer)(
+        [torch.tensor(et.evaluate(w)) for w in weights.made], 16
+    )
+    with torch.no_grad():
+        np.testing.assert_allclose(module(*map(torch.tensor, arguments)), et.evaluate(program, *arguments), atol=1e-4)
+
+
 @pytest.mark.parametrize("over", ["reordered", "reals"])
 def test_quantized_weights_become_floats_only_inside_the_product(over, worker):
     random = np.random.default_rng(0)
