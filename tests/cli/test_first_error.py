@@ -53,7 +53,7 @@ def test_a_failed_write_is_not_blamed_on_its_clean_up(tmp_path, monkeypatch):
 
         return call
 
-    monkeypatch.setattr(Path, "write_bytes", refuse(errno.ENOSPC, "the disk is full"))
+    monkeypatch.setattr(Path, "open", refuse(errno.ENOSPC, "the disk is full"))
     monkeypatch.setattr(Path, "unlink", refuse(errno.EROFS, "the disk is read-only"))
     with pytest.raises(et.Error, match="the disk is full"):
         replace_file(tmp_path / "out", "text")
