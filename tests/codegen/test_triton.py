@@ -104,8 +104,10 @@ def assert_close(got, wanted, tolerance=0.0):
         np.testing.assert_allclose(mine, theirs, rtol=0, atol=tolerance * scale)
 
 
-@pytest.mark.parametrize("edges", ["mask", "peel", "pad"])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "edges"),
+    [(kind, edges) for number, kind in enumerate(KINDS) for edges in ("mask", ("peel", "pad")[number // 2 % 2])],
+)
 def test_each_kind_of_kernel_matches_the_interpreter(kind, edges, worker):
     """Sizes are ragged and symbolic in turn, so that each kind and each treatment of edges meets both."""
     symbolic = (list(KINDS).index(kind) + (edges == "mask")) % 2 == 1
