@@ -10,7 +10,6 @@ import argparse
 import functools
 import itertools
 import math
-import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -18,9 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 from cpu_suite import race
+from pages import rewrite_part
 
 import eqsat_tensor as et
-from eqsat_tensor.files import replace_file
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ops.structured import STRUCTURED, extents
 
@@ -219,11 +218,10 @@ def main():
     parser.add_argument("words", nargs="*")
     arguments, lines = parser.parse_args(), []
     for row in (case_rows if arguments.table == "cases" else chain_rows)(arguments.words):
-        lines.append("| " + " | ".join(map(str, row)) + " |\n")
-        print(lines[-1], end="", flush=True)
+        lines.append("| " + " | ".join(map(str, row)) + " |")
+        print(lines[-1], flush=True)
     if not arguments.words:
-        table = re.compile(rf"(?<=<!-- {arguments.table} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-        replace_file(PAGE, table.sub(lambda _: "".join(lines), PAGE.read_text(), count=1))
+        rewrite_part(PAGE, arguments.table, "\n".join(lines))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cpu_suite import confine, processor, turn
+from pages import rewrite_part
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/attention.md"
 ROUNDS = 5
@@ -165,10 +166,9 @@ def main():
     cases, lines = [case for case in CASES if any(word in case.name for word in options.only or [""])], []
     for line in table(cases, options.threads, options.over):
         print(line, flush=True)
-        lines.append(line + "\n")
+        lines.append(line)
     if not options.only and options.over == "reals":
-        between = rf"(?s)(?<=<!-- {options.threads} threads -->\n).*?(?=<!-- end -->)"
-        PAGE.write_text(re.sub(between, "".join(lines), PAGE.read_text()))
+        rewrite_part(PAGE, f"{options.threads} threads", "\n".join(lines))
 
 
 if __name__ == "__main__":

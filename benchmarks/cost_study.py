@@ -4,10 +4,10 @@ python benchmarks/cost_study.py [--all] [--output DIR]
 """
 
 import argparse
-import re
 import sys
 from pathlib import Path
 
+from pages import filled
 from programs import PROGRAMS
 
 import eqsat_tensor as et
@@ -79,7 +79,7 @@ def main():
     text = (DOCS / "study.md").read_text()
     for name, part in parts.items():
         print(part, end="\n\n")
-        text = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", lambda m, p=part: f"{m[1]}{p}\n{m[2]}", text)
+        text = filled(text, name, part)
     replace_file(DOCS / "study.md", text)
     if arguments.output:
         both.save(arguments.output)

@@ -6,7 +6,6 @@ It fails if a function passes its stated bound.
 """
 
 import argparse
-import re
 import sys
 import timeit
 from pathlib import Path
@@ -15,11 +14,11 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "helpers"))
 import ulps
+from pages import rewrite_part
 
 import eqsat_tensor as et
 from eqsat_tensor.builders.pointwise import elementwise
 from eqsat_tensor.codegen.llvm.elementary import DOUBLE_ULPS, ULPS
-from eqsat_tensor.files import replace_file
 from eqsat_tensor.ops.scalars import arith
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "running.md"
@@ -65,8 +64,7 @@ def main():
             cells += [f"{bounds[name]}", f"{seen:.2f}", f"{speed(name, dtype):.1f}×"]
         lines.append(f"| {' | '.join(cells)} |")
         print(lines[-1], flush=True)
-    text = "\n".join(lines)
-    replace_file(PAGE, re.sub(r"(?s)(<!-- functions -->\n).*(<!-- /functions -->)", rf"\1{text}\n\2", PAGE.read_text()))
+    rewrite_part(PAGE, "functions", "\n".join(lines))
     return not passed
 
 

@@ -12,6 +12,7 @@ import sys
 import time
 from pathlib import Path
 
+from pages import rewrite_part
 from programs import CASES
 
 import eqsat_tensor as et
@@ -26,9 +27,7 @@ TOP = 20
 
 
 def publish(section, lines):
-    start, end = f"<!-- {section} -->\n", "<!-- end -->\n"
-    before, _, rest = PAGE.read_text().partition(start)
-    PAGE.write_text(before + start + "\n".join(lines) + "\n" + end + rest.partition(end)[2])
+    rewrite_part(PAGE, section, "\n".join(lines))
     print("\n".join(lines))
 
 

@@ -17,6 +17,8 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
+from pages import rewrite_part
+
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS, CHART, PAGE = ROOT / "benchmarks/cpu_suite.json", ROOT / "docs/cpu-suite.png", ROOT / "docs/cpu-benchmarks.md"
 OURS = "eqsat-tensor"
@@ -202,8 +204,7 @@ def publish(threads, run):
     runs = (json.loads(RESULTS.read_text())["threads"] if RESULTS.exists() else {}) | {str(threads): run}
     RESULTS.write_text(json.dumps({"version": 1, "threads": runs}, indent=1) + "\n")
     draw(runs)
-    before, _, rest = PAGE.read_text().partition("<!-- results -->\n")
-    PAGE.write_text(f"{before}<!-- results -->\n{table(runs)}<!-- end -->\n{rest.partition('<!-- end -->')[2][1:]}")
+    rewrite_part(PAGE, "results", table(runs).removesuffix("\n"))
 
 
 def main():

@@ -9,8 +9,9 @@ import sys
 import time
 from pathlib import Path
 
+from pages import rewrite_part
+
 from eqsat_tensor.extract import extract, read_egraph
-from eqsat_tensor.files import replace_file
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -45,8 +46,7 @@ def main():
             )
             print(lines[-1], flush=True)
     page = ROOT / "docs" / "extraction.md"
-    pattern = r"(?s)(<!-- table -->\n).*?(<!-- end -->)"
-    replace_file(page, re.sub(pattern, lambda m: m[1] + "\n".join(lines) + "\n" + m[2], page.read_text()))
+    rewrite_part(page, "table", "\n".join(lines))
     return f"exact missed the best known cost on {missed} files" if missed else 0
 
 

@@ -7,15 +7,15 @@ The search runs without Triton's veto, so that the model is judged alone; the ve
 
 import argparse
 import random
-import re
 from collections import Counter, defaultdict
 from pathlib import Path
 from unittest import mock
 
+from pages import rewrite_part
+
 import eqsat_tensor as et
 from eqsat_tensor.codegen.triton.offline import compile_offline
 from eqsat_tensor.codegen.triton.pricing import GpuModel
-from eqsat_tensor.files import replace_file
 from eqsat_tensor.search import gpu_veto
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "gpu-model.md"
@@ -67,7 +67,7 @@ def main():
     lines = [f"| Target | {' | '.join(columns.values())} |", f"| --- |{' ---: |' * len(columns)}"]
     lines += [f"| `{name}` | {' | '.join(str(own[key]) for key in columns)} |" for name, own in counts.items()]
     print(text := "\n".join(lines))
-    replace_file(PAGE, re.sub(r"(?s)(<!-- compiler -->\n).*(<!-- /compiler -->)", rf"\1{text}\n\2", PAGE.read_text()))
+    rewrite_part(PAGE, "compiler", text)
 
 
 if __name__ == "__main__":

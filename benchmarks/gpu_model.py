@@ -8,13 +8,13 @@ benchmarks/gpu_cards.json. Figures always come from the other four fifths.
 
 import argparse
 import json
-import re
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 from gpu_suite import attention
 from gpu_timings import CARDS, DESCRIBE, spearman, studies
+from pages import rewrite_part
 
 import eqsat_tensor as et
 from eqsat_tensor.cost.gpu_fit import BOUNDS, fit
@@ -136,8 +136,7 @@ def main():
     own += ["| --- | --- | --- | --- | --- |", *(own_attention(s) for s in everything if s.dataset == "bf16-attention")]
     print(text := "\n".join([tables(results), "", *own]))
     plot(results, ROOT / "docs" / "gpu-model.png")
-    page = ROOT / "docs" / "gpu-model.md"
-    replace_file(page, re.sub(r"(?s)(<!-- accuracy -->\n).*(<!-- /accuracy -->)", rf"\1{text}\n\2", page.read_text()))
+    rewrite_part(ROOT / "docs" / "gpu-model.md", "accuracy", text)
 
 
 if __name__ == "__main__":

@@ -7,11 +7,11 @@ python benchmarks/gpu_suite.py report FOLDER    keeps those timings, and rewrite
 
 import argparse
 import json
-import re
 import statistics
 from pathlib import Path
 
 import gpu_layers
+from pages import rewrite_part
 
 import eqsat_tensor as et
 from eqsat_tensor.files import replace_file
@@ -105,7 +105,7 @@ def report(words):
     print(text := table(timings, json.loads(raw)["versions"]))
     (HERE / "measured").mkdir(exist_ok=True)
     replace_file(HERE / "measured" / f"suite-{timings.target.name}.json", raw)
-    replace_file(PAGE, re.sub(r"(?s)(<!-- suite -->\n).*(<!-- /suite -->)", rf"\1{text}\n\2", PAGE.read_text()))
+    rewrite_part(PAGE, "suite", text)
 
 
 def main():

@@ -12,6 +12,8 @@ import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from pages import rewrite_part
+
 ROOT = Path(__file__).resolve().parents[1]
 COLUMNS = ("Files", "Functions", "Modelled ops alone", "Taken, no tool", "With `mlir-opt`", "With `iree-opt` too")
 
@@ -19,8 +21,7 @@ COLUMNS = ("Files", "Functions", "Modelled ops alone", "Taken, no tool", "With `
 def rewrite_table(name, rows):
     page, table = ROOT / "docs" / "mlir.md", "\n".join(rows)
     print(table)
-    pattern = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- /{name} -->)", re.DOTALL)
-    page.write_text(pattern.sub(lambda _: f"{table}\n", page.read_text()))
+    rewrite_part(page, name, table)
 
 
 def op_table():

@@ -18,9 +18,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from pages import rewrite_part
 
 import eqsat_tensor as et
-from eqsat_tensor.files import replace_file
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests" / "helpers"))
@@ -42,10 +42,8 @@ def table(header, rows, texts=1):
 
 
 def rewrite(name, text):
-    page = ROOT / "docs" / "onnx.md"
     print(text)
-    pattern = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    replace_file(page, pattern.sub(lambda _: f"{text}\n", page.read_text(), count=1))
+    rewrite_part(ROOT / "docs" / "onnx.md", name, text)
 
 
 def judge(number, most_terms=math.inf):

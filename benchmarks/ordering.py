@@ -5,7 +5,6 @@ python benchmarks/ordering.py [--only TEXT] [--output FILE]
 
 import argparse
 import math
-import re
 import sys
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 from fixed_orders import PASSES, Pipelines
+from pages import filled
 
 import eqsat_tensor as et
 from eqsat_tensor.files import replace_file
@@ -259,7 +259,7 @@ def main():
     page = PAGE.read_text()
     for mark, text in (("orders", orders_table(list(compare(entries)), target)), ("without", without_table(entries))):
         print(text, end="\n\n")
-        page = re.sub(f"(?<=<!-- {mark} -->\n).*?(?=<!-- end -->)", text + "\n", page, count=1, flags=re.DOTALL)
+        page = filled(page, mark, text)
     if not arguments.only:
         replace_file(arguments.output, page)
 

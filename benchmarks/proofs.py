@@ -11,7 +11,6 @@ import functools
 import json
 import multiprocessing
 import os
-import re
 import resource
 import statistics
 import subprocess
@@ -20,8 +19,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from pages import rewrite_part
+
 import eqsat_tensor as et
-from eqsat_tensor.files import replace_file
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.prove import scopes
 from eqsat_tensor.rules import FAMILIES
@@ -37,8 +37,7 @@ SEEDS, PAIRS = 20, 250
 def rewrite(name, rows):
     page, text = ROOT / "docs" / "proofs.md", "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
     print(text)
-    pattern = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    replace_file(page, pattern.sub(lambda _: f"{text}\n", page.read_text(), count=1))
+    rewrite_part(page, name, text)
 
 
 def measure_time():

@@ -24,8 +24,7 @@ from pathlib import Path
 import torch
 import transformers
 from cpu_suite import processor
-
-from eqsat_tensor.files import replace_file
+from pages import rewrite_part
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests" / "helpers"))
@@ -159,10 +158,8 @@ def publish(name, header, rows, texts, is_whole, note):
     for row in itertools.chain([header, ["---"] * texts + ["---:"] * (len(header) - texts)], rows):
         lines.append("| " + " | ".join(map(str, row)) + " |")
         print(lines[-1], flush=True)
-    table = "\n".join([*lines, "", note, ""])
-    page, pattern = ROOT / "docs" / "pytorch.md", re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
     if is_whole:
-        replace_file(page, pattern.sub(lambda _: table, page.read_text(), count=1))
+        rewrite_part(ROOT / "docs" / "pytorch.md", name, "\n".join([*lines, "", note]))
 
 
 def main():

@@ -25,9 +25,8 @@ def _most_bytes(kernel: KernelWriter) -> int:
     """With every tile that a loop loads in every stage, and the largest value changing its layout beside them."""
     total = kernel.largest_bytes
     for touch in (each for each in kernel.touches if each.role != "store"):
-        is_repeated = any(region.loops and not region.in_grid for region in touch.region.chain)
         size = math.prod(map(lane_count, touch.lanes)) * element_bytes(touch.buffer.dtype)
-        total += size * (kernel.tuning.stages if is_repeated else 1)
+        total += size * (kernel.tuning.stages if touch.region.is_repeated else 1)
     return total
 
 

@@ -49,8 +49,10 @@ def _is_start(term: Term, user: Term | None) -> bool:
 
 def _packed_at_once(term: Term) -> Term:
     """A pack of a transpose is a pack of its source, which needs no memory between the two. Any other term stays."""
-    copy = term.args[0] if term.op is PACK else term
-    if term.op is not PACK or copy.op is not STRUCTURED or not is_copy(copy) or not copy.attrs.maps.projections:
+    if term.op is not PACK:
+        return term
+    copy = term.args[0]
+    if copy.op is not STRUCTURED or not is_copy(copy) or not copy.attrs.maps.projections:
         return term
     read, written = copy.attrs.maps.dims
     if sorted(read) != sorted(written):

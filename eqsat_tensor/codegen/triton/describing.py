@@ -99,7 +99,7 @@ class Describer:
         )
         main, home = products.main, products.home if isinstance(products.home, KernelRegion) else None
         steps = products.steps if main else round(sum(runs[region] for region in innermost))
-        stepping = {region for region in self.regions if region is home or any(r in serial for r in region.chain)}
+        stepping = {region for region in self.regions if region is home or region.is_repeated}
         boxes = boxes_of(kernel) if self.has_descriptors else {}
         restarts = sum(runs[region] / max(1, self._trips([region])) for region in innermost)
 

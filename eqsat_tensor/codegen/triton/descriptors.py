@@ -5,7 +5,7 @@ Outside the array a load gives zeros and a store does nothing. So a mask fits a 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from eqsat_tensor.codegen.triton.text import is_lane
@@ -14,7 +14,7 @@ from eqsat_tensor.cost.gpu_kernel import BOX_ALIGNMENT
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Condition, Index, Size
 from eqsat_tensor.ir.types import element_bytes
-from eqsat_tensor.ops.shapes import product
+from eqsat_tensor.ops.shapes import factors, product
 
 _MOST_AXES, _MOST_ITEMS = 5, 2**31 - 1
 
@@ -43,21 +43,14 @@ class TileBox(NamedTuple):
         return not self.turned and (last is None or ix.divisor(last) * size % BOX_ALIGNMENT == 0)
 
 
-def _factors(atom: Atom) -> Iterator[Atom]:
-    if atom.kind == "mul" and all(part.atom for part in atom.parts):
-        yield from (factor for part in atom.parts for factor in _factors(part.atom))
-    else:
-        yield atom
-
-
 def _strides(size: Size, moves: Callable[[Atom], bool]) -> dict[Atom | None, Size] | None:
     """The coefficient of each atom that moves within the launch, and under None the rest. None if it is not linear."""
     found: dict[Atom | None, Size] = {None: ix.constant_of(size)}
     for atom, coefficient in ix.parts_of(size):
-        moving = [factor for factor in _factors(atom) if moves(factor)]
+        moving = [factor for factor in factors(atom) if moves(factor)]
         if len(moving) > 1:
             return None
-        fixed = product(ix.from_atom(factor) for factor in _factors(atom) if not moves(factor))
+        fixed = product(ix.from_atom(factor) for factor in factors(atom) if not moves(factor))
         key = moving[0] if moving else None
         found[key] = found.get(key, 0) + fixed * coefficient
     return found

@@ -55,6 +55,11 @@ class KernelRegion:
         return [*(self.parent.chain if self.parent else ()), self]
 
     @property
+    def is_repeated(self) -> bool:
+        """Whether it lies in a loop that each block steps through."""
+        return any(region.loops and not region.in_grid for region in self.chain)
+
+    @property
     def body(self) -> list[str]:
         return self.lines + self.stores
 
@@ -352,8 +357,11 @@ class KernelWriter:
     def _masked(self, select: Term, values: dict[Term, TritonValue], shape: Sequence[int]) -> TritonValue | None:
         """Most steps between two products have no lane to mask. One test of the block's corner then spares them all."""
         mask, kept, filler = (values[arg] for arg in select.args)
-        is_repeated = any(region.loops and not region.in_grid for region in self.region.chain)
-        if mask.meaning is None or not (self.multiplies and is_repeated) or math.prod(shape) < _WORTH_A_BRANCH:
+        if (
+            mask.meaning is None
+            or not (self.multiplies and self.region.is_repeated)
+            or math.prod(shape) < _WORTH_A_BRANCH
+        ):
             return None
         for truth, passed in ((mask.meaning, kept), (ix.negate(mask.meaning), filler)):  # type: ignore[arg-type]
             parts = self.needed(truth)  # type: ignore[arg-type]

@@ -75,6 +75,11 @@ def atanh(x: Term) -> Term:
     return copysign(0.5 * log1p(2.0 * size / (1.0 - size)), x)
 
 
+def rounding(function: Callable[[Term], Term]) -> Callable[[Term], Term]:
+    """A rounding of floats, as a function that leaves integers as they are."""
+    return lambda x: function(x) if x.dtype in FLOAT_BITS else x
+
+
 def is_nan(x: Term) -> Term:
     return pw.not_equal(x, x)
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from eqsat_tensor.builders.creation import empty
-from eqsat_tensor.frontends.layers.shaping import permute, unpermuted
+from eqsat_tensor.frontends.layers.shaping import inverse, permute, unpermuted
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops import shapes, slices
@@ -22,13 +22,9 @@ from eqsat_tensor.programs.rebuild import Rebuilder
 _Item = TypeVar("_Item")
 
 
-def _inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
 def _stored(items: Sequence[_Item], order: Sequence[int]) -> list[_Item]:
     """What is given for each axis of a transpose, for each axis of its source."""
-    return [items[axis] for axis in _inverse(order)]
+    return [items[axis] for axis in inverse(order)]
 
 
 def _is_channels_first(order: list[int]) -> bool:
@@ -39,7 +35,7 @@ def _expanded(term: Term, source: Term, order: list[int]) -> Term:
     groups = _stored(term.attrs.groups, order)
     axes = [axis for group in groups for axis in group]
     places = [[axes.index(axis) for axis in group] for group in groups]
-    return permute(shapes.expand(source, places, [term.shape[axis] for axis in axes]), _inverse(axes))
+    return permute(shapes.expand(source, places, [term.shape[axis] for axis in axes]), inverse(axes))
 
 
 def _collapsed(term: Term, source: Term, order: list[int]) -> Term:
@@ -59,7 +55,7 @@ def _moved(term: Term, source: Term, order: list[int]) -> Term:
     if term.op is shapes.CAST:
         moved = shapes.cast(source, _stored(term.shape, order))
     elif term.op is shapes.CONCAT:
-        moved = shapes.concat([permute(part, _inverse(order)) for part in term.args], order[term.attrs.axis])
+        moved = shapes.concat([permute(part, inverse(order)) for part in term.args], order[term.attrs.axis])
     elif term.op is slices.PAD and term.args[1].kind == "scalar":
         moved = slices.pad(source, _stored(term.attrs.low, order), _stored(term.attrs.high, order), term.args[1])
     elif term.op is slices.EXTRACT_SLICE and not term.attrs.dropped:

@@ -59,6 +59,11 @@ def permute(x: Term, order: Sequence[int]) -> Term:
     return transpose(source, [first[as_axis(axis, x)] for axis in order]) if order or x.ndim else x
 
 
+def inverse(order: Sequence[int]) -> list[int]:
+    """The order that undoes this one."""
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
 def move_axis(x: Term, source: int, destination: int) -> Term:
     order = [axis for axis in range(x.ndim) if axis != as_axis(source, x)]
     order.insert(as_axis(destination, x), as_axis(source, x))
@@ -139,6 +144,11 @@ def concatenate(parts: Sequence[Term], axis: int) -> Term:
     axis = as_axis(axis, parts[0])
     filled = [part for part in parts if part.ndim != parts[0].ndim or part.shape[axis] != 0] or parts[:1]
     return filled[0] if len(filled) == 1 else shapes.concat(filled, axis)
+
+
+def stack(parts: Sequence[Term]) -> Term:
+    """Along a new first axis."""
+    return concatenate([along(part, 1, part.ndim + 1) for part in parts], 0)
 
 
 def tile(x: Term, repeats: Sequence[Size]) -> Term:

@@ -18,14 +18,10 @@ def _sorted(atoms: Iterable[Atom]) -> _Monomial:
     return tuple(sorted(atoms, key=repr))
 
 
-def _factors(atom: Atom) -> list[Atom]:
-    return [each for part in atom.parts for each in _factors(part.atom)] if atom.kind == "mul" else [atom]
-
-
 def _polynomial(size: Size) -> _Polynomial:
     found: Counter[_Monomial] = Counter({(): ix.constant_of(size)})
     for atom, coefficient in ix.parts_of(size):
-        found[_sorted(_factors(atom))] += coefficient
+        found[_sorted(shapes.factors(atom))] += coefficient
     return {monomial: coefficient for monomial, coefficient in found.items() if coefficient}
 
 

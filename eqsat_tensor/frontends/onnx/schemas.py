@@ -10,7 +10,7 @@ from onnx.defs import OpSchema
 
 from eqsat_tensor.errors import ParseError, UnsupportedError
 from eqsat_tensor.frontends.onnx.registry import OLDEST_OPSET
-from eqsat_tensor.frontends.onnx.values import Edge, code_of
+from eqsat_tensor.frontends.onnx.values import Edge, code_of, term_of
 
 
 def domain_of(name: str) -> str:
@@ -68,7 +68,7 @@ def defaults(schema: OpSchema) -> dict[str, AttributeProto]:
 def _type(value: Edge) -> TypeProto:
     if value is None or isinstance(value, list):
         return TypeProto()
-    shape = (value.term if isinstance(value, tuple) else value).shape
+    shape = term_of(value).shape
     return helper.make_tensor_type_proto(code_of(value), [n if isinstance(n, int) else str(n) for n in shape])
 
 

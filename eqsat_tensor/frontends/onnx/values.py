@@ -54,6 +54,10 @@ def dtype_of(code: int) -> str:
     return DTYPES[code]
 
 
+def term_of(value: Term | Narrow) -> Term:
+    return value.term if isinstance(value, Narrow) else value
+
+
 def code_of(value: Term | Narrow) -> int:
     return value.code if isinstance(value, Narrow) else next(c for c, dtype in DTYPES.items() if dtype == value.dtype)
 

@@ -17,10 +17,10 @@ from torch.utils._python_dispatch import _disable_current_modes
 from eqsat_tensor.builders.creation import full, scalar, tensor
 from eqsat_tensor.builders.pointwise import constant
 from eqsat_tensor.errors import Error, Location, UnsupportedError
-from eqsat_tensor.frontends.layers.shaping import as_tensor, permute
+from eqsat_tensor.frontends.layers.shaping import as_tensor, inverse, permute
 from eqsat_tensor.frontends.torch.aten.table import LOWERINGS, PLACEMENT, TracedCall
 from eqsat_tensor.frontends.torch.sizes import SizeReader
-from eqsat_tensor.frontends.torch.tensors import AxisOrder, inverse, to_numpy
+from eqsat_tensor.frontends.torch.tensors import AxisOrder, to_numpy
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops import shapes
 

@@ -12,9 +12,10 @@ import torch
 
 from eqsat_tensor import terminal
 from eqsat_tensor.building import build
+from eqsat_tensor.frontends.layers.shaping import inverse
 from eqsat_tensor.frontends.torch.plans import LiftedRegion
 from eqsat_tensor.frontends.torch.settings import BackendSettings
-from eqsat_tensor.frontends.torch.tensors import AxisOrder, inverse, to_numpy, to_torch
+from eqsat_tensor.frontends.torch.tensors import AxisOrder, to_numpy, to_torch
 from eqsat_tensor.frontends.torch.weights import WeightWatch, borrowed_weight
 from eqsat_tensor.programs.program import Program, input_name
 from eqsat_tensor.programs.rebuild import Rebuilder

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TypeAlias
 
 import torch
@@ -49,7 +48,3 @@ def to_torch(array: NDArray) -> torch.Tensor:
     if array.dtype == _BF16:
         return torch.from_numpy(array.view("i2")).view(torch.bfloat16)
     return torch.from_numpy(array)
-
-
-def inverse(order: Sequence[int]) -> tuple[int, ...]:
-    return tuple(map(order.index, range(len(order))))

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter
 
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.index import Atom, Size
+from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import INDEX, Scalar
 from eqsat_tensor.ops import leaves, shapes
@@ -43,20 +43,15 @@ def as_i64(size: Size) -> Term:
     return leaves.scalar(size, "i64") if isinstance(size, int) else convert(leaves.index_value(size), "i64")
 
 
-def _factors(atom: Atom) -> Counter[Atom]:
-    if atom.kind != "mul" or any(part.atom is None for part in atom.parts):
-        return Counter([atom])
-    return sum((_factors(part.atom) for part in atom.parts), Counter())
-
-
 def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     """`6 * m * n` by `2 * n` is `3 * m`, as a reshape finds the size that was given as -1."""
     if len(ix.parts_of(divisor)) != 1 or ix.constant_of(divisor) or ix.constant_of(dividend):
         return None
     ((cancelled, by),), quotient = ix.parts_of(divisor), list[Size]()
     for atom, factor in ix.parts_of(dividend):
-        if factor % by or not _factors(cancelled) <= _factors(atom):
+        over, under = Counter(shapes.factors(atom)), Counter(shapes.factors(cancelled))
+        if factor % by or not under <= over:
             return None
-        rest = sorted((_factors(atom) - _factors(cancelled)).elements(), key=repr)
+        rest = sorted((over - under).elements(), key=repr)
         quotient.append(shapes.product(map(ix.from_atom, rest)) * (factor // by))
     return sum(quotient)

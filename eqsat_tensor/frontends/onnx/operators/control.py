@@ -10,7 +10,7 @@ from eqsat_tensor.builders.creation import full
 from eqsat_tensor.builders.indexing import insert_slice
 from eqsat_tensor.builders.pointwise import as_term
 from eqsat_tensor.errors import ShapeError, UnsupportedError
-from eqsat_tensor.frontends.layers.shaping import along, as_tensor, concatenate, flip, move_axis, reshape, select
+from eqsat_tensor.frontends.layers.shaping import as_tensor, flip, move_axis, reshape, select, stack
 from eqsat_tensor.frontends.onnx import folding
 from eqsat_tensor.frontends.onnx.registry import operator
 from eqsat_tensor.frontends.onnx.values import Edge, known_numbers, scalar_of, sizes
@@ -74,8 +74,8 @@ def scanned(count: Size, states: list[Term], step: _Step) -> list[Term]:
         old = control.unbundle(before)
         new = step(number, old[: len(states)])
         kept = [_kept_shape(*pair) for pair in zip(new, states)]
-        for part, stack in zip(new[len(states) :], old[len(states) :]):
-            kept.append(insert_slice(part, stack, [number, *[0] * part.ndim], drop=[0]))
+        for part, whole in zip(new[len(states) :], old[len(states) :]):
+            kept.append(insert_slice(part, whole, [number, *[0] * part.ndim], drop=[0]))
         return control.tuple_(kept)
 
     return control.unbundle(control.loop([Range(0, count)], control.tuple_([*states, *stacks]), body))
@@ -124,8 +124,7 @@ def _unrolled(count: Size, states: list[Edge], body: Nested) -> list[Edge] | Non
             return None
         if not known[0]:
             break
-    stacks = ([along(part, 1, part.ndim + 1) for part in parts] for parts in zip(*rows))
-    return [*states, *(concatenate(parts, 0) for parts in stacks)]
+    return [*states, *map(stack, zip(*rows))]
 
 
 def _until_false(count: Size, going: Term, states: list[Term], body: Nested) -> list[Term]:

@@ -12,7 +12,7 @@ from eqsat_tensor.frontends.layers.shaping import along, move_axis, reshape
 from eqsat_tensor.frontends.layers.sizes import product
 from eqsat_tensor.frontends.onnx.folding import tensor_of
 from eqsat_tensor.frontends.onnx.registry import operator
-from eqsat_tensor.frontends.onnx.values import Narrow, broadcastable, dtype_of, known_numbers, scalar_of, sizes
+from eqsat_tensor.frontends.onnx.values import Narrow, broadcastable, dtype_of, known_numbers, scalar_of, sizes, term_of
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import FLOAT_BITS
@@ -39,7 +39,7 @@ def constant(
 
 @operator("Shape", any_values=True)
 def shape(x: Term | Narrow, *, start: int = 0, end: int | None = None) -> Term:
-    return tensor_of((x.term if isinstance(x, Narrow) else x).shape[start:end])
+    return tensor_of(term_of(x).shape[start:end])
 
 
 @operator("Size")

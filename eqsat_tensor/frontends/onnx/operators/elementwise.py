@@ -22,14 +22,11 @@ from eqsat_tensor.frontends.onnx.values import (
     known_numbers,
     numbers,
     scalar_of,
+    term_of,
 )
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import FLOAT_BITS
 from eqsat_tensor.ops.scalars import arith
-
-
-def _rounding(function: Callable[[Term], Term]) -> Callable[[Term], Term]:
-    return lambda x: function(x) if x.dtype in FLOAT_BITS else x
 
 
 def _folded(function: Callable[[Term, Term], Term]) -> Callable[..., Term]:
@@ -50,7 +47,7 @@ _PLAIN: dict[str, Callable[..., Term]] = {
     "BitwiseNot": pw.invert,
     "BitwiseOr": pw.bitwise_or,
     "BitwiseXor": pw.bitwise_xor,
-    "Ceil": _rounding(pw.ceil),
+    "Ceil": functions.rounding(pw.ceil),
     "Cos": pw.cos,
     "Cosh": functions.cosh,
     "Div": functions.divide,
@@ -58,7 +55,7 @@ _PLAIN: dict[str, Callable[..., Term]] = {
     "Erf": pw.erf,
     "Exp": pw.exp,
     "Expm1": functions.expm1,
-    "Floor": _rounding(pw.floor),
+    "Floor": functions.rounding(pw.floor),
     "Greater": lambda a, b: a > b,
     "GreaterOrEqual": lambda a, b: a >= b,
     "HardSwish": activations.hard_swish,
@@ -78,7 +75,7 @@ _PLAIN: dict[str, Callable[..., Term]] = {
     "PRelu": activations.leaky_relu,
     "Reciprocal": lambda x: 1.0 / x,
     "Relu": activations.relu,
-    "Round": _rounding(functions.round_even),
+    "Round": functions.rounding(functions.round_even),
     "Sigmoid": builtin.sigmoid,
     "Sign": functions.sign,
     "Sin": pw.sin,
@@ -156,7 +153,7 @@ def is_inf(x: Term, *, detect_negative: int, detect_positive: int) -> Term:
 @operator("Cast", any_values=True)
 def cast(x: Term | Narrow, *, to: int, saturate: int = 1, round_mode: str = "up") -> Term:
     """The other attributes are for casts to 8-bit floats."""
-    return (x.term if isinstance(x, Narrow) else x).astype(dtype_of(to))
+    return term_of(x).astype(dtype_of(to))
 
 
 @operator("CastLike", any_values=True)

@@ -22,14 +22,11 @@ from eqsat_tensor.frontends.onnx.values import (
     code_of,
     dtype_of,
     scalar_of,
+    term_of,
     type_name,
 )
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import FLOAT_BITS, limits
-
-
-def _plain(value: Term | Narrow) -> Term:
-    return value.term if isinstance(value, Narrow) else value
 
 
 def _spread(parameter: Term, x: Term, axis: int, block_size: int = 0) -> Term:
@@ -73,9 +70,9 @@ def quantize(
     saturate: int = 1,
 ) -> Term | Narrow:
     """`saturate` is for 8-bit floats."""
-    divisor = _spread(_plain(scale), x, axis, block_size)
+    divisor = _spread(term_of(scale), x, axis, block_size)
     working = dtype_of(precision) if precision else divisor.dtype if divisor.dtype in FLOAT_BITS else "f64"
-    offset = None if zero is None else _spread(_plain(zero), x, axis, block_size)
+    offset = None if zero is None else _spread(term_of(zero), x, axis, block_size)
     code = (output_dtype or TensorProto.UINT8) if zero is None else code_of(zero)
     return _rounded(x.astype(working) / divisor.astype(working), offset, code)
 
@@ -90,11 +87,11 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Term:
-    numbers = _plain(x).astype("f32")
+    numbers = term_of(x).astype("f32")
     if zero is not None:
-        numbers = numbers - _spread(_plain(zero), numbers, axis, block_size).astype("f32")
-    result = numbers * _spread(_plain(scale), numbers, axis, block_size).astype("f32")
-    return result.astype(dtype_of(output_dtype) if output_dtype else _plain(scale).dtype)
+        numbers = numbers - _spread(term_of(zero), numbers, axis, block_size).astype("f32")
+    result = numbers * _spread(term_of(scale), numbers, axis, block_size).astype("f32")
+    return result.astype(dtype_of(output_dtype) if output_dtype else term_of(scale).dtype)
 
 
 @operator("DynamicQuantizeLinear")
@@ -102,7 +99,7 @@ def quantize_dynamically(x: Term) -> tuple[Term | Narrow, ...]:
     """The range always holds 0. If it holds nothing else, the scale is 1."""
     low, high = clamp(x.min(), None, 0.0), clamp(x.max(), 0.0, None)
     scale = pw.where(pw.equal(high, low), 1.0, (high - low) / 255.0)
-    zero = _plain(_rounded(-low / scale, None, TensorProto.UINT8))
+    zero = term_of(_rounded(-low / scale, None, TensorProto.UINT8))
     return quantize(x, scale, zero), scale, zero
 
 

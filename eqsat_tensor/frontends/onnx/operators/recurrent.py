@@ -12,7 +12,16 @@ from eqsat_tensor.builders.creation import arange, full
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.frontends.layers.activations import clamp, relu
 from eqsat_tensor.frontends.layers.products import matmul
-from eqsat_tensor.frontends.layers.shaping import along, concatenate, fitted, flip, move_axis, narrow, permute, select
+from eqsat_tensor.frontends.layers.shaping import (
+    along,
+    fitted,
+    flip,
+    move_axis,
+    narrow,
+    permute,
+    select,
+    stack,
+)
 from eqsat_tensor.frontends.onnx.operators.control import scanned
 from eqsat_tensor.frontends.onnx.registry import choice, operator
 from eqsat_tensor.ir.index import Size
@@ -106,7 +115,7 @@ def _run(
         counted = flip(live, 0) if is_reversed and live is not None else live
         *last, every = _sweep(cell, direction, inputs, [select(each, 0, number) for each in starts], counted)
         runs.append([flip(every, 0) if is_reversed else every, *last])
-    every, *last = (concatenate([along(each, 1, each.ndim + 1) for each in parts], 0) for parts in zip(*runs))
+    every, *last = map(stack, zip(*runs))
     if options.get("layout"):
         return permute(every, [2, 1, 0, 3]), *(move_axis(each, 0, 1) for each in last)
     return move_axis(every, 0, 1), *last

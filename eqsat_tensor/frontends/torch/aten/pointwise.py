@@ -50,10 +50,6 @@ def _compared(function: Callable[..., Term], call: TracedCall, *operands: Tensor
     return computed_in(dtype_of(common), function, *operands, result="i1")
 
 
-def _rounding(function: Callable[[Term], Term]) -> Callable[[Term], Term]:
-    return lambda x: function(x) if x.dtype in FLOAT_BITS else x
-
-
 def _sign(x: Term) -> Term:
     """Unlike NumPy's, it is 0 for a NaN."""
     return x if x.dtype == "i1" else (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
@@ -81,10 +77,10 @@ _PROMOTED: dict[str, Callable[..., Term]] = {
     "abs": pw.abs,
     "neg": pw.negative,
     "sign sgn": _sign,
-    "ceil": _rounding(pw.ceil),
-    "floor": _rounding(pw.floor),
-    "trunc": _rounding(functions.trunc),
-    "round": _rounding(functions.round_even),
+    "ceil": functions.rounding(pw.ceil),
+    "floor": functions.rounding(pw.floor),
+    "trunc": functions.rounding(functions.trunc),
+    "round": functions.rounding(functions.round_even),
     "reciprocal": lambda x: 1.0 / x,
     **{name: getattr(pw, name) for name in ("exp", "log", "sqrt", "rsqrt", "sin", "cos", "tanh", "erf")},
     **{name: getattr(functions, name) for name in ("exp2", "expm1", "log2", "log10", "log1p", "tan", "atan2")},
@@ -168,7 +164,7 @@ def _subtract(call: TracedCall, a: TensorOrNumber, b: TensorOrNumber, alpha: Ten
 @lowers("div.Tensor_mode div.Scalar_mode")
 def _divide(call: TracedCall, a: TensorOrNumber, b: TensorOrNumber, rounding_mode: str | None) -> Term:
     def toward_zero(x: Term, y: Term) -> Term:
-        return _rounding(functions.trunc)(functions.divide(x, y))
+        return functions.rounding(functions.trunc)(functions.divide(x, y))
 
     return promoted({None: pw.divide, "floor": _floor_divide, "trunc": toward_zero}[rounding_mode], call, a, b)
 
