@@ -5,6 +5,8 @@ The caller works too, and waits only for workers that have joined: a sleeping on
 one at a time and shrink as the work runs out. A second caller that finds the pool busy runs its loop alone.
 
 `gate` holds the job's number in its high half, then an open bit (65536), then the count of workers inside.
+
+`eqsat_parallel_on_openmp` shares a loop out in the same way, but among the threads of an OpenMP library.
 """
 
 SOURCE = """
@@ -18,6 +20,8 @@ SOURCE = """
 @sleepers = internal global i64 0
 @tickets = internal global i64 0
 @status = internal global i32 0
+@openmp_parallel = internal global ptr null
+@openmp_thread = internal global ptr null
 @job = internal global {ptr, ptr, ptr, i64, i64} zeroinitializer, align 128
 @mutex = internal global [16 x i64] zeroinitializer, align 128
 @wake = internal global [16 x i64] zeroinitializer, align 128
@@ -34,8 +38,9 @@ declare i32 @sched_yield()
 declare i64 @llvm.smax.i64(i64, i64)
 declare i64 @llvm.smin.i64(i64, i64)
 
-; Runs once at the start, and again in a forked child, which inherits no workers.
+; Runs once at the start, and again in a forked child, which inherits no workers. OpenMP would wait for its own.
 define void @eqsat_reset_pool() {
+  store ptr null, ptr @openmp_parallel
   store i64 0, ptr @gate
   store i64 0, ptr @busy
   store i64 0, ptr @workers
@@ -45,9 +50,9 @@ define void @eqsat_reset_pool() {
   ret void
 }
 
-define internal void @work(i64 %thread) {
+define internal void @work(i64 %thread, ptr %posted, ptr %next, ptr %status) {
 entry:
-  %job = load {ptr, ptr, ptr, i64, i64}, ptr @job
+  %job = load {ptr, ptr, ptr, i64, i64}, ptr %posted
   %task = extractvalue {ptr, ptr, ptr, i64, i64} %job, 0
   %captured = extractvalue {ptr, ptr, ptr, i64, i64} %job, 1
   %shared = extractvalue {ptr, ptr, ptr, i64, i64} %job, 2
@@ -58,7 +63,7 @@ entry:
   %wanted = icmp slt i64 %thread, %threads
   br i1 %wanted, label %look, label %done
 look:
-  %begin = load atomic i64, ptr @next monotonic, align 8
+  %begin = load atomic i64, ptr %next monotonic, align 8
   %left = sub i64 %trips, %begin
   %some = icmp sgt i64 %left, 0
   br i1 %some, label %claim, label %done
@@ -66,7 +71,7 @@ claim:
   %share = udiv i64 %left, %parts
   %size = call i64 @llvm.smax.i64(i64 %share, i64 1)
   %end = add i64 %begin, %size
-  %swap = cmpxchg ptr @next, i64 %begin, i64 %end monotonic monotonic
+  %swap = cmpxchg ptr %next, i64 %begin, i64 %end monotonic monotonic
   %mine = extractvalue {i64, i1} %swap, 1
   br i1 %mine, label %run, label %look
 run:
@@ -74,7 +79,7 @@ run:
   %fine = icmp eq i32 %result, 0
   br i1 %fine, label %look, label %failed
 failed:
-  store atomic i32 %result, ptr @status monotonic, align 4
+  store atomic i32 %result, ptr %status monotonic, align 4
   br label %done
 done:
   ret void
@@ -121,7 +126,7 @@ enter:
 join:
   %number = lshr i64 %gate, 32
   %thread = atomicrmw add ptr @tickets, i64 1 monotonic
-  call void @work(i64 %thread)
+  call void @work(i64 %thread, ptr @job, ptr @next, ptr @status)
   atomicrmw sub ptr @gate, i64 1 release
   br label %poll
 wait:
@@ -203,7 +208,7 @@ rouse:
   call i32 @pthread_cond_broadcast(ptr @wake)
   br label %run
 run:
-  call void @work(i64 0)
+  call void @work(i64 0, ptr @job, ptr @next, ptr @status)
   atomicrmw sub ptr @gate, i64 65536 acq_rel
   br label %drain
 drain:
@@ -232,6 +237,53 @@ define i32 @eqsat_parallel_within_cores(ptr %task, ptr %captured, ptr %scratch, 
 
 define void @eqsat_set_cores(i64 %cores) {
   store atomic i64 %cores, ptr @cores monotonic, align 8
+  ret void
+}
+
+; A team's record holds the job, and on the next cache line the next trip and the status.
+define internal void @team_member(ptr %record) {
+  %ask = load ptr, ptr @openmp_thread
+  %number = call i32 %ask()
+  %thread = zext i32 %number to i64
+  %next = getelementptr i8, ptr %record, i64 128
+  %status = getelementptr i8, ptr %record, i64 136
+  call void @work(i64 %thread, ptr %record, ptr %next, ptr %status)
+  ret void
+}
+
+; It starts the whole team even for few trips, since libgomp ends the threads that a smaller team leaves out.
+define i32 @eqsat_parallel_on_openmp(ptr %task, ptr %captured, ptr %scratch, i64 %trips, i64 %most) {
+entry:
+  %record = alloca [256 x i8], align 128
+  %start = load ptr, ptr @openmp_parallel
+  %threads = call i64 @llvm.smin.i64(i64 %trips, i64 %most)
+  %several = icmp sgt i64 %threads, 1
+  %known = icmp ne ptr %start, null
+  %shared = and i1 %several, %known
+  br i1 %shared, label %team, label %own
+own:
+  %answer = call i32 @eqsat_parallel(ptr %task, ptr %captured, ptr %scratch, i64 %trips, i64 %most)
+  ret i32 %answer
+team:
+  %job0 = insertvalue {ptr, ptr, ptr, i64, i64} poison, ptr %task, 0
+  %job1 = insertvalue {ptr, ptr, ptr, i64, i64} %job0, ptr %captured, 1
+  %job2 = insertvalue {ptr, ptr, ptr, i64, i64} %job1, ptr %scratch, 2
+  %job3 = insertvalue {ptr, ptr, ptr, i64, i64} %job2, i64 %trips, 3
+  %job4 = insertvalue {ptr, ptr, ptr, i64, i64} %job3, i64 %threads, 4
+  store {ptr, ptr, ptr, i64, i64} %job4, ptr %record
+  %next = getelementptr i8, ptr %record, i64 128
+  %status = getelementptr i8, ptr %record, i64 136
+  store i64 0, ptr %next
+  store i32 0, ptr %status
+  call void %start(ptr @team_member, ptr %record, i32 0, i32 0)
+  %result = load i32, ptr %status
+  ret i32 %result
+}
+
+; Takes `GOMP_parallel` and `omp_get_thread_num`.
+define void @eqsat_set_openmp(ptr %parallel, ptr %thread) {
+  store ptr %thread, ptr @openmp_thread
+  store atomic ptr %parallel, ptr @openmp_parallel release, align 8
   ret void
 }
 """

@@ -302,7 +302,8 @@ def symbols() -> dict[str, int]:
 @functools.cache
 def pool_symbols() -> dict[str, int]:
     """What a kernel with parallel loops needs as well."""
-    found = _load(pool.SOURCE, {}, ("parallel", "reset_pool", "parallel_within_cores", "set_cores"))
+    names = ("parallel", "reset_pool", "parallel_within_cores", "set_cores", "parallel_on_openmp", "set_openmp")
+    found = _load(pool.SOURCE, {}, names)
     reset = ctypes.PYFUNCTYPE(None)(found["eqsat_reset_pool"])
     reset()
     os.register_at_fork(after_in_child=reset)
@@ -314,3 +315,15 @@ def limited_pool_symbols(cores: int) -> dict[str, int]:
     found = pool_symbols()
     ctypes.PYFUNCTYPE(None, ctypes.c_int64)(found["eqsat_set_cores"])(cores)
     return {"eqsat_parallel": found["eqsat_parallel_within_cores"]}
+
+
+@functools.cache
+def openmp_pool_symbols(library: str) -> dict[str, int]:
+    """The same, for a kernel that is to use the OpenMP threads of a loaded `library`, if that has any."""
+    found, loaded = pool_symbols(), ctypes.CDLL(library)
+    try:
+        functions = loaded.GOMP_parallel, loaded.omp_get_thread_num
+    except AttributeError:
+        return found
+    ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(found["eqsat_set_openmp"])(*functions)
+    return {"eqsat_parallel": found["eqsat_parallel_on_openmp"]}

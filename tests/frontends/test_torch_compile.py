@@ -8,11 +8,14 @@ import subprocess
 import sys
 import warnings
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tools
+from native import tiled_matmul
 
 import eqsat_tensor as et
+from eqsat_tensor.runtime.kernel import OpenMpKernel
 
 try:
     import torch
@@ -21,7 +24,7 @@ try:
 except ImportError:
     tools.missing("the extra `torch` is not installed", whole_module=True)
 
-from eqsat_tensor.frontends.torch import running, settings, tracing
+from eqsat_tensor.frontends.torch import running, settings, tracing, weights
 
 pytestmark = pytest.mark.usefixtures("built")
 
@@ -89,6 +92,7 @@ def test_dense_tensors_cross_without_a_copy(monkeypatch):
         return lambda x: seen.extend([x, kernel(x)]) or seen[-1]
 
     monkeypatch.setattr(running, "build", build)
+    monkeypatch.setattr(running, "OpenMpKernel", lambda kernel, _: kernel)
     x = torch.randn(2, 3, 4, 5).bfloat16().contiguous(memory_format=torch.channels_last)
     y = compiled(lambda x: x + 1)(x)
     assert seen[0].flags.c_contiguous
@@ -196,7 +200,8 @@ CHANGES = [
     _replace,
     lambda model: model[0].weight[7, 9].add_(50),
     lambda model: model[0].weight.data.mul_(2),
-    lambda model: model[3].weight.data[1, 2:9].add_(50),
+    lambda model: model[0].weight.data[3, 5].add_(50),
+    lambda model: model[0].weight.detach().numpy()[4, 6:7].fill(50),
     lambda model: model[1].running_var.add_(1),
 ]
 
@@ -210,6 +215,76 @@ def test_weights_are_packed_once_and_never_stale(built):
             torch.testing.assert_close(fast(x), model(x), rtol=1e-4, atol=1e-4)
         assert len(built) == count
     assert all(len(program.inputs) == 1 for program, _ in built)
+
+
+def _through_numpy(linear, _):
+    return linear.weight.detach().numpy()
+
+
+def _from_numpy(linear, _):
+    array = linear.weight.detach().numpy().copy()
+    linear.weight.data = torch.from_numpy(array)
+    return array
+
+
+def _mapped(linear, folder):
+    torch.save(linear.state_dict(), folder / "weights.pt")
+    linear.load_state_dict(torch.load(folder / "weights.pt", mmap=True), assign=True)
+
+
+@pytest.mark.parametrize(
+    ("alias", "is_sealed"),
+    [
+        (lambda linear, _: linear.weight.data, True),
+        (_mapped, True),
+        (_through_numpy, False),
+        (_from_numpy, False),
+        (lambda linear, _: linear.share_memory().weight.data, False),
+        (lambda linear, folder: _mapped(linear, folder) or _through_numpy(linear, folder), False),
+    ],
+)
+def test_one_element_written_through_an_earlier_alias(alias, is_sealed, tmp_path, monkeypatch):
+    linear, read = nn.Linear(200, 200, bias=False), []
+    earlier = alias(linear, tmp_path)
+    watches = [weights.WeightWatch([linear.weight]) for _ in range(2)]
+    monkeypatch.setattr(weights, "_digest", lambda array, digest=weights._digest: read.append(array) or digest(array))
+    assert [watch.changed([linear.weight]) for watch in watches] == [set(), set()]
+    assert bool(read) is not is_sealed
+    (linear.weight.data if earlier is None else earlier)[3, 5] = 7
+    assert linear.weight[3, 5] == 7
+    assert [watch.changed([linear.weight]) for watch in watches] == [{0}, {0}]
+
+
+def test_a_view_that_is_made_between_calls_and_written_later():
+    weight = torch.ones(200, 200)
+    watch = weights.WeightWatch([weight])
+    view = weight.numpy()
+    assert not watch.changed([weight])
+    view[3, 5] = 7
+    assert watch.changed([weight])
+
+
+def test_a_kernel_has_pytorchs_threads(built, monkeypatch):
+    threads, made = torch.get_num_threads(), []
+    monkeypatch.setattr(running, "OpenMpKernel", lambda kernel, _: made.append(kernel) or kernel)
+    fast = compiled(lambda x: x + 1)
+    try:
+        for count in (1, 2, 1):
+            torch.set_num_threads(count)
+            agrees(fast, lambda x: x + 1, torch.ones(3))
+    finally:
+        torch.set_num_threads(threads)
+    assert (len(built), len(made)) == (2, min(2, et.target("cpu").threads) - 1)
+
+
+def test_threads_share_a_kernel_on_pytorchs_pool():
+    plain = et.compile(tiled_matmul("m", 37, 50, (6, 16, 1), "peel"), et.target("cpu", threads=2))
+    kernel = OpenMpKernel(plain, torch._C.__file__)
+    assert kernel._pool_symbols() != plain._pool_symbols() or sys.platform != "linux"
+    problems = [(torch.randn(rows, 50).numpy(), torch.randn(50, 37).numpy()) for rows in (1, 7, 100, 333)]
+    with ThreadPoolExecutor(2) as pool:
+        for problem, got in zip(problems, pool.map(lambda both: kernel(*both), problems)):
+            assert (got == plain(*problem)).all()
 
 
 def test_a_weight_that_keeps_changing_is_no_longer_packed(built):

@@ -16,9 +16,11 @@ from eqsat_tensor.frontends.layers.shaping import inverse
 from eqsat_tensor.frontends.torch.plans import LiftedRegion
 from eqsat_tensor.frontends.torch.settings import BackendSettings
 from eqsat_tensor.frontends.torch.tensors import AxisOrder, to_numpy, to_torch
-from eqsat_tensor.frontends.torch.weights import WeightWatch, borrowed_weight
+from eqsat_tensor.frontends.torch.weights import WeightWatch
 from eqsat_tensor.programs.program import Program, input_name
 from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.runtime.kernel import OpenMpKernel
+from eqsat_tensor.targets import CpuTarget
 
 
 def _built(program: Program, region: LiftedRegion, settings: BackendSettings) -> Callable[..., tuple[Any, ...]]:
@@ -28,6 +30,8 @@ def _built(program: Program, region: LiftedRegion, settings: BackendSettings) ->
         progress("optimizing")
         limits = {"over": settings.over, "time_limit": settings.time_limit}
         kernel = build(program, settings.target, progress=progress, updates=updates, **limits)  # type: ignore[arg-type]
+    if isinstance(settings.target, CpuTarget) and 1 < settings.target.threads <= torch.get_num_threads():
+        kernel = OpenMpKernel(kernel, torch._C.__file__)
     return kernel if len(program.results) > 1 else lambda *arguments: (kernel(*arguments),)
 
 
@@ -57,10 +61,11 @@ class GpuRunner:
 
 @dataclass
 class _Packing:
-    """A kernel for one set of weights. It takes those that are `loose` as arguments, and has packed the others."""
+    """A kernel for one set of weights. It takes the `loose` ones as arguments, and watches the `packed` ones."""
 
     kernel: Callable[..., tuple[Any, ...]]
     watch: WeightWatch
+    packed: list[int]
     loose: list[int]
     just_changed: set[int]
 
@@ -85,7 +90,8 @@ class CpuRunner:
             for each in weights:
                 weakref.finalize(each, _forget, weakref.ref(self), key).atexit = False
         else:
-            changed = packing.watch.changed(weights).difference(packing.loose)
+            watched = [weights[number] for number in packing.packed] if packing.loose else weights
+            changed = {packing.packed[number] for number in packing.watch.changed(watched)}
             loose = changed.intersection(packing.just_changed).union(packing.loose)
             packing.just_changed = changed
             if not changed:
@@ -94,12 +100,12 @@ class CpuRunner:
         return packing
 
     def _pack(self, weights: Sequence[torch.Tensor], loose: list[int], changed: set[int]) -> _Packing:
-        program, watch = self._region.program, WeightWatch(weights)
-        inputs = program.inputs[self._arguments :]
-        packed = {inputs[number]: borrowed_weight(each) for number, each in enumerate(weights) if number not in loose}
-        remaining = tuple(term for term in program.inputs if term not in packed)
-        program = replace(program.with_root(Rebuilder(terms=packed)(program.root)), inputs=remaining)
-        return _Packing(_built(program, self._region, self._settings), watch, loose, changed)
+        packed = [number for number in range(len(weights)) if number not in loose]
+        program, watch = self._region.program, WeightWatch([weights[number] for number in packed])
+        constants = dict(zip((program.inputs[self._arguments + number] for number in packed), watch.weights()))
+        remaining = tuple(term for term in program.inputs if term not in constants)
+        program = replace(program.with_root(Rebuilder(terms=constants)(program.root)), inputs=remaining)
+        return _Packing(_built(program, self._region, self._settings), watch, packed, loose, changed)
 
     def __call__(self, *operands: Any) -> list[torch.Tensor]:
         region, weights = self._region, operands[self._arguments :]
