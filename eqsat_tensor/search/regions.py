@@ -18,6 +18,7 @@ from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term, make, map_attrs, users_in, walk
 from eqsat_tensor.ir.types import all_sizes
+from eqsat_tensor.ops.body import body_weight
 from eqsat_tensor.ops.control import GET
 from eqsat_tensor.ops.kernels import Layout
 from eqsat_tensor.ops.leaves import EMPTY, input_
@@ -30,6 +31,9 @@ from eqsat_tensor.rules.patterns import is_contraction, windowed
 from eqsat_tensor.rules.repeats import repeated_axis
 
 _LARGEST_REGION = 24  # ops
+# Additions for each element. Beside so many a trip through memory is nothing, and a compiler's time for one loop body
+# grows with the square of its length.
+_HEAVIEST_REGION = 1000
 _LOOSE_BOUND = 1024
 _LONG = 4096  # stands for a size that has no bound
 _FEW_RESULTS = 1 << 20  # of a product that may be split; the reductions after it can then add up its parts
@@ -177,6 +181,11 @@ def _parts_grids(term: Term, user: Term, around: list[list[Term]]) -> bool:
     return bool(products and summed) and all(products.isdisjoint(_origins(arg)) for arg in summed)
 
 
+def _has_room(members: list[Term], term: Term) -> bool:
+    weight = sum(body_weight(op.attrs.body, False) for op in (*members, term) if op.op is STRUCTURED)
+    return len(members) < _LARGEST_REGION and weight <= _HEAVIEST_REGION
+
+
 def regions_of(root: Term, layered: bool, streams: bool = True, launches: bool = False) -> Iterator[Subgraph]:
     """Consumers first. A producer joins the region that holds all its users; a fill, each region that uses it.
 
@@ -209,7 +218,7 @@ def regions_of(root: Term, layered: bool, streams: bool = True, launches: bool =
         if results and any(_kind(user) == roles.REDUCTION for user in joined):  # the runs of a split sweep, say
             joined = []
         around = list(dict.fromkeys(home for user in joined for home in homes[user]))
-        private = len(joined) == len(uses) and len(around) == 1 and len(members[around[0]]) < _LARGEST_REGION
+        private = len(joined) == len(uses) and len(around) == 1 and _has_room(members[around[0]], term)
         private = private and _windows_can_be_cut(term, _with_elements(around[0]))
         private = private and not (layered and not launches and _ends_a_layer(term, members[around[0]], streams))
         if private or (_kind(term) == roles.INITIALIZER and term.args[-1].op is EMPTY):
