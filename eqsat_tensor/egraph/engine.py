@@ -15,6 +15,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -39,9 +40,10 @@ def _one_worker() -> Iterator[None]:
 class _Engine:
     def __init__(self) -> None:
         inherited = "egglog" in sys.modules and multiprocessing.parent_process() is not None
-        with _one_worker():
-            from egglog import bindings
-        self._name, self._file = bindings.__name__, bindings.__file__
+        # egglog keeps the frames that import it. This thread's would hold the first search and its callers for good.
+        with _one_worker(), ThreadPoolExecutor(1) as thread:
+            bindings = thread.submit(importlib.import_module, "egglog.bindings").result()
+        self._name, self._file = bindings.__name__, str(bindings.__file__)
         self._bindings: Any = bindings
         self._home = None if inherited else os.getpid()  # the process that has the worker
         self._kept = 0

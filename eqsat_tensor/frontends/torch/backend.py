@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 from torch.fx import GraphModule
 
 from eqsat_tensor import terminal
+from eqsat_tensor.collecting import collecting_rarely
 from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.frontends.torch import remembering, tracing
 from eqsat_tensor.frontends.torch.lifting import describe_refusals
@@ -52,23 +53,35 @@ def _fall_back(subjects: Sequence[str], settings: BackendSettings) -> None:
         warnings.warn(f"eqsat falls back to PyTorch for {subject}", stacklevel=1)
 
 
+def _planned(
+    module: GraphModule, examples: Sequence[Any], settings: BackendSettings, device: torch.device
+) -> tuple[GraphPlan, Callable[..., Any] | None] | None:
+    """The plan, and what AOTAutograd must wrap around it, if anything. None if the graph records gradients."""
+    weights = [] if settings.target.kind == "gpu" else tracing.weight_numbers(module, examples)
+    path = remembering.plan_entry(module, examples, weights)
+    if path is not None and (plan := remembering.stored_plan(path, examples)) is not None:
+        return plan, None
+    with terminal.progress("eqsat: ") as progress:
+        progress("tracing")
+        traced = tracing.trace(module, examples)
+        if traced is None:
+            return None
+        partition = Partition(traced.module.graph, device)
+    _fall_back(describe_refusals(partition.refusals), settings)
+    plan = plan_of(partition, weights if traced.has_same_inputs else [], traced.aliases)
+    if path is not None and traced.wrap is None and not partition.refusals:
+        remembering.store_plan(path, plan, examples)
+    return plan, traced.wrap
+
+
 def _for_inference(
     module: GraphModule, examples: Sequence[Any], settings: BackendSettings, device: torch.device
 ) -> Callable[..., Any] | None:
-    weights = [] if settings.target.kind == "gpu" else tracing.weight_numbers(module, examples)
-    path, wrap = remembering.plan_entry(module, examples, weights), None
-    plan = None if path is None else remembering.stored_plan(path, examples)
-    if plan is None:
-        with terminal.progress("eqsat: ") as progress:
-            progress("tracing")
-            traced = tracing.trace(module, examples)
-            if traced is None:
-                return None
-            partition = Partition(traced.module.graph, device)
-        _fall_back(describe_refusals(partition.refusals), settings)
-        plan, wrap = plan_of(partition, weights if traced.has_same_inputs else [], traced.aliases), traced.wrap
-        if path is not None and wrap is None and not partition.refusals:
-            remembering.store_plan(path, plan, examples)
+    with collecting_rarely():
+        planned = _planned(module, examples, settings, device)
+    if planned is None:
+        return None
+    plan, wrap = planned
     try:
         function = runnable(plan, examples, settings, device)
     except UnsupportedError as error:
