@@ -49,7 +49,31 @@ MODELS = {
     "ViT": ("AutoModelForImageClassification", "google/vit-base-patch16-224", lambda: image(224), False),
     "whisper-tiny": ("AutoModelForSpeechSeq2Seq", "openai/whisper-tiny", speech, False),
 }
+HELD_OUT = {
+    "DistilBERT": ("AutoModel", "distilbert/distilbert-base-uncased", lambda: text(1, 128), False),
+    "T5-encoder": ("T5EncoderModel", "google-t5/t5-small", lambda: text(4, 37), False),
+    "DINOv2": ("AutoModel", "facebook/dinov2-small", lambda: image(224), False),
+}
 DECODERS = ("distilgpt2", "SmolLM2")
+
+
+class FirstOutput(torch.nn.Module):
+    """A model as a function from tensors to its first output, which any runtime can take."""
+
+    def __init__(self, model, names):
+        super().__init__()
+        self.model, self.names = model, names
+
+    def forward(self, *inputs):
+        return self.model(**dict(zip(self.names, inputs)))[0]
+
+
+def first_output_of(name):
+    """The module, and its arguments."""
+    loader, repository, draw, _ = (MODELS | HELD_OUT)[name]
+    model, inputs = getattr(transformers, loader).from_pretrained(repository, dtype=torch.float32), draw()
+    model.config.use_cache = False
+    return FirstOutput(model, list(inputs)).eval(), tuple(inputs.values())
 
 
 def in_a_new_process(function, *arguments):
