@@ -37,13 +37,19 @@ def _one_worker() -> Iterator[None]:
         os.environ.update({} if before is None else {_WORKERS: before})
 
 
+def _import_bindings() -> Any:
+    from egglog import bindings
+
+    return bindings
+
+
 class _Engine:
     def __init__(self) -> None:
         inherited = "egglog" in sys.modules and multiprocessing.parent_process() is not None
         # egglog keeps the frames that import it. This thread's would hold the first search and its callers for good.
         with _one_worker(), ThreadPoolExecutor(1) as thread:
-            bindings = thread.submit(importlib.import_module, "egglog.bindings").result()
-        self._name, self._file = bindings.__name__, str(bindings.__file__)
+            bindings = thread.submit(_import_bindings).result()
+        self._name, self._file = bindings.__name__, bindings.__file__
         self._bindings: Any = bindings
         self._home = None if inherited else os.getpid()  # the process that has the worker
         self._kept = 0
