@@ -1,11 +1,14 @@
-"""Rewrites eqsat_tensor/prove/ordinary.json: the rule instances to prove ahead of time, beyond each rule's own list.
+"""Rewrites a list in eqsat_tensor/prove of the rule instances to prove ahead of time, beyond each rule's own.
 
-They are the lowering steps for every named op's maps, and whatever optimizing this folder's programs asks for.
-Run `python -m eqsat_tensor.prove.ship` afterwards.
+Without an argument, they are the lowering steps for every named op's maps, and whatever optimizing this folder's
+programs asks for. With `models`, they are what the models of `torch_support.py` ask for besides.
+Run `python -m eqsat_tensor.prove.ship --new` afterwards.
 """
 
+import contextlib
 import itertools
 import json
+import sys
 
 import attention
 import encoder
@@ -16,10 +19,12 @@ from eqsat_tensor.files import replace_file
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.mlir import named
 from eqsat_tensor.ops.structured import maps_of
-from eqsat_tensor.prove import ordinary, statements, store
+from eqsat_tensor.prove import ordinary, scopes, store
+from eqsat_tensor.prove.rules import is_proved
 from eqsat_tensor.rules import FAMILIES
 
 RULES = {rule.name: rule for family in FAMILIES.values() for rule in family}
+LAYER_COUNTS = ("num_hidden_layers", "encoder_layers", "decoder_layers")
 MOST_LOOPS = 7  # of a plain 2-D convolution; proofs for more loops are slow, and seldom needed
 
 
@@ -69,6 +74,11 @@ def everyday():
     et.optimize(encoder.build(197, 768, 12, 3072, 1)[0], cache=False)
     for target, layer in attention_layers():
         et.optimize(layer, target=target, over="reals", cache=False)
+    yield from asked()
+    yield from ((*step, False) for maps in named_maps() if maps.rank <= MOST_LOOPS for step in lowering_steps(maps))
+
+
+def asked():
     for rule in RULES.values():
         for params, statement in list(rule._statements.items()):
             for backward, each in enumerate((statement, statement.reversed)):
@@ -76,24 +86,66 @@ def everyday():
                     yield rule.name, params, bool(backward)
 
 
-def main():
-    wanted = [(*step, False) for maps in named_maps() if maps.rank <= MOST_LOOPS for step in lowering_steps(maps)]
-    listed = {}
-    for name, params, backward in dict.fromkeys([*everyday(), *wanted]):
-        rule = RULES[name]
-        statement = rule.statement(params).reversed if backward else rule.statement(params)
-        try:
-            line = json.dumps([backward, ordinary.encoded(params)])
-        except ValueError:
-            continue
-        if params not in list(rule.instances()) and (
-            statement.fingerprint in store.shipped() or statements.holds(statement)
-        ):
-            listed.setdefault(name, []).append(line)
-    blocks = [f" {json.dumps(name)}: [\n  " + ",\n  ".join(sorted(listed[name])) + "]" for name in sorted(listed)]
-    replace_file(ordinary.LIST, '{"version": 1, "rules": {\n' + ",\n".join(blocks) + "}}\n")
+def models():
+    """Searches two layers of each model, and of each decoder's steps too. PyTorch runs them."""
+    import torch
+    import torch_support
+    import transformers
+
+    from eqsat_tensor.frontends.torch import backend, running
+
+    target = et.target("cpu", isa="avx512", threads=2)
+
+    def search_only(program, *_, **__):
+        et.optimize(program, target, over="reals", cache=False)
+
+    def searching(graph, examples):
+        backend.compile_graph(graph, examples)
+        return graph.forward
+
+    running.build = search_only
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+    for name, (loader, repository, draw, dynamic) in torch_support.MODELS.items():
+        config = transformers.AutoConfig.from_pretrained(repository, dtype=torch.float32)
+        config.update({key: 2 for key in LAYER_COUNTS if hasattr(config, key)})
+        model = getattr(transformers, loader).from_config(config).eval()
+        torch.compiler.reset()
+        model.forward = torch.compile(model.forward, backend=searching, dynamic=dynamic or None)
+        if name in torch_support.DECODERS:
+            model.generate(**draw(), min_new_tokens=4, max_new_tokens=4, pad_token_id=0)
+        else:
+            model(**draw())
+        yield from asked()
+
+
+def is_worth_listing(name, params, backward, known):
+    rule = RULES[name]
+    statement = rule.statement(params).reversed if backward else rule.statement(params)
+    return params not in list(rule.instances()) and statement.fingerprint not in known and is_proved(statement)
+
+
+def listed_by_programs():
+    """The fingerprints of the statements that are shipped without the models' list."""
+    del ordinary.LISTS["models"]
+    return {each.statement.fingerprint for rule in RULES.values() for each in scopes.instances(rule)}
+
+
+def main(kind="programs"):
+    path, listed, bodies = ordinary.LISTS[kind], {}, {}
+    known = listed_by_programs() if kind == "models" else set()
+    for name, params, backward in dict.fromkeys({"programs": everyday, "models": models}[kind]()):
+        if is_worth_listing(name, params, backward, known):
+            with contextlib.suppress(ValueError):
+                line = json.dumps([backward, ordinary.encoded(params, bodies)])
+                listed.setdefault(name, []).append(line)
+    rules = ",\n".join(
+        f" {json.dumps(name)}: [\n  " + ",\n  ".join(sorted(listed[name])) + "]" for name in sorted(listed)
+    )
+    table = ",".join("\n " + json.dumps(ordinary.encoded_body(body)) for body in bodies)
+    replace_file(path, f'{{"version": 1, "bodies": [{table}], "rules": {{\n{rules}}}}}\n')
     print(f"{sum(map(len, listed.values()))} instances listed")
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -38,7 +38,7 @@ _CONDITIONS: dict[str, Any] = {
 }
 
 
-def _record(module: str, name: str, *fields: Any) -> Any:
+def record(module: str, name: str, *fields: Any) -> Any:
     path = module if "." in module else f"ir.{module}"  # release 0.1.0 left the package out
     kind = getattr(importlib.import_module(_PACKAGE + path), name)
     if not issubclass(kind, tuple):
@@ -52,7 +52,7 @@ def _op(name: str) -> Op:
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "tuple": lambda *items: items,
-    "record": _record,
+    "record": record,
     "sum": lambda constant, terms: sum((atom * factor for atom, factor in terms), constant),
     "atom": lambda kind, parts: (_LEAVES | ix.OPERATIONS)[kind](*parts),
     "condition": lambda kind, parts: _CONDITIONS[kind](*parts),
