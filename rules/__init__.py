@@ -19,6 +19,7 @@ from eqsat_tensor.rules import (
     peeling,
     reduction_forms,
     reductions,
+    regrouping,
     repeats,
     reshapes,
     slices,
@@ -33,7 +34,7 @@ from eqsat_tensor.rules import (
 )
 
 FAMILIES: dict[str, list[Rule]] = {
-    "slices": [*slices.RULES, *transfers.RULES, *reshapes.RULES, *repeats.RULES],
+    "slices": [*slices.RULES, *transfers.RULES, *reshapes.RULES, *regrouping.RULES, *repeats.RULES],
     "padding": [*padding.RULES, *pads.RULES, *packing.RULES],
     "branches": branches.RULES,
     "tiling": [

@@ -1,4 +1,4 @@
-"""A concatenation of equal parts that an elementwise op reads, as a rotary embedding reads its two halves."""
+"""Concatenations of equal parts as elementwise ops: the two halves of a rotary embedding, or its interleaved pairs."""
 
 from __future__ import annotations
 
@@ -7,21 +7,18 @@ from collections.abc import Iterator, Sequence
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.ops.body import position, trace
 from eqsat_tensor.ops.leaves import empty, scalar
 from eqsat_tensor.ops.scalars import arith
 from eqsat_tensor.ops.shapes import CONCAT, collapse, concat, expand
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, maps_of, projection, structured
 from eqsat_tensor.programs.rule import ANY_OPERAND, Params, RuleContext, Statement, Suggestion, pattern, schema
-from eqsat_tensor.rules.patterns import any_op, overwritten, pointwise, spelled, tensor
+from eqsat_tensor.rules.patterns import any_op, overwritten, pointwise, sizes, spelled, tensor
+from eqsat_tensor.rules.regrouping import paired
 from eqsat_tensor.rules.windows import is_shared
 
 _MOST_PARTS = 4
-
-
-def _groups(rank: int, axis: int) -> list[list[int]]:
-    """The axes of a reshape that makes two of one."""
-    return [[each + (each > axis), *[each + 1] * (each == axis)] for each in range(rank)]
 
 
 def _chosen(parts: Sequence[Term], number: Term) -> Term:
@@ -59,7 +56,7 @@ def fuse_concat(maps: Maps, operand: int, axis: int, count: int) -> Statement:
         split = value
         if loop in dims:
             value = tensor(f"x{number}", shape(number, count * length), value.dtype)
-            split = expand(value, _groups(value.ndim, dims.index(loop)), shape(number, count, length))
+            split = expand(value, paired(value.ndim, dims.index(loop)), shape(number, count, length))
         written.append(value)
         operands.append(split if number < maps.inputs else empty(split.type))
         results.append(loops(number, loop, loop + 1))
@@ -69,7 +66,7 @@ def fuse_concat(maps: Maps, operand: int, axis: int, count: int) -> Statement:
         return op.body([*items[:operand], chosen, *items[operand + count :]])
 
     fused = structured(maps_of(results), trace([each.dtype for each in operands], body), operands)
-    return Statement(op.on(written), collapse(fused, _groups(maps.rank, maps.dims[-1].index(loop))))
+    return Statement(op.on(written), collapse(fused, paired(maps.rank, maps.dims[-1].index(loop))))
 
 
 @fuse_concat.forward(pattern(STRUCTURED, {ANY_OPERAND: CONCAT}), grows=True)
@@ -82,4 +79,23 @@ def pick_parts(term: Term, context: RuleContext) -> Iterator[Suggestion]:
             yield Suggestion((maps, operand, joined.attrs.axis, len(joined.args)), unless=((is_shared, joined),))
 
 
-RULES = [fuse_concat]
+@schema("interleave", lambda: [(rank, count) for rank in (2, 3, 4, 5) for count in range(2, _MOST_PARTS + 1)])
+def interleave(rank: int, count: int) -> Statement:
+    """Parts of one column each are joined by an op whose position along the last axis picks the part."""
+    rows = sizes("n", rank - 1)
+    parts = [tensor(f"part{at}", (*rows, 1)) for at in range(count)]
+    operands = [collapse(part, paired(rank - 1, rank - 2)) for part in parts]
+    operands.append(empty(Shaped("tensor", (*rows, count), "?T")))
+    maps = maps_of([*[projection(range(rank - 1))] * count, projection(range(rank))])
+    body = trace(["?T"] * (count + 1), lambda *items: [_chosen(items[:count], position(rank - 1))])
+    return Statement(concat(parts, rank - 1), structured(maps, body, operands))
+
+
+@interleave.forward(CONCAT)
+def pick_columns(term: Term, context: RuleContext) -> Iterator[Suggestion]:
+    """For a CPU, which can then compute the parts on whole registers and shuffle them together."""
+    if context.target.kind == "cpu" and 0 < term.attrs.axis == term.ndim - 1 and 1 < len(term.args) <= _MOST_PARTS:
+        yield Suggestion((term.ndim, len(term.args)))
+
+
+RULES = [fuse_concat, interleave]

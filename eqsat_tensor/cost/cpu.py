@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from eqsat_tensor.cost.cpu_ops import Slots, issue, vector_registers
-from eqsat_tensor.cost.footprint import PAGE, Box, box
+from eqsat_tensor.cost.footprint import LINE, PAGE, Box, box
 from eqsat_tensor.cost.frame import Estimate, Frame, Placement, contiguous
 from eqsat_tensor.cost.work import bytes_moved
 from eqsat_tensor.ir import index as ix
@@ -196,6 +196,8 @@ class CpuModel:
             offset = view.offset + sum(at * stride for at, stride in zip(term.attrs.indices, view.strides))
             spans = zip(term.attrs.axes, map(frame.count, term.attrs.shape))
             dims = [(view.strides[axis], size) for axis, size in spans if axis is not None]
+            if dims and dims[-1][1] > 1 and 0 < dims[-1][0] * element_bytes(whole.dtype) < LINE:
+                dims[-1] = 1, math.prod(dims[-1])  # the gaps between such lanes are fetched with them
             touched = box(view.base, offset, dims, element_bytes(whole.dtype))
             return self._touching(0.0, [touched._replace(is_written=term.op is WRITE)])
         if term.op is STRUCTURED:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from eqsat_tensor.cost.footprint import LINE
 from eqsat_tensor.cost.frame import Frame
+from eqsat_tensor.cost.lanes import is_short_row, is_sparse_run
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import element_bytes, flatten
 from eqsat_tensor.ops.addressing import access_maps, row_loop, varying_loops
@@ -66,7 +67,12 @@ def _transfer(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None
     shape = tuple(map(frame.count, term.attrs.shape))
     axis = term.attrs.axes[-1] if shape else None
     adjacent = axis is None or shape[-1] == 1 or frame.view(whole).strides[axis] == 1
+    strides = [0 if each is None else frame.view(whole).strides[each] for each in term.attrs.axes]
+    if mask is None and is_short_row(shape, _lanes(whole.dtype, target)) and strides[-2:] == [shape[-1], 1]:
+        shape = (*shape[:-2], shape[-2] * shape[-1])
     count: float = pieces(shape, whole.dtype, target) if adjacent else math.prod(shape)
+    if term.op is READ and not adjacent and is_sparse_run(shape[-1], strides[-1], _lanes(whole.dtype, target)):
+        count = pieces(shape, whole.dtype, target) * strides[-1]
     rows = math.prod(shape[:-1])
     slots.shuffles += 0 if adjacent else count
     if "f16" in whole.dtype:
@@ -112,6 +118,9 @@ def _structured(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> No
     if horizontal:
         along = across
     count = math.prod(math.ceil(size / lanes) if loop == along else size for loop, size in enumerate(sizes))
+    if not maps.reductions and not body.lookups and is_short_row(shape := frame.shape(term.args[-1]), lanes):
+        count = math.prod(shape[:-2]) * math.ceil(shape[-2] * shape[-1] / lanes)
+        slots.shuffles += count * sum(0 < len(dims) < maps.rank for dims in inputs)
     slots.arithmetic += count * body_weight(body, body.relaxed)
     for step in body.operations:  # a quantized operand is converted once, however often it is used
         if step.attrs.name in ("sitofp", "uitofp") and step.args[0].op is ELEMENT:

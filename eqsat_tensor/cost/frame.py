@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from eqsat_tensor.errors import UndefinedBehaviorError
+from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Size
 from eqsat_tensor.ir.numeric import number
 from eqsat_tensor.ir.scope import Scope
@@ -22,6 +23,7 @@ from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.transfers import WRITE
 
 TYPICAL_SIZE = 251  # a prime, so that a size known only at run time is priced with partial tiles
+_UNTAKEN = 1e-3  # the weight of a branch for other sizes, which only has to rank its own ops
 
 
 @dataclass
@@ -70,6 +72,8 @@ class _Typical(dict[Atom, int]):
         if atom.kind == "iv":
             span = atom.parts[0].ranges[atom.parts[1]]
             return self.of(span.start) + max(0, self.of(span.trips) - 1) // 2 * self.of(span.step)
+        if atom.typical:  # most of the time goes into the largest
+            return atom.typical[-1]
         if atom.low < 0:
             return int(min(atom.high, 1))
         wanted = int(max(atom.low, min(atom.high, TYPICAL_SIZE) if math.isinf(atom.high) else atom.high))
@@ -121,7 +125,8 @@ class Frame:
         """A size to price work at. One that is made of index arguments is not assumed to be tiny."""
         if type(size) is int:
             return size
-        free = [atom for atom in size.leaves if atom.low < 0 and atom.kind != "iv" and atom not in self.sizes]  # type: ignore[union-attr]
+        signed = (atom for atom in ix.leaves(size) if atom.low < 0 and atom.kind != "iv")
+        free = [atom for atom in signed if not atom.typical and atom not in self.sizes]
         if not free:
             return max(0, self.typical(size))
         trials = (_Typical(self.sizes | {atom: TYPICAL_SIZE}).of(size) for atom in free)
@@ -232,3 +237,20 @@ class Frame:
         if term.op is COLLAPSE:
             return source._replace(strides=tuple(source.strides[group[-1]] for group in attrs.groups))
         return source
+
+
+class DecidingFrame(Frame):
+    """One in which the typical sizes decide each branch outside the loops. The other side costs next to nothing."""
+
+    def trips(self, scope: Scope) -> float:
+        if not _is_outermost_branch(scope):
+            return super().trips(scope)
+        return 1.0 if self.typical(scope.condition) else _UNTAKEN
+
+    def is_untaken(self, scope: Scope) -> bool:
+        return any(_is_outermost_branch(each) and not self.typical(each.condition) for each in scope.chain)
+
+
+def _is_outermost_branch(scope: Scope) -> bool:
+    is_of_sizes = all(atom.kind == "symbol" and atom.low >= 0 for atom in ix.leaves(scope.condition))
+    return bool(scope.depth) and is_of_sizes and all(each.kind == "branch" for each in scope.chain[1:])

@@ -32,8 +32,9 @@ class Symbol(NamedTuple):
 class Atom(Interned):
     """A part of an expression that is not a sum.
 
-    `kind` and `parts`: symbol (Symbol), dim (loop of a structured op), iv (Scope, axis), value (scalar Term),
-    extent (tuple Term, item, axis), floordiv, mod, mul, min, max (two sizes), select (condition, two sizes).
+    `kind` and `parts`: symbol (Symbol, and any typical values), dim (loop of a structured op), iv (Scope, axis),
+    value (scalar Term), extent (tuple Term, item, axis), floordiv, mod, mul, min, max (two sizes), select (condition,
+    two sizes).
     """
 
     __slots__ = ("divisor", "high", "key", "kind", "leaves", "low", "parts")
@@ -48,6 +49,11 @@ class Atom(Interned):
     @property
     def structure(self) -> tuple[object, ...]:
         return self.kind, self.parts
+
+    @property
+    def typical(self) -> tuple[int, ...]:
+        """The values that a symbol is tuned for, in rising order. Only prices depend on them."""
+        return self.parts[1:] if self.kind == "symbol" else ()
 
     def __repr__(self) -> str:
         return self.key
@@ -305,8 +311,15 @@ def _leaf(kind: str, *parts: Any) -> Index:
     return found
 
 
-def symbol(name: str, min: int | None = 0, max: int | None = None, multiple_of: int = 1) -> Index:
-    return _leaf("symbol", Symbol(name, min, max, multiple_of))
+def symbol(
+    name: str, min: int | None = 0, max: int | None = None, multiple_of: int = 1, typical: Iterable[int] = ()
+) -> Index:
+    return _leaf("symbol", Symbol(name, min, max, multiple_of), *sorted(set(typical)))
+
+
+def allows(facts: Symbol, value: int) -> bool:
+    is_inside = (facts.min is None or facts.min <= value) and (facts.max is None or value <= facts.max)
+    return is_inside and not value % facts.multiple_of
 
 
 def dim(position: int) -> Index:

@@ -23,7 +23,7 @@ from eqsat_tensor.ops.structured import Maps, maps_of
 _PACKAGE = "eqsat_tensor."
 _RECORD_HOMES = ("eqsat_tensor.ir.", "eqsat_tensor.ops.")
 _LEAVES: dict[str, Callable[..., Any]] = {
-    "symbol": lambda facts: ix.symbol(*facts),
+    "symbol": lambda facts, *typical: ix.symbol(*ix.Symbol(*facts), typical),
     "dim": ix.dim,
     "iv": ix.induction,
     "value": ix.value_atom,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from eqsat_tensor.cost.frame import CostModel, Frame
+from eqsat_tensor.cost.frame import CostModel, DecidingFrame, Frame
 from eqsat_tensor.egraph.encoding import WITHIN, ENode
 from eqsat_tensor.egraph.saturation import Saturation
 from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode
@@ -51,11 +51,15 @@ def label(term: Term) -> str:
 
 
 def price_graph(
-    saturation: Saturation, program: Program, model: CostModel, own: Callable[[Term, Frame], float | None]
+    saturation: Saturation,
+    program: Program,
+    model: CostModel,
+    own: Callable[[Term, Frame], float | None],
+    frame: Frame | None = None,
 ) -> Priced:
     """The program's own e-nodes. `own` may override a node's cost. A call is forbidden until it has schedules,
     and a sweep has them only in a kernel."""
-    (members, classes), frame = saturation.snapshot().terms(), Frame().enter(program.root)
+    (members, classes), frame = saturation.snapshot().terms(), frame or Frame().enter(program.root)
     terms, class_of = list(members), classes.__getitem__
 
     def cost(term: Term) -> float:
@@ -75,15 +79,19 @@ def _name(member: Member) -> str:
     return str(member.op) if type(member) is OpNode else "parameter"
 
 
-def with_schedules(priced: Priced, scheduling: Scheduling, pricer: Pricer, free: Callable[[Term], bool]) -> Priced:
+def with_schedules(priced: Priced, scheduling: Scheduling, pricer: Pricer, frame: Frame) -> Priced:
     """Extractors count a shared node once, but a kernel runs once for every call. So each call carries the cost of its
-    kernel's best schedule, and each e-node of a schedule only its excess over the best of its class."""
-    first, nodes, frame = 1 + max(node.eclass for node in priced.graph.nodes), list(priced.graph.nodes), Frame()
+    kernel's best schedule, and each e-node of a schedule only its excess over the best of its class.
+
+    A call in a branch for other sizes is free. At the typical ones its ops may have no work, and so seem to need no
+    schedule."""
+    first, nodes = 1 + max(node.eclass for node in priced.graph.nodes), list(priced.graph.nodes)
     calls = {number: term for number, term in enumerate(priced.terms) if term.op is CALL}
     roots = {number: scheduling.eclass(call.attrs.kernel) for number, call in calls.items()}
     costs = {eclass: pricer.call_cost(eclass) for eclass in dict.fromkeys(roots.values())}
     for number, call in calls.items():
-        runs = frame.runs(call.scope) * (_PRECOMPUTED if free(call) else scheduling.share(call.attrs))
+        runs = frame.runs(call.scope) * (_PRECOMPUTED if frame.is_precomputed(call) else scheduling.share(call.attrs))
+        runs *= not (isinstance(frame, DecidingFrame) and frame.is_untaken(call.scope))
         cost = costs[roots[number]]
         children = (first + roots[number], *nodes[number].children)
         nodes[number] = replace(nodes[number], children=children, cost=cost * runs if cost < math.inf else cost)

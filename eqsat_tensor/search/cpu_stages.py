@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from eqsat_tensor.cost.footprint import LINE
-from eqsat_tensor.egraph.schedules.offers import Offer, Pin, Stages, Sweeping
+from eqsat_tensor.egraph.schedules.offers import Offer, Pin, Shortness, Stages, Sweeping
 from eqsat_tensor.egraph.schedules.roles import CONTRACTION, ELEMENTWISE, INITIALIZER, REDUCTION
 from eqsat_tensor.ir.types import element_bytes
 from eqsat_tensor.search.cpu_products import (
@@ -26,6 +26,10 @@ from eqsat_tensor.targets import CpuTarget
 
 _CANDIDATES = 128  # elements of a row that a selection tests with one branch
 _FEW_CANDIDATES = 32  # up to here, a run-time number of them gets a schedule of its own
+
+_SHORT_ROW = 16  # up to here, a run-time length is mostly edge; half of that where masks cost little
+_SMALL_TYPICAL = 128
+_MANY_TILES = 16
 
 _LANES_OF_ROWS = 64  # rows of a sweep at a time, where they lie along the lanes
 _LONGEST_BLOCK = 4096  # terms that a sweep adds up in one go
@@ -56,6 +60,7 @@ def _elementwise_stages(cpu: CpuTarget, edges: str) -> list[list[Offer]]:
             *(Offer("line", edge, [1], enters=reach) for reach in reaches),
             *(Offer("line", edge, [2, 4], units=(4, 4), enters=reach) for reach in reaches),
             Offer("turned-lane", edge, whole_lines, enters=ELEMENTWISE),
+            Offer("short-rows", edge, [1, 2], enters=ELEMENTWISE, summed=ELEMENTWISE),
         ],
         [Offer("turned", edge, enters=ELEMENTWISE)],
         [
@@ -140,17 +145,22 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
         [Offer("row", "version", [1], steps=(FEW_ROWS, FEW_ROWS), enters=CONTRACTION)],
     ]
     chains = _chain_stages() * (not options.pinned)
+    outermost = [*chains, *_sweep_stages(cpu), *versions * (not options.tile)]
     outer = [
-        *chains,
-        *_sweep_stages(cpu),
-        *versions * (not options.tile),
+        *outermost,
         [Offer("batch-of-rows", "peel", enters=REDUCTION, summed=REDUCTION, repeats=True)],
         [Offer("rows", "peel", [4, 8], enters=REDUCTION, summed=REDUCTION)],
-        [Offer("batch", "peel", enters=reach, repeats=True) for reach in (CONTRACTION, ELEMENTWISE)],
+        [
+            *(Offer("batch", "peel", enters=reach, repeats=True) for reach in (CONTRACTION, ELEMENTWISE)),
+            Offer("batch-of-short-rows", "peel", enters=ELEMENTWISE, summed=ELEMENTWISE, repeats=True),
+        ],
+        [Offer("column", "turn", steps=once)],
         *_elementwise_stages(cpu, edges),
         *block_stages(cpu),
     ]
-    fused = [*dot_stages(cpu, edges), *product_stages(cpu, edges, bool(options.users_rules))]
+    # With one column, rows that are streamed side by side soon evict each other.
+    one_column = Offer("dot-row", edges.split()[0], [4], units=(4, 4), steps=(_MANY_TILES, MANY), enters=CONTRACTION)
+    fused = [*dot_stages(cpu, edges), [one_column], *product_stages(cpu, edges, bool(options.users_rules))]
     in_registers = [
         [
             Offer("partial-sums", "split", [1], units=(1, registers * 3 // 4), steps=(4, MANY), repeats=True),
@@ -173,6 +183,7 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
     def lanes(dtypes: Sequence[str]) -> int:
         return cpu.vector_bytes // max(WORD, *map(element_bytes, dtypes))
 
+    plain_row = _SHORT_ROW // 2 if cpu.isa == "avx512" else _SHORT_ROW
     stages = Stages(
         [*outer, *fused, *in_registers],
         lanes,
@@ -185,5 +196,6 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
         buffers=True,
         masks="mask" in edges,
         panel_widths=() if options.pinned or options.lacks_rules else tile_widths(cpu),
+        shortness=None if options.pinned else Shortness(_SHORT_ROW, plain_row, _SMALL_TYPICAL, len(outermost)),
     )
     return stages if options.pinned else stages._replace(in_chain=_chain_tile_stages(cpu, stages))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from eqsat_tensor.cost import blocks, dispatch
-from eqsat_tensor.cost.frame import CostModel, Frame
+from eqsat_tensor.cost.frame import CostModel, DecidingFrame, Frame
 from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.saturation import ALGEBRA, GROW, SEVERAL, SIMPLIFY, USERS, Limits, Saturation
@@ -26,6 +26,7 @@ from eqsat_tensor.programs.program import Program
 from eqsat_tensor.programs.rule import REALS, Direction
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.rules.algebra import EARLY
+from eqsat_tensor.rules.fusion import add_branch
 from eqsat_tensor.rules.patterns import is_contraction
 from eqsat_tensor.search.algebra import do_algebra
 from eqsat_tensor.search.choosing import Priced, Unwrapper, build_program, price_graph, with_schedules
@@ -37,9 +38,11 @@ from eqsat_tensor.search.panels import sharing_weights, with_panels
 from eqsat_tensor.search.precomputing import precomputed
 from eqsat_tensor.search.preparing import prepare
 from eqsat_tensor.search.regions import Subgraph, can_schedule, costliest_first, regions_of
+from eqsat_tensor.search.regrouping import with_longer_rows
 from eqsat_tensor.search.scheduling import Scheduling, stages_for
 from eqsat_tensor.search.unroll import seed_gathered
 from eqsat_tensor.search.variants import Variant, variants_of
+from eqsat_tensor.search.versions import with_versions
 from eqsat_tensor.targets import CpuTarget, GpuTarget
 
 # In a larger or deeper program, a rule that simplifies subsumes its left side, lest a chain of n ops give n^2 nodes.
@@ -269,14 +272,31 @@ class Search:
         regions = regions_of(form.root, layered, self._streams, self.launches)
         return [each for each in regions if not any(each.root.scope.within(loop.attrs.scope) for loop in loops)]
 
+    def _cut_up(self, variant: Variant, layered: bool) -> tuple[Variant, list[Subgraph]]:
+        """A form and its regions. On a CPU, their short rows are merged, unless a pin or a rule counts on the loops."""
+        regions, root = self._regions(variant.program, layered), variant.program.root
+        if self.launches or self.options.pinned or self._has_users_rules:
+            return variant, regions
+        with self.rewriter.recording() as steps:
+            merged = with_longer_rows(root, regions, self.rewriter)
+        if merged is root:
+            return variant, regions
+        longer = variant._replace(program=variant.program.with_root(merged), cuts=(*variant.cuts, *steps))
+        return self._cut_up(self._owned(longer), layered)
+
     def _schedule(self, stages: Stages) -> None:
         saturation, options, (needed, others) = self.saturation, self.options, self._programs(stages)
         # A user's rule may match across a contraction's operands, so a small program then stays in one piece.
         layered = self.size > _SMALL_PROGRAM or not self._has_users_rules
-        variants = {each.program: each for each in (*needed, *others, *needed)}
-        regions = {form: self._regions(form, layered) for form in variants}
+        distinct = {each.program: each for each in (*needed, *others, *needed)}
+        cut = {form: self._cut_up(each, layered) for form, each in distinct.items()}
+        needed = [cut[each.program][0] for each in needed]
+        variants = {variant.program: variant for variant, _ in cut.values()} | {each.program: each for each in needed}
+        regions = {variant.program: own for variant, own in cut.values()}
         if self.size > _SMALL_PROGRAM:
             regions = {form: with_panels(own, stages) for form, own in regions.items()}
+        if self.rewriter.allowed(add_branch):
+            regions = {form: [with_versions(each, stages) for each in own] for form, own in regions.items()}
         if not any(regions.values()):
             return
         saturation.limits = saturation.limits._replace(
@@ -324,10 +344,11 @@ class Search:
         def own(term: Term, _: Frame) -> float | None:
             return math.inf if binds and can_schedule(term) else None
 
-        priced = price_graph(self.saturation, self.subject, model, own)
+        frame = (Frame() if self.scheduling is None or self.launches else DecidingFrame()).enter(self.subject.root)
+        priced = price_graph(self.saturation, self.subject, model, own, frame)
         if self.scheduling is None:
             return priced
-        frame, pricer = Frame().enter(self.subject.root), self.scheduling.pricer(model, prune)
-        priced = with_schedules(priced, self.scheduling, pricer, frame.is_precomputed)
+        pricer = self.scheduling.pricer(model, prune)
+        priced = with_schedules(priced, self.scheduling, pricer, frame)
         self.saturation.prune("tile", max(0, pricer.pruned - self.rewriter.tallies["tile"].pruned))
         return priced

@@ -13,6 +13,7 @@ from eqsat_tensor.rules.fusion import fuse_dequantizing, fuse_positions, is_dequ
 from eqsat_tensor.rules.repeats import repeat_items
 from eqsat_tensor.search.accuracy import shorten_sums, widen_sums
 from eqsat_tensor.search.regions import on_tensors
+from eqsat_tensor.search.regrouping import is_repeated, with_groups
 
 
 class Prepared(NamedTuple):
@@ -33,6 +34,8 @@ def prepare(program: Program, rewriter: Rewriter) -> Prepared:
     be scheduled.
     """
     root = program.root
+    if rewriter.target.kind == "cpu" and any(map(is_repeated, walk([root]))):
+        root = with_groups(root, rewriter)
     if any(map(_may_change, walk([root]))):
         root = rewriter.normalize(root, (fuse_positions, repeat_items))
     root = root if rewriter.exact else widen_sums(root, rewriter)

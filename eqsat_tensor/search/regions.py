@@ -50,11 +50,13 @@ class Subgraph(NamedTuple):
     layouts: tuple[Layout, ...]
     sizes: dict[Any, Size]
     needs_elements: bool  # the body serves only where the root is not empty
+    versions: tuple[tuple[Cond, Subgraph], ...] = ()  # it serves only where none of these conditions holds
+    stage: int = 0  # the first whose offers it takes
 
     @property
     def key(self) -> tuple[Any, ...]:
         """Equal for regions that one schedule serves."""
-        return self.body, self.layouts, self.is_outermost
+        return self.body, self.layouts, self.is_outermost, self.stage
 
     @property
     def streams(self) -> bool:
@@ -228,7 +230,7 @@ def regions_of(root: Term, layered: bool, streams: bool = True, launches: bool =
         for home in homes[term]:
             members.setdefault(home, []).extend([*results * (home is not term), term])
     for held in members.values():
-        yield _outline(held[::-1], frame)
+        yield outlined(held[::-1], frame)
 
 
 def costliest_first(regions: list[Subgraph], model: CostModel) -> Iterator[list[Subgraph]]:
@@ -246,7 +248,7 @@ def costliest_first(regions: list[Subgraph], model: CostModel) -> Iterator[list[
         groups, count = groups[count:], 2 * count
 
 
-def _agreed_sizes(members: list[Term]) -> dict[Size, Size]:
+def _agreed_sizes(members: Sequence[Term]) -> dict[Size, Size]:
     """One spelling for each set of sizes that the ops promise to be equal; a number, if one is among them."""
     sets: dict[Size, list[Size]] = {}
     for op in (member for member in members if member.op in (STRUCTURED, SWEEP)):
@@ -257,23 +259,26 @@ def _agreed_sizes(members: list[Term]) -> dict[Size, Size]:
     return {size: next((each for each in equal if isinstance(each, int)), equal[0]) for size, equal in sets.items()}
 
 
-def _outline(members: list[Term], frame: Frame) -> Subgraph:
-    """Each size expression becomes a symbol, with the bounds that z3 proves where the region stands."""
+def outlined(members: Sequence[Term], frame: Frame, known: Sequence[Cond] = (), least: Sequence[int] = ()) -> Subgraph:
+    """Each size expression becomes a symbol, with the bounds that z3 proves where the region stands and from what
+    else is `known`. `least` are lower bounds to try, in falling order."""
     root, agreed, symbols = members[-1], _agreed_sizes(members), dict[Size, Size]()
     needs_elements = root.kind == "tensor" and not all(_windows_can_be_cut(op, root.scope.facts) for op in members)
     filled = ix.all_of(agreed.get(size, size) >= 1 for size in root.shape) if needs_elements else True
-    facts = (*root.scope.facts, *ix.conjuncts(filled))
+    facts = (*root.scope.facts, *known, *ix.conjuncts(filled))
 
     def symbol(size: Any) -> Size:
         size = agreed.get(size, size)
         if not isinstance(size, int) and size not in symbols:
-            low = next((least for least in (int(max(1, size.low)), 0) if implies(facts, size >= least)), None)
+            tried = (*(each for each in least if each > size.low), int(max(1, size.low)), 0)
+            low = next((each for each in tried if implies(facts, size >= each)), None)
             high = upper_bound(size, facts)
             if high is not None and high > max(_LOOSE_BOUND, frame.count(size)):
                 high = None  # else the kernel would be priced at that size
             if any(size is each for member in members for arg in member.args for each in all_sizes(arg.type)):
                 low = low or 0
-            named = ix.symbol(f"size#{len(symbols)}", low, high, ix.divisor(size))
+            is_tuned = any(atom.typical or atom in frame.sizes for atom in size.leaves)
+            named = ix.symbol(f"size#{len(symbols)}", low, high, ix.divisor(size), [frame.count(size)] * is_tuned)
             symbols[size] = low if low is not None and low == high else named
         return symbols.get(size, size)
 

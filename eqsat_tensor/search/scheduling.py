@@ -15,10 +15,11 @@ from eqsat_tensor.egraph.schedules.space import Space
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import Scope, inside
 from eqsat_tensor.ir.term import Term, make, remake, walk
+from eqsat_tensor.ops.control import if_
 from eqsat_tensor.ops.kernels import CALL, Call, OutlinedKernel
 from eqsat_tensor.programs.rule import Suggestion
 from eqsat_tensor.rules import FAMILIES
-from eqsat_tensor.rules.fusion import guard_against_empty
+from eqsat_tensor.rules.fusion import add_branch, guard_against_empty
 from eqsat_tensor.search.building import unbound
 from eqsat_tensor.search.cpu_stages import cpu_stages
 from eqsat_tensor.search.gpu_stages import gpu_stages
@@ -84,19 +85,29 @@ class Scheduling:
             self.kernels[kernel], self._symbols[kernel] = len(self.kernels), tuple(region.sizes)
             # A GPU launches a kernel from anywhere. Threads are started only outside every loop.
             outermost = bool(self.stages.nests) or region.is_outermost
-            self.space.add(
-                region.body, [Argument(*each) for each in layouts.items()], outermost, self.streams and region.streams
-            )
+            arguments = [Argument(*each) for each in layouts.items()]
+            self.space.add(region.body, arguments, outermost, self.streams and region.streams, region.stage)
         call = Call(self._known[region.key], tuple(region.sizes.values()), region.root.type)
         return make(CALL, tuple(region.arguments.values()), call, scope=scope)
+
+    def _calls(self, region: Subgraph, scope: Scope) -> Term:
+        """Of the first version whose condition holds."""
+        if not region.versions:
+            return self._call(region, scope)
+        (condition, first), others = region.versions[0], region._replace(versions=region.versions[1:])
+        self.rewriter.record([Step(add_branch.name)])
+        then, otherwise = scope.branch(condition), scope.branch(ix.negate(condition))
+        calls = self._call(first, then), self._calls(others, otherwise)
+        with inside(scope):
+            return if_(condition, lambda: calls[0], lambda: calls[1])
 
     def _outline(self, region: Subgraph) -> None:
         root = region.root
         with self.rewriter.recording() as steps:
             if not region.needs_elements:
-                found = self._call(region, root.scope)
+                found = self._calls(region, root.scope)
             elif (guarded := self.rewriter.apply(guard_against_empty, root, Suggestion((root.ndim,)))) is not None:
-                found = remake(guarded, [self._call(region, guarded.attrs.then), guarded.args[1]])
+                found = remake(guarded, [self._calls(region, guarded.attrs.then), guarded.args[1]])
             else:
                 return
         self.saturation.equate(root, found, [*self.steps.get(root, ()), *steps, Step(OUTLINE)])

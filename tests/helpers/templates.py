@@ -74,7 +74,20 @@ def rotated_halves(draw):
     return halves * draw.tensor(2 * n)
 
 
-@template("merge-repeats slice-of-repeats item-of-copy")
+@template("merge-loops interleave")
+def short_rows(draw):
+    draw.only(model_cpu())
+    m, n = draw.choice([17, 40]), draw.choice([2, 3])
+    return draw.tensor(m, n) * draw.tensor(m, n), et.concatenate([-draw.tensor(m)[:, None] for _ in range(n)], 1)
+
+
+@template("merge-repeats slice-of-repeats")
+def repeated_items(draw):
+    draw.only(model_cpu(), exact=False)
+    return et.broadcast_to(draw.tensor(2, 1, 3, 5), (2, 3, 3, 5)).reshape((6, 3, 5))[:, ::-1] + draw.tensor(6, 3, 5)
+
+
+@template("split-loop item-of-copy")
 def grouped_operands(draw):
     draw.only(model_cpu(), exact=False)
     repeated = et.broadcast_to(draw.tensor(2, 1, 3, 5), (2, 3, 3, 5)).reshape((6, 3, 5))

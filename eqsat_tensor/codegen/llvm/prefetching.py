@@ -16,7 +16,7 @@ from eqsat_tensor.codegen.llvm.context import Lowerer
 from eqsat_tensor.codegen.llvm.schedule import Schedule
 from eqsat_tensor.codegen.llvm.views import View, merged
 from eqsat_tensor.ir import index as ix
-from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.index import Condition, Size
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import element_bytes, flatten
@@ -28,22 +28,34 @@ _MOST_IN_A_STEP = 2
 _MOST_TILE_LINES = 48
 # The number of steps that hides a load from memory, and that a loop of unknown length is taken to have.
 _LONG = 64
+_BRIEF = 128  # rows, up to which a product waits for its other operand
 
 
 class Traversal(NamedTuple):
-    """`rows` runs of `length` bytes, `stride` bytes apart."""
+    """`rows` runs of `length` bytes, `stride` bytes apart. Where only a call tells a run's length, that is `actual`."""
 
     start: Register
     length: int
     rows: int = 1
     stride: Size = 0
+    actual: Size | None = None
 
 
 def _most(size: Size) -> float:
     return ix.bounds(size)[1]
 
 
+def _is_brief(loop: Term[Loop]) -> bool:
+    """Whether a loop takes a run-time number of steps, in a branch for small values of the sizes that decide it."""
+    atoms = ix.leaves(loop.attrs.scope.ranges[-1].trips)
+    branches = (scope.condition for scope in loop.scope.chain if scope.kind == "branch")
+    limits = (each.parts[0] for each in branches if isinstance(each, Condition) and each.kind == "ge")
+    return bool(atoms) and any(atoms <= limit.leaves and 0 < limit.high <= _BRIEF for limit in limits)
+
+
 def _trips(loop: Term[Loop]) -> int:
+    if _is_brief(loop):
+        return 1
     trips = math.prod(_most(span.trips) for span in loop.attrs.scope.ranges)
     return max(1, int(trips)) if math.isfinite(trips) else _LONG
 
@@ -114,8 +126,20 @@ def _fetch(context: Lowerer, traversal: Traversal, offsets: Sequence[int]) -> No
             context.builder.call("void", "llvm.prefetch.p0", address, *(constant("i32", flag) for flag in (0, 3, 1)))
 
 
-def _share(context: Lowerer, traversal: Traversal, step: Size, trips: int, innermost: bool) -> Traversal | None:
+def _divided(context: Lowerer, length: Size, parts: Size) -> Size:
+    return context.indexes.variable(context.indexes.size(ix.ceildiv(length, ix.maximum(1, parts))))
+
+
+def _share(context: Lowerer, traversal: Traversal, step: Size, loop: Term[Loop], innermost: bool) -> Traversal | None:
     """The part of a traversal that falls to one step of a loop."""
+    trips = _trips(loop)
+    if traversal.actual is not None:
+        actual, length = (
+            _divided(context, traversal.actual, loop.attrs.scope.ranges[-1].trips),
+            -(-traversal.length // trips),
+        )
+        length = min(length, _MOST_IN_A_STEP * _LINE) if innermost else length
+        return _shifted(context, traversal, step * actual)._replace(length=length, actual=actual)
     if traversal.rows == 1:
         length = -(-traversal.length // trips)
         fits = length >= _LINE // 8 and (not innermost or length <= _MOST_IN_A_STEP * _LINE)
@@ -129,6 +153,21 @@ def _share(context: Lowerer, traversal: Traversal, step: Size, trips: int, inner
     rows = -(-traversal.rows // trips)
     fits = traversal.length == 1 and 2 * traversal.rows > trips and (not innermost or rows <= _MOST_IN_A_STEP)
     return _shifted(context, traversal, step * rows * traversal.stride)._replace(rows=rows) if fits else None
+
+
+def _parts(context: Lowerer, traversal: Traversal, hosts: Sequence[Term[Loop]]) -> Iterator[Traversal]:
+    """One for each loop. Brief loops take as much as they turn out to have steps, which may be all of it."""
+    whole = traversal.length if traversal.actual is None else traversal.actual
+    if traversal.rows == 1 and all(map(_is_brief, hosts)):
+        counts = [host.attrs.scope.ranges[-1].trips for host in hosts]
+        each = _divided(context, whole, sum(counts))
+        for number, count in enumerate(counts):
+            yield _shifted(context, traversal, sum(counts[:number]) * each)._replace(actual=count * each)
+        return
+    length, actual = -(-traversal.length // len(hosts)), ix.ceildiv(whole, len(hosts))
+    for number in range(len(hosts)):
+        part = _shifted(context, traversal, number * actual)
+        yield part._replace(length=length, actual=None if traversal.actual is None else actual)
 
 
 def _fetch_result(context: Lowerer, schedule: Schedule, carried: View) -> None:
@@ -147,9 +186,7 @@ def prefetch(context: Lowerer, loop: Term, schedule: Schedule, carried: Sequence
     """At the start of a step: takes its share of what outer loops want, and hands it on with its own next windows."""
     scope, inner = schedule.scope, _loops(schedule)
     step = (scope.variables[-1] - scope.ranges[-1].start) // scope.ranges[-1].step
-    shares = [
-        _share(context, traversal, step, _trips(loop), not inner) for traversal in context.traversals.pop(loop, [])
-    ]
+    shares = [_share(context, traversal, step, loop, not inner) for traversal in context.traversals.pop(loop, [])]
     traversals = [share for share in shares if share is not None]
     if not inner:
         for traversal in traversals:
@@ -160,10 +197,8 @@ def prefetch(context: Lowerer, loop: Term, schedule: Schedule, carried: Sequence
     if not hosts:
         return
     for traversal in [*traversals, *_next_windows(context, schedule)]:
-        sharing = hosts if traversal.rows == 1 else hosts[:1]
-        length = -(-traversal.length // len(sharing))
-        for number, host in enumerate(each for each in inner if each in sharing):
-            part = _shifted(context, traversal, number * length)._replace(length=length)
+        sharing = [each for each in inner if each in (hosts if traversal.rows == 1 else hosts[:1])]
+        for host, part in zip(sharing, _parts(context, traversal, sharing)):
             context.traversals.setdefault(host, []).append(part)
     on_registers = not any(map(context.in_memory, flatten(hosts[0].type)))
     if on_registers and _trips(hosts[0]) >= _LONG and loop.kind == "tensor":

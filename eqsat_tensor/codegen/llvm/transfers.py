@@ -12,6 +12,7 @@ from eqsat_tensor.codegen.llvm.builder import Register, bits_of, constant, const
 from eqsat_tensor.codegen.llvm.context import Lowered, Lowerer, Lowering
 from eqsat_tensor.codegen.llvm.regions import footprint
 from eqsat_tensor.codegen.llvm.vectors import (
+    PIECE,
     Gatherer,
     LazyPiece,
     Origin,
@@ -22,10 +23,11 @@ from eqsat_tensor.codegen.llvm.vectors import (
     segments,
 )
 from eqsat_tensor.codegen.llvm.views import View, dot, from_stored, stored_as, to_stored
+from eqsat_tensor.cost.lanes import is_short_row, is_sparse_run
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Condition, Size
 from eqsat_tensor.ir.term import Op, Term
-from eqsat_tensor.ir.types import flatten
+from eqsat_tensor.ir.types import Shaped, flatten
 from eqsat_tensor.ops.memory import MEMORY_READ, MEMORY_WRITE
 from eqsat_tensor.ops.transfers import CREATE_MASK, READ, WRITE, Mask, Transfer, live_counts, transfer
 
@@ -68,24 +70,35 @@ class VectorAccess:
 
     def __init__(self, context: Lowerer, attrs: Transfer, view: View, counts: Sequence[Size], mask: Any = None) -> None:
         self.context, self.builder, self.attrs, self.view, self.mask = context, context.builder, attrs, view, mask
-        self.shape: tuple[Any, ...] = attrs.mask_shape
+        self.written_shape: tuple[Any, ...] = attrs.mask_shape
+        self.shape = self.written_shape
         self.counts = [size if context.decided.get(count >= size) else count for count, size in zip(counts, self.shape)]  # type: ignore[arg-type]
         self.strides = [view.strides[axis] for axis in sorted(axis for axis in attrs.axes if axis is not None)]
-        self.stored = stored_as(view.dtype)
+        self.stored, self.lanes = stored_as(view.dtype), context.lanes(view.dtype)
         self.base = context.memory.address(view, attrs.indices)
+        if mask is None:
+            self._join_short_rows()
         runs = [axis for axis, stride in enumerate(self.strides) if stride == 1 and self.shape[axis] != 1]
         self.run = runs[-1] if runs else None
+
+    def _join_short_rows(self) -> None:
+        """Whole rows that fill at most half a register, and follow each other in memory, are moved as one run."""
+        if len(self.shape) > 1 and not self.context.in_memory(Shaped("vector", self.attrs.shape, self.view.dtype)):
+            rows, length = self.shape[-2:]
+            if self.strides[-2:] == [length, 1] and self.counts[-1] == length and is_short_row(self.shape, self.lanes):
+                self.shape = (*self.shape[:-2], rows * length)
+                self.counts[-2:], self.strides[-2:] = [self.counts[-2] * length], [1]
 
     def _segments(self) -> Iterator[tuple[Segment, Cond, Size, Register | None]]:
         """Each register, whether its row is live, how many of its lanes are, and an irregular mask's lanes."""
         masks = None if self.mask is None else Gatherer(self.builder, self.mask)
-        for segment in segments(self.shape, self.run, self.context.lanes(self.view.dtype)):
+        for segment in segments(self.shape, self.run, self.lanes):
             along = self.run if segment.count_ > 1 else None
             live = ix.all_of(count > at for n, (count, at) in enumerate(zip(self.counts, segment.start)) if n != along)
             count = 1 if along is None else ix.minimum(self.counts[along] - segment.start[along], segment.count_)
             yield segment, live & (ix.bounds(count)[1] > 0), count, masks.segment(segment) if masks else None
 
-    def _address(self, point: Sequence[Size], lane: int = 0) -> Register:
+    def _address(self, point: Sequence[Size], lane: Size = 0) -> Register:
         return self.builder.offset(self.base, self.stored, self.context.indexes.size(dot(point, self.strides) + lane))
 
     def _mask(self, segment: Segment, live: Cond, count: Size, extra: Register | None) -> Register:
@@ -110,14 +123,24 @@ class VectorAccess:
         if live is False:
             return LazyPiece(origin, width, lambda: b.splat(filler, width), lambda _: filler)
 
+        pace = 1 if self.run is None else self.strides[self.run]
+
         def lane(number: int) -> Register:
             on = condition(live & (count > number))
             on = on if extra is None else b.binary("and", on, b.lane(extra, number))
-            return filler if on.number == 0 else self._guarded_load(self._address(segment.start, number), on, filler)
+            return (
+                filler
+                if on.number == 0
+                else self._guarded_load(self._address(segment.start, number * pace), on, filler)
+            )
 
         def whole() -> Register:
             if width == 1:
                 return lane(0)
+            if pace != 1:
+                if count == width and live is True and extra is None and isinstance(pace, int):
+                    return self._every_nth(segment, pace)
+                return b.assemble([lane(number) for number in range(segment.count_)], width)
             if count == width and extra is None:
                 return self._guarded_load(self._address(segment.start), condition(live), filler, width)
             unused = count == segment.count_ and live is True and extra is None
@@ -129,17 +152,34 @@ class VectorAccess:
 
         return LazyPiece(origin, width, whole, lane)
 
+    def _every_nth(self, segment: Segment, stride: int) -> Register:
+        """The last load is moved back, so that it ends with the last element that is wanted."""
+        b, width = self.builder, segment.width
+        starts = [min(at, (width - 1) * (stride - 1)) for at in range(0, width * stride, width)]
+        loads = [
+            from_stored(b, b.load(self.stored, self._address(segment.start, at), width), self.view.dtype)
+            for at in starts
+        ]
+        places = [
+            lane * stride // width * PIECE + lane * stride - starts[lane * stride // width] for lane in range(width)
+        ]
+        return Gatherer(b, Vector(self.view.dtype, np.array(places), tuple(map(Piece, loads))))(np.array(places), width)
+
     def read(self, filler: Register) -> Vector:
+        if self.run is None and self.shape and is_sparse_run(self.shape[-1], self.strides[-1], self.lanes):
+            self.run = len(self.shape) - 1
         parts = list(self._segments())
         origin, spanned = Origin(self.builder, self.view.buffer.storage), self.attrs.spanned
         vector = from_segments(self.view.dtype, self.shape, ((at[0], self._piece(origin, filler, *at)) for at in parts))
-        lanes = vector.elements.transpose([spanned.index(lane) for lane in sorted(spanned)])
+        lanes = vector.elements.reshape(self.written_shape).transpose([spanned.index(lane) for lane in sorted(spanned)])
         spread = lanes[(*(None if axis is None else slice(None) for axis in self.attrs.axes), ...)]
         return vector._replace(elements=np.broadcast_to(spread, self.attrs.shape))  # type: ignore[arg-type]
 
     def write(self, vector: Vector) -> None:
         b = self.builder
-        gatherer = Gatherer(b, vector.moved(lambda elements: elements.transpose(self.attrs.spanned)))
+        gatherer = Gatherer(
+            b, vector.moved(lambda elements: elements.transpose(self.attrs.spanned).reshape(self.shape))
+        )
         origins = {piece.origin for piece in vector.pieces if isinstance(piece, LazyPiece)}
         unaliased = [
             origin for origin in origins if origin.storage != self.view.buffer.storage and origin.epoch == b.epoch

@@ -23,6 +23,7 @@ from eqsat_tensor.codegen.llvm.vectors import (
     piece_count,
     segments,
 )
+from eqsat_tensor.cost.lanes import is_short_row
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.numeric import number
 from eqsat_tensor.ir.term import Term, walk
@@ -79,6 +80,8 @@ class Unrolled:
             )
             for operand, map_ in zip(self.operands, self.maps.maps)
         ]
+        self.places = list(np.indices(self.sizes)) if self.body.positions else []
+        self._join_short_rows()
         axis = self._lane_loop()
         cells = self._across(axis) if axis in self.maps.reductions else self._along(axis)
         shape = [size if loop in self.maps.parallel else 1 for loop, size in enumerate(self.sizes)]
@@ -89,6 +92,18 @@ class Unrolled:
             elements = whole.elements.transpose(order).reshape(self.operands[output].elements.shape)
             results.append(whole._replace(elements=elements))
         return results
+
+    def _join_short_rows(self) -> None:
+        """Rows that fill at most half a register share one. The result's last loop then runs over all of them."""
+        if self.maps.reductions or self.body.lookups or self.maps.outputs > 1 or len(self.sizes) < 2:
+            return
+        order, sizes = self.maps.dims[-1], self.sizes
+        *_, outer, inner = order
+        if is_short_row((sizes[outer], sizes[inner]), self.lanes):
+            sizes[outer], sizes[inner] = 1, sizes[outer] * sizes[inner]
+            shape, back = [sizes[loop] for loop in order], np.argsort(order)
+            for held in (self.spread, self.places):
+                held[:] = [each.transpose(order).reshape(shape).transpose(back) for each in held]
 
     def _lane_loop(self) -> int | None:
         """The output's last long axis, unless another loop needs clearly fewer instructions."""
@@ -129,8 +144,12 @@ class Unrolled:
             if step.op is ELEMENT:
                 return totals.get(step.attrs.operand) or self._operand(step.attrs.operand, start, axis, segment)
             loop = step.attrs.loop
-            first = b.splat(self.context.indexes.size(self.origin[loop] + start[loop]), width)
-            return b.binary("add", first, constants([i64(lane) for lane in range(width)])) if loop == axis else first
+            at = self.places[loop][self._where(start, axis, segment.count_)].ravel().tolist()
+            first = b.splat(self.context.indexes.size(self.origin[loop] + at[0]), width)
+            steps = [each - at[0] for each in (*at, *range(at[-1] + 1, at[-1] + 1 + width - len(at)))]
+            return (
+                b.binary("add", first, constants(list(map(i64, steps)))) if loop == axis or len(set(at)) > 1 else first
+            )
 
         return BodyRun(
             leaf, functools.partial(self.lookups.read, loop=axis, live=segment.count_), width, segment.count_

@@ -61,6 +61,22 @@ def pack(printer: SchedulePrinter, op: Term[Structured]) -> None:
                 printer.rewrite("pack-operand", op, packed, query, actions=[opened])
 
 
+def turn(printer: SchedulePrinter, op: Term[Structured]) -> None:
+    """A panel of too few columns to fill the lanes is transposed, so that the lanes can run along the sum."""
+    maps, last = op.attrs.maps, op.attrs.maps.reductions[-1]
+    turned = [number for number in roles.summed_operands(maps) if maps.dims[number][-1] != last]
+    if len(turned) == 1 and turned == roles.panels(maps) and maps.projections:
+        number, dims = turned[0], maps.dims[turned[0]]
+        order = tuple(sorted(range(len(dims)), key=lambda axis: dims[axis] == last))
+        is_shared = last in dims and not set(maps.parallel) <= set(dims)
+        if is_shared and (packed := printer.apply(fusion.pack, op, Suggestion((maps, number, order)))) is not None:
+            query = ['(try e "turn" (Over order a n (Num s)) next kinds summed)', "(range n least most d)"]
+            query += ["(<= (* 2 most) s)", f"(= x{number}_ (Param name z))"]
+            query += ["(= i (first-stage (/ next 100)))", f"(< (kept x{number}_) {roles.UNSLICED})"]
+            opened = f"(set (stage {printer.text(packed.args[number])}) i)"
+            printer.rewrite("pack-operand", op, packed, query, actions=[opened])
+
+
 def lay_out(printer: SchedulePrinter, op: Term[Structured]) -> None:
     """A constant is stored as the panels that a loop along the lanes will take."""
     maps, lane = op.attrs.maps, roles.result_loops(op.attrs.maps)[-1]

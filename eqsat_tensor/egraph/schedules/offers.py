@@ -51,6 +51,15 @@ class Sweeping(NamedTuple):
     lanes: int = 0  # from so many rows, they are better laid along the lanes; 0 for never
 
 
+class Shortness(NamedTuple):
+    """Up to which values a run-time size gets a kernel of its own, in elements."""
+
+    row: int  # of an axis that lanes run along
+    plain_row: int  # the same for light work, which so short a row does best an element at a time
+    typical: int  # of a typical value; one kernel serves all that are larger
+    stage: int  # the first after those that make versions, which would multiply these
+
+
 class Stages(NamedTuple):
     """Each stage makes at most one loop, inside those of the stages before it. Any stage but a pin may be skipped."""
 
@@ -69,6 +78,7 @@ class Stages(NamedTuple):
     buffers: bool = False  # what a contraction reads may be computed into memory, even in those tiles
     masks: bool = True  # vectors may be longer than their op's loops
     panel_widths: Sequence[int] = ()  # in registers, of which each weight of a model gets one
+    shortness: Shortness | None = None
 
     @property
     def lists(self) -> list[Stages]:

@@ -14,7 +14,7 @@ from eqsat_tensor.egraph.provenance import Provenance
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.schedules import block_roles, chains, cuts, forms, roles
 from eqsat_tensor.egraph.schedules.offers import Stages
-from eqsat_tensor.egraph.schedules.printing import REDUCED, SchedulePrinter, axis_of, capped_product, generic, ranges
+from eqsat_tensor.egraph.schedules.printing import SchedulePrinter, axis_of, capped_product, generic, ranges
 from eqsat_tensor.egraph.schedules.roles import LoopRole
 from eqsat_tensor.egraph.schedules.sweeps import SweepRules
 from eqsat_tensor.ir.term import Op, Term, walk
@@ -103,6 +103,10 @@ class OpRules:
         grouped = [role for role in cast.group_roles(maps) if role.name in self._roles and not on_vectors]
         self._give_roles(op, own, "(= i (stage e))")
         self._give_roles(op, grouped, f"({'rowwise' if self.stages.nests else 'grouped'} e) (leads e)")
+        if "short-rows" in self._roles and not on_vectors and not maps.reductions and op.ndim > 1:
+            last, width = roles.result_loops(maps)[-1], self.stages.lanes(op.attrs.body.lane_dtypes)
+            is_short = f"(= i (stage e)) (= d{last}_ (Num row)) (> row 1) (<= row {width // 2})"
+            self._give_roles(op, list(roles.short_row_roles(maps)), is_short)
         cut = {role.loop for role in own if role.loop in maps.reductions} | set(() if on_vectors else maps.parallel)
         suited: list[str] = []
         if self.stages.nests and not on_vectors:  # a block keeps its sums in registers
@@ -138,6 +142,8 @@ class OpRules:
                 self._on_demand(
                     op, action, maps.reductions[-1], functools.partial(forms.split, self.printer, op, action)
                 )
+            if (role.name, "turn") in self._actions and role.loop is not None:
+                self._on_demand(op, "turn", role.loop, functools.partial(forms.turn, self.printer, op))
             if role.name == "column" and self.constants:
                 forms.lay_out(self.printer, op)
         padded = {role for role, action in self._actions if action in ("pad", "grow", "align")}
@@ -146,7 +152,7 @@ class OpRules:
                 self._on_demand(op, "pad", loop, functools.partial(forms.pad, self.printer, op, loop))
 
     def _on_demand(self, op: Term, action: str, loop: int, rule: Callable[[], None]) -> None:
-        tried = f'(try e "{action}" (Over order {REDUCED + loop} d{loop}_ s) next kinds summed)'
+        tried = f'(try e "{action}" (Over order {axis_of(op, loop)} d{loop}_ s) next kinds summed)'
         self.printer.declare(
             "tile/want-rule", [tried, self.printer.found(op)[0]], [form("wanted", len(self._unwritten))]
         )

@@ -117,6 +117,13 @@ def _roles(maps: Maps, on_vectors: bool) -> Iterator[LoopRole]:
     yield from (LoopRole(f"loop {loop}", loop, None) for loop in range(maps.rank))
 
 
+def short_row_roles(maps: Maps) -> Iterator[LoopRole]:
+    """For an elementwise op whose last axis fills at most half a register. short-rows: the axis before it."""
+    *batch, line, _ = result_loops(maps)
+    yield from _in_order("batch-of-short-rows", tuple(batch), None)
+    yield LoopRole("short-rows", line, line, tuple(batch))
+
+
 def group_roles(maps: Maps) -> Iterator[LoopRole]:
     """For an op with reductions among its producers. rows: the axis that all of them can be cut along together."""
     loops = result_loops(maps)

@@ -70,8 +70,8 @@ class Space:
         encoding.size_constructors["RoundedUp"] = ix.round_up
         encoding.size_constructors["Resized"] = lambda length, pace, old, new: length + (new - old) * pace
 
-    def _symbol(self, key: Any, least: int | None, most: int | None) -> Size:
-        return self._symbols.setdefault(key, ix.symbol(f"tile#{len(self._symbols)}", least, most))
+    def _symbol(self, key: Any, least: int | None, most: int | None, typical: Sequence[int] = ()) -> Size:
+        return self._symbols.setdefault(key, ix.symbol(f"tile#{len(self._symbols)}", least, most, typical=typical))
 
     def _moved(self, start: Size, shape: tuple[Size, ...], axis: int) -> Size:
         origin = self._symbol((start, shape, axis), None, None)
@@ -79,7 +79,11 @@ class Space:
         return origin
 
     def _between(self, *key: Any) -> Size:
-        return self._symbol(key, key[-2], key[-1] if key[-1] < UNBOUNDED else None)
+        extent, least, most = key[-3:]
+        typical = getattr(getattr(extent, "atom", None), "typical", ())
+        is_bounded = most < UNBOUNDED
+        inside = [value for value in typical if least <= value and (value <= most or not is_bounded)]
+        return self._symbol(key, least, most if is_bounded else None, inside)
 
     def _size(self, size: Size) -> str:
         text = self.encoding.size(size)
@@ -125,7 +129,7 @@ class Space:
         for number in stages.fusing:
             run(form("fusing", number, stages.fusing[-1]))
 
-    def add(self, body: Term, arguments: Sequence[Argument], outermost: bool, streams: bool) -> None:
+    def add(self, body: Term, arguments: Sequence[Argument], outermost: bool, streams: bool, stage: int) -> None:
         """Loads a kernel, whose inputs are the arguments' parameters. One that `streams` holds a chain or a sweep."""
         names, numbers = {argument.parameter: argument for argument in arguments}, dict[Term, int]()
         self.rules.learn(body)
@@ -145,7 +149,7 @@ class Space:
         for term in shared_values(body) if streams and self.stages.buffers else ():
             self.database.run(f"(set (kept (closed {numbers[term]})) {OPAQUE})")
         self.roots.append(numbers[body])
-        self.database.run(f"(set (stage (closed {numbers[body]})) 0)")
+        self.database.run(f"(set (stage (closed {numbers[body]})) {stage})")
         self.database.run(f"(leads (closed {numbers[body]}))")
         self.database.run(f"(kernel (closed {numbers[body]}))")
         if outermost and self.stages.parallel:

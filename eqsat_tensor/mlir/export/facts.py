@@ -44,7 +44,7 @@ def declare(inputs: Sequence[Term]) -> dict[str, Attribute]:
         except UnsupportedError:
             entries = ()
         arguments.append({} if all(isinstance(entry, int) for entry in entries) else {SHAPE: entries})
-    facts = [atom.parts[0]._asdict().items() for atom in symbols]
+    facts = [(atom.parts[0]._asdict() | {"typical": atom.typical or None}).items() for atom in symbols]
     listed = tuple({k: v for k, v in items if v is not None and (k, v) != ("multiple_of", 1)} for items in facts)
     return {SIZES: listed, "arg_attrs": tuple(arguments)}
 
@@ -55,7 +55,10 @@ def _symbol(facts: Any) -> Size:
         raise ValueError(facts)
     if step < 1 or (low is not None and high is not None and high - high % step < low):
         raise ValueError(facts)
-    return ix.symbol(name, low, high, step)
+    declared, typical = ix.Symbol(name, low, high, step), facts.get("typical", ())
+    if not isinstance(typical, tuple) or not all(type(n) is int and ix.allows(declared, n) for n in typical):
+        raise ValueError(facts)
+    return ix.symbol(*declared, typical=typical)
 
 
 def _expression(expression: AffineExpr, symbols: list[Size]) -> Size:

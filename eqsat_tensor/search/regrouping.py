@@ -1,0 +1,173 @@
+"""Gives ops the loops that suit their operands' memory, whatever shapes they were written in, by proved rules.
+
+Short rows that follow each other in memory become one long row. A batch whose items share an operand, as attention's
+heads share their keys, becomes groups, so that one pass over the operand serves a whole group.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from eqsat_tensor.egraph.rewriter import Rewriter
+from eqsat_tensor.egraph.schedules import roles
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.scope import Scope
+from eqsat_tensor.ir.term import Term, remake
+from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
+from eqsat_tensor.ops.slices import EXTRACT_SLICE
+from eqsat_tensor.programs.rebuild import Rebuilder
+from eqsat_tensor.programs.rule import Suggestion
+from eqsat_tensor.rules import regrouping, reshapes
+from eqsat_tensor.rules.fusion import is_copy
+from eqsat_tensor.rules.patterns import is_contraction
+from eqsat_tensor.rules.slices import is_fill
+from eqsat_tensor.search.regions import Subgraph, on_tensors
+
+_LONG_ROW = 32  # elements; from here on, a row's edge is a small part of it
+_TIDYING = (reshapes.cancel_reshapes, reshapes.make_reshaped, reshapes.fill_reshaped)
+
+
+def _is_plain(op: Term) -> bool:
+    if not on_tensors(op) or op.kind != "tensor" or op.notes:
+        return False
+    return bool(op.attrs.maps.projections and not op.attrs.body.positions and not op.attrs.body.lookups)
+
+
+def _regrouped(rewriter: Rewriter, op: Term, use: Suggestion) -> Term:
+    """The op on reshaped operands, without the reshapes that cancel or that only shape a fill."""
+    direction = regrouping.split if use.given else regrouping.merge
+    found = rewriter.apply(direction, op, use)
+    if found is None:
+        return op
+
+    def tidied(operand: Term) -> Term:
+        results = (rewriter.first(each, operand) for each in _TIDYING) if operand not in op.args else ()
+        return next((each for each in results if each is not None), operand)
+
+    inner = found if on_tensors(found) else found.args[0]
+    tidy = remake(inner, list(map(tidied, inner.args)))
+    return tidy if inner is found else remake(found, [tidy])
+
+
+def _short_rows(op: Term) -> tuple[int, int] | None:
+    """The loops along the last two axes of the op's largest operand, if they can be one and the last may be short."""
+    maps = op.attrs.maps
+    dims, operand = max(zip(maps.dims, op.args), key=lambda each: len(each[0]))
+    if len(dims) < 2 or is_fill(op) or (isinstance(length := operand.shape[-1], int) and length >= _LONG_ROW):
+        return None
+    outer, inner = dims[-2:]
+    are_alike = {outer, inner} <= set(maps.parallel) or ({outer, inner} <= set(maps.reductions) and inner == outer + 1)
+    return (outer, inner) if are_alike and regrouping.are_neighbours(maps, outer, inner) else None
+
+
+def _is_dense(x: Term, axis: int) -> bool:
+    """Whether the items along an axis follow each other without a gap."""
+    if x.op is EXTRACT_SLICE:
+        window, source = x.attrs, x.args[0]
+        outer, inner = window.kept[axis : axis + 2]
+        is_whole = window.sizes[inner] == source.shape[inner] and window.strides[outer] == window.strides[inner] == 1
+        return bool(inner == outer + 1 and is_whole and _is_dense(source, outer))
+    source = x
+    while source.op in (CAST, COLLAPSE, EXPAND):
+        source = source.args[0]
+    return source.op is not EXTRACT_SLICE or all(_is_dense(source, each) for each in range(source.ndim - 1))
+
+
+def _merges(region: Subgraph) -> dict[Term, tuple[int, int]]:
+    """The loops to merge in each of a region's ops; none if that would copy an operand or put a reshape between ops."""
+    if not region.is_outermost or not all(map(_is_plain, region.members)):
+        return {}
+    pairs = {op: pair for op in region.members if (pair := _short_rows(op)) is not None}
+
+    def axis(op: Term, operand: int) -> int | None:
+        dims = op.attrs.maps.dims[operand]
+        return dims.index(pairs[op][0]) if op in pairs and pairs[op][0] in dims else None
+
+    for op in region.members:
+        for number, arg in enumerate(op.args):
+            merged = axis(op, number)
+            if arg in region.members and not is_fill(arg) and merged != axis(arg, -1):
+                return {}
+            if merged is not None and not _is_dense(arg, merged):
+                return {}
+    return pairs
+
+
+class _Merger(Rebuilder):
+    keeps_owners = True
+
+    def __init__(self, pairs: dict[Term, tuple[int, int]], rewriter: Rewriter) -> None:
+        super().__init__()
+        self.pairs, self.rewriter = pairs, rewriter
+
+    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+        term = super().build(old, args, attrs, scope)
+        if old not in self.pairs:
+            return term
+        return _regrouped(self.rewriter, term, Suggestion((term.attrs.maps, *self.pairs[old])))
+
+
+def with_longer_rows(root: Term, regions: Sequence[Subgraph], rewriter: Rewriter) -> Term:
+    """Merges one pair of axes in each region that allows it."""
+    pairs = {op: pair for region in regions for op, pair in _merges(region).items()}
+    return _Merger(pairs, rewriter)(root) if pairs else root
+
+
+def _merged_axis(x: Term) -> int | None:
+    """The one axis that a reshape makes of two."""
+    merged = [axis for axis, group in enumerate(x.attrs.groups) if len(group) > 1] if x.op is COLLAPSE else []
+    return merged[0] if len(merged) == 1 and x.args[0].ndim == x.ndim + 1 else None
+
+
+def is_repeated(x: Term) -> bool:
+    """Whether a reshape merges an axis of a batch with one along which a broadcast repeats its source."""
+    axis = _merged_axis(x)
+    if axis is None or axis >= x.ndim - 2 or not _is_plain(copy := x.args[0]) or not is_copy(copy):
+        return False
+    source, result = copy.attrs.maps.dims
+    repeats = [copy.shape[each] for each in (axis, axis + 1) if result[each] not in source]
+    return len(repeats) == 1 and ix.bounds(repeats[0])[1] > 1
+
+
+class _Grouper(Rebuilder):
+    """The groups pass on to the ops that follow, up to the next product that repeats nothing."""
+
+    def __init__(self, rewriter: Rewriter) -> None:
+        super().__init__()
+        self.rewriter = rewriter
+        self.grouped: set[Term] = set()
+        self.repeated: set[Term] = set()  # of those, what is computed from a repeated operand alone
+
+    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
+        term = super().build(old, args, attrs, scope)
+        for number, arg in enumerate(args if _is_plain(term) else ()):
+            repeats = arg in self.repeated or is_repeated(arg)
+            if repeats or (arg in self.grouped and not is_contraction(term)):
+                axis = _merged_axis(arg) or 0
+                found = self._split(term, term.attrs.maps.dims[number][axis], arg.args[0].shape[axis : axis + 2])
+                if found is not term:
+                    self.grouped.add(found)
+                    if repeats and sum(each.ndim > 0 for each in args[:-1]) == 1:
+                        self.repeated.add(found)
+                    return found
+        return term
+
+    def _split(self, op: Term, loop: int, parts: Sequence[ix.Size]) -> Term:
+        """A broadcast among the operands is split too, so that it still fuses with the op."""
+        maps = op.attrs.maps
+        if loop not in maps.parallel:
+            return op
+        operands = [
+            self._split(arg, arg.attrs.maps.dims[-1][dims.index(loop)], parts)
+            if loop in dims and _is_plain(arg) and roles.kind_of(arg.attrs) == roles.INITIALIZER
+            else arg
+            for arg, dims in zip(op.args, maps.dims)
+        ]
+        use, whole = Suggestion((maps, loop), dict(zip(("outer", "inner"), parts))), remake(op, operands)
+        found = _regrouped(self.rewriter, whole, use)
+        return op if found is whole else found
+
+
+def with_groups(root: Term, rewriter: Rewriter) -> Term:
+    return _Grouper(rewriter)(root)

@@ -1,0 +1,144 @@
+"""Kernels of their own for small values of a run-time size, which one that is tuned for large values serves badly.
+
+A size with typical values gets one for each small value among them. Any other gets one where it is the length of the
+rows that lanes run along, since a short row is all edge. Each has its own bounds, and so its own offers and prices.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from eqsat_tensor.cost.frame import TYPICAL_SIZE, Frame
+from eqsat_tensor.egraph.schedules.offers import Shortness, Stages
+from eqsat_tensor.egraph.schedules.roles import summed_operands
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.index import Cond, Size
+from eqsat_tensor.ir.scope import ROOT, scope_of
+from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ops.body import body_weight
+from eqsat_tensor.ops.control import GET
+from eqsat_tensor.ops.shapes import product
+from eqsat_tensor.ops.structured import STRUCTURED, extents
+from eqsat_tensor.prove.conditions import implies
+from eqsat_tensor.rules.patterns import is_contraction
+from eqsat_tensor.search.regions import Subgraph, outlined
+
+_MOST_VERSIONS = 3
+_APART = 2  # times; one kernel serves values that are closer together
+_MANY_ROWS = 64  # fewer short rows take no time to speak of
+_LIGHT = 8  # additions for each element
+
+
+class Limit(NamedTuple):
+    """A version serves a size up to a value, and takes the offers from a stage on. With none, it is plain loops."""
+
+    size: Size
+    most: int
+    stage: int = 0
+
+
+def _is_product(op: Term) -> bool:
+    """Whether it is a contraction of matrices, and not of a matrix and a vector."""
+    maps = op.attrs.maps
+    return is_contraction(op) and not any(set(maps.parallel) <= maps.loops_of(each) for each in summed_operands(maps))
+
+
+def _row_lengths(op: Term) -> Iterator[Size]:
+    """Of the loops that lanes may run along: the last axis of the result, or of every input that has it."""
+    maps, sizes = op.attrs.maps, extents(op)
+    is_along_result = not maps.reductions or _is_product(op)
+    for loop in reversed(range(maps.rank)):
+        held = [dims for dims in maps.dims[: maps.inputs] if loop in dims]
+        is_last = (is_along_result and maps.dims[-1][-1:] == (loop,)) or {dims[-1] for dims in held} == {loop}
+        if is_last and ix.bounds(product((*sizes[:loop], *sizes[loop + 1 :])))[1] >= _MANY_ROWS:
+            yield sizes[loop]
+
+
+def _typical_values(size: Size) -> list[int]:
+    hinted = [atom for atom in ix.leaves(size) if atom.typical]
+    frame, values = Frame(), set()
+    for point in itertools.product(*(atom.typical for atom in hinted)) if hinted else ():
+        frame.sizes.update(zip(hinted, point))
+        values.add(frame.count(size))
+    return sorted(values)
+
+
+def _is_light(op: Term) -> bool:
+    """Whether a short row takes less time an element at a time than its masks would."""
+    body = op.attrs.body
+    return not _is_product(op) and body_weight(body, True) <= _LIGHT and not any("f16" in each for each in body.dtypes)
+
+
+def _typical_limits(size: Size, shortness: Shortness) -> Iterator[Limit]:
+    """The small ones of a size's typical values, and of several close ones the largest."""
+    values: list[int] = []
+    for value in reversed(_typical_values(size)):
+        if 0 < value <= shortness.typical and (not values or value == 1 or value * _APART <= values[0]):
+            values.insert(0, value)
+    return (Limit(size, value) for value in values)
+
+
+def _row_limits(size: Size, ops: Sequence[Term], stages: Stages, shortness: Shortness) -> list[Limit]:
+    along = [op for op in ops if size in extents(op)]
+    if wide := [op for op in along if _is_product(op) and op.shape[-1] is size]:
+        return [Limit(size, most, shortness.stage) for most in (1, stages.lanes(wide[0].attrs.body.lane_dtypes))]
+    if any(map(_is_product, along)):  # it is the length of a sum, and the lanes can run along the columns instead
+        return []
+    if all(map(_is_light, along)):
+        return [Limit(size, shortness.plain_row, len(stages.offers))]
+    return [Limit(size, shortness.row, shortness.stage)]
+
+
+def _limits(region: Subgraph, stages: Stages, shortness: Shortness) -> Iterator[Limit]:
+    ops, sizes = [op for op in reversed(region.members) if op.op is STRUCTURED], region.sizes.values()
+    rows = [size for size in dict.fromkeys(length for op in ops for length in _row_lengths(op)) if size in sizes]
+    if hinted := [size for size in (sizes if any(map(is_contraction, ops)) else rows) if _typical_values(size)]:
+        size = min(hinted, key=_typical_values)
+        is_light = size in rows and not region.streams and all(_is_light(op) for op in ops if size in extents(op))
+        for limit in _typical_limits(size, shortness):
+            is_plain = is_light and 1 < limit.most < shortness.plain_row // _APART
+            yield limit._replace(stage=len(stages.offers)) if is_plain else limit
+    if region.streams:  # a short sweep is quick, unless the lanes run along its results
+        swept = (each.shape[-1] for each in region.members if each.op is GET and each.ndim)
+        yield from (Limit(size, shortness.row) for size in dict.fromkeys(swept) if size in sizes and size not in hinted)
+    else:
+        yield from (limit for size in rows if size not in hinted for limit in _row_limits(size, ops, stages, shortness))
+
+
+def _frame_with(size: Size, value: int) -> Frame:
+    """One in which a size is as near as can be to a value, without passing it."""
+    frame, atoms = Frame(), ix.leaves(size)
+    for each in range(4 * TYPICAL_SIZE, -1, -1) if getattr(size, "atom", None) not in atoms else [value]:
+        frame.sizes.update(dict.fromkeys(atoms, each))
+        if frame.count(size) <= value:
+            break
+    return frame
+
+
+def _version(region: Subgraph, frame: Frame, known: Sequence[Cond], least: Sequence[int]) -> Subgraph:
+    own = outlined(region.members, frame, known, sorted(least, reverse=True))
+    layouts = (whole._replace(strides=part.strides) for whole, part in zip(region.layouts, own.layouts))
+    return own._replace(layouts=tuple(layouts))
+
+
+def with_versions(region: Subgraph, stages: Stages) -> Subgraph:
+    if stages.shortness is None or not region.sizes or not region.is_outermost:
+        return region
+    versions: list[tuple[Cond, Subgraph]] = []
+    known, least, general = list[Cond](), list[int](), Frame()
+    for size, limit, stage in _limits(region, stages, stages.shortness):
+        condition = size == 1 if limit == 1 else size <= limit
+        facts = (*region.root.scope.facts, *known)
+        is_open = not implies(facts, ix.negate(condition)) and not implies(
+            facts, size <= limit * (1 if stage else _APART)
+        )
+        if is_open and scope_of(size) is ROOT and len(versions) < _MOST_VERSIONS:
+            own = _version(region, _frame_with(size, limit), [*known, condition], least)
+            versions.append((condition, own._replace(stage=stage)))
+            known.append(ix.negate(condition))
+            least.append(limit + 1)
+            if general.count(size) <= limit:
+                general = _frame_with(size, int(min(TYPICAL_SIZE, ix.bounds(size)[1])))
+    return _version(region, general, known, least)._replace(versions=tuple(versions)) if versions else region

@@ -1,0 +1,118 @@
+"""Programs whose speed once hung on their spelling or on a run-time size keep their vector code, and their values."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from cpus import CPU, CPUS, runnable
+from native import agree
+
+import eqsat_tensor as et
+from eqsat_tensor.ir.term import walk
+from eqsat_tensor.ops.control import IF
+from eqsat_tensor.ops.shapes import CONCAT
+from eqsat_tensor.search.regions import on_tensors
+
+DRAW = np.random.default_rng(0)
+
+
+def draw(*shape):
+    return DRAW.integers(-3, 4, shape).astype("f4")
+
+
+def optimized(term, cpu=CPU):
+    program = et.optimize(term, cpu).program
+    return list(walk(program.roots)), et.compile(program, runnable(cpu))
+
+
+def conditions(terms):
+    return {repr(term.attrs.then.condition) for term in terms if term.op is IF}
+
+
+def test_typical_values_are_a_set_that_is_stored_with_the_size():
+    n = et.size("n", max=600, typical=(512, 1, 64))
+    assert n is et.size("n", max=600, typical=[1, 64, 64, 512])
+    assert et.size("n", typical=7) is et.size("n", typical=(np.int64(7),))
+    program = et.function([x := et.tensor("x", (n, 4))], [x + 1.0])
+    assert pickle.loads(pickle.dumps(program)) == program
+    assert et.parse_mlir(et.to_mlir(program))["main"].inputs[0].shape[0] is n
+    other = et.tensor("x", (et.size("n", max=600), 4))
+    assert et.function([other], [other + 1.0]).digest != program.digest
+
+
+@pytest.mark.parametrize("typical", [(), 2.5, "8", True, (8, None), -8, 12, 128], ids=repr)
+def test_a_bad_typical_value_is_refused(typical):
+    with pytest.raises(et.ShapeError, match=r"typical.*'n'|'n'.*typical"):
+        et.size("n", max=64, multiple_of=8, typical=typical)
+
+
+def test_each_small_typical_value_gets_a_version_and_any_value_is_right(tmp_path):
+    n = et.size("n", typical=(1, 7, 300))
+    terms, kernel = optimized(et.tensor("a", (n, 16)) @ et.tensor("b", (16, 16)))
+    assert {"n == 1", "n <= 7"} <= conditions(terms)
+    assert not any(on_tensors(term) and term.attrs.maps.reductions for term in terms)
+    kernel.save(tmp_path / "kernel")
+    for rows in (0, 1, 2, 7, 8, 49, 301):
+        a, b = draw(rows, 16), draw(16, 16)
+        np.testing.assert_array_equal(et.load(tmp_path / "kernel")(a, b), a @ b)
+
+
+def test_few_run_time_columns_get_versions():
+    terms, kernel = optimized(et.tensor("a", (12, 32)) @ et.tensor("b", (32, "n")))
+    assert conditions(terms) == {"n == 1", "n <= 8"}
+    for columns in (0, 1, 2, 8, 9, 50):
+        a, b = draw(12, 32), draw(32, columns)
+        np.testing.assert_array_equal(kernel(a, b), a @ b)
+
+
+def test_short_rows_are_merged_unless_they_have_gaps():
+    a, b = et.tensor("a", ("n", "k")), et.tensor("b", ("n", "k"))
+    dense, kernel = optimized(a + b)
+    assert {term.ndim for term in dense if term.kind == "vector"} == {1}
+    gapped, other = optimized(a[:, 1:] + b[:, 1:])
+    assert conditions(gapped)
+    for shape in ((0, 3), (5, 0), (41, 3), (3, 41)):
+        x, y = draw(*shape), draw(*shape)
+        np.testing.assert_array_equal(kernel(x, y), x + y)
+        np.testing.assert_array_equal(other(x, y), (x + y)[:, 1:])
+
+
+def test_a_long_sum_of_run_time_length_runs_on_vectors():
+    terms, kernel = optimized(et.tensor("x", ("n",)).sum())
+    assert not any(on_tensors(term) and term.attrs.maps.reductions for term in terms)
+    x = draw(300_001)
+    assert kernel(x) == x.sum()
+
+
+def test_heads_that_share_their_keys_are_one_product():
+    keys = et.broadcast_to(et.tensor("k", (2, 16, 32))[:, None], (2, 3, 16, 32)).reshape(6, 16, 32)
+    terms, kernel = optimized(et.tensor("q", (6, 1, 32)) @ keys.transpose(0, 2, 1))
+    assert any(term.shape == (2, 3, 1, 16) for term in terms)
+    assert all(term.shape[:2] != (6, 16) and term.shape[:2] != (6, 32) for term in terms)
+    k, q = draw(2, 16, 32), draw(6, 1, 32)
+    np.testing.assert_array_equal(kernel(k, q), q @ k.repeat(3, 0).transpose(0, 2, 1))
+
+
+@pytest.mark.parametrize(("isa", "count"), [("avx2", 2), ("avx512", 3)])
+def test_interleaved_parts_are_computed_on_vectors(isa, count):
+    def formula(xp, x):
+        return xp.concatenate([(x[:, at::count] * (at + 2.0))[..., None] for at in range(count)], -1)
+
+    terms, kernel = optimized(formula(et, et.tensor("x", (9, 70 * count))), replace(CPUS[isa], threads=2))
+    assert not any(term.op is CONCAT or on_tensors(term) for term in terms)
+    x = draw(9, 70 * count)
+    np.testing.assert_array_equal(kernel(x), formula(np, x))
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64", "i16"])
+@pytest.mark.parametrize("step", [2, 3, 4])
+def test_sparse_reads_and_short_rows_stay_within_their_arrays(step, dtype):
+    x, y = et.tensor("x", (35 * step + 1,), dtype), et.tensor("y", ("n", step), dtype)
+    sparse = et.transfer_read(x[::step], [4], [32])
+    rows = et.transfer_read(y, [0, 0], [16, step], mask=et.create_mask([y.shape[0], step], [16, step]))
+    doubled = et.transfer_write(rows + rows, y, [0, 0], mask=et.create_mask([y.shape[0], step], [16, step]))
+    program = et.function([x, y], [et.transfer_write(sparse, et.zeros((32,), dtype), [0]), doubled])
+    numpy_type = f"{dtype[0]}{int(dtype[1:]) // 8}"
+    for count in (1, 11, 16):
+        agree(program, [draw(35 * step + 1).astype(numpy_type), draw(count, step).astype(numpy_type)])
