@@ -1,4 +1,4 @@
-"""The suite's cases on NumPy, JAX and IREE. Each gives its ways to run a case; the suite keeps the fastest.
+"""The suite's cases on its peers. Each gives its ways to run a case; the suite keeps the fastest.
 
 A way is a function without arguments that makes one call and waits for it. The peers get their inputs already in
 their own array types, and static shapes even where we compile for a symbolic size.
@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import scipy.special
+from onnx_peer import onnx_runtime_ways
 
 
 def _unpack(x, shape):
@@ -158,4 +159,4 @@ def as_numpy(result):
     return result.to_host() if hasattr(result, "to_host") else np.asarray(result)
 
 
-PEERS = {"NumPy": numpy_ways, "JAX": jax_ways, "IREE": iree_ways}
+PEERS = {"NumPy": numpy_ways, "JAX": jax_ways, "IREE": iree_ways, "ONNX Runtime": onnx_runtime_ways}

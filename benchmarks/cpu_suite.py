@@ -1,4 +1,4 @@
-"""The CPU suite against NumPy with OpenBLAS, JAX and IREE, taking turns, with every result checked against float64.
+"""The CPU suite against NumPy with OpenBLAS, JAX, IREE and ONNX Runtime, in turns, checked against float64.
 
     python benchmarks/cpu_suite.py --threads 1     # and again with --threads 2
     python benchmarks/cpu_suite.py --only softmax  # prints, and writes nothing
@@ -190,7 +190,7 @@ def draw(runs):
         panel.bar_label(bars, labels, padding=3, fontsize=8, bbox={"facecolor": "white", "edgecolor": "none", "pad": 0})
         panel.axvline(1, color="black", linewidth=0.8)
         panel.set_xlim(0, longest * 1.7)
-        panel.set_xlabel("speed relative to the fastest of NumPy, JAX and IREE")
+        panel.set_xlabel("speed relative to the fastest peer")
         panel.set_title(f"{threads} thread{'s' * (threads != '1')}: geometric mean {run['geometric_mean']:.2f}×")
         panel.spines[["top", "right"]].set_visible(False)
     first = next(iter(runs.values()))
@@ -211,7 +211,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--only", metavar="PATTERN", help="the cases whose names match")
-    parser.add_argument("--peers", nargs="+", choices=["NumPy", "JAX", "IREE"])
+    parser.add_argument("--peers", nargs="+", choices=["NumPy", "JAX", "IREE", "ONNX Runtime"])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine; writes nothing")
     options = parser.parse_args()
@@ -241,7 +241,7 @@ def main():
     print(f"geometric mean {mean:.2f}x, worst {min(row['speedup'] for row in rows):.2f}x")
     print(f"peak {peak / 1e9:.0f} GFLOP/s")
     if not (options.only or options.peers or options.cpu_time):
-        versions = {name: version(name) for name in ("numpy", "jax", "iree-base-compiler", "llvmlite")}
+        versions = {name: version(name) for name in ("numpy", "jax", "iree-base-compiler", "onnxruntime", "llvmlite")}
         facts = {"processor": processor(), "isa": cpu.isa, "peak_gflops": peak / 1e9, "versions": versions}
         publish(options.threads, facts | {"geometric_mean": mean, "cases": rows})
 

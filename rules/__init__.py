@@ -17,6 +17,7 @@ from eqsat_tensor.rules import (
     pads,
     panels,
     peeling,
+    quantized,
     reduction_forms,
     reductions,
     regrouping,
@@ -30,6 +31,7 @@ from eqsat_tensor.rules import (
     untiling,
     vector_splits,
     vectors,
+    words,
     xegpu,
 )
 
@@ -52,6 +54,7 @@ FAMILIES: dict[str, list[Rule]] = {
     "vectors": vectors.RULES,
     "unrolling": [*unrolling.RULES, *vector_splits.RULES, *loop_unrolling.RULES, *xegpu.RULES],
     "fusion": [*fusion.RULES, *concatenations.RULES, *algebra.EXACT],
+    "low-precision": [*words.RULES, *quantized.RULES],
     "algebra": algebra.RULES,
     "one-pass": one_pass.RULES,
 }

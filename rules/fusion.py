@@ -39,7 +39,6 @@ from eqsat_tensor.rules.patterns import (
     WINDOWS,
     AnyOp,
     any_op,
-    is_contraction,
     is_rising,
     overwritten,
     pointwise,
@@ -165,7 +164,7 @@ def _only_moves(producer: Term) -> bool:
     return bool(not producer.attrs.body.operations and producer.attrs.maps.inputs <= 1)
 
 
-def _is_cheap(term: Term) -> bool:
+def is_cheap(term: Term) -> bool:
     steps = (step for step in term.attrs.body.operations if not _divides_by_constant(step))
     return all(step.op is ARITH and weight(step.attrs.name) <= _CHEAP for step in steps)
 
@@ -180,10 +179,7 @@ def _only_counts(producer: Term) -> bool:
     maps = producer.attrs.maps
     is_list = producer.ndim == 1 and producer.dtype in FLOAT_BITS  # short, and slower to convert than to load
     return (
-        bool(producer.attrs.body.positions)
-        and not is_list
-        and _is_cheap(producer)
-        and not any(maps.maps[: maps.inputs])
+        bool(producer.attrs.body.positions) and not is_list and is_cheap(producer) and not any(maps.maps[: maps.inputs])
     )
 
 
@@ -240,21 +236,15 @@ def _counted_operands(term: Term, _: RuleContext) -> Iterator[Suggestion]:
 fuse_positions = Direction(fuse_producer, False, (pattern(STRUCTURED, {ANY_OPERAND: STRUCTURED}),), _counted_operands)
 
 
-def is_dequantized(term: Term) -> bool:
-    """Floats that cheap elementwise ops make of as many bytes."""
-    if term.op is not STRUCTURED or term.kind != "tensor" or term.attrs.maps.reductions or not _is_cheap(term):
-        return False
-    whole = [arg for arg in term.args[:-1] if arg.ndim == term.ndim and 1 not in arg.shape]
-    return term.dtype in FLOAT_BITS and any(BITS.get(arg.dtype) == 8 or is_dequantized(arg) for arg in whole)
+def fusion_of(term: Term, operand: int) -> Suggestion | None:
+    """For `fuse`, if one input of an op is made by cheap elementwise work."""
+    for producer, _, use in _fusions(term):
+        if use.params[1] == operand and is_cheap(producer) and not producer.attrs.body.positions:
+            return Suggestion((*use.params[:4], False, None, True))
+    return None
 
 
-def _dequantized_factors(term: Term, _: RuleContext) -> Iterator[Suggestion]:
-    if term.kind == "tensor" and is_contraction(term) and term.attrs.maps.projections:
-        yield from (suggestion for producer, _, suggestion in _fusions(term) if is_dequantized(producer))
-
-
-# Run before a GPU's search. Weights are quantized to save memory, which storing their floats would take after all.
-fuse_dequantizing = Direction(fuse_producer, False, fuse_positions.patterns, _dequantized_factors)
+fuse = fuse_producer.step()
 
 
 def _packings() -> Iterator[Params]:

@@ -10,12 +10,16 @@ from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.shapes import collapse, expand
 from eqsat_tensor.ops.structured import Maps, maps_of, projection, structured
 from eqsat_tensor.programs.rule import Params, Statement, schema
-from eqsat_tensor.rules.patterns import any_op, pointwise, spelled
+from eqsat_tensor.rules.patterns import CONTRACTIONS, any_op, pointwise, spelled
 
 
 def paired(rank: int, axis: int) -> list[list[int]]:
     """The groups of a reshape between `rank` axes and one more, in which this axis stands for two."""
     return [[each + (each > axis), *[each + 1] * (each == axis)] for each in range(rank)]
+
+
+def split_axis(x: Term, axis: int, outer: Size, inner: Size) -> Term:
+    return expand(x, paired(x.ndim, axis), [*x.shape[:axis], outer, inner, *x.shape[axis + 1 :]])
 
 
 def are_neighbours(maps: Maps, outer: int, inner: int) -> bool:
@@ -48,26 +52,28 @@ def merge_loops(maps: Maps, outer: int, inner: int) -> Statement:
 merge = merge_loops.step()
 
 
-def _batches() -> list[Params]:
+def _splits() -> list[Params]:
     ops = ("abd,adc->abc", "abd,acd->abc", "acb->abc", "abc->ab", "abc,ab->abc", "abc->abc", "abc,abc->abc", "->abc")
-    return [(spelled(text), 0) for text in ops]
+    return [*((spelled(text), 0) for text in ops), *((maps, 2) for maps in CONTRACTIONS[:2])]
 
 
-@schema("split-loop", _batches)
+@schema("split-loop", _splits)
 def split_loop(maps: Maps, loop: int) -> Statement:
-    """A parallel loop becomes two, and so does each axis that it runs along."""
-    op, parts = any_op(maps, positions=False), (ix.symbol("outer"), ix.symbol("inner"))
-
-    def split(x: Term, axis: int) -> Term:
-        shape: list[Size] = [*x.shape[:axis], *parts, *x.shape[axis + 1 :]]
-        return expand(x, paired(x.ndim, axis), shape)
-
-    operands = [split(x, dims.index(loop)) if loop in dims else x for x, dims in zip(op.operands, maps.dims)]
-    groups = paired(maps.rank, loop)
-    more = [[new for old in dims if old is not None for new in groups[old]] for dims in maps.dims]
-    finer = structured(maps_of(list(map(projection, more))), op.body, operands)
-    result = collapse(finer, paired(op.term.ndim, maps.dims[-1].index(loop)))
-    return Statement(op.term, result, op.extents[loop] == parts[0] * parts[1])
+    """A loop becomes two, and so does each axis that it runs along."""
+    op, outer, inner = any_op(maps, positions=False), ix.symbol("outer"), ix.symbol("inner")
+    moved = [ix.dim(each + (each > loop)) for each in range(maps.rank)]
+    operands, finer = [], []
+    for x, results, dims in zip(op.operands, maps.maps, maps.dims):
+        listed = [ix.at_point(result, moved) for result in results]
+        if loop in dims:
+            x = split_axis(x, dims.index(loop), outer, inner)
+            listed.insert(dims.index(loop) + 1, ix.dim(loop + 1))
+        operands.append(x)
+        finer.append(listed)
+    result = structured(maps_of(finer), op.body, operands)
+    if loop in maps.parallel:
+        result = collapse(result, paired(op.term.ndim, maps.dims[-1].index(loop)))
+    return Statement(op.term, result, op.extents[loop] == outer * inner)
 
 
 split = split_loop.step()

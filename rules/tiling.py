@@ -1,6 +1,6 @@
 """Tiling one loop, or several parallel ones, by sizes that may be symbolic; and moving producers into the tiles.
 
-The search's loop constructors stand for these loops: both are built by `ir.tiles`.
+The search's loop constructors stand for these loops: both are built by `programs.tiles`.
 """
 
 from __future__ import annotations

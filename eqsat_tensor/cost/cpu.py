@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from eqsat_tensor.cost.cpu_bodies import ideal_arithmetic
 from eqsat_tensor.cost.cpu_ops import Slots, issue, vector_registers
 from eqsat_tensor.cost.footprint import LINE, PAGE, Box, box
 from eqsat_tensor.cost.frame import Estimate, Frame, Placement, contiguous
@@ -249,7 +250,7 @@ class CpuModel:
         if ideal:
             lanes = self.target.vector_bytes // max(4, element_bytes(body.dtypes[-1]))
             boxes = [box(at.base, 0, zip(row, sizes), at.itemsize) for at, row in zip(points, strides)]
-            cycles = math.prod(sizes) * body_weight(body, True) / lanes / self.target.fma_units
+            cycles = ideal_arithmetic(maps, body, sizes, lanes, self.target) / self.target.fma_units
             along = maps.dims[-1][-1] if maps.dims[-1] else None
             if along is not None and sizes[along] > 1:  # an operand that is strided along the lanes must be transposed
                 cycles += sum(each.rows * each.run / lanes for each, row in zip(boxes, strides) if row[along] > 1)

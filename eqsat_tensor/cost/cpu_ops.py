@@ -6,13 +6,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from eqsat_tensor.cost.cpu_bodies import arithmetic
 from eqsat_tensor.cost.footprint import LINE
 from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.cost.lanes import is_short_row, is_sparse_run
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ir.types import element_bytes, flatten
 from eqsat_tensor.ops.addressing import access_maps, row_loop, varying_loops
-from eqsat_tensor.ops.body import ELEMENT, body_weight
+from eqsat_tensor.ops.body import body_weight
 from eqsat_tensor.ops.control import CARRIED
 from eqsat_tensor.ops.leaves import INDEX_VALUE, TRUTH
 from eqsat_tensor.ops.memory import LOAD, MEMORY_READ, MEMORY_WRITE, OPAQUE, STORE
@@ -117,16 +118,13 @@ def _structured(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> No
     )
     if horizontal:
         along = across
-    count = math.prod(math.ceil(size / lanes) if loop == along else size for loop, size in enumerate(sizes))
+    registers = [math.ceil(size / lanes) if loop == along else size for loop, size in enumerate(sizes)]
     if not maps.reductions and not body.lookups and is_short_row(shape := frame.shape(term.args[-1]), lanes):
         count = math.prod(shape[:-2]) * math.ceil(shape[-2] * shape[-1] / lanes)
         slots.shuffles += count * sum(0 < len(dims) < maps.rank for dims in inputs)
-    slots.arithmetic += count * body_weight(body, body.relaxed)
-    for step in body.operations:  # a quantized operand is converted once, however often it is used
-        if step.attrs.name in ("sitofp", "uitofp") and step.args[0].op is ELEMENT:
-            own = maps.loops_of(step.args[0].attrs.operand)
-            uses = math.prod(size for loop, size in enumerate(sizes) if loop not in own and loop != along)
-            slots.arithmetic -= (count - count / max(1, uses)) * weight(step.attrs.name)
+        slots.arithmetic += count * body_weight(body, body.relaxed)
+    else:
+        slots.arithmetic += arithmetic(maps, body, registers, target, body.relaxed)
     for lookup in body.lookups:
         _lookup(maps, lookup, sizes, along, lanes, slots)
     if horizontal and along is not None:

@@ -21,6 +21,7 @@ from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT, INSERT_SLICE
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.transfers import WRITE
+from eqsat_tensor.ops.words import WORDS
 
 TYPICAL_SIZE = 251  # a prime, so that a size known only at run time is priced with partial tiles
 _UNTAKEN = 1e-3  # the weight of a branch for other sizes, which only has to rank its own ops
@@ -187,7 +188,7 @@ class Frame:
 
     def _source(self, term: Term) -> Term | None:
         """The tensor whose memory this one shares."""
-        if term.op in (EXTRACT_SLICE, CAST, EXPAND, COLLAPSE):
+        if term.op in (EXTRACT_SLICE, CAST, EXPAND, COLLAPSE, WORDS):
             return term.args[0]
         if term.op is CARRIED:
             return self._initial.get(term)
@@ -236,6 +237,9 @@ class Frame:
             return source._replace(strides=tuple(strides) or contiguous(shape))
         if term.op is COLLAPSE:
             return source._replace(strides=tuple(source.strides[group[-1]] for group in attrs.groups))
+        if term.op is WORDS:
+            count = self.shape(term.args[0])[-1]
+            return Placement(source.base, source.offset // count, tuple(-(-s // count) for s in source.strides[:-1]))
         return source
 
 

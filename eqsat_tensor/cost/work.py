@@ -12,12 +12,13 @@ from eqsat_tensor.ops.memory import OPAQUE
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE
 from eqsat_tensor.ops.transfers import CREATE_MASK
+from eqsat_tensor.ops.words import WORDS
 
 # The ops that state no work. Any other has `operations` or `bytes_moved`.
 NO_WORK: frozenset[Op] = frozenset(
     (
         *(INPUT, CONSTANT, EMPTY, INDEX_VALUE, TRUTH, CREATE_MASK),  # values that are given, or follow from indices
-        *(EXTRACT_SLICE, CAST, EXPAND, COLLAPSE, TABLE),  # views
+        *(EXTRACT_SLICE, CAST, EXPAND, COLLAPSE, WORDS, TABLE),  # views
         *(TUPLE, GET, CARRIED, LOOP, IF),  # the ops in their regions do the work
         *(*xegpu.BLOCK_OPS, xegpu.DPAS),  # `blocks.py` prices them as instructions
         OPAQUE,  # unknown, and the same in every candidate

@@ -79,6 +79,8 @@ def _too_far(amount: Expr) -> Expr:
         return (amount < 0) | (amount >= BITS["index"])
     if isinstance(amount.head, ConstantBits):
         return ex.TRUE if amount.head.bits >= BITS[amount.sort] else ex.FALSE
+    if amount.head == Arith("andi") and any(_too_far(mask) is ex.FALSE for mask in amount.args):
+        return ex.FALSE
     return ex.apply(Arith("cmpi", "uge"), (amount, constant(BITS[amount.sort], amount.sort)), BOOL)
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eqsat_tensor.ir.arith import Arith
-from eqsat_tensor.ir.types import BITS, FLOAT_BITS, UNSIGNED_BITS, limits, numpy_dtype
+from eqsat_tensor.ir.types import BITS, FLOAT_BITS, INTEGER_BITS, UNSIGNED_BITS, limits, numpy_dtype
 from eqsat_tensor.ir.values import NDArray
 
 _LIBRARY_ERROR = 2**-6  # the share by which a back end's exp, tanh and the like are assumed to be off at most
@@ -223,6 +223,19 @@ def _is_signed(dtype: str) -> bool:
     return dtype not in UNSIGNED_BITS and dtype != "i1"
 
 
+def _of_bits(name: str, source: str, dtype: str, operands: tuple[Bounds, ...]) -> Bounds | None:
+    """The masks, shifts and changes of sign with which packed integers are taken apart."""
+    a, b, (least, most) = operands[0], operands[-1], limits(dtype)
+    if name == "andi" and max(a.low, b.low) >= 0:
+        return Bounds(0, min(each.high for each in operands if each.low >= 0))
+    if name in ("shrsi", "shrui") and 0 <= b.low == b.high < BITS[dtype]:
+        keeps_sign = _is_signed(dtype) if name == "shrsi" else a.low >= 0
+        return Bounds(int(a.low) >> int(b.low), int(a.high) >> int(b.low)) if keeps_sign else None
+    if name in ("bitcast", "trunci") and source in INTEGER_BITS and least <= a.low and a.high <= most:
+        return a
+    return None
+
+
 @lru_cache(maxsize=1 << 12)
 def of_step(attrs: Arith, source: str, dtype: str, operands: tuple[Bounds, ...], reals: bool) -> Bounds:
     """A scalar op from the type `source` to `dtype`."""
@@ -236,6 +249,8 @@ def of_step(attrs: Arith, source: str, dtype: str, operands: tuple[Bounds, ...],
             {"andi": x and y, "ori": x or y, "xori": x != y}[name] for x in operands[0][:2] for y in operands[1][:2]
         )
         return either(*(TRUE if case else FALSE for case in cases))
+    if dtype in INTEGER_BITS and (on_bits := _of_bits(name, source, dtype, operands)) is not None:
+        return on_bits
     if name in ("uitofp", "extui") and operands[0].low >= 0:
         name, source = name.replace("ui", "si"), "i64"
     if name == "bitcast" and source == dtype:

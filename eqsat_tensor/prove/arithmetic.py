@@ -80,6 +80,8 @@ def facts(expr: Expr, rounding: bool) -> Iterator[Expr]:
     yield from itertools.starmap(ex.same, _worked_out(expr))
     if expr.head == poison.IS_POISON:
         yield ex.same(expr, poison.is_poison(*expr.args))
+    if isinstance(expr.head, Arith) and expr.head.name == "bitcast" and (source := expr.args[0].sort) in _FORMATS:
+        yield ex.same(ex.apply(Arith("bitcast", source), (expr,), source), expr.args[0])  # its bits give a float back
     if name := combiner(expr):
         yield ex.same(expr, ex.apply(expr.head, expr.args[::-1], expr.sort))
         for kept, other in (expr.args, expr.args[::-1]):

@@ -27,7 +27,7 @@ from eqsat_tensor.ir.values import NDArray
 from eqsat_tensor.ops.leaves import index_value, input_
 from eqsat_tensor.programs.arguments import Updates
 from eqsat_tensor.programs.program import input_name, symbol_of
-from eqsat_tensor.runtime.machine import INSTRUCTION_SETS
+from eqsat_tensor.runtime.machine import INSTRUCTION_SETS, obstacle
 from eqsat_tensor.runtime.support import ALIGNMENT
 
 VERSION = 2
@@ -48,6 +48,12 @@ class Header:
     results: tuple[str, ...]
     messages: tuple[str, ...]
     updates: Updates = ()
+    extensions: tuple[str, ...] = ()  # of the instruction set, that the code uses
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why this machine cannot run the code, if it cannot."""
+        return obstacle(self.isa, self.triple, self.extensions)
 
 
 @dataclass(frozen=True)
@@ -118,7 +124,7 @@ def described(image: Image) -> dict[str, Any]:
 
 def from_description(description: dict[str, Any], code: bytes) -> Image:
     fields = description["header"]
-    lists = {"results": fields["results"], "messages": fields["messages"]}
+    lists = {"results": fields["results"], "messages": fields["messages"], "extensions": fields.get("extensions", ())}
     lists["updates"] = map(tuple, fields.get("updates", ()))
     header = Header(**fields | {key: tuple(items) for key, items in lists.items()})
     if header.isa not in INSTRUCTION_SETS:

@@ -50,7 +50,7 @@ class Kernel:
         self._image, self._kept, self._is_loaded = image, kept, is_loaded
         self._program = Program(image.header.name, image.inputs, ())
         self._one_array = len(image.header.results) == 1 and image.header.results != ("int",)
-        self._obstacle = machine.obstacle(image.header.isa, image.header.triple)
+        self._obstacle = image.header.obstacle
         self._enter: Callable[..., Any] = self._link() if self._obstacle is None else lambda *_: support.OTHER_FORM
 
     def _link(self) -> Any:
@@ -177,6 +177,6 @@ def _from_bytes(data: bytes) -> Kernel:
 def load(path: str | os.PathLike[str]) -> Kernel:
     """The kernel that `Kernel.save` wrote. It is native code: load only files that you would run."""
     image = read_image(path)
-    if obstacle := machine.obstacle(image.header.isa, image.header.triple):
+    if obstacle := image.header.obstacle:
         raise UnsupportedError(f"{path} cannot run here: {obstacle}", hint='compile it again for "cpu" on this machine')
     return Kernel(image, is_loaded=True)

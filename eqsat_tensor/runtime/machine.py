@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding
 
+from eqsat_tensor.targets.host import host
+
 
 class InstructionSet(NamedTuple):
     """`cpu` is LLVM's name for a processor that has `features` and no more."""
@@ -53,12 +55,13 @@ def baseline_isa() -> str:
     return "neon" if _platform(binding.get_process_triple())[0] == "aarch64" else "sse"
 
 
-def obstacle(isa: str, triple: str) -> str | None:
-    """Why this machine cannot run code for `isa` and `triple`, if it cannot."""
+def obstacle(isa: str, triple: str, extensions: Sequence[str] = ()) -> str | None:
+    """Why this machine cannot run code for `isa`, with these extensions, and `triple`, if it cannot."""
     own = binding.get_process_triple()
     if _platform(own) != _platform(triple):
         return f"it was compiled for {triple}, but this machine is {own}"
     missing = [name for name in INSTRUCTION_SETS[isa].features if not _host_features().get(name)]
+    missing += [name for name in extensions if name not in host().extensions]
     return f"it was compiled for {isa}, but this processor lacks {', '.join(missing)}" if missing else None
 
 

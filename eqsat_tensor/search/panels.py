@@ -18,7 +18,6 @@ from eqsat_tensor.rules.algebra.merging import merge_products
 from eqsat_tensor.rules.algebra.scales import move_scale
 from eqsat_tensor.search.regions import Subgraph, is_elementwise, on_tensors
 
-_LAID_OUT_RANKS = (2, 4)  # of a matrix and of a filter
 # These make new matrices of a model's weights, for a gain that is slight on a CPU and depends on the rows.
 _REWEIGHTING = (merge_products, move_scale)
 
@@ -35,17 +34,18 @@ def _width(columns: int, widths: list[int], threads: int) -> int:
 
 
 def _matrices(region: Subgraph) -> Iterator[tuple[Term, Term]]:
-    """Each constant argument that one product reads, with the lanes along its last axis; and that product."""
+    """Each constant argument that one product reads, with the lanes along its last axis; and that product. A quantized
+    matrix and its scales are one each."""
     users = users_in(region.body)
-    for argument, layout in zip(region.arguments, region.layouts):
-        if layout.constant and argument.ndim in _LAID_OUT_RANKS and len(users[argument]) == 1:
-            (op,) = users[argument]
-            if on_tensors(op) and op.args.count(argument) == 1 and roles.kind_of(op.attrs) == roles.CONTRACTION:
-                maps, number = op.attrs.maps, op.args.index(argument)
-                *terms, lane = maps.dims[number]
-                is_plain = maps.outputs == 1 and not op.attrs.body.lookups and roles.panels(maps) == [number]
-                if is_plain and set(terms) == set(maps.reductions) and lane == roles.result_loops(maps)[-1]:
-                    yield argument, op
+    constants = [argument for argument, layout in zip(region.arguments, region.layouts) if layout.constant]
+    for argument in (each for each in constants if each.ndim > 1 and len(users[each]) == 1):
+        (op,) = users[argument]
+        if on_tensors(op) and op.args.count(argument) == 1 and roles.kind_of(op.attrs) == roles.CONTRACTION:
+            maps, panels = op.attrs.maps, roles.panels(op.attrs.maps)
+            *terms, lane = maps.dims[op.args.index(argument)]
+            is_plain = maps.outputs == 1 and not op.attrs.body.lookups and all(op.args[n] in constants for n in panels)
+            if is_plain and set(terms) <= set(maps.reductions) and lane == roles.result_loops(maps)[-1]:
+                yield argument, op
 
 
 def _with_panels(region: Subgraph, stages: Stages) -> Subgraph:

@@ -33,6 +33,7 @@ from eqsat_tensor.search.choosing import Priced, Unwrapper, build_program, price
 from eqsat_tensor.search.cost_models import estimate, find_model
 from eqsat_tensor.search.epilogues import as_scheduled
 from eqsat_tensor.search.gpu_loops import whole_kernels, with_whole_kernels
+from eqsat_tensor.search.narrow import has_quantized_weights, seed_narrow, with_storage
 from eqsat_tensor.search.options import Options, shipped_rules
 from eqsat_tensor.search.panels import sharing_weights, with_panels
 from eqsat_tensor.search.precomputing import precomputed
@@ -173,6 +174,7 @@ class Search:
             self._explore({name: rulesets[name] for name in (USERS, SEVERAL)})
         if saturation.limits.rounds and saturation.limits.nodes:
             seed_gathered(saturation, self.subject)
+            seed_narrow(saturation, self.subject)
             has_forms = self._start_with_algebra(rulesets, is_large)
             saturation.simplify(rulesets[SIMPLIFY], every_form=has_forms)
             self.simplified = True
@@ -216,7 +218,9 @@ class Search:
         priced = price_graph(self.saturation, self.subject, self.model, self.model.ideal_node)
         if self.options.over == REALS and isinstance(self.options.target, CpuTarget | GpuTarget):
             priced = as_scheduled(priced, self.model, self.options.target)
-        return priced, extract(priced.graph, self.extractor, self.time_left())
+        return with_storage(
+            priced, self.model, self.options.target, lambda graph: extract(graph, self.extractor, self.time_left())
+        )
 
     def forms(self, count: int) -> Iterator[Program]:
         """The programs that would be cheapest if their structured ops were scheduled as well as can be hoped."""
@@ -293,7 +297,7 @@ class Search:
         needed = [cut[each.program][0] for each in needed]
         variants = {variant.program: variant for variant, _ in cut.values()} | {each.program: each for each in needed}
         regions = {variant.program: own for variant, own in cut.values()}
-        if self.size > _SMALL_PROGRAM:
+        if self.size > _SMALL_PROGRAM or has_quantized_weights(self.subject):
             regions = {form: with_panels(own, stages) for form, own in regions.items()}
         if self.rewriter.allowed(add_branch):
             regions = {form: [with_versions(each, stages) for each in own] for form, own in regions.items()}

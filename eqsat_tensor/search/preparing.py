@@ -9,9 +9,10 @@ from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.shapes import COLLAPSE
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.programs.rule import REALS
-from eqsat_tensor.rules.fusion import fuse_dequantizing, fuse_positions, is_dequantized
+from eqsat_tensor.rules.fusion import fuse_positions
 from eqsat_tensor.rules.repeats import repeat_items
 from eqsat_tensor.search.accuracy import shorten_sums, widen_sums
+from eqsat_tensor.search.dequantizing import dequantized_in_products
 from eqsat_tensor.search.regions import on_tensors
 from eqsat_tensor.search.regrouping import is_repeated, with_groups
 
@@ -39,8 +40,8 @@ def prepare(program: Program, rewriter: Rewriter) -> Prepared:
     if any(map(_may_change, walk([root]))):
         root = rewriter.normalize(root, (fuse_positions, repeat_items))
     root = root if rewriter.exact else widen_sums(root, rewriter)
-    if rewriter.target.kind == "gpu" and any(map(is_dequantized, walk([root]))):
-        root = rewriter.normalize(root, [fuse_dequantizing])
+    if rewriter.target.kind == "gpu":
+        root = dequantized_in_products(root, rewriter)
     if rewriter.exact:
         return Prepared(*[program.with_root(root)] * 2)
     if rewriter.over != REALS:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from eqsat_tensor.targets.cores import usable_cores
+from eqsat_tensor.targets.dots import EXTENSIONS
 from eqsat_tensor.targets.kinds import CpuTarget
 
 _CORE = Path("/sys/devices/system/cpu/cpu0")
@@ -37,6 +38,7 @@ def _processor() -> CpuTarget:
         l3_bytes=caches.get(3, caches.get(2, usual.l3_bytes)),
         l2_bytes_per_cycle=48.0 if isa == "avx512" else usual.l2_bytes_per_cycle,
         l3_bytes_per_cycle=8.0 if is_xeon else usual.l3_bytes_per_cycle,
+        extensions=_extensions(facts),
     )
 
 
@@ -74,6 +76,11 @@ def _isa(facts: dict[str, str]) -> str:
     if {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= flags:
         return "avx512"
     return "avx2" if {"avx2", "fma"} <= flags else "sse"
+
+
+def _extensions(facts: dict[str, str]) -> tuple[str, ...]:
+    listed = {*facts.get("flags", facts.get("Features", "")).split(), *(key for key in facts if facts[key] == "1")}
+    return tuple(name for name, spellings in EXTENSIONS.items() if not listed.isdisjoint(spellings))
 
 
 def _clock_ghz(facts: dict[str, str]) -> float | None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from eqsat_tensor.targets.dots import DOT_PRODUCTS, DotProduct
+
 _VECTOR_FILES = {"avx512": (64, 32), "avx2": (32, 16), "neon": (16, 32), "sse": (16, 16)}
 ISAS = tuple(_VECTOR_FILES)
 VENDORS = ("nvidia", "amd", "intel")
@@ -42,6 +44,7 @@ class CpuTarget(Target):
     l2_bytes_per_cycle: float = 32.0
     l3_bytes_per_cycle: float = 16.0
     dram_bytes_per_cycle: float = 5.0
+    extensions: tuple[str, ...] = ()  # those of another instruction set are ignored
 
     @property
     def vector_bytes(self) -> int:
@@ -50,6 +53,16 @@ class CpuTarget(Target):
     @property
     def vector_registers(self) -> int:
         return _VECTOR_FILES[self.isa][1]
+
+    @property
+    def dot_products(self) -> list[DotProduct]:
+        """Its dot-product instructions, the quickest first."""
+        return [each for each in DOT_PRODUCTS if each.isa == self.isa and each.extension in (None, *self.extensions)]
+
+    def native_shape(self, dtype: str) -> tuple[int, int, int] | None:
+        """The M x N x K of the quickest dot-product instruction that takes this operand type."""
+        terms = (each.terms for each in self.dot_products if each.takes(dtype, 0) or each.takes(dtype, 1))
+        return next(((1, self.vector_bytes // 4, count) for count in terms), None)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from dataclasses import MISSING, fields, replace
 from typing import Any, NoReturn, TypeVar
 
 from eqsat_tensor.errors import Location, TargetError
+from eqsat_tensor.targets.dots import EXTENSIONS
 from eqsat_tensor.targets.kinds import ISAS, VENDORS, Calibration, CpuTarget, GpuTarget, MatrixUnit, Target
 
 VERSION = 1
@@ -121,9 +122,11 @@ class _Checker:
             self.fail(key, f"must be a string, but is {value!r}")
         if leaf in _CHOICES and value not in _CHOICES[leaf]:
             self.fail(key, f"must be one of {', '.join(_CHOICES[leaf])}, but is {value!r}")
-        if leaf == "sources":
-            if not isinstance(value, list | tuple) or not all(isinstance(source, str) for source in value):
+        if leaf in ("sources", "extensions"):
+            if not isinstance(value, list | tuple) or not all(isinstance(item, str) for item in value):
                 self.fail(key, f"must be a list of strings, but is {value!r}")
+            for unknown in (item for item in value if leaf == "extensions" and item not in EXTENSIONS):
+                self.fail(key, f"may list only {', '.join(EXTENSIONS)}, but has {unknown!r}")
             return tuple(value)
         if leaf == "shapes":
             listed = isinstance(value, list | tuple) and value

@@ -6,6 +6,7 @@ import pytest
 
 from eqsat_tensor.runtime import machine
 from eqsat_tensor.targets import CpuTarget, to_toml
+from eqsat_tensor.targets.host import host
 
 KB, MB = 1 << 10, 1 << 20
 CPU = CpuTarget(isa="avx2", threads=1, clock_ghz=3.0, l1_bytes=32 * KB, l2_bytes=512 * KB, l3_bytes=32 * MB)
@@ -21,8 +22,9 @@ on_each_cpu = pytest.mark.parametrize("cpu", CPUS.values(), ids=CPUS)
 
 
 def runnable(cpu):
-    """What to compile for: `cpu`, with another instruction set if this machine cannot run its own."""
-    return cpu if cpu.isa in ISAS else replace(cpu, isa=ISAS[0])
+    """What to compile for: `cpu`, with only the instructions that this machine can run."""
+    extensions = tuple(name for name in cpu.extensions if name in host().extensions)
+    return replace(cpu, isa=cpu.isa if cpu.isa in ISAS else ISAS[0], extensions=extensions)
 
 
 def target_file(folder, cpu=CPU):

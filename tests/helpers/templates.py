@@ -591,6 +591,21 @@ def constant_weights(draw):
     return draw.tensor(draw.choice([6, 7]), len(weights)) @ et.constant(weights.astype(numpy_dtype(draw.dtype)))
 
 
+@template("widen-factor narrow-values offset-factor unroll-terms pack-words adjacent-words")
+def signed_bytes(draw):
+    draw.only(et.target(model_cpu(), extensions=["avxvnni"]))
+    weights = np.random.default_rng(draw.randrange(99)).integers(-128, 128, (k := draw.choice([64, 67]), 32), "i1")
+    return et.matmul(draw.tensor(12, k, dtype="i8"), et.constant(weights), dtype="i32")
+
+
+@template("pack-nibbles pack-factor scale-sums")
+def quantized_weights(draw):
+    draw.only(model_cpu(), exact=False, over="reals")
+    values, rows = np.random.default_rng(draw.randrange(99)), draw.choice([1, 40])
+    numbers, scales = values.integers(-8, 8, (2, 32, 16), "i1"), values.integers(1, 4, (2, 1, 16)).astype("f4")
+    return draw.tensor(rows, 64, dtype="f32") @ (et.constant(numbers).astype("f32") * scales).reshape(64, 16)
+
+
 @template("split-reduction")
 def long_rows(draw):
     draw.only(model_cpu(), exact=False)

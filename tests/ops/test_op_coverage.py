@@ -26,6 +26,7 @@ from eqsat_tensor.ops.control import CARRIED, GET, TUPLE
 from eqsat_tensor.ops.leaves import INPUT
 from eqsat_tensor.ops.scalar_functions import FUNCTIONS, PREDICATES, ScalarFunction, weight
 from eqsat_tensor.ops.scalars import arith
+from eqsat_tensor.ops.words import WORDS
 from eqsat_tensor.programs.program import as_program
 from eqsat_tensor.prove import arithmetic
 
@@ -39,7 +40,10 @@ TABLES = {
     "mlir": ({*EMITTERS, CARRIED}, ()),
     "work": ({op for op in PROGRAM_OPS if op.operations or op.bytes_moved}, work.NO_WORK),
 }
-NEVER_READ = {xegpu.JOIN_BLOCKS: "it is written as an unrealized_conversion_cast, which is read as an unmodelled op"}
+NEVER_READ = {
+    xegpu.JOIN_BLOCKS: "it is written as an unrealized_conversion_cast, which is read as an unmodelled op",
+    WORDS: "it is written as the shifts that it stands for",
+}
 BLOCKS = """!block = !xegpu.tensor_desc<8x16xf16>
 func.func @blocks(%m: memref<16x32xf16>, %b: vector<16x16xf16>) -> (vector<8x16xf32>, !block) {
   %d = xegpu.create_nd_tdesc %m : memref<16x32xf16> -> !block

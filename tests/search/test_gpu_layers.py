@@ -51,13 +51,15 @@ def test_the_suites_peers_compute_the_same_layers(name, peer, layers):
         np.testing.assert_allclose(module(*map(torch.tensor, arguments)), et.evaluate(program, *arguments), atol=1e-4)
 
 
-@pytest.mark.parametrize("over", ["reordered", "reals"])
-def test_quantized_weights_become_floats_only_inside_the_product(over, worker):
+@pytest.mark.parametrize(("over", "group"), [("reordered", 128), ("reals", 128), ("reals", 64), ("reordered", 32)])
+def test_quantized_weights_become_floats_only_inside_the_product(over, group, worker):
     random = np.random.default_rng(0)
-    weights, scales = random.integers(-127, 128, (96, 128), "i1"), random.uniform(0, 0.01, (96, 1)).astype("f2")
-    term = et.tensor("x", ("m", 128), "f16") @ (et.constant(weights).astype("f16") * et.constant(scales)).T
+    shape = (96, 128) if group == 128 else (96, 128 // group, group)
+    weights, scales = random.integers(-127, 128, shape, "i1"), random.uniform(0, 0.01, (*shape[:-1], 1)).astype("f2")
+    term = et.tensor("x", ("m", 128), "f16") @ (et.constant(weights).astype("f16") * scales).reshape(96, 128).T
     best = et.optimize(term, H100, over=over).program
     assert [launch.kind for launch in GpuModel(H100).launches(best.root)] == ["contract"]
     assert sum(each.attrs.value.array.nbytes for each in walk(best.roots) if is_dense(each)) < 1.1 * weights.nbytes
     x = random.uniform(-1, 1, (5, 128)).astype("f2")
-    np.testing.assert_allclose(worker(triton_worker.run, best, x), x.astype("f4") @ (weights * scales).T, atol=0.03)
+    expected = x.astype("f4") @ (weights * scales).reshape(96, 128).T
+    np.testing.assert_allclose(worker(triton_worker.run, best, x), expected, atol=0.03)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from eqsat_tensor.codegen.llvm.context import Lowerer
 from eqsat_tensor.codegen.llvm.entry import KERNEL, define_entry
 from eqsat_tensor.codegen.llvm.expansion import expanded
 from eqsat_tensor.codegen.llvm.folding import FoldedProgram, fold_constants
@@ -29,10 +30,12 @@ from eqsat_tensor.targets.host import host
 __all__ = ["compile_program", "emit_assembly", "emit_llvm"]
 
 
-def _attributes(target: CpuTarget) -> str:
-    bits = 8 * target.vector_bytes
-    cpu = machine.INSTRUCTION_SETS[target.isa].cpu
-    return f'"target-cpu"="{cpu}" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+def _module(context: Lowerer) -> str:
+    bits, cpu = 8 * context.target.vector_bytes, machine.INSTRUCTION_SETS[context.target.isa].cpu
+    attributes = f'"target-cpu"="{cpu}" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+    if features := ",".join(f"+{name}" for name in sorted(context.builder.extensions)):
+        attributes += f' "target-features"="{features}"'
+    return context.builder.module(attributes)
 
 
 class _Prepared(NamedTuple):
@@ -52,7 +55,7 @@ def _prepare(subject: Any, target: Target, first: Sequence[Term] = ()) -> _Prepa
         if term.dtype not in BITS:
             raise UnsupportedError(f"{program.name} takes or gives {term.type}, which cannot be compiled")
     # Constants get the bits that the kernel itself would compute, which depend on whether it has a fused multiply-add.
-    folder = host() if machine.obstacle(target.isa, machine.triple_for(target.isa)) else target
+    folder = host() if machine.obstacle(target.isa, machine.triple_for(target.isa), target.extensions) else target
 
     @functools.cache
     def image_of(packer: Program) -> Image:
@@ -77,8 +80,9 @@ def _compile(program: Program, target: CpuTarget, updates: Updates = ()) -> tupl
         tuple("int" if term.type == INDEX else term.dtype.replace("index", "i64") for term in program.results),
         tuple(context.builder.messages),
         updates,
+        tuple(sorted(context.builder.extensions)),
     )
-    code = machine.translate(context.builder.module(_attributes(target)), target.isa)
+    code = machine.translate(_module(context), target.isa)
     return Image(header, program.inputs, code), list(context.constants or ())
 
 
@@ -119,7 +123,7 @@ def emit_llvm(program: Any, target: Target) -> str:
     notes.insert(0, f"sizes: {[atom.key for atom in size_bindings(prepared.inputs)]!a}")
     notes += [f"status {status}: {message!a}" for message, status in context.builder.messages.items()]
     heading = "".join(f"; {note}\n" for note in notes)
-    return f'{heading}target triple = "{machine.triple_for(cpu.isa)}"\n\n{context.builder.module(_attributes(cpu))}'
+    return f'{heading}target triple = "{machine.triple_for(cpu.isa)}"\n\n{_module(context)}'
 
 
 def emit_assembly(program: Any, target: Target) -> str:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from eqsat_tensor.runtime.support import FIRST_MESSAGE
 
 FLOATS = ("half", "float", "double")
-_BITS = {"half": 16, "float": 32, "double": 64, "ptr": 64}
+_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64, "ptr": 64}
 LOCAL = re.compile(r"%v\d+|\bb\d+\b")
 DEFINED = re.compile(r"^(%v\d+) =", re.MULTILINE)
 CUT = "; the function may be cut here"
@@ -47,7 +47,7 @@ class Register(NamedTuple):
     @property
     def suffix(self) -> str:
         """The type as the names of intrinsics spell it."""
-        scalar = f"f{_BITS[self.element]}" if self.element in FLOATS else self.element
+        scalar = f"f{_BITS[self.element]}" if self.element in FLOATS else self.element.replace("bfloat", "bf16")
         return scalar if self.width == 1 else f"v{self.width}{scalar}"
 
     def __str__(self) -> str:
@@ -118,6 +118,7 @@ class Builder:
 
     def __init__(self, isa: str) -> None:
         self.isa = isa
+        self.extensions: set[str] = set()  # of the instruction set, that have been used
         self.function = LlvmFunction()
         self.epoch = 0
         self.known: dict[Any, Register] = {}
@@ -159,6 +160,15 @@ class Builder:
         if value.element == element:
             return value
         return self.emit(element, value.width, f"{op} {value} to {type_text(element, value.width)}")
+
+    def reinterpret(self, value: Register, element: str) -> Register:
+        """The same bits, in lanes of another size."""
+        width = value.width * bits_of(value.element) // bits_of(element)
+        return (
+            value
+            if value.element == element
+            else self.emit(element, width, f"bitcast {value} to {type_text(element, width)}")
+        )
 
     def call(self, element: str, name: str, *arguments: Register | str, width: int = 1) -> Register:
         """Calls an external function, declaring it. An argument given as text is `type attributes value`."""

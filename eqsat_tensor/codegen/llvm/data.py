@@ -13,7 +13,7 @@ from eqsat_tensor.codegen.llvm.context import Lowered, Lowerer, Lowering
 from eqsat_tensor.codegen.llvm.regions import inner_window
 from eqsat_tensor.codegen.llvm.transfers import as_view, load_vector, store_value
 from eqsat_tensor.codegen.llvm.vectors import Gatherer, Piece, Vector, from_segments, uniform
-from eqsat_tensor.codegen.llvm.views import Buffer, View, collapsed, dense, expanded
+from eqsat_tensor.codegen.llvm.views import Buffer, View, as_words, collapsed, dense, expanded
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INDEX_VALUE, TRUTH
@@ -21,6 +21,7 @@ from eqsat_tensor.ops.memory import LOAD, STORE
 from eqsat_tensor.ops.scalars import ARITH
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, CONCAT, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, INSERT, INSERT_SLICE, PAD, Padding, Window, window
+from eqsat_tensor.ops.words import WORDS
 
 
 def _settled(context: Lowerer, term: Term, view: View) -> Lowered:
@@ -132,6 +133,12 @@ def _reshape(context: Lowerer, term: Term) -> list[Lowered]:
     return [_settled(context, term, view)]
 
 
+def _words(context: Lowerer, term: Term) -> list[Lowered]:
+    source = context.value(term.args[0])
+    view = as_words(source, term.dtype) or as_words(context.region.copied(source), term.dtype)
+    return [view]
+
+
 def _concat(context: Lowerer, term: Term) -> list[Lowered]:
     result = context.region.allocate((term, 0), term.dtype, term.shape)
     offsets: list[Size] = [0] * term.ndim
@@ -175,6 +182,7 @@ HANDLERS: dict[Op, Lowering] = {
     CAST: lambda context, term: [replace(context.value(term.args[0]), shape=term.shape)],
     EXPAND: _reshape,
     COLLAPSE: _reshape,
+    WORDS: _words,
     CONCAT: _concat,
     PAD: _pad,
     LOAD: lambda context, term: [None, context.memory.load(context.value(term.args[1]), term.attrs.indices)],

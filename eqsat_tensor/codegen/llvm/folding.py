@@ -19,6 +19,7 @@ from eqsat_tensor.ops.shapes import CAST, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.weights import is_dense, placeholder
+from eqsat_tensor.ops.words import WORDS
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.programs.weights import dense_constants
@@ -28,7 +29,7 @@ from eqsat_tensor.runtime.packing import Derivation
 
 def _is_free(term: Term) -> bool:
     """Whether a term is a view of a leaf, which takes no work."""
-    while term.op in (EXTRACT_SLICE, EXPAND, CAST):
+    while term.op in (EXTRACT_SLICE, EXPAND, CAST, WORDS):
         term = term.args[0]
     return term.op in (CONSTANT, EMPTY)
 

@@ -12,6 +12,7 @@ import numpy as np
 from eqsat_tensor.codegen.llvm.arithmetic import BodyRun, is_elementary
 from eqsat_tensor.codegen.llvm.builder import Register, constants, i64
 from eqsat_tensor.codegen.llvm.context import Lowerer
+from eqsat_tensor.codegen.llvm.dots import FEWEST_LANES, DotRuns
 from eqsat_tensor.codegen.llvm.lookups import Lookups
 from eqsat_tensor.codegen.llvm.vectors import (
     Gatherer,
@@ -28,7 +29,8 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.numeric import number
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.values import NDArray
-from eqsat_tensor.ops.body import ELEMENT
+from eqsat_tensor.ops.body import ELEMENT, Body
+from eqsat_tensor.ops.dots import native_dot
 from eqsat_tensor.ops.structured import extents
 
 # Beyond this many instructions an op is a loop nest over memory, which keeps compilation quick.
@@ -44,13 +46,20 @@ def _lanes(context: Lowerer, term: Term) -> int:
     return lanes_for(dtypes, context.target.vector_bytes)
 
 
+def _may_reorder(body: Body) -> bool:
+    combiners = body.combiners or ()
+    return bool(combiners) and (body.relaxed or not any(name in ("addf", "mulf") for name, _ in combiners))
+
+
 def can_unroll(context: Lowerer, term: Term) -> bool:
     if term.args[-1].kind != "vector" or any(context.in_memory(arg.type) for arg in term.args):
         return False
-    maps, sizes = term.attrs.maps, extents(term)
-    pieces = piece_count(term.args[-1].shape, _lanes(context, term))
+    (maps, body, _), sizes, lanes = term.attrs, extents(term), _lanes(context, term)
     repeats = math.prod(sizes[loop] for loop in maps.reductions)
-    return bool(pieces * repeats * len(term.attrs.body.operations) <= _MOST_INSTRUCTIONS or repeats == 1)
+    runs = piece_count(term.args[-1].shape, lanes) * repeats
+    if maps.reductions and _may_reorder(body):  # the lanes can run along the sum
+        runs = min(runs, piece_count([*term.args[-1].shape, repeats], lanes))
+    return bool(runs * len(body.operations) <= _MOST_INSTRUCTIONS or repeats == 1)
 
 
 class Unrolled:
@@ -64,6 +73,8 @@ class Unrolled:
         self.gatherers = [Gatherer(self.builder, operand) for operand in operands]
         self.memo: dict[tuple[object, ...], Register] = {}
         self.lookups = Lookups(context, term)
+        native = native_dot(self.body, context.target)
+        self.dots = native and DotRuns(context.arithmetic, self.body, native, self.memo)
         self.outputs = range(self.maps.inputs, len(operands))
 
     def results(self) -> list[Vector]:
@@ -109,9 +120,7 @@ class Unrolled:
         """The output's last long axis, unless another loop needs clearly fewer instructions."""
         candidates = list(self.maps.dims[-1][::-1])
         if self.maps.reductions:
-            combiners = self.body.combiners
-            if combiners and (self.body.relaxed or not any(name in ("addf", "mulf") for name, _ in combiners)):
-                candidates += self.maps.reductions[::-1]
+            candidates += self.maps.reductions[::-1] * _may_reorder(self.body)
         else:
             candidates = [loop for loop in candidates if self.sizes[loop] > 1][:1]
         candidates = [loop for loop in candidates if self.sizes[loop] > 1]
@@ -156,6 +165,9 @@ class Unrolled:
         )
 
     def _evaluate(self, steps: Sequence[Term], runs: Sequence[BodyRun]) -> Iterator[dict[Term, Register]]:
+        if self.dots is not None and any(run.width >= FEWEST_LANES for run in runs):
+            yield from (self.dots.evaluate(steps, run) for run in runs)
+            return
         together = _CHAINS if any(map(is_elementary, self.body.operations)) else 1
         for first in range(0, len(runs), together):
             yield from self.context.arithmetic.evaluate(self.body, steps, runs[first : first + together], self.memo)

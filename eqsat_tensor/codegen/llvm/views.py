@@ -139,6 +139,17 @@ def collapsed(view: View, groups: Groups, shape: Sizes) -> View | None:
     return _reshaped(view, shape, strides)
 
 
+def as_words(view: View, dtype: str) -> View | None:
+    """The last axis as one element. None unless its items are adjacent, and all words are a whole number apart."""
+    *outer, last = view.strides
+    count = view.shape[-1]
+    if last != 1 or not all((stride % count == 0) is True for stride in outer):
+        return None
+    shape = view.shape[:-1]
+    path = (*view.path, Reshape(view.shape, shape))
+    return View(view.buffer, view.pointer, dtype, shape, tuple(stride // count for stride in outer), path)
+
+
 class Memory:
     """Loads, stores and copies through views."""
 

@@ -13,8 +13,19 @@ from eqsat_tensor.ops.packing import Packing, unpack
 from eqsat_tensor.ops.structured import Structured, extents
 from eqsat_tensor.ops.transfers import read, transfer, write
 from eqsat_tensor.programs.rebuild import Rebuilder
-from eqsat_tensor.programs.rule import Suggestion
-from eqsat_tensor.rules import fillers, fusion, padding, panels, reduction_forms, reductions, tiling, transfers, vectors
+from eqsat_tensor.programs.rule import REALS, Suggestion
+from eqsat_tensor.rules import (
+    fillers,
+    fusion,
+    padding,
+    panels,
+    quantized,
+    reduction_forms,
+    reductions,
+    tiling,
+    transfers,
+    vectors,
+)
 from eqsat_tensor.rules.patterns import is_contraction, overwritten, windowed
 from eqsat_tensor.rules.windows import plain_form
 
@@ -47,15 +58,28 @@ def unwindow(printer: SchedulePrinter, op: Term[Structured]) -> None:
         printer.rewrite("window-as-slice", windows, None if result is windows else result, filled)
 
 
+def scale_sums(printer: SchedulePrinter, op: Term[Structured]) -> None:
+    """Once a product takes one group of quantized weights at a time, their scale can wait for its sums."""
+    if printer.rewriter.over == REALS and (use := quantized.scale_suggestion(op)) is not None:
+        single = generic(op, dict.fromkeys(op.attrs.maps.reductions[:-1], 1))
+        result = printer.apply(quantized.scale_after_summing, single, use)
+        printer.rewrite("scale-sums", single, result, ["(= i (stage e))"])
+
+
 def pack(printer: SchedulePrinter, op: Term[Structured]) -> None:
-    """A panel that several rows share is copied so that the lanes are adjacent, if it is a parameter."""
-    maps, lane = op.attrs.maps, roles.result_loops(op.attrs.maps)[-1]
+    """A panel that several rows share is copied so that the lanes are adjacent, if it is a parameter. One that the
+    body works on, as it does on quantized weights, is computed instead."""
+    maps, lane, tried = op.attrs.maps, roles.result_loops(op.attrs.maps)[-1], '(try e "pack" l next kinds summed)'
+    along = [number for number in range(maps.inputs) if lane in maps.loops_of(number)]
+    if (computed := printer.apply(quantized.compute_factor, op, quantized.factor_suggestion(op, along))) is not None:
+        opened = f"(set (stage {printer.text(computed.args[-2])}) i)"
+        return printer.rewrite("pack-factor", op, computed, [tried, "(= i (first-stage (/ next 100)))"], None, [opened])
     for number in roles.panels(maps):
         dims = maps.dims[number]
         if maps.is_projection(number) and not set(maps.parallel) <= set(dims):
             order = tuple(sorted(range(len(dims)), key=lambda axis: dims[axis] == lane))
             if (packed := printer.apply(fusion.pack, op, Suggestion((maps, number, order)))) is not None:
-                query = ['(try e "pack" l next kinds summed)', f"(= x{number}_ (Param name z))"]
+                query = [tried, f"(= x{number}_ (Param name z))"]
                 query += ["(= i (first-stage (/ next 100)))", f"(< (kept x{number}_) {roles.UNSLICED})"]
                 opened = f"(set (stage {printer.text(packed.args[number])}) i)"
                 printer.rewrite("pack-operand", op, packed, query, actions=[opened])

@@ -115,6 +115,8 @@ class OpRules:
             cuts.structured_op(self.printer, op, loop, suited)
         if on_vectors and self.chains and self.stages.nests:
             chains.recomputing_steps(self.printer, op)
+        if on_vectors and not self.stages.nests:
+            forms.scale_sums(self.printer, op)
         if on_vectors:
             return forms.unwindow(self.printer, op)
         cuts.repeating_copy(self.printer, op)

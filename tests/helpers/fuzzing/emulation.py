@@ -34,16 +34,16 @@ def _workplace():
     return folder
 
 
-def emulated(case, program, target):
-    """Holds good until the next program is linked."""
+def linked(program, target):
+    """A function of the inputs, arrays like the results, and each size's value by its name. It holds good until the
+    next program is linked."""
     text, folder = emit_llvm(program, target), Path(_workplace().name)
     (folder / "kernel.o").write_bytes(translate(text, target.isa))
     _call(LINKER, "-shared", folder / "kernel.o", "-o", folder / "kernel.so")
     names, slots = ast.literal_eval(re.search("; sizes: (.*)", text)[1]), int(re.search(r"; scratch: (\d+)", text)[1])
 
-    def run(trial):
-        inputs, shaped = case.arguments(trial), [result.written for result in case.expected(trial)]
-        fields = [slots, len(names), len(inputs), len(shaped), *(trial.value(case.symbols[name]) for name in names)]
+    def run(inputs, shaped, size):
+        fields = [slots, len(names), len(inputs), len(shaped), *map(size, names)]
         fields += [field for array in map(np.asarray, inputs) for field in (array.nbytes, array)]
         fields += [array.nbytes for array in shaped]
         given = b"".join(np.asarray(field).tobytes() for field in fields)
@@ -52,3 +52,12 @@ def emulated(case, program, target):
         return tuple(np.ndarray(array.shape, array.dtype, output, start) for array, start in zip(shaped, starts))
 
     return run
+
+
+def emulated(case, program, target):
+    run = linked(program, target)
+    return lambda trial: run(
+        case.arguments(trial),
+        [result.written for result in case.expected(trial)],
+        lambda name: trial.value(case.symbols[name]),
+    )
