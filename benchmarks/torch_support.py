@@ -73,6 +73,8 @@ def first_output_of(name):
     loader, repository, draw, _ = (MODELS | HELD_OUT)[name]
     model, inputs = getattr(transformers, loader).from_pretrained(repository, dtype=torch.float32), draw()
     model.config.use_cache = False
+    if name in DECODERS:  # padded on the right, since runtimes disagree on a token that may attend to none
+        inputs["attention_mask"] = inputs["attention_mask"].flip(1)
     return FirstOutput(model, list(inputs)).eval(), tuple(inputs.values())
 
 
