@@ -42,6 +42,7 @@ _EXPORTS = {
     "rules.native": "Unrolling",
     "search.api": "optimize",
     "search.result": "Result",
+    "search.schedule_models": "ScheduledProgram ScheduleModel",
     "egraph.stopping": "StopReason",
     "compiling": "compile",
     "runtime": "load",

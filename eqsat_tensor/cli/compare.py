@@ -10,19 +10,20 @@ from collections.abc import Callable, Iterator
 
 from eqsat_tensor import terminal
 from eqsat_tensor.cli.extract import seconds
+from eqsat_tensor.cli.optimize import split_names
 from eqsat_tensor.programs.rule import PRECISIONS, REORDERED
 
 _QUIET_SECONDS = 10
 
 
-def _names(text: str) -> list[str]:
-    names = [name.strip() for name in text.split(",") if name.strip()]
-    if not names:
+def names(text: str) -> list[str]:
+    listed = split_names(text)
+    if not listed:
         raise argparse.ArgumentTypeError("expected names with commas between them")
-    return names
+    return listed
 
 
-def _count(text: str) -> int:
+def count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number, but got {text!r}")
     return int(text)
@@ -36,15 +37,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "cost-model": "full (the default), roofline, bytes, arithmetic, nodes, or FILE.py:NAME",
         "extractor": "tree, greedy, top-k, exact, or FILE.py:NAME; default: tree,greedy,exact",
     }.items():
-        add(f"--{name}s", f"--{name}", type=_names, action="extend", metavar="A,B", help=summary)
+        add(f"--{name}s", f"--{name}", type=names, action="extend", metavar="A,B", help=summary)
     add(
         "--rules",
-        type=_names,
+        type=names,
         action="append",
         metavar="A,B",
-        help="one rule set, of families, rule names or Python files that export RULES; repeat it for each set",
+        help="one rule set, as for optimize; repeat it for each set",
     )
     add("--over", choices=PRECISIONS, default=REORDERED, help="the precision of every search")
+    add("--no-prune", action="store_true", help="set no candidate aside for its predicted cost")
     add("--measure", action="store_true", help="also time each CPU pick")
     add(
         "-o",
@@ -57,12 +59,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     form.add_argument("--json", action="store_true", help="print JSON instead of the table")
     form.add_argument("--csv", action="store_true", help="print CSV instead of the table")
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("-j", "--jobs", type=_count, metavar="N", help="local worker processes")
+    where.add_argument("-j", "--jobs", type=count, metavar="N", help="local worker processes")
     where.add_argument("--cluster", metavar="ADDRESS", help="a Dask scheduler, such as tcp://host:8786")
     add("--time-limit", type=seconds, metavar="S", help="for each search and each extraction (default: none, and 10)")
-    add("--node-limit", type=_count, metavar="N")
-    add("--round-limit", type=_count, metavar="N")
-    add("--seed", type=_count, default=0, help="for your own extractors' random numbers")
+    add("--node-limit", type=count, metavar="N")
+    add("--round-limit", type=count, metavar="N")
+    add("--seed", type=count, default=0, help="for your own extractors' random numbers")
 
 
 @contextlib.contextmanager
@@ -101,6 +103,7 @@ def run(arguments: argparse.Namespace) -> int:
                 cost_models=arguments.cost_models or "full",
                 extractors=arguments.extractors or ["tree", "greedy", "exact"],
                 rule_sets=arguments.rules or "default",
+                prune=not arguments.no_prune,
                 resume=not arguments.fresh,
                 executor=arguments.cluster or arguments.jobs,
                 progress=progress,

@@ -5,12 +5,14 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import re
 import sys
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from eqsat_tensor import files, terminal
+from eqsat_tensor.egraph.custom.source import is_egglog
 from eqsat_tensor.errors import ArgumentError, Error, Location, ShapeError, TargetError, UnsupportedError, describe
 from eqsat_tensor.ir.term import count_terms
 from eqsat_tensor.programs.program import Program
@@ -31,6 +33,12 @@ def _tile(text: str) -> tuple[int, ...]:
     if not all(size.isdecimal() for size in sizes):
         raise argparse.ArgumentTypeError(f"expected sizes such as 128,64,32, but got {text!r}")
     return tuple(map(int, sizes))
+
+
+def split_names(text: str) -> list[str]:
+    """Names with commas between them. The last may be egglog text, which can hold commas of its own."""
+    names, *egglog = re.split(r"(?:^|,)(?=\s*[(;])", text, maxsplit=1)
+    return [*(name.strip() for name in names.split(",") if name.strip()), *egglog]
 
 
 def _not_negative(kind: Any) -> Any:
@@ -64,7 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--rules",
         metavar="A,B",
-        help="families, rule names or Python files that export RULES; 'default' is all shipped",
+        help="families, rules, .egg files, or .py files with RULES; 'default' is all shipped; '-NAME' leaves out",
     )
     add("--extractor", help="tree, greedy, exact, or FILE.py:NAME")
     add("--cost-model", help="full, roofline, bytes, arithmetic, nodes, or FILE.py:NAME")
@@ -72,12 +80,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--time-limit", type=_not_negative(float), metavar="S", help="for the whole file")
     add("--node-limit", type=_not_negative(int), metavar="N")
     add("--round-limit", type=_not_negative(int), metavar="N")
+    add("--no-prune", action="store_true", help="set no candidate aside for its predicted cost")
     add("--no-cache", action="store_true", help="neither read nor write cached results")
     add("--mlir-opt", metavar="PATH", help="the mlir-opt or iree-opt that reads custom syntax unknown here")
 
 
 def _plugin(name: str | None) -> Any:
-    if name is None or ".py" not in name:
+    if name is None or ".py" not in name or is_egglog(name):
         return name
     from eqsat_tensor.lab.plugins import load
 
@@ -93,11 +102,18 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
     )
     if device.kind not in needs:
         raise TargetError(f"--emit {arguments.emit} needs a {needs[0].upper()} target, but got {device.name}")
-    rules = None if arguments.rules is None else [_plugin(name.strip()) for name in arguments.rules.split(",") if name]
+    rules = None if arguments.rules is None else [_plugin(name) for name in split_names(arguments.rules)]
     plain = {name: getattr(arguments, name) for name in ("tile", "edges", "node_limit", "round_limit", "measure")}
     plugins = {"extractor": _plugin(arguments.extractor), "cost_model": _plugin(arguments.cost_model)}
     plain["over"] = precision_of(arguments.over, arguments.exact)
-    return {"target": device, "rules": rules, "cache": not arguments.no_cache, **plain, **plugins}
+    return {
+        "target": device,
+        "rules": rules,
+        "cache": not arguments.no_cache,
+        "prune": not arguments.no_prune,
+        **plain,
+        **plugins,
+    }
 
 
 def _read(arguments: argparse.Namespace) -> MlirFile | OnnxFile:
@@ -146,9 +162,7 @@ def _emit(
         from eqsat_tensor.codegen.llvm import emit_llvm
 
         return emit_llvm(runnable(result.program), target if target.kind == "cpu" else targets.target("cpu"))
-    from eqsat_tensor.search.exporting import to_egglog, to_egraph_json
-
-    return (to_egraph_json if arguments.emit == "egraph" else to_egglog)(result._outcome)
+    return result.to_egraph_json() if arguments.emit == "egraph" else result.to_egglog()
 
 
 def _optimize(

@@ -135,6 +135,7 @@ class Tables:
         self._classes: dict[str, dict[Hashable, int]] = {}
         self.readers: dict[str, Callable[[Any], Any]] = {
             "i64": egglog.value_to_i64,
+            "f64": egglog.value_to_f64,
             "String": cache(egglog.value_to_string),
             "Unit": lambda _: None,
         }

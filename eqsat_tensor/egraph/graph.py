@@ -84,6 +84,11 @@ class Graph:
         """Asserts that a loaded term is one that Python has built from it. If that `refines` it, only one way."""
         self._assert(self.loader.terms[known], known, found, steps, refines and known in self.rewriter.undefined)
 
+    def join(self, snapshot: Snapshot, known: Term, found: Term, steps: Sequence[Step]) -> None:
+        """As `equate`, for terms that are built on a snapshot's representatives, and on the word of a user's rule."""
+        self._insert(known, snapshot)
+        self._assert(self.loader.terms[known], known, found, steps, known in self.rewriter.undefined, snapshot)
+
     def _assert(
         self,
         root: Loaded,

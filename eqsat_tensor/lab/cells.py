@@ -51,6 +51,7 @@ class Job:
     extraction_limit: float
     measure: bool
     seed: int
+    extractors: tuple[Any, ...] = ()  # of the whole experiment, so that a resumed job builds the same e-graph
 
 
 def failed(cell: Cell, error: BaseException) -> Row:
@@ -102,20 +103,25 @@ def _run_search(job: Job, program: Program) -> list[Row]:
 
     assert job.options is not None
     start = time.perf_counter()
-    search = Search(program, job.options)
+    search = Search(program, job.options, extractors=job.extractors)
     shared = {
         "search_seconds": time.perf_counter() - start,
         "stop_reason": search.saturation.stop_reason.value,
         "growth": [search.size, *(done.terms for done in search.saturation.rounds)],
         "terms": search.saturation.nodes,
+        "assumed": list(job.options.assumed),
     }
     rows: list[Row] = []
     picks: dict[Program, list[Row]] = {}
+    models: dict[str, Any] = {}
     for cell in job.cells:
         try:
+            if cell.model not in models:
+                models[cell.model] = find_model(job.models[cell.model], job.options.target, job.options.over)
+                search.priced(models[cell.model])  # once for all extractors, and no part of their times
             _seed(job)
             start = time.perf_counter()
-            outcome = Outcome(search, job.models[cell.model], cell.extractor, job.extraction_limit)
+            outcome = Outcome(search, models[cell.model], cell.extractor, job.extraction_limit)
         except Exception as error:
             rows.append(shared | failed(cell, error))
             continue

@@ -16,11 +16,13 @@ import numpy as np
 
 from eqsat_tensor import files
 from eqsat_tensor.digests import Structural, digest_of
+from eqsat_tensor.egraph.custom.source import is_egglog
 from eqsat_tensor.errors import ArgumentError, Location
 from eqsat_tensor.lab.cells import GraphFile
 from eqsat_tensor.lab.plugins import load
 from eqsat_tensor.programs.program import Program, as_program
 from eqsat_tensor.programs.rule import Rule
+from eqsat_tensor.search.schedule_models import ScheduleModel
 from eqsat_tensor.targets import Target
 
 
@@ -57,6 +59,8 @@ def function_name(value: Any) -> str:
 def rules_name(value: Any) -> str:
     if isinstance(value, list | tuple):
         return "+".join(map(rules_name, value)) or "none"
+    if is_egglog(value):
+        return Path(value).name if os.fspath(value).endswith(".egg") else "egglog"
     return "default" if value is None else function_name(value)
 
 
@@ -64,6 +68,8 @@ def resolve(value: Any, default_name: str | None = None) -> Any:
     """What `FILE.py:NAME` names, or any other value as it is."""
     if isinstance(value, list | tuple):
         return [resolve(item, default_name) for item in value]
+    if is_egglog(value):
+        return value
     if isinstance(value, str) and default_name and value.endswith(".py"):
         return load(f"{value}:{default_name}")
     return load(value) if isinstance(value, str) and ".py:" in value else value
@@ -120,6 +126,8 @@ def _identity(value: Any, depth: int = 0) -> Any:
         return digest_of(str(value.dtype), value.shape, value.tobytes())
     if isinstance(value, dict):
         return _identity(list(value.items()), depth)
+    if isinstance(value, ScheduleModel):
+        return _identity([value.function, value.candidates], depth)
     if isinstance(value, GraphFile):
         return hashlib.sha256(value.data).hexdigest()
     if isinstance(value, Rule):

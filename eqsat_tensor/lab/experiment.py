@@ -41,6 +41,7 @@ def compare(
     extractors: Any = "greedy",
     rule_sets: Any = "default",
     over: str = REORDERED,
+    prune: bool = True,
     measure: bool = False,
     output: str | os.PathLike[str] | None = None,
     resume: bool = True,
@@ -58,7 +59,7 @@ def compare(
     number of local processes, or a Dask scheduler's address. `progress(done, total)` counts cells.
     """
     seed = whole_number("seed", seed)
-    limits = check_options("generic", over=over, node_limit=node_limit, round_limit=round_limit, time_limit=time_limit)
+    limits = check_options("generic", None, None, over, None, node_limit, round_limit, time_limit, prune)
     jobs = list(_jobs(design.subjects(programs, warn), targets, rule_sets, cost_models, extractors, limits, warn))
     if measure and not any(job.options and job.options.target.kind == "cpu" for job in jobs):
         raise ArgumentError("measure times programs on this CPU, but no program has a CPU target")
@@ -66,6 +67,7 @@ def compare(
         "versions": _versions(),
         "seed": seed,
         "over": over,
+        "prune": prune,
         "limits": {
             "nodes": limits.node_limit,
             "rounds": limits.round_limit,
@@ -109,7 +111,7 @@ def _jobs(
 ) -> Iterator[Job]:
     devices = {n: find_target(t) for n, t in design.named("target", targets, lambda t: find_target(t).name).items()}
     rules = {
-        name: check_options("generic", over=limits.over, rules=design.resolve(value, "RULES")).rules
+        name: check_options("generic", over=limits.over, rules=design.resolve(value, "RULES"))
         for name, value in design.named("rule set", rule_sets, design.rules_name).items()
     }
     models, choosers = (
@@ -146,9 +148,13 @@ def _jobs(
             continue
         for target, device in devices.items():
             for rule_set, chosen in rules.items():
-                identity = design.fingerprint(subject, device, [r.name if r in shipped else r for r in chosen])
+                names = [rule.name if rule in shipped else rule for rule in chosen.rules]
+                identity = design.fingerprint(subject, device, names, chosen.left_out, chosen.egglog)
+                options = replace(
+                    limits, target=device, rules=chosen.rules, left_out=chosen.left_out, egglog=chosen.egglog
+                )
                 listed = cells(list(models), identity, name, target, rule_set)
-                yield Job(subject, replace(limits, target=device, rules=chosen), judges, listed, limit, False, 0)
+                yield Job(subject, options, judges, listed, limit, False, 0, tuple(choosers.values()))
 
 
 def _versions() -> dict[str, str]:

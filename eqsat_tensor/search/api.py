@@ -45,13 +45,15 @@ def optimize(
     node_limit: int | None = None,
     round_limit: int | None = None,
     time_limit: float | None = None,
+    prune: bool = True,
     measure: int = 0,
     cache: bool = True,
     progress: Callable[[str], None] | None = None,
 ) -> Result:
     """The cheapest program found that is equal to a term or a program. docs/optimizing.md describes the options."""
     subject = as_program(program)
-    options = check_options(target, tile, edges, precision_of(over, exact), rules, node_limit, round_limit, time_limit)
+    limits = node_limit, round_limit, time_limit
+    options = check_options(target, tile, edges, precision_of(over, exact), rules, *limits, prune)
     find_extractor(extractor or "greedy")
     model = None if cost_model is None else find_model(cost_model, options.target, options.over)
     if whole_number("measure", measure) and options.target.kind != "cpu":
@@ -115,7 +117,6 @@ def result_of(outcome: Outcome, measure: int = 0) -> Result:
     if measured:
         fastest, first = amount(min(seconds), "s"), amount(seconds[0], "s")
         text += f"\nmeasured: {fastest}, the fastest of {len(seconds)}; the model's first choice took {first}"
-    assumed = tuple(rule.name for rule in options.rules if rule.assumed)
     stop = outcome.search.saturation.stop_reason
-    summary = Summary(best.estimate.cost, outcome.input.estimate.cost, stop.value, text, assumed, measured)
+    summary = Summary(best.estimate.cost, outcome.input.estimate.cost, stop.value, text, options.assumed, measured)
     return Result(program, summary, lambda: outcome)

@@ -2,74 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-from eqsat_tensor.cost.additive import Additive, OpCount, WorkCount
-from eqsat_tensor.cost.cpu import CpuModel
+from eqsat_tensor.cost.additive import Additive
 from eqsat_tensor.cost.frame import CostModel, Estimate, Frame
 from eqsat_tensor.cost.work import arithmetic, bytes_moved
 from eqsat_tensor.errors import ArgumentError
-from eqsat_tensor.ir.term import Term
 from eqsat_tensor.programs.program import as_program
-from eqsat_tensor.programs.rule import REALS, REORDERED
-from eqsat_tensor.targets import CpuTarget, GpuTarget, Target
+from eqsat_tensor.programs.rule import REORDERED
+from eqsat_tensor.search.built_in_models import full_model, per_op_model, roofline_model
+from eqsat_tensor.search.schedule_models import BoundScheduleModel, ScheduleModel
+from eqsat_tensor.targets import Target
 
 NAMES = ("full", "roofline", "bytes", "arithmetic", "nodes")
 
 
-class Work(NamedTuple):
-    """What a user's cost function is told about one run of one op. Run-time sizes are taken at typical values."""
-
-    op: str
-    kind: str  # of the result: tensor, vector, scalar, memref or tuple
-    arithmetic: float  # in additions
-    bytes: float
-    term: Term
-
-
-def _full(target: Target, over: str) -> CostModel:
-    if isinstance(target, CpuTarget):
-        return CpuModel(target)
-    if isinstance(target, GpuTarget):
-        from eqsat_tensor.codegen.triton.pricing import GpuModel
-
-        return GpuModel(target)
-    return WorkCount() if over == REALS else OpCount()
-
-
-def _roofline(target: Target) -> CostModel:
-    if isinstance(target, CpuTarget):
-        rate = target.clock_ghz * 1e9
-        peak, bandwidth = (
-            rate * target.threads * target.fma_units * target.vector_bytes / 2,
-            rate * target.l3_bytes_per_cycle,
-        )
-    elif isinstance(target, GpuTarget):
-        peak = max((unit.tflops for unit in target.matrix if unit.dtype == "f16"), default=10.0) * 1e12
-        bandwidth = target.dram_gb_per_s * 1e9
-    else:
-        raise ArgumentError("the roofline model needs a device, but the target is generic")
-    return Additive("roofline", "s", lambda *op: max(arithmetic(*op) / peak, bytes_moved(*op) / bandwidth))
-
-
-def _users(function: Callable[[Work, Target], float], target: Target) -> CostModel:
-    def each(term: Term, frame: Frame) -> float:
-        return function(Work(term.op.name, term.kind, arithmetic(term, frame), bytes_moved(term, frame), term), target)
-
-    return Additive(getattr(function, "__name__", type(function).__name__), "units", each)
-
-
 def find_model(model: Any, target: Target, over: str = REORDERED) -> CostModel:
-    """`model` is one of NAMES, None for "full", or a function `(work, target) -> cost` of one run of one op."""
+    """`model` is one of NAMES, None for "full", a `ScheduleModel`, or a function that prices one run of an op."""
     if hasattr(model, "estimate"):
         return model  # type: ignore[no-any-return]
+    if isinstance(model, ScheduleModel):
+        return BoundScheduleModel(model, target, full_model(target, over))
     if callable(model):
-        return _users(model, target)
+        return per_op_model(model, target)
     if model is None or model == "full":
-        return _full(target, over)
+        return full_model(target, over)
     if model == "roofline":
-        return _roofline(target)
+        return roofline_model(target)
     if model == "bytes":
         return Additive("bytes", "bytes", bytes_moved)
     if model == "arithmetic":
@@ -78,7 +37,9 @@ def find_model(model: Any, target: Target, over: str = REORDERED) -> CostModel:
         return Additive(
             "nodes", "nodes", lambda term, _: not term.op.floats and term.op.name != "within", per_run=False
         )
-    hint = f"use one of {', '.join(NAMES)}, or a function (work, target) that returns one op's cost"
+    hint = (
+        f"use one of {', '.join(NAMES)}, an et.ScheduleModel, or a function (work, target) that returns one op's cost"
+    )
     raise ArgumentError(f"unknown cost model {model!r}", hint=hint)
 
 

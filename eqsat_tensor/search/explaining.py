@@ -13,7 +13,9 @@ from eqsat_tensor.programs.rule import REALS
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.search.outcome import Candidate, Outcome
 from eqsat_tensor.search.regions import on_tensors
+from eqsat_tensor.search.rivals import RaggedEdge, Rival, Rivals
 from eqsat_tensor.search.schedule import NEVER, PLAIN, Entry, describe, label, plan_label, schedule
+from eqsat_tensor.search.schedule_models import BoundScheduleModel
 
 _SHOWN = 4
 
@@ -35,35 +37,61 @@ def entry_texts(candidate: Candidate, entry: Entry) -> tuple[str, str]:
     return describe(terms.plain(entry.eclass)), plan_label(terms, priced.members_of(candidate.choices), entry.member)
 
 
-def _alternatives(candidate: Candidate, entry: Entry, unit: str) -> Iterator[str]:
-    """Why an op was left as it is, and for a whole kernel the best e-nodes that lost."""
-    pricer = None if candidate.priced is None else candidate.priced.pricer
-    assert pricer is not None
+def rival_cost(rivals: Rivals, eclass: int, own: float, rival: Rival) -> str:
+    """With the reason, where a rival looks cheaper than what won: an e-node is priced apart from its program."""
+    outcome, cost = rivals.outcome, amount(rival.cost, rivals.outcome.model.unit)
+    if rival.cost >= own or cost == amount(own, outcome.model.unit) or rivals.candidate is not outcome.best:
+        return cost
+    if not outcome.is_reranked:
+        return f"{cost}, but the extractor did not pick it"
+    if (whole := rivals.whole_cost(eclass, rival.member)) is None:
+        return f"{cost}, but no cheaper whole program was found with it"
+    if whole < outcome.best.estimate.cost and outcome.search.launches:
+        return f"{cost}, but that saves too little for a further launch"
+    return f"{cost}, but the whole program then takes {amount(whole, outcome.model.unit)}"
+
+
+def _alternatives(rivals: Rivals, entry: Entry) -> Iterator[str]:
+    """Why an op was left as it is; and for a whole kernel, the best e-nodes that lost, and how else edges could go."""
     if label(entry.member) == PLAIN:
-        yield f"left as it is: {pricer.reasons.get(entry.eclass, 'no offered loop is proved legal and faster')}"
+        yield f"left as it is: {rivals.pricer.reasons.get(entry.eclass, 'no offered loop is proved legal and faster')}"
     if entry.depth == 0 and entry.scale:
-        costs = {
-            label(member): cost
-            for member, cost in sorted(pricer.alternatives(entry.eclass).items(), key=lambda each: -each[1])
-        }
-        others = sorted(costs.keys() - {label(entry.member), PLAIN}, key=lambda other: (costs[other], other))
-        yield from (f"not: {other}  [{amount(costs[other] * entry.scale, unit)}]" for other in others[:_SHOWN])
+        for rival in rivals.of_class(entry.eclass, entry.scale)[:_SHOWN]:
+            yield f"not: {rival.text}  [{rival_cost(rivals, entry.eclass, entry.cost, rival)}]"
+        yield from (_edge_line(edge, rivals.outcome.model.unit) for edge in rivals.edges(entry))
 
 
-def kernel_cost(entry: Entry, unit: str) -> str:
+def _edge_line(edge: RaggedEdge, unit: str) -> str:
+    others = {how: cost for how, cost in edge.costs.items() if how != edge.chosen}
+    lost = (f"{how} [{edge_cost(edge, how, unit)}]" for how in others)
+    return f"edge of {edge.axis}: {edge.chosen}" + ", not " * bool(others) + " or ".join(lost)
+
+
+def edge_cost(edge: RaggedEdge, how: str, unit: str) -> str:
+    cost, own = edge.costs[how], edge.costs[edge.chosen] or 0.0
+    if cost is None:
+        return "no price"
+    is_cheaper = cost < own and amount(cost, unit) != amount(own, unit)
+    return amount(cost, unit) + ", but it lost as a whole program" * is_cheaper
+
+
+def kernel_cost(entry: Entry, outcome: Outcome) -> str:
     if not entry.scale:
         return "no run-time cost"
     if entry.scale <= NEVER:
         return "not run at typical sizes"
-    return f"{amount(entry.cost, unit)} {'on average' if entry.is_rare else 'a run'}"
+    if entry.depth and isinstance(outcome.model, BoundScheduleModel):
+        return "priced with its kernel"
+    return f"{amount(entry.cost, outcome.model.unit)} {'on average' if entry.is_rare else 'a run'}"
 
 
 def _schedule(outcome: Outcome, candidate: Candidate) -> Iterator[str]:
+    rivals = None
     for entry in schedule(outcome, candidate):
-        indent = "  " * (entry.depth + 1)
-        yield f"{indent}{': '.join(entry_texts(candidate, entry))}  [{kernel_cost(entry, outcome.model.unit)}]"
+        indent, rivals = "  " * (entry.depth + 1), rivals or Rivals(outcome, candidate)
+        yield f"{indent}{': '.join(entry_texts(candidate, entry))}  [{kernel_cost(entry, outcome)}]"
         if not entry.is_repeat:
-            yield from (f"{indent}  {line}" for line in _alternatives(candidate, entry, outcome.model.unit))
+            yield from (f"{indent}  {line}" for line in _alternatives(rivals, entry))
 
 
 def rules_used(outcome: Outcome, candidate: Candidate) -> dict[str, tuple[int, list[str]]]:
@@ -99,7 +127,7 @@ def explain(outcome: Outcome, candidate: Candidate) -> str:
     lines += [f"{describe(op)}: left as it is: among its loops is an empty one" for op in idle]
     if used := rules_used(outcome, candidate):
         lines.append("rules:")
-        assumed = {direction.name for direction in search.directions if direction.rule.assumed}
+        assumed = {*options.assumed, *(direction.name for direction in search.directions if direction.rule.assumed)}
         for name, (count, proved) in used.items():
             conditions = "; ".join(proved[:_SHOWN]) + "; ..." * (len(proved) > _SHOWN)
             lines.append(
@@ -107,8 +135,8 @@ def explain(outcome: Outcome, candidate: Candidate) -> str:
                 + " (ASSUMED, not proved)" * (name in assumed)
                 + f", proved: {conditions}" * bool(proved)
             )
-    if names := [rule.name for rule in options.rules if rule.assumed]:
-        lines.append(f"assumed without proof: {', '.join(names)}")
+    if options.assumed:
+        lines.append(f"assumed without proof: {', '.join(options.assumed)}")
     if estimate.parts:
         lines.append(
             "cost: " + ", ".join(f"{name} {amount(part, unit)}" for name, part in estimate.parts.items() if part)
@@ -120,9 +148,14 @@ def explain_rule(outcome: Outcome, candidate: Candidate, name: str) -> str:
     search = outcome.search
     known = {rule.name: [rule] for family in FAMILIES.values() for rule in family} | FAMILIES
     known |= {rule.name: [rule] for rule in search.options.rules}
-    if name not in known:
-        raise ArgumentError(f"there is no rule or family {name!r}", hint=f"known: {', '.join(sorted(known))}")
     lines, used = [], rules_used(outcome, candidate)
+    if name not in known and name in search.options.assumed and search.custom is not None:
+        fired, awaited = search.rewriter.tallies[name].fired, search.custom.awaited(name)
+        text = f"{name}: written in egglog; {fired} unions, {used.get(name, (0,))[0]} in the result"
+        return text + f"\n  it never ran: the e-graph has no constructor {', '.join(awaited)}" * bool(awaited)
+    if name not in known:
+        names = sorted({*known, *search.options.assumed})
+        raise ArgumentError(f"there is no rule or family {name!r}", hint=f"known: {', '.join(names)}")
     for rule in known[name]:
         if rule not in search.options.rules:
             lacks_reals = rule.needs_reals and search.options.over != REALS
@@ -131,6 +164,9 @@ def explain_rule(outcome: Outcome, candidate: Candidate, name: str) -> str:
             )
             continue
         for direction in dict.fromkeys(direction.name for direction in rule.directions):
+            if direction in search.options.left_out:
+                lines.append(f"{direction}: not among the rules of this search")
+                continue
             tally = search.saturation.tally([each for each in rule.directions if each.name == direction])
             lines.append(
                 f"{direction}: {tally.matches} matches, {tally.fired} fired, {tally.pruned} pruned,"

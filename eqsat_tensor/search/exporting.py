@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 
 from eqsat_tensor.egraph.database import form, quoted
@@ -15,11 +16,20 @@ _EGGLOG_FORMAT = 2
 
 
 def to_egraph_json(outcome: Outcome) -> str:
-    """egraph-serialize JSON, with each node's additive cost."""
-    priced, search = outcome.priced, outcome.search
+    """egraph-serialize JSON, with each node's additive cost.
+
+    extraction-gym takes costs within 1e-5 of each other to be equal, which in seconds is most of ours. Whole numbers
+    are clear of that and add up exactly. They are rounded up, so that only what was free is free.
+    """
+    priced, search, graph, unit = outcome.priced, outcome.search, outcome.priced.graph, outcome.model.unit
     types = {priced.class_of(term): str(term.type) for term in reversed(priced.terms)}
-    comment = f"{search.program.name} on {search.options.target.name}; costs in {outcome.model.unit}"
-    return to_json(priced.graph, types, comment)
+    if unit == "s":
+        graph, unit = graph.with_costs(_nanoseconds(cost) for cost in graph.costs), "ns"
+    return to_json(graph, types, f"{search.program.name} on {search.options.target.name}; costs in {unit}")
+
+
+def _nanoseconds(seconds: float) -> float:
+    return seconds if seconds == math.inf else math.ceil(seconds * 1e9)
 
 
 def _pattern(encoding: Encoding, member: Member) -> Iterator[str]:

@@ -6,11 +6,12 @@ import math
 import numbers
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from eqsat_tensor.egraph.custom.source import EgglogText, is_egglog, read_source
 from eqsat_tensor.errors import ArgumentError, RuleError
 from eqsat_tensor.ir.index import Index, Size
-from eqsat_tensor.programs.rule import BIT_EXACT, REALS, REORDERED, Rule, precision_of
+from eqsat_tensor.programs.rule import BIT_EXACT, REALS, REORDERED, Direction, Rule, precision_of
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.rules.native import Unrolling
 from eqsat_tensor.targets import Target
@@ -20,7 +21,7 @@ EDGES = ("pad", "peel", "mask")
 
 @dataclass(frozen=True)
 class Options:
-    """What decides the e-graph. `rules` are those that may run."""
+    """What decides the e-graph. `rules` are those that may run, apart from the directions named in `left_out`."""
 
     target: Target
     tile: tuple[Size, ...] | None
@@ -31,6 +32,19 @@ class Options:
     round_limit: int | None
     time_limit: float | None
     unrolling: Unrolling | None = None
+    prune: bool = True
+    left_out: tuple[str, ...] = ()
+    egglog: tuple[EgglogText, ...] = ()
+
+    @property
+    def directions(self) -> list[Direction]:
+        return [each for rule in self.rules for each in rule.directions if each.name not in self.left_out]
+
+    @property
+    def assumed(self) -> tuple[str, ...]:
+        """The names of the rules that run without a proof."""
+        written = (name for source in self.egglog for name in source.rule_names())
+        return tuple(dict.fromkeys((*(rule.name for rule in self.rules if rule.assumed), *written)))
 
     @property
     def exact(self) -> bool:
@@ -66,9 +80,19 @@ def _asked_for(name: str, rules: list[Rule], over: str) -> list[Rule]:
     return _permitted(rules, over)
 
 
-def _rules(given: Any, over: str) -> tuple[tuple[Rule, ...], Unrolling | None]:
+class _RuleSet(NamedTuple):
+    """The fields of `Options` that `rules=` sets."""
+
+    rules: tuple[Rule, ...]
+    unrolling: Unrolling | None
+    left_out: tuple[str, ...]
+    egglog: tuple[EgglogText, ...]
+
+
+def _rules(given: Any, over: str) -> _RuleSet:
     named = {rule.name: [rule] for rule in shipped_rules()} | FAMILIES | {"default": shipped_rules()}
-    found: list[Rule] = []
+    backward = {each.name for rule in shipped_rules() for each in rule.directions if each.backward}
+    found, dropped, left_out, sources = list[Rule](), set[Rule](), set[str](), list[EgglogText]()
     pending, unrolling = ["default" if given is None else given], None
     while pending:
         item = pending.pop()
@@ -81,12 +105,23 @@ def _rules(given: Any, over: str) -> tuple[tuple[Rule, ...], Unrolling | None]:
             found += FAMILIES["unrolling"]
         elif isinstance(item, str) and item in named:
             found += _asked_for(item, named[item], over)
+        elif isinstance(item, str) and item.startswith("-") and (item[1:] in named or item[1:] in backward):
+            if not found:
+                raise ArgumentError(f"{item!r} leaves out rules, but none comes before it", hint='start with "default"')
+            dropped.update(named.get(item[1:], ()))
+            left_out.update(backward & {item[1:]})
         elif isinstance(item, list | tuple):
             pending += item[::-1]
+        elif is_egglog(item):
+            sources.append(read_source(item, sources))
         else:
-            hint = f'give rules from et.rule, a shipped rule\'s name, "default", or a family: {", ".join(FAMILIES)}'
+            hint = (
+                'give rules from et.rule, egglog text, a .egg file, a shipped rule\'s name, "default", or a family:'
+                f" {', '.join(FAMILIES)}; a minus before a name leaves it out"
+            )
             raise ArgumentError(f"unknown rule or family {item!r}", hint=hint)
-    return tuple(dict.fromkeys(found)), unrolling
+    rules = tuple(rule for rule in dict.fromkeys(found) if rule not in dropped)
+    return _RuleSet(rules, unrolling, tuple(sorted(left_out)), tuple(sources))
 
 
 def _require_proofs(rules: tuple[Rule, ...]) -> None:
@@ -119,6 +154,7 @@ def check_options(
     node_limit: int | None = None,
     round_limit: int | None = None,
     time_limit: float | None = None,
+    prune: bool = True,
 ) -> Options:
     from eqsat_tensor import targets
 
@@ -132,6 +168,8 @@ def check_options(
         raise ArgumentError(f"time_limit must be a number of seconds, 0 or more, but got {time_limit!r}")
     nodes = None if node_limit is None else whole_number("node_limit", node_limit)
     rounds = None if round_limit is None else whole_number("round_limit", round_limit)
-    chosen, unrolling = _rules(rules, precision_of(over))
+    if not isinstance(prune, bool):
+        raise ArgumentError(f"prune must be True or False, but got {prune!r}")
+    chosen, unrolling, left_out, egglog = _rules(rules, precision_of(over))
     _require_proofs(chosen)
-    return Options(device, tile, edges, over, chosen, nodes, rounds, time_limit, unrolling)
+    return Options(device, tile, edges, over, chosen, nodes, rounds, time_limit, unrolling, prune, left_out, egglog)

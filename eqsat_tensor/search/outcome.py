@@ -69,6 +69,16 @@ class Outcome:
         self._found = self._ranked([] if late else self._first_choices()) or [self._baseline]
         self.best = self._vetted() if search.launches and search.time_left() != 0 else self._found[0]
 
+    @property
+    def ranked(self) -> list[Candidate]:
+        """The programs that the whole-program model chose among, best first."""
+        return self._found
+
+    @property
+    def is_reranked(self) -> bool:
+        """By default. A chosen extractor's pick stands, to be compared."""
+        return self._extractor in (None, "top-k")
+
     def _vetted(self) -> Candidate:
         """The first whose launches Triton finds to fit, once they are retuned. Those before it are dropped."""
         target = self.search.options.target
@@ -91,7 +101,8 @@ class Outcome:
     @cached_property
     def unpruned(self) -> Priced:
         """The same e-nodes, with a price for those too that cannot be the best."""
-        return self.priced if self.search.scheduling is None else self.search.priced(self.model, prune=False)
+        is_whole = self.search.scheduling is None or not self.search.options.prune
+        return self.priced if is_whole else self.search.priced(self.model, prune=False)
 
     @cached_property
     def extraction(self) -> Extraction:
@@ -107,9 +118,9 @@ class Outcome:
             raise TargetError(f"no form of {self.search.program.name} fits {self.search.options.target.name}") from None
 
     def _first_choices(self) -> list[Candidate]:
-        """By default a few, for the whole-program model to rank. A chosen extractor's pick stands, to be compared."""
+        """A few, if the whole-program model is to rank them."""
         found = list(self._build([self.extraction]))
-        ranks = self._extractor in (None, "top-k") and (self._time_limit is None or self._time_limit >= 1)
+        ranks = self.is_reranked and (self._time_limit is None or self._time_limit >= 1)
         if not found or (
             ranks and count_terms(found[0].program.roots) <= _SMALL and len(self.priced.terms) <= 20 * _SMALL
         ):
@@ -125,7 +136,7 @@ class Outcome:
         for eclass in dict.fromkeys(call.children[0] for call in costliest):
             others = sorted(set(graph.options[eclass]) - {choices[eclass]}, key=lambda node: (graph.costs[node], node))
             for node in others[:_RANKED]:
-                if graph.costs[node] < _CLOSE * self.extraction.cost:
+                if graph.costs[node] < _CLOSE * self.extraction.cost or not self.search.options.prune:
                     yield check(graph, completed(graph, {**choices, eclass: node}))
 
     def _runners_up(self, count: int) -> Iterable[Any]:
@@ -210,11 +221,11 @@ def searched(
 ) -> Outcome:
     """A chain's kernel has no schedule but those that stream. If the target can hold none of them, so that a reduction
     is left as plain loops, the ops are scheduled apart instead."""
-    found = Outcome(Search(program, options, progress, started), model, extractor)
+    found = Outcome(Search(program, options, progress, started, True, [extractor]), model, extractor)
     scheduling = found.search.scheduling
     if scheduling is None or not scheduling.streams or not any(map(_is_plain_sum, walk(found.best.program.roots))):
         return found
     if found.search.out_of_time():
         return found
-    apart = Outcome(Search(program, options, progress, started, streams=False), model, extractor)
+    apart = Outcome(Search(program, options, progress, started, False, [extractor]), model, extractor)
     return min(found, apart, key=lambda outcome: outcome.best.estimate.rank)

@@ -6,11 +6,12 @@ import itertools
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from eqsat_tensor.cost import blocks, dispatch
 from eqsat_tensor.cost.frame import CostModel, DecidingFrame, Frame
+from eqsat_tensor.egraph.custom.running import CustomRules
 from eqsat_tensor.egraph.instantiation import Simplifier
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.saturation import ALGEBRA, GROW, SEVERAL, SIMPLIFY, USERS, Limits, Saturation
@@ -41,6 +42,7 @@ from eqsat_tensor.search.preparing import prepare
 from eqsat_tensor.search.regions import Subgraph, can_schedule, costliest_first, regions_of
 from eqsat_tensor.search.regrouping import with_longer_rows
 from eqsat_tensor.search.scheduling import Scheduling, stages_for
+from eqsat_tensor.search.unpruned import MOST_NODES, rewrite_unmarked, widen
 from eqsat_tensor.search.unroll import seed_gathered
 from eqsat_tensor.search.variants import Variant, variants_of
 from eqsat_tensor.search.versions import with_versions
@@ -53,7 +55,7 @@ _NODES_A_TERM = 10  # for users' rules, which may apply all over a large program
 _DEFAULT_ROUNDS = 12
 _FEW_KINDS = 24  # of op, that algebra may add if all its forms are to be fused
 _FEW_NODES = 40  # that it may add if each is still to be padded
-_FORMS_SCHEDULED = 3
+_FORMS_SCHEDULED, _FORMS_UNPRUNED = 3, 8
 _NODES_FOR_FORMS = 2000  # beyond which no further form of the program is scheduled
 _NODES_FOR_CHAINS = 800  # the same, after a form with a chain, whose many ops each need rules
 _CLOSE = 1.25
@@ -95,8 +97,14 @@ class Search:
         progress: Callable[[str], None] = lambda _: None,
         started: float | None = None,
         streams: bool = True,
+        extractors: Iterable[Any] = (),
     ) -> None:
-        """Unless it `streams`, no chain and no sweep becomes a kernel."""
+        """Unless it `streams`, no chain and no sweep becomes a kernel. `extractors` are those that will be used in
+        place of the default one."""
+        # Only a form with schedules can win. So the form that each extractor prefers gets them, as the default's does.
+        names = ("tree" if callable(each) else each for each in (*extractors, *["tree"] * (not options.prune)))
+        self._rivals = [name for name in dict.fromkeys(names) if name not in (None, "top-k")]
+        self._last_priced: tuple[CostModel, bool, Priced] | None = None
         self._streams = streams and not options.pinned
         self.program, self.options, self.progress = program, options, progress
         self.started = time.monotonic() if started is None else started
@@ -110,8 +118,9 @@ class Search:
         self.rewriter.unrolling = options.unrolling
         chosen = set(options.rules)
         self._has_users_rules = bool(options.users_rules)
-        self.rewriter.allowed = lambda direction: direction.rule in chosen
-        self.directions = [direction for rule in options.rules for direction in rule.directions]
+        self._has_any_users_rules = self._has_users_rules or bool(options.egglog)
+        self.rewriter.allowed = lambda direction: direction.rule in chosen and direction.name not in options.left_out
+        self.directions = options.directions
         self.stages = None if isinstance(self.model, dispatch.DispatchModel) else stages_for(options)
         self.written = program  # `self.program` is what the search falls back on
         with self.rewriter.recording() as self.accuracy_steps:
@@ -127,7 +136,7 @@ class Search:
             _CLOSING_PASSES * (time.monotonic() - before), _SECONDS_A_TERM[options.target.kind] * self.size
         )
         self.complete = True  # whether every region got schedules
-        nodes = _DEFAULT_NODES + _NODES_A_TERM * self.size * self._has_users_rules
+        nodes = _DEFAULT_NODES + _NODES_A_TERM * self.size * self._has_any_users_rules
         nodes = nodes if options.node_limit is None else options.node_limit // (1 + (self.stages is not None))
         limits = Limits(
             nodes,
@@ -137,6 +146,7 @@ class Search:
         )
         self.saturation = Saturation(self.rewriter, limits)
         self.scheduling: Scheduling | None = None
+        self.custom: CustomRules | None = None
         self.simplified = False
         # The input as the e-graph holds it: with each size in the normal form for its scope, and owners on loops.
         normal = Simplifier()(program.root) if limits.rounds and limits.nodes else program.root
@@ -147,7 +157,11 @@ class Search:
             self._saturate()
             if self.stages is not None and options.round_limit != 0 and not self.out_of_time():
                 self._schedule(self.stages)
+            elif not options.prune:
+                rewrite_unmarked(self.saturation, self.directions, options, self.progress)
         self.saturation.prune("tile", 0)
+        if not options.prune and self.saturation.stop_reason is StopReason.PRUNED:  # growing rules spent their rounds
+            self.saturation.stop_reason = StopReason.ROUND_LIMIT
 
     def _mark(self, share: float) -> float:
         """The moment by which this share of the time for searching is spent."""
@@ -163,6 +177,7 @@ class Search:
     def _saturate(self) -> None:
         saturation, shipped = self.saturation, set(shipped_rules())
         saturation.start(self.subject.roots)
+        self.custom = CustomRules(saturation, self.options.egglog) if self.options.egglog else None
         if self.out_of_time():
             return
         rulesets = defaultdict[str, list[Direction]](list)
@@ -175,26 +190,32 @@ class Search:
         if saturation.limits.rounds and saturation.limits.nodes:
             seed_gathered(saturation, self.subject)
             seed_narrow(saturation, self.subject)
-            has_forms = self._start_with_algebra(rulesets, is_large)
+            has_forms = (self._run_custom() and not is_large) | self._start_with_algebra(rulesets, is_large)
             saturation.simplify(rulesets[SIMPLIFY], every_form=has_forms)
             self.simplified = True
             if self.stages is not None:
                 self.simplest = self._simplest()
         self._explore(rulesets)
+        if self._run_custom():
+            saturation.simplify(rulesets[SIMPLIFY], every_form=not is_large)
+
+    def _run_custom(self) -> bool:
+        return self.custom is not None and self.custom.run()
 
     def _start_with_algebra(self, rulesets: dict[str, list[Direction]], is_large: bool) -> bool:
         """Says whether that gave new forms. Fusing all forms of a large program, or forms of many kinds, would take ten
         times as long. So then only the cheapest goes on, and algebra is left out of the later rounds."""
         saturation, kinds, algebra = self.saturation, len(self.saturation.encoding.heads), rulesets.pop(ALGEBRA, [])
         added = do_algebra(saturation, algebra, self.options, self.progress)
-        if added > _FEW_NODES:
+        if added > _FEW_NODES and self.options.prune:
             rulesets[GROW] = [each for each in rulesets[GROW] if each.rule not in FAMILIES["padding"]]
         if not is_large and len(saturation.encoding.heads) - kinds <= _FEW_KINDS:
             rulesets[ALGEBRA] = [each for each in algebra if each.rule.needs_reals and not each.has_several_results]
-        elif added and self.options.over == REALS and not self.out_of_time():
+        elif added and self.options.over == REALS and self.options.prune and not self.out_of_time():
             self._explore({name: rulesets[name] for name in (USERS, SEVERAL)})
             priced, best = self._cheapest_form()
-            saturation.keep_only({priced.enodes[node] for node in best.choices.values()})
+            kept = (best, *self._rival_choices(priced))
+            saturation.keep_only({priced.enodes[node] for each in kept for node in each.choices.values()})
             if saturation.stop_reason is StopReason.SATURATED:
                 saturation.stop_reason = StopReason.PRUNED
         return bool(added)
@@ -222,21 +243,32 @@ class Search:
             priced, self.model, self.options.target, lambda graph: extract(graph, self.extractor, self.time_left())
         )
 
-    def forms(self, count: int) -> Iterator[Program]:
+    def _rival_choices(self, priced: Priced) -> list[Extraction]:
+        return [extract(priced.graph, name, self.time_left()) for name in self._rivals]
+
+    def _rival_forms(self) -> list[Program]:
+        """Where a value can be shared or not, extractors disagree on the form."""
+        if not self._rivals or self.options.pinned or not (self.options.over == REALS or self._has_any_users_rules):
+            return []
+        priced, _ = self._cheapest_form()
+        built = (build_program(priced, e.choices, self.subject, {}, owners=True) for e in self._rival_choices(priced))
+        return [form for form in dict.fromkeys(built) if form is not None]
+
+    def forms(self, count: int, close: float = _CLOSE) -> Iterator[Program]:
         """The programs that would be cheapest if their structured ops were scheduled as well as can be hoped."""
         priced, best = self._cheapest_form()
         for choice in top_k(priced.graph, 4 * count, best, self.time_left()) if count > 1 else [best]:
             found = build_program(priced, choice.choices, self.subject, {}, owners=True)
-            if found is not None and choice.cost <= best.cost * _CLOSE:
+            if found is not None and (choice.cost <= best.cost * close or close == math.inf):
                 yield found
 
     def time_left(self) -> float | None:
         return None if self.deadline == math.inf else max(0.0, self.deadline - time.monotonic()) / 2
 
-    def _programs(self, stages: Stages) -> tuple[list[Variant], list[Variant]]:
+    def _programs(self, stages: Stages, most: int, close: float) -> tuple[list[Variant], list[Variant]]:
         """The forms of the program that get schedules, and those that get them while the e-graph is small."""
-        count = _FORMS_SCHEDULED if self.size <= _SMALL_PROGRAM and not self.options.pinned else 1
-        forms = list(self.forms(count)) or [self.subject]
+        count = most if self.size <= _SMALL_PROGRAM and not self.options.pinned else 1
+        forms = list(self.forms(count, close)) or [self.subject]
         # Small tiles fit the caches, so their ideal cost looks good; but only an untiled op can be tiled anew.
         untiled = [self.simplest] if _loops(self.simplest) < max(_loops(forms[0]), _loops(self.program)) else []
         distinct: dict[object, Program] = {}
@@ -247,6 +279,7 @@ class Search:
             first, *others = (precomputed(form, self.subject, self.saturation) for form in (first, *others))
         # A user's rule may match, in a tile, ops that the other forms have fused.
         written = [self.subject] * (self._has_users_rules and count > 1)
+        written += [form for form in self._rival_forms() if _outline(form) != _outline(forms[0])]
         if self.options.over != REALS:
             return [Variant(each, each) for each in (first, *written)], [Variant(each, each) for each in others]
         lengths = stages.sweeping if self._streams else None
@@ -289,7 +322,11 @@ class Search:
         return self._cut_up(self._owned(longer), layered)
 
     def _schedule(self, stages: Stages) -> None:
-        saturation, options, (needed, others) = self.saturation, self.options, self._programs(stages)
+        saturation, options = self.saturation, self.options
+        needed, others = self._programs(stages, _FORMS_SCHEDULED, _CLOSE)
+        if not options.prune:
+            rewrite_unmarked(self.saturation, self.directions, options, self.progress)
+            others += itertools.chain(*self._programs(stages, _FORMS_UNPRUNED, math.inf))
         # A user's rule may match across a contraction's operands, so a small program then stays in one piece.
         layered = self.size > _SMALL_PROGRAM or not self._has_users_rules
         distinct = {each.program: each for each in (*needed, *others, *needed)}
@@ -303,17 +340,15 @@ class Search:
             regions = {form: [with_versions(each, stages) for each in own] for form, own in regions.items()}
         if not any(regions.values()):
             return
-        saturation.limits = saturation.limits._replace(
-            nodes=2**62 if options.node_limit is None else options.node_limit, deadline=self._mark(0.5)
-        )
+        nodes = 2**62 if options.node_limit is None else options.node_limit
+        saturation.limits = saturation.limits._replace(nodes=nodes, deadline=self._mark(0.5))
         scheduling = self.scheduling = Scheduling(
             saturation, stages, options, [*itertools.chain(*regions.values())], self._streams
         )
         has_chain = any(region.is_chain for region in regions[needed[0].program])
+        crowded = MOST_NODES if not options.prune else _NODES_FOR_CHAINS if has_chain else _NODES_FOR_FORMS
         for form, own in regions.items():
-            if variants[form] not in needed and saturation.nodes > (
-                _NODES_FOR_CHAINS if has_chain else _NODES_FOR_FORMS
-            ):
+            if variants[form] not in needed and saturation.nodes > crowded:
                 saturation.prune("tile")
                 break
             _, extracted, sweeping, cuts = variants[form]
@@ -325,6 +360,8 @@ class Search:
             is_limited = options.time_limit is not None or options.node_limit is not None
             for batch in costliest_first(own, self.model) if is_limited else [own]:
                 self._grow(scheduling, batch, len(own))
+        if not options.prune and self.complete:
+            widen(scheduling, options, self.progress)
         scheduling.read()
 
     def _grow(self, scheduling: Scheduling, regions: list[Subgraph], total: int) -> None:
@@ -342,6 +379,12 @@ class Search:
                     return
 
     def priced(self, model: CostModel, prune: bool = True) -> Priced:
+        """Several extractors in a row get one graph."""
+        if self._last_priced is None or self._last_priced[:2] != (model, prune):
+            self._last_priced = model, prune, self._priced(model, prune)
+        return self._last_priced[2]
+
+    def _priced(self, model: CostModel, prune: bool) -> Priced:
         """Under pins, an op may stay on tensors only inside a kernel, which says why."""
         binds = self.options.pinned and self.lowered and self.complete
 
@@ -352,7 +395,8 @@ class Search:
         priced = price_graph(self.saturation, self.subject, model, own, frame)
         if self.scheduling is None:
             return priced
-        pricer = self.scheduling.pricer(model, prune)
+        pricer = self.scheduling.pricer(model, prune and self.options.prune)
         priced = with_schedules(priced, self.scheduling, pricer, frame)
-        self.saturation.prune("tile", max(0, pricer.pruned - self.rewriter.tallies["tile"].pruned))
+        if pricer.pruned:
+            self.saturation.prune("tile", max(0, pricer.pruned - self.rewriter.tallies["tile"].pruned))
         return priced

@@ -12,6 +12,7 @@ from eqsat_tensor.search.cost_models import price
 from eqsat_tensor.search.options import whole_number
 
 if TYPE_CHECKING:
+    from eqsat_tensor.extract import EGraph
     from eqsat_tensor.search.outcome import Candidate, Outcome
 
 
@@ -97,6 +98,23 @@ class Result:
         if rule is None:
             return explaining.explain(self._outcome, candidate)
         return explaining.explain_rule(self._outcome, candidate, getattr(rule, "name", rule))
+
+    @property
+    def egraph(self) -> EGraph:
+        """What the extractor was given: the e-nodes with their costs, in the unit of `cost`."""
+        return self._outcome.priced.graph
+
+    def to_egraph_json(self) -> str:
+        """`egraph` in extraction-gym's format. Seconds become whole nanoseconds."""
+        from eqsat_tensor.search.exporting import to_egraph_json
+
+        return to_egraph_json(self._outcome)
+
+    def to_egglog(self) -> str:
+        """A program for stock egglog that replays the search, and checks that it reaches the result."""
+        from eqsat_tensor.search.exporting import to_egglog
+
+        return to_egglog(self._outcome)
 
     def __repr__(self) -> str:
         return f"<Result for {self._summary.explanation.partition(chr(10))[0]}, {self.stop_reason}>"

@@ -12,10 +12,12 @@ from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.egraph.schedules import roles
 from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode, is_plain
 from eqsat_tensor.egraph.schedules.printing import REDUCED
+from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.control import TUPLE
 from eqsat_tensor.ops.kernels import CALL
 from eqsat_tensor.ops.packing import PACK
+from eqsat_tensor.ops.slices import PAD
 from eqsat_tensor.ops.structured import STRUCTURED, extents
 from eqsat_tensor.ops.sweeps import SWEEP
 from eqsat_tensor.ops.transfers import WRITE
@@ -39,6 +41,11 @@ class Entry(NamedTuple):
     scale: float
     is_rare: bool
     is_repeat: bool  # the class was listed before, with all that is under it
+    runs: float  # for each of its caller
+
+    @property
+    def total(self) -> float:
+        return self.cost * max(1.0, self.runs)
 
 
 def describe(term: Term | None) -> str:
@@ -48,7 +55,7 @@ def describe(term: Term | None) -> str:
     if not ops:
         return "" if term is None else str(term.op)
     loops = max((op.args[0].shape if op.op is SWEEP else extents(op) for op in ops), key=len)
-    sizes = (str(size) if isinstance(size, int) else "?" for size in loops)
+    sizes = map(size_text, loops)
     kinds = list(map(_kind, ops))
     if len(kinds) > _MOST_NAMED:
         kinds = [kind if count == 1 else f"{count} {kind}" for kind, count in Counter(kinds).items()]
@@ -83,16 +90,44 @@ def label(member: Member) -> str:
     return f"{verb} {axis} by {member.step}{shared}" + f", {edge} the edge" * (edge in ("peel", "mask"))
 
 
-def plan_label(terms: Terms, chosen: Mapping[int, Member], member: Member) -> str:
-    """As `label`, with the loops that run in registers and the constants that are packed under the e-node."""
-    found, pending = [label(member)], _operands(member)
-    for eclass in pending:
+def paddings(terms: Terms, member: Member) -> list[tuple[Size, Size]]:
+    """The lengths before and after, wherever an e-node's operands are padded copies."""
+    found: dict[tuple[Size, Size], None] = {}
+    for eclass in _operands(member):
+        for each in terms.schedules.members[eclass]:
+            if type(each) is OpNode and each.op is PAD:
+                pairs = zip(each.fields[1][0].shape, terms.stand_in(eclass).shape)
+                found |= {(old, new): None for old, new in pairs if old != new}
+    return list(found)
+
+
+def _unlisted(terms: Terms, chosen: Mapping[int, Member], member: Member) -> Iterator[tuple[int, Member]]:
+    """The views and the vector code under an e-node."""
+    for eclass in (pending := _operands(member)):
         below = chosen.get(eclass)
         if below is not None and not _is_listed(terms, below):
-            found += [label(below)] * (type(below) is LoopNode)
-            found += ["on a constant packed in advance"] * (type(below) is OpNode and below.op is PACK)
+            yield eclass, below
             pending += [child for child in below.children if child not in pending]
+
+
+def loops_in_registers(terms: Terms, chosen: Mapping[int, Member], member: Member) -> list[int]:
+    return [eclass for eclass, below in _unlisted(terms, chosen, member) if type(below) is LoopNode]
+
+
+def plan_label(terms: Terms, chosen: Mapping[int, Member], member: Member) -> str:
+    """As `label`, with the loops that run in registers, and the operands that are padded or packed under the e-node."""
+    found = [label(member)]
+    for below in (member, *(each for _, each in _unlisted(terms, chosen, member))):
+        found += [label(below)] * (type(below) is LoopNode)
+        found += ["on a constant packed in advance"] * (type(below) is OpNode and below.op is PACK)
+        found += [
+            f"on operands padded from {size_text(old)} to {size_text(new)}" for old, new in paddings(terms, below)
+        ]
     return ", ".join(dict.fromkeys(found))
+
+
+def size_text(size: Size) -> str:
+    return str(size) if isinstance(size, int) else "?"
 
 
 def _operands(member: Member) -> list[int]:
@@ -130,10 +165,11 @@ def schedule(outcome: Outcome, candidate: Candidate) -> Iterator[Entry]:
         fitted = min(most, whole / total) if total else most
         for eclass, count in runs.items():
             scale = fitted * min(1.0, count)
-            yield Entry(eclass, chosen[eclass], depth, alone[eclass] * scale, scale, 0 < count < 1, eclass in listed)
+            cost = alone[eclass] * scale
+            yield Entry(eclass, chosen[eclass], depth, cost, scale, 0 < count < 1, eclass in listed, count)
             if eclass not in listed:
                 listed.add(eclass)
-                yield from entries(parts(chosen[eclass]), alone[eclass] * scale, scale, depth + 1)
+                yield from entries(parts(chosen[eclass]), cost, scale, depth + 1)
 
     frame, runs = Frame().enter(outcome.search.subject.root), defaultdict[int, float](float)
     for call in (term for term in outcome.chosen_terms(candidate) if term.op is CALL):

@@ -25,8 +25,10 @@ from eqsat_tensor.search.cpu_stages import cpu_stages
 from eqsat_tensor.search.gpu_stages import gpu_stages
 from eqsat_tensor.search.kernels import Chosen, Terms, inline
 from eqsat_tensor.search.options import Options
-from eqsat_tensor.search.pricing import Plan, Prices
+from eqsat_tensor.search.pricing import Prices
 from eqsat_tensor.search.regions import Subgraph
+from eqsat_tensor.search.schedule_models import BoundScheduleModel
+from eqsat_tensor.search.whole_pricing import WholePrices
 from eqsat_tensor.targets import CpuTarget, GpuTarget
 
 OUTLINE = "outline"  # the step that makes a region a call
@@ -39,8 +41,6 @@ class Pricer(Protocol):
 
     reasons: dict[int, str]
     pruned: int
-
-    def best(self, eclass: int) -> Plan: ...
 
     def alternatives(self, eclass: int) -> dict[Member, float]: ...
 
@@ -72,7 +72,7 @@ class Scheduling:
         slicing = set(FAMILIES["slices"])
         self._users = [each for rule in options.users_rules for each in rule.directions]
         self._users = [each for each in self._users if not each.has_several_results]  # they would join two kernels
-        self._folds = [each for rule in options.rules if rule in slicing for each in rule.directions if not each.grows]
+        self._folds = [each for each in options.directions if each.rule in slicing and not each.grows]
         self.space.rules.for_users = bool(self._users)
         given = (value for region in regions for value in (region.root, *region.arguments.values()))
         if self._users and not any(value in self.rewriter.undefined for value in given):
@@ -113,11 +113,15 @@ class Scheduling:
         self.saturation.equate(root, found, [*self.steps.get(root, ()), *steps, Step(OUTLINE)])
 
     def grow(self, regions: Sequence[Subgraph]) -> Iterator[None]:
-        """Outlines the regions. Then each round makes one more level of loops, and runs users' rules in all bodies."""
-        saturation, changed = self.saturation, True
-        with saturation.database.uniting_at_once():
+        """Outlines the regions, and gives the rounds that schedule them."""
+        with self.saturation.database.uniting_at_once():
             for region in regions:
                 self._outline(region)
+        return self.rounds()
+
+    def rounds(self) -> Iterator[None]:
+        """Each makes one more level of loops, and runs users' rules in all bodies."""
+        saturation, changed = self.saturation, True
         while changed:
             changed = self.space.round()
             if self._users and saturation.count() < _NODES_FOR_USERS:
@@ -144,6 +148,9 @@ class Scheduling:
         return math.prod(max(1, given) / own for own, given in sizes if given < own)
 
     def pricer(self, model: CostModel, prune: bool) -> Pricer:
+        if isinstance(model, BoundScheduleModel):
+            guide = self.pricer(model.guide, prune=False)
+            return WholePrices(self.terms, model, guide.excess(self.terms.schedules.roots), self._built, guide.reasons)
         if not self.stages.nests:
             return Prices(self.terms, self.stages, model, prune)
         from eqsat_tensor.search.gpu_pricing import launch_pricer
@@ -157,6 +164,9 @@ class Scheduling:
 
             return Launches(self.terms, choose, memo)
         return Chosen(self.terms, choose, memo)
+
+    def _built(self, eclass: int, choose: Callable[[int], Member], memo: dict[Any, Term]) -> Term:
+        return self.finished(self.chosen(choose, memo)(eclass))
 
     def finished(self, body: Term) -> Term:
         """A kernel's chosen term in the form that its target runs."""

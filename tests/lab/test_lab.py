@@ -65,7 +65,7 @@ def crash(graph, time_limit):
 
 def test_one_search_serves_every_cell_and_every_model_prices_every_pick(monkeypatch):
     searches = []
-    monkeypatch.setattr(pipeline, "Search", lambda *a, real=pipeline.Search: searches.append(a) or real(*a))
+    monkeypatch.setattr(pipeline, "Search", lambda *a, real=pipeline.Search, **k: searches.append(a) or real(*a, **k))
     models = {"full": "full", "nodes": "nodes", "ops": lambda work, target: work.arithmetic}
     cpu = runnable(CPU)
     found = et.compare(MATMUL, cpu, cost_models=models, extractors=["greedy", "exact"], measure=True, executor=Here())
@@ -247,7 +247,7 @@ def test_emitted_egraphs_replay_and_extract(target, tmp_path, capsys):
     (row,) = json.loads((tmp_path / "r.json").read_text())["functions"]
     # A launch's node has the price of a sketch, and the report that of the finished program.
     assert extract(from_json(text), "exact").cost == pytest.approx(
-        row["cost"], rel=0.01 if target == "generic" else 0.1
+        row["cost"] * (1 if target == "generic" else 1e9), rel=0.01 if target == "generic" else 0.1
     )
     assert all(set(node) == {"op", "children", "eclass", "cost"} for node in json.loads(text)["nodes"].values())
     assert main([*words, "egglog"]) == 0

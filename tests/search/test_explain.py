@@ -7,6 +7,8 @@ import pytest
 from random_programs import model_cpu
 
 import eqsat_tensor as et
+from eqsat_tensor.extract import extract
+from eqsat_tensor.extract.alternatives import completed
 
 ROWS, N = et.size("rows"), et.size("n")
 P, Q = et.tensor("p", (ROWS, N)), et.tensor("q", (ROWS, N))
@@ -57,3 +59,22 @@ def test_no_kernel_takes_longer_than_its_caller(build, target):
     for indent, amount, unit in kernels:
         callers[len(indent)] = float(amount) * SECONDS[unit]
         assert 0 < callers[len(indent)] <= callers[len(indent) - 2] * 1.01  # three digits are printed
+
+
+def test_padding_is_shown_with_the_masked_and_peeled_rivals():
+    result = et.optimize(et.tensor("a", (4096, 4095), "f16") @ et.tensor("b", (4095, 4096), "f16"), "h100")
+    assert "on operands padded from 4095 to 4096" in result.explain()
+    assert re.search(r"edge of d2 of 4095: pad, not mask \[\d+ us\] or peel \[\d+ us\]", result.explain())
+    page = result._repr_html_()
+    assert "Ragged edge" in page and "unpadded" in page and "in registers" in page
+
+
+def test_a_rival_that_looks_cheaper_than_the_winner_comes_with_a_reason():
+    def second_best(graph, _):
+        choices = dict(extract(graph).choices)
+        kernel = next(graph.nodes[node].children[0] for node in choices.values() if graph.nodes[node].op == "call")
+        worse = min((node for node in graph.options[kernel] if graph.costs[node] > 1e-8), key=graph.costs.__getitem__)
+        return dict(enumerate(completed(graph, choices | {kernel: worse})))
+
+    text = et.optimize(A[:60, :41] @ B[:41], model_cpu(), extractor=second_best).explain()
+    assert re.search(r"not: .*\[[\d.]+ us, but the extractor did not pick it\]", text)

@@ -62,7 +62,10 @@ class Space:
         self._symbols: dict[Any, Size] = {}
         self._ranged: set[Size] = set()
         self._middles: dict[Atom, Size] = {}
-        self._declare_offers("slice-of-op" in allowed, chains and {"tile", "slice-of-op"} <= set(allowed))
+        self._enters = "slice-of-op" in allowed
+        self._streams = chains and {"tile", "slice-of-op"} <= set(allowed)
+        self._lists = stages.lists if self._streams else [stages]
+        self._declare_offers()
         self.rules = OpRules(saturation.provenance, saturation.rewriter, stages)
         self.rules.chains = chains
         encoding.shape_sorts.append("Shape")
@@ -93,28 +96,32 @@ class Space:
             self.database.run(form("unrounded", text))
         return text
 
-    def _declare_offers(self, enters: bool, streams: bool) -> None:
+    def _kinds(self, offer: Offer) -> tuple[int, int]:
+        return (offer.enters, offer.summed) if self._enters else (-1, -1)
+
+    def offer(self, at: int, stage: int, offers: Sequence[Offer]) -> None:
+        """Adds offers to a stage of the list with the number `at`. Classes that are there already take them too."""
+        run, later_lists = self.database.run, len(self._lists) - 1 - at
+        for offer in (offer for offer in offers if later_lists >= 0 and (self._streams or not offer.streams)):
+            number = _STAGES_A_LIST * at + len(self._lists[at].pins) + stage
+            then = number + (not offer.repeats) + _STAGES_A_LIST * later_lists * offer.streams
+            rest = then, *self._kinds(offer), form("Within", *offer.units, *offer.terms, *offer.steps)
+            for action, size in itertools.product(offer.actions.split(), offer.sizes):
+                run(form("offer", number, *map(quoted, (offer.role, action, offer.order)), size, *rest))
+            if offer.streams:
+                run(form("streaming", number))
+
+    def _declare_offers(self) -> None:
         stages, run = self.stages, self.database.run
-
-        def kinds(offer: Offer) -> tuple[int, int]:
-            return (offer.enters, offer.summed) if enters else (-1, -1)
-
         self.database.comment("What the target offers")
         for number, (loop, size) in enumerate(stages.pins):
             for action in stages.pinned.actions.split():
                 fields = quoted(f"loop {loop}"), quoted(action), self._size(size)
-                run(form("pin", number, *fields, number + 1, *kinds(stages.pinned)))
-        lists = stages.lists if streams else [stages]
-        for at, each in enumerate(lists):
+                run(form("pin", number, *fields, number + 1, *self._kinds(stages.pinned)))
+        for at, each in enumerate(self._lists):
             first = _STAGES_A_LIST * at + len(each.pins)
-            for number, stage in enumerate(each.offers, first):
-                for offer in (offer for offer in stage if streams or not offer.streams):
-                    then = number + (not offer.repeats) + _STAGES_A_LIST * (len(lists) - 1 - at) * offer.streams
-                    rest = then, *kinds(offer), form("Within", *offer.units, *offer.terms, *offer.steps)
-                    for action, size in itertools.product(offer.actions.split(), offer.sizes):
-                        run(form("offer", number, *map(quoted, (offer.role, action, offer.order)), size, *rest))
-                    if offer.streams:
-                        run(form("streaming", number))
+            for number, stage in enumerate(each.offers):
+                self.offer(at, number, stage)
             for number in range(_STAGES_A_LIST * at, first + len(each.offers) + 1):
                 run(form("hands-on", number, first + each.fused.stop if number - 1 - first in each.fused else number))
             run(form("set", form("first-stage", at), first))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from importlib import resources
 from typing import TYPE_CHECKING
 
@@ -11,8 +11,10 @@ from eqsat_tensor.formatting import percent
 from eqsat_tensor.ops.kernels import CALL
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.programs.rule import Rule
-from eqsat_tensor.search.explaining import amount, entry_texts, kernel_cost, rules_used
+from eqsat_tensor.search.explaining import amount, entry_texts, rules_used
+from eqsat_tensor.search.page.choices import choices
 from eqsat_tensor.search.page.drawing import MOST_CLASSES, draw_egraph, draw_growth, escape
+from eqsat_tensor.search.page.markup import MOST_ROWS, Markup, bar, folded, note, table
 from eqsat_tensor.search.schedule import describe, label, schedule
 from eqsat_tensor.version import __version__
 
@@ -22,15 +24,10 @@ if TYPE_CHECKING:
 
 _FORMAT = 1
 _MOST_LINES = 600
-_MOST_ROWS = 40
 _MOST_CONDITIONS = 6
 _LONGEST_GUARD = 160
 _RUNNERS_UP = 4
 _LARGE_GRAPH = 5000
-
-
-class _Markup(str):
-    """HTML. Any other text is escaped where it enters a table."""
 
 
 def render(results: Sequence[tuple[str, Result]]) -> str:
@@ -63,9 +60,9 @@ def _view(name: str, result: Result) -> str:
     top = outcome.top(max(len(result.measured), 1 + (_RUNNERS_UP if len(outcome.priced.terms) < _LARGE_GRAPH else 1)))
     chosen = next((candidate for candidate in top if candidate.program == result.program), outcome.best)
     sections = {
+        "The schedule, and what it beat": choices(outcome, chosen),
         "Before and after": _programs(outcome, chosen),
         "Where the cost goes": _breakdown(outcome, chosen),
-        "The schedule": _schedule(outcome, chosen),
         "The rules that led there": _rules(outcome, chosen),
         "The runners-up": _runners_up(outcome, chosen, top, result),
         "Growth, and time by rule": _effort(outcome),
@@ -75,27 +72,6 @@ def _view(name: str, result: Result) -> str:
     return _heading(name, result, outcome) + body
 
 
-def _table(heading: Sequence[str], rows: Iterable[Sequence[object]], numbers: Sequence[int] = ()) -> str:
-    def line(tag: str, cells: Sequence[object]) -> str:
-        texts = (cell if isinstance(cell, _Markup) else escape(cell) for cell in cells)
-        kinds = (' class="number"' * (at in numbers) for at in range(len(cells)))
-        return f"<tr>{''.join(f'<{tag}{kind}>{text}</{tag}>' for kind, text in zip(kinds, texts))}</tr>\n"
-
-    listed = list(rows)
-    body = line("th", heading) + "".join(line("td", row) for row in listed[:_MOST_ROWS])
-    more = _note(f"and {len(listed) - _MOST_ROWS} more") * (len(listed) > _MOST_ROWS)
-    return f'<div class="scroll"><table>{body}</table></div>{more}'
-
-
-def _note(text: str) -> str:
-    return f'<p class="note">{escape(text)}</p>'
-
-
-def _bar(value: float, most: float) -> _Markup:
-    share = value / most if 0 < value <= most < math.inf else 0
-    return _Markup(f'<span class="bar" style="width:{160 * share:.0f}px"></span>')
-
-
 def _heading(name: str, result: Result, outcome: Outcome) -> str:
     unit, graph = outcome.model.unit, outcome.priced.graph
     change = f"{amount(result.input_cost, unit)} → {amount(result.cost, unit)}" + ", predicted" * (unit == "s")
@@ -103,8 +79,8 @@ def _heading(name: str, result: Result, outcome: Outcome) -> str:
         change += f" ({result.input_cost / result.cost:,.1f}× less)"
     text = f"<h1>{escape(name)} on {escape(outcome.search.options.target.name)}</h1>"
     text += f'<p class="headline">{escape(change)}</p>'
-    size = f"{len(graph.nodes):,} e-nodes in {len(graph.members):,} classes"
-    text += _note(f"Search: {result.stop_reason.value}, {size}. Cost model: {outcome.model.name}.")
+    size = f"{len(graph.nodes):,} e-nodes in {sum(map(bool, graph.members)):,} classes"
+    text += note(f"Search: {result.stop_reason.value}, {size}. Cost model: {outcome.model.name}.")
     if result.assumed:
         text += f'<p class="warning">Assumed without proof: {escape(", ".join(result.assumed))}</p>'
     return text
@@ -118,7 +94,7 @@ def _listing(candidate: Candidate) -> str:
 
 def _programs(outcome: Outcome, chosen: Candidate) -> str:
     kept = chosen.program == outcome.input.program
-    after = _note("The input is kept: nothing cheaper was found.") if kept else _listing(chosen)
+    after = note("The input is kept: nothing cheaper was found.") if kept else _listing(chosen)
     return (
         f'<div class="pair"><div><h3>Before</h3>{_listing(outcome.input)}</div><div><h3>After</h3>{after}</div></div>'
     )
@@ -132,23 +108,13 @@ def _breakdown(outcome: Outcome, chosen: Candidate) -> str:
         [
             n,
             *(amount(parts[n], unit) if parts.get(n) else "-" for parts in (before, after)),
-            _bar(after.get(n, 0), most),
+            bar(after.get(n, 0), most),
         ]
         for n in names
     )
-    notes = "\n".join(chosen.estimate.notes[:_MOST_ROWS])
-    table = _table(["Part", "Before", "After", ""], rows, (1, 2)) if names else _note("The program costs nothing.")
-    return table + f"<p></p><pre>{escape(notes)}</pre>" * bool(notes)
-
-
-def _schedule(outcome: Outcome, chosen: Candidate) -> str:
-    rows = []
-    for entry in schedule(outcome, chosen):
-        if not entry.is_repeat:
-            (what, how), cost = entry_texts(chosen, entry), kernel_cost(entry, outcome.model.unit)
-            rivals = sum(eclass == entry.eclass for eclass, _ in outcome.priced.members)
-            rows.append(["    " * entry.depth + what, how, cost, rivals])
-    return _table(["Computes", "How", "Cost", "E-nodes in its class"], rows, (2, 3)) if rows else ""
+    notes = "\n".join(chosen.estimate.notes[:MOST_ROWS])
+    listed = table(["Part", "Before", "After", ""], rows, (1, 2)) if names else note("The program costs nothing.")
+    return listed + f"<p></p><pre>{escape(notes)}</pre>" * bool(notes)
 
 
 def _rules(outcome: Outcome, chosen: Candidate) -> str:
@@ -159,19 +125,21 @@ def _rules(outcome: Outcome, chosen: Candidate) -> str:
             len(proved) > _MOST_CONDITIONS
         )
         summary = rules[name].summary if name in rules else ""
-        assumed = " (assumed, not proved)" * (name in rules and rules[name].assumed)
+        assumed = " (assumed, not proved)" * (
+            rules[name].assumed if name in rules else name in outcome.search.options.assumed
+        )
         shown = "\n".join(conditions) or (_guard(rules[name]) if name in rules else "-")
         rows.append([name + assumed, count, summary, shown])
     if not rows:
-        return _note("No rule changed the program.")
-    table = _table(["Rule", "Uses", "What it does", "Conditions proved"], rows, (1,))
-    return table + _note("Where constants settled a guard, it is shown in grey as the rule's first instance has it.")
+        return note("No rule changed the program.")
+    listed = table(["Rule", "Uses", "What it does", "Conditions proved"], rows, (1,))
+    return listed + note("Where constants settled a guard, it is shown in grey as the rule's first instance has it.")
 
 
-def _guard(rule: Rule) -> _Markup:
+def _guard(rule: Rule) -> Markup:
     guard = next((rule.statement(params).when for params in rule.instances()), True)
     text = "no guard on sizes" if guard is True else str(guard)
-    return _Markup(f'<span class="note">{escape(text[:_LONGEST_GUARD] + "…" * (len(text) > _LONGEST_GUARD))}</span>')
+    return Markup(f'<span class="note">{escape(text[:_LONGEST_GUARD] + "…" * (len(text) > _LONGEST_GUARD))}</span>')
 
 
 def _why_it_lost(outcome: Outcome, chosen: Candidate, other: Candidate) -> Iterator[str]:
@@ -215,11 +183,11 @@ def _runners_up(outcome: Outcome, chosen: Candidate, top: list[Candidate], resul
             continue
         differs = _difference(outcome, chosen, other, top[: place - 1])
         rows.append([*row, differs, "\n".join(_why_it_lost(outcome, chosen, other))])
-        listings.append(f"<details><summary>Program {place}</summary>{_listing(other)}</details>")
+        listings.append(folded(f"Program {place}", _listing(other)))
     if not listings:
-        return _note("No other program was found.")
+        return note("No other program was found.")
     figures = ["", "Cost", "More", *["Measured"] * bool(result.measured)]
-    return _table([*figures, "What differs", "Why it lost"], rows, range(len(figures))) + "".join(listings)
+    return table([*figures, "What differs", "Why it lost"], rows, range(len(figures))) + "".join(listings)
 
 
 def _effort(outcome: Outcome) -> str:
@@ -230,19 +198,19 @@ def _effort(outcome: Outcome) -> str:
     tallies.sort(key=lambda item: -item[1].seconds)
     most = max((tally.seconds for _, tally in tallies), default=0)
     rows = [
-        [name, t.matches, t.fired, t.pruned, f"{1000 * t.seconds:.1f}", _bar(t.seconds, most)] for name, t in tallies
+        [name, t.matches, t.fired, t.pruned, f"{1000 * t.seconds:.1f}", bar(t.seconds, most)] for name, t in tallies
     ]
     heading = ["Rule", "Matches", "Fired", "Pruned", "ms", ""]
-    table = _table(heading, rows[:10], range(1, 5)) if rows else _note("No rule matched.")
+    listed = table(heading, rows[:10], range(1, 5)) if rows else note("No rule matched.")
     if rest := rows[10:]:
-        table += f"<details><summary>{len(rest)} more rules</summary>{_table(heading, rest, range(1, 5))}</details>"
+        listed += folded(f"{len(rest)} more rules", table(heading, rest, range(1, 5)))
     growth = f'<h3>Terms after each round</h3><div class="scroll">{draw_growth(steps)}</div>'
-    return f'<div class="pair"><div>{growth}</div><div>{table}</div></div>'
+    return f'<div class="pair"><div>{growth}</div><div>{listed}</div></div>'
 
 
 def _egraph(outcome: Outcome, chosen: Candidate) -> str:
     priced, unit = outcome.priced, outcome.model.unit
-    choices = chosen.choices or outcome.extraction.choices
+    taken = chosen.choices or outcome.extraction.choices
 
     def caption(node: int) -> str:
         if node >= len(priced.terms):
@@ -265,6 +233,6 @@ def _egraph(outcome: Outcome, chosen: Candidate) -> str:
 
     text = "A dashed box is an e-class, with its chosen node in blue; lines lead down to operands."
     text += " Point at a node for its cost and the rules that built it."
-    if len(choices) > MOST_CLASSES:
-        text += f" These are the {MOST_CLASSES} of {len(choices):,} chosen classes nearest the results."
-    return f'{_note(text)}<div class="scroll">{draw_egraph(priced.graph, choices, caption, tooltip)}</div>'
+    if len(taken) > MOST_CLASSES:
+        text += f" These are the {MOST_CLASSES} of {len(taken):,} chosen classes nearest the results."
+    return f'{note(text)}<div class="scroll">{draw_egraph(priced.graph, taken, caption, tooltip)}</div>'
