@@ -20,6 +20,7 @@ COMMANDS = {
     "check": "check that two MLIR or ONNX files compute the same",
     "extract": "extract from an e-graph in egraph-serialize JSON",
     "compare": "compare cost models, extractors and rule sets",
+    "egraphs": "write a benchmark set of e-graphs in extraction-gym's format",
     "targets": "list the targets, or check a target file",
     "gpu": "export kernels to time on a GPU, and read the timings back",
 }
