@@ -55,9 +55,6 @@ def main():
     for name in sorted(ULPS):
         cells = [f"`{name}`"]
         for dtype, bounds in (("f32", ULPS), ("f64", DOUBLE_ULPS)):
-            if name not in bounds:
-                cells += ["C library", "", ""]
-                continue
             with np.errstate(all="ignore"):
                 seen = error(name, dtype, batches)
             passed &= seen <= bounds[name]

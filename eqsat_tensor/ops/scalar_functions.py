@@ -210,7 +210,7 @@ _WEIGHTS = {"divf": 8, "sqrt": 10, "rsqrt": 18, "exp": 16, "exp2": 36, "tanh": 2
 _WEIGHTS |= {"maximumf": 2, "minimumf": 2, "maxnumf": 2, "minnumf": 2}
 _WEIGHTS |= dict.fromkeys(("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi", "ceildivui"), 40)
 _WEIGHTS |= {"sin": 32, "cos": 32, "expm1": 40, "log2": 60, "log10": 64, "tan": 90, "log1p": 100, "powf": 110}
-_WEIGHTS |= dict.fromkeys(("atan", "atan2", "remf"), 600)  # a call for each of a register's lanes
+_WEIGHTS |= {"atan": 64} | dict.fromkeys(("atan2", "remf"), 600)  # a call for each of a register's lanes
 
 
 def weight(name: str) -> int:

@@ -11,8 +11,19 @@ from eqsat_tensor.ops.scalars import arith
 _AWKWARD = [0.0, 1.0, 2.0, 3.0, 0.5, 1e-40, 1e-310, 709.7, 745.0, 1e22, 2.0**53 + 2, np.inf, np.nan]
 
 
+def _erf(x):
+    """SciPy's takes no long doubles. For those, a series whose terms all have one sign."""
+    if x.dtype != np.longdouble:
+        return scipy.special.erf(x)
+    x = np.clip(x, -7, 7)
+    total = np.ones_like(x)
+    for n in range(160, 0, -1):
+        total = 1 + total * 2 * x * x / (2 * n + 1)
+    return x * total * np.exp(-x * x) / np.sqrt(np.arctan(np.longdouble(1)))
+
+
 def reference(name):
-    return scipy.special.erf if name == "erf" else getattr(np, name.replace("powf", "power"))
+    return _erf if name == "erf" else getattr(np, {"powf": "power", "atan": "arctan"}.get(name, name))
 
 
 def compiled(name, dtype, target):

@@ -1,4 +1,4 @@
-"""Exponentials, logarithms and powers of f64 lanes, by Taylor series on a reduced range, without branches or tables.
+"""Exponentials, logarithms, powers and erf of f64 lanes, by series on a reduced range, without branches or tables.
 
 With `rough`, the result will be rounded to 32 bits or fewer, and the series stop earlier.
 """
@@ -14,6 +14,9 @@ from eqsat_tensor.codegen.llvm.singles import as_logarithm
 _LN2 = sum(Fraction(1, n << n) for n in range(1, 120))
 _LN2_HIGH = round(_LN2 * 2**32) / 2**32  # so short that its product with an exponent is exact
 _LN2_LOW = float(_LN2 - Fraction(_LN2_HIGH))
+_LOG10_2 = _LN2 / (3 * _LN2 + sum(Fraction(1, n * 5**n) for n in range(1, 60)))  # ln 10 is 3 ln 2 - ln(1 - 1 / 5)
+_LOG10_2_HIGH = round(_LOG10_2 * 2**32) / 2**32
+_LOG10_2_LOW = float(_LOG10_2 - Fraction(_LOG10_2_HIGH))
 # Adding this rounds a small number to an integer, which then stands in the sum's low bits.
 ROUNDER = 1.5 * 2**52
 _BIAS = 1023
@@ -21,6 +24,13 @@ _SQRT_HALF = 0x3FE6A09E667F3BCD  # its bits
 _EXP = [1 / math.factorial(n) for n in range(2, 14)]  # (exp r - 1 - r) / r^2, |r| <= ln 2 / 2
 _ATANH = [2 / n for n in range(3, 27, 2)]  # (2 atanh s - 2 s) / s^3 in s^2, |s| < 0.172
 _ROUGH_EXP, _ROUGH_ATANH, _FINE_ATANH = 7, 5, 10  # terms
+_ERF_NEAR = [2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(1, 18)]  # in x^2 < 1
+_ERF_SLOPE = 0.1283791670955126  # 2 / sqrt(pi) - 1
+# A Chebyshev fit of erfc x exp x^2 in (x - 2) / (x + 2), 1 <= x <= 6
+_ERF_FAR = [0.25539567631050575, -0.4271858474139585, 0.24165819424246585, -0.07897858101570611, 0.0037328924043978336]
+_ERF_FAR += [0.006997461736971578, -0.00084714325299195, -0.0009819769411038642, 4.355558686575482e-05]
+_ERF_FAR += [0.00017435947400205157, 2.7527175557227246e-05, -2.7562209161129353e-05, -1.3998283772784976e-05]
+_ERF_FAR += [1.3058577122278017e-06, 4.011749647325067e-06, 1.272567661840228e-06, -1.1352571477273627e-06]
 _BEYOND_EXP = 750.0  # exp overflows or underflows before this
 
 
@@ -77,6 +87,16 @@ def tanh(x: Lanes, rough: bool) -> Lanes:
     return (half / (half + 1.0)).call("copysign", x)
 
 
+def erf(x: Lanes, rough: bool) -> Lanes:
+    size = abs(x).limited("ogt", 6.0)
+    square = size * size
+    near = square.polynomial([_ERF_SLOPE, *_ERF_NEAR]).times_plus(size, size)
+    rest, exponent = _reduced(-square, _BIAS)
+    scaled = ((size - 2.0) / (size + 2.0)).polynomial(_ERF_FAR) * _power_of_two(exponent)
+    far = 1.0 - scaled.times_plus(_small_expm1(rest, rough), scaled)
+    return far.unless(size.test("ult", 1.0), near).call("copysign", x)
+
+
 def _split(x: Lanes, rough: bool) -> tuple[Lanes, Lanes]:
     """Positive x as (1 + f) 2^n, with 1 + f between sqrt(1/2) and sqrt 2: f and n. No f32 is a subnormal f64."""
     subnormal = x.test("olt", 2.0**-1022)
@@ -106,7 +126,9 @@ def log2(x: Lanes, rough: bool) -> Lanes:
 
 
 def log10(x: Lanes, rough: bool) -> Lanes:
-    return log(x, rough) * (1 / math.log(10))
+    f, whole = _split(x, rough)
+    small = (f - _shortfall(f, rough)).times_plus(math.log10(math.e), whole * _LOG10_2_LOW)
+    return as_logarithm(x, whole.times_plus(_LOG10_2_HIGH, small))
 
 
 def log1p(x: Lanes, rough: bool) -> Lanes:

@@ -10,16 +10,17 @@ from eqsat_tensor.codegen.llvm.formulas import Lanes
 
 # Bounds on the error over every input, in units in the last place, of the f32 and the f64 functions on whole registers.
 ULPS = dict.fromkeys(("exp", "log", "tanh", "erf"), 1.5) | {"sin": 2.0, "cos": 2.0}
-ULPS |= dict.fromkeys(("tan", "exp2", "expm1", "log2", "log10", "log1p", "powf"), 0.6)
+ULPS |= dict.fromkeys(("tan", "atan", "exp2", "expm1", "log2", "log10", "log1p", "powf"), 0.6)
 DOUBLE_ULPS = dict.fromkeys(("exp", "exp2", "log"), 1.5) | dict.fromkeys(("log2", "log1p", "powf"), 2.0)
-DOUBLE_ULPS |= dict.fromkeys(("sin", "cos", "expm1"), 2.5) | {"tanh": 3.0}
+DOUBLE_ULPS |= dict.fromkeys(("sin", "cos", "expm1"), 2.5) | {"tanh": 3.0, "tan": 4.5}
+DOUBLE_ULPS |= {"erf": 2.0, "log10": 2.5, "atan": 2.5}
 
 _SINGLES = {"exp": singles.exp, "log": singles.log, "tanh": singles.tanh, "erf": singles.erf}
 _DOUBLES: dict[str, Callable[..., Lanes]] = {"exp": doubles.exp, "exp2": doubles.exp2, "expm1": doubles.expm1}
 _DOUBLES |= {"log": doubles.log, "log2": doubles.log2, "log10": doubles.log10, "log1p": doubles.log1p}
-_DOUBLES |= {"tanh": doubles.tanh, "powf": doubles.power}
+_DOUBLES |= {"tanh": doubles.tanh, "powf": doubles.power, "erf": doubles.erf, "atan": trigonometry.atan}
 _PERIODIC = {"sin": trigonometry.sin, "cos": trigonometry.cos, "tan": trigonometry.tan}
-NAMES = frozenset([*ULPS, "atan", "atan2"])
+NAMES = frozenset([*ULPS, "atan2"])
 STRAIGHT = frozenset([*_SINGLES, *_DOUBLES])  # whose code has no branch
 
 
@@ -29,7 +30,7 @@ def evaluate(builder: Builder, name: str, operands: Sequence[Register]) -> Regis
     if is_single and name in _SINGLES:
         return _SINGLES[name](x).register
     lacks_fma = name == "powf" and builder.isa == "sse"
-    if name not in (ULPS if is_single else DOUBLE_ULPS) or (lacks_fma and not is_single):
+    if name not in ULPS or (lacks_fma and not is_single):
         return _from_library(builder, name, operands)
     if name in _PERIODIC:
         return _periodic(name, x.cast("fpext", "double") if name == "tan" else x)

@@ -1,4 +1,4 @@
-"""Sines, cosines and tangents of f32 and f64 lanes, for angles up to `LARGEST_ANGLE`."""
+"""Sines, cosines and tangents of f32 and f64 lanes, for angles up to `LARGEST_ANGLE`; and arctangents of f64 lanes."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ _PART_BITS = 32  # so few that a part's product with the number of quarter turns
 _SIN = [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 9)]
 _COS = [(-1) ** n / math.factorial(2 * n) for n in range(1, 10)]
 _SINGLE_SIN, _SINGLE_COS = 4, 5  # the terms that an f32 needs
+_ATAN = [(-1) ** n / (2 * n + 1) for n in range(1, 21)]  # (atan r - r) / r^3, |r| <= tan(pi / 8)
+_SINGLE_ATAN = 9
 
 
 def _quarter_turn(count: int) -> list[float]:
@@ -66,3 +68,15 @@ def cos(x: Lanes) -> Lanes:
 def tan(x: Lanes) -> Lanes:
     sine, cosine, turns = _reduced(x)
     return _negated(_sine_after(sine, cosine, turns) / _sine_after(sine, cosine, turns + 1), x.bits)
+
+
+def atan(x: Lanes, rough: bool) -> Lanes:
+    """As atan r after no, one or two eighths of a turn. With `rough`, the result will be rounded to 32 bits."""
+    size = abs(x)
+    is_middle, is_far = size.test("ogt", math.sqrt(2) - 1), size.test("ogt", math.sqrt(2) + 1)
+    above = size.unless(is_middle, size - 1.0).unless(is_far, -1.0)
+    r = above / size.like(1.0).unless(is_middle, size + 1.0).unless(is_far, size)
+    square, turns = r * r, size.like(0.0).unless(is_middle, 0.5).unless(is_far, 1.0)
+    head, tail = _QUARTER_TURN["float"]
+    small = (square.polynomial(_ATAN[: _SINGLE_ATAN if rough else None]) * square).times_plus(r, turns * tail)
+    return turns.times_plus(head, small + r).call("copysign", x)
