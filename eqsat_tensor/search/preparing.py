@@ -14,7 +14,7 @@ from eqsat_tensor.rules.repeats import repeat_items
 from eqsat_tensor.search.accuracy import shorten_sums, widen_sums
 from eqsat_tensor.search.dequantizing import dequantized_in_products
 from eqsat_tensor.search.regions import on_tensors
-from eqsat_tensor.search.regrouping import is_repeated, with_groups
+from eqsat_tensor.search.regrouping import with_groups
 
 
 class Prepared(NamedTuple):
@@ -35,7 +35,7 @@ def prepare(program: Program, rewriter: Rewriter) -> Prepared:
     be scheduled.
     """
     root = program.root
-    if rewriter.target.kind == "cpu" and any(map(is_repeated, walk([root]))):
+    if rewriter.target.kind == "cpu":
         root = with_groups(root, rewriter)
     if any(map(_may_change, walk([root]))):
         root = rewriter.normalize(root, (fuse_positions, repeat_items))

@@ -6,18 +6,21 @@ heads share their keys, becomes groups, so that one pass over the operand serves
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.schedules import roles
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import Scope
-from eqsat_tensor.ir.term import Term, remake
+from eqsat_tensor.ir.term import Term, remake, users_in, walk
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE
+from eqsat_tensor.ops.structured import extents
 from eqsat_tensor.programs.rebuild import Rebuilder
-from eqsat_tensor.programs.rule import Suggestion
+from eqsat_tensor.programs.rule import Direction, Suggestion
 from eqsat_tensor.rules import regrouping, reshapes
 from eqsat_tensor.rules.fusion import is_copy
 from eqsat_tensor.rules.patterns import is_contraction
@@ -25,6 +28,7 @@ from eqsat_tensor.rules.slices import is_fill
 from eqsat_tensor.search.regions import Subgraph, on_tensors
 
 _LONG_ROW = 32  # elements; from here on, a row's edge is a small part of it
+_FEW_ROWS = 16  # of a product, which then waits for its other operand
 _TIDYING = (reshapes.cancel_reshapes, reshapes.make_reshaped, reshapes.fill_reshaped)
 
 
@@ -34,9 +38,8 @@ def _is_plain(op: Term) -> bool:
     return bool(op.attrs.maps.projections and not op.attrs.body.positions and not op.attrs.body.lookups)
 
 
-def _regrouped(rewriter: Rewriter, op: Term, use: Suggestion) -> Term:
+def _regrouped(rewriter: Rewriter, op: Term, direction: Direction, use: Suggestion) -> Term:
     """The op on reshaped operands, without the reshapes that cancel or that only shape a fill."""
-    direction = regrouping.split if use.given else regrouping.merge
     found = rewriter.apply(direction, op, use)
     if found is None:
         return op
@@ -105,7 +108,7 @@ class _Merger(Rebuilder):
         term = super().build(old, args, attrs, scope)
         if old not in self.pairs:
             return term
-        return _regrouped(self.rewriter, term, Suggestion((term.attrs.maps, *self.pairs[old])))
+        return _regrouped(self.rewriter, term, regrouping.merge, Suggestion((term.attrs.maps, *self.pairs[old])))
 
 
 def with_longer_rows(root: Term, regions: Sequence[Subgraph], rewriter: Rewriter) -> Term:
@@ -120,7 +123,7 @@ def _merged_axis(x: Term) -> int | None:
     return merged[0] if len(merged) == 1 and x.args[0].ndim == x.ndim + 1 else None
 
 
-def is_repeated(x: Term) -> bool:
+def _is_repeated(x: Term) -> bool:
     """Whether a reshape merges an axis of a batch with one along which a broadcast repeats its source."""
     axis = _merged_axis(x)
     if axis is None or axis >= x.ndim - 2 or not _is_plain(copy := x.args[0]) or not is_copy(copy):
@@ -130,26 +133,41 @@ def is_repeated(x: Term) -> bool:
     return len(repeats) == 1 and ix.bounds(repeats[0])[1] > 1
 
 
+def _feeds_thin_product(x: Term, users: Mapping[Term, Sequence[Term]]) -> bool:
+    """Whether a product with few rows reads a term, or what elementwise ops make of that alone."""
+    for user in filter(_is_plain, users[x]):
+        maps, number = user.attrs.maps, user.args.index(x)
+        if is_contraction(user):
+            rows = (extents(user)[loop] for loop in maps.parallel if loop not in maps.loops_of(number))
+            if math.prod(map(Frame().count, rows)) <= _FEW_ROWS:
+                return True
+        elif not maps.reductions and _has_one_tensor(user) and _feeds_thin_product(user, users):
+            return True
+    return False
+
+
+def _has_one_tensor(op: Term) -> bool:
+    return sum(each.ndim > 0 for each in op.args[:-1]) == 1
+
+
 class _Grouper(Rebuilder):
     """The groups pass on to the ops that follow, up to the next product that repeats nothing."""
 
-    def __init__(self, rewriter: Rewriter) -> None:
+    def __init__(self, repeated: set[Term], rewriter: Rewriter) -> None:
         super().__init__()
         self.rewriter = rewriter
+        self.repeated = repeated  # as they were written; it gains what is computed from one of them alone
         self.grouped: set[Term] = set()
-        self.repeated: set[Term] = set()  # of those, what is computed from a repeated operand alone
 
     def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
         term = super().build(old, args, attrs, scope)
         for number, arg in enumerate(args if _is_plain(term) else ()):
-            repeats = arg in self.repeated or is_repeated(arg)
-            if repeats or (arg in self.grouped and not is_contraction(term)):
-                axis = _merged_axis(arg) or 0
+            repeats, axis = old.args[number] in self.repeated, _merged_axis(arg)
+            if axis is not None and (repeats or (arg in self.grouped and not is_contraction(term))):
                 found = self._split(term, term.attrs.maps.dims[number][axis], arg.args[0].shape[axis : axis + 2])
                 if found is not term:
                     self.grouped.add(found)
-                    if repeats and sum(each.ndim > 0 for each in args[:-1]) == 1:
-                        self.repeated.add(found)
+                    self.repeated.update([old] * (repeats and _has_one_tensor(term)))
                     return found
         return term
 
@@ -165,9 +183,13 @@ class _Grouper(Rebuilder):
             for arg, dims in zip(op.args, maps.dims)
         ]
         use, whole = Suggestion((maps, loop), dict(zip(("outer", "inner"), parts))), remake(op, operands)
-        found = _regrouped(self.rewriter, whole, use)
+        found = _regrouped(self.rewriter, whole, regrouping.split, use)
         return op if found is whole else found
 
 
 def with_groups(root: Term, rewriter: Rewriter) -> Term:
-    return _Grouper(rewriter)(root)
+    """Where a product has many rows, each item's own are enough to pay for reading the operand."""
+    candidates = list(filter(_is_repeated, walk([root])))
+    users = users_in(root) if candidates else {}
+    repeated = {term for term in candidates if _feeds_thin_product(term, users)}
+    return _Grouper(repeated, rewriter)(root) if repeated else root

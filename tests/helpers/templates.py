@@ -81,13 +81,13 @@ def short_rows(draw):
     return draw.tensor(m, n) * draw.tensor(m, n), et.concatenate([-draw.tensor(m)[:, None] for _ in range(n)], 1)
 
 
-@template("merge-repeats slice-of-repeats")
-def repeated_items(draw):
+@template("split-loop")
+def shared_keys(draw):
     draw.only(model_cpu(), exact=False)
-    return et.broadcast_to(draw.tensor(2, 1, 3, 5), (2, 3, 3, 5)).reshape((6, 3, 5))[:, ::-1] + draw.tensor(6, 3, 5)
+    return et.broadcast_to(draw.tensor(2, 1, 3, 5), (2, 3, 3, 5)).reshape((6, 3, 5)) @ draw.tensor(6, 5, 1)
 
 
-@template("split-loop item-of-copy")
+@template("merge-repeats slice-of-repeats item-of-copy")
 def grouped_operands(draw):
     draw.only(model_cpu(), exact=False)
     repeated = et.broadcast_to(draw.tensor(2, 1, 3, 5), (2, 3, 3, 5)).reshape((6, 3, 5))

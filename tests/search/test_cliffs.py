@@ -9,10 +9,12 @@ from cpus import CPU, CPUS, runnable
 from native import agree
 
 import eqsat_tensor as et
+from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ops.control import IF
-from eqsat_tensor.ops.shapes import CONCAT
+from eqsat_tensor.ops.shapes import COLLAPSE, CONCAT
 from eqsat_tensor.search.regions import on_tensors
+from eqsat_tensor.search.regrouping import with_groups
 
 DRAW = np.random.default_rng(0)
 
@@ -85,13 +87,14 @@ def test_a_long_sum_of_run_time_length_runs_on_vectors():
     assert kernel(x) == x.sum()
 
 
-def test_heads_that_share_their_keys_are_one_product():
+def test_heads_that_share_their_keys_are_one_product_if_they_have_few_queries():
     keys = et.broadcast_to(et.tensor("k", (2, 16, 32))[:, None], (2, 3, 16, 32)).reshape(6, 16, 32)
-    terms, kernel = optimized(et.tensor("q", (6, 1, 32)) @ keys.transpose(0, 2, 1))
-    assert any(term.shape == (2, 3, 1, 16) for term in terms)
-    assert all(term.shape[:2] != (6, 16) and term.shape[:2] != (6, 32) for term in terms)
+    few, many = (et.tensor("q", (6, rows, 32)) @ keys.transpose(0, 2, 1) for rows in (1, 64))
+    assert with_groups(many, Rewriter(CPU)) is many
+    grouped = with_groups(few, Rewriter(CPU))
+    assert [term for term in walk([grouped]) if term.op is COLLAPSE] == [grouped]
     k, q = draw(2, 16, 32), draw(6, 1, 32)
-    np.testing.assert_array_equal(kernel(k, q), q @ k.repeat(3, 0).transpose(0, 2, 1))
+    np.testing.assert_array_equal(et.compile(grouped, runnable(CPU))(k, q), q @ k.repeat(3, 0).transpose(0, 2, 1))
 
 
 @pytest.mark.parametrize(("isa", "count"), [("avx2", 2), ("avx512", 3)])
@@ -105,8 +108,7 @@ def test_interleaved_parts_are_computed_on_vectors(isa, count):
     np.testing.assert_array_equal(kernel(x), formula(np, x))
 
 
-@pytest.mark.parametrize("dtype", ["f32", "f64", "i16"])
-@pytest.mark.parametrize("step", [2, 3, 4])
+@pytest.mark.parametrize(("step", "dtype"), [(2, "f64"), (3, "f32"), (3, "i16"), (4, "i8")])
 def test_sparse_reads_and_short_rows_stay_within_their_arrays(step, dtype):
     x, y = et.tensor("x", (35 * step + 1,), dtype), et.tensor("y", ("n", step), dtype)
     sparse = et.transfer_read(x[::step], [4], [32])

@@ -89,7 +89,7 @@ def test_huge_logits_and_wholly_masked_blocks_stay_finite():
 def test_heads_that_share_keys_are_not_given_copies_of_them():
     case = Case(programs.repeated, [(6, 64, 16), (2, 300, 16), (2, 300, 16)])
     program, rules = found(case)
-    assert rules >= {*ONE_PASS, "split-loop"} and largest_tensor(program) < 6 * 300 * 16
+    assert rules >= {*ONE_PASS, "slice-of-repeats"} and largest_tensor(program) < 6 * 300 * 16
     assert_right(et.compile(program, runnable(CPU)), case, *case.arguments())
 
 

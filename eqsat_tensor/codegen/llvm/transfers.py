@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -137,13 +138,15 @@ class VectorAccess:
         def whole() -> Register:
             if width == 1:
                 return lane(0)
-            if pace != 1:
-                if count == width and live is True and extra is None and isinstance(pace, int):
-                    return self._every_nth(segment, pace)
+            is_plain = live is True and extra is None
+            if isinstance(pace, int) and pace > 1 and count == width and is_plain:
+                return self._every_nth(segment, pace)
+            # Before AVX-512, some processors take longer over a masked load than over three single ones.
+            if pace != 1 or (count == segment.count_ == 3 and is_plain and self.context.target.isa != "avx512"):
                 return b.assemble([lane(number) for number in range(segment.count_)], width)
             if count == width and extra is None:
                 return self._guarded_load(self._address(segment.start), condition(live), filler, width)
-            unused = count == segment.count_ and live is True and extra is None
+            unused = count == segment.count_ and is_plain
             around = constant(self.stored, 0, width) if unused else to_stored(b, b.splat(filler, width))
             address, mask = self._address(segment.start), self._mask(segment, live, count, extra)
             name, alignment = f"llvm.masked.load.{around.suffix}.p0", constant("i32", bits_of(self.stored) // 8)
@@ -229,11 +232,26 @@ class VectorAccess:
         if extra is not None or self.context.target.isa == "avx512":
             self._when(live, masked)
             return
+        has_instruction = self.context.target.isa == "avx2" and bits_of(self.stored) >= 32
+        partly = masked if has_instruction else functools.partial(self._store_by_halves, value, segment, count)
         self.builder.branch(
             self.context.indexes.condition(live & (count >= segment.count_)),
             lambda: self._store_first(value, segment, segment.count_),
-            lambda: self._when(live & (count > 0), masked),
+            lambda: self._when(live & (count > 0), partly),
         )
+
+    def _store_by_halves(self, value: Register, segment: Segment, count: Size) -> None:
+        """Fewer lanes than a register has: a store for each bit of their number. Where it is 0, one to the stack."""
+        b, address, bits = self.builder, self._address(segment.start), self.context.indexes.size(count)
+        spare = b.stack(value.type, is_transient=True)
+        while half := value.width // 2:
+            low, high = (
+                b.shuffle(value, None, range(at, at + half)) if half > 1 else b.lane(value, at) for at in (0, half)
+            )
+            step = b.binary("and", bits, half)
+            is_taken = b.compare("ne", step, 0)
+            b.store(low, b.select(is_taken, address, spare))
+            value, address = b.select(is_taken, high, low), b.offset(address, self.stored, step)
 
     def _is_live(self, point: Sequence[Size]) -> Register:
         live = self.context.indexes.condition(ix.all_of(count > at for count, at in zip(self.counts, point)))
