@@ -220,8 +220,9 @@ def is_normalised(term: Term, context: RuleContext) -> bool:
 
 @fuse_producer.forward(pattern(STRUCTURED, {ANY_OPERAND: STRUCTURED}), chains=True, grows=True)
 def fuse_any_producer(term: Term, context: RuleContext) -> Iterator[Suggestion]:
-    """A GPU's block computes a shared value once for all its users. Copies of it would each be read from memory."""
-    for producer, once, suggestion in _wanted_fusions(term, context):
+    """A GPU's block computes a shared value once for all its users. Copies of it would each be read from memory.
+    Computing a single number twice saves nothing, and a web of them has exponentially many such forms."""
+    for producer, once, suggestion in _wanted_fusions(term, context) if term.attrs.maps.rank else ():
         if (once or not producer.attrs.body.operations) and (_is_laid_out(term, context) or not _spreads(producer)):
             stays = is_shared if context.target.kind == "gpu" and not _only_moves(producer) else is_normalised
             yield suggestion._replace(unless=((stays, producer),))

@@ -140,7 +140,8 @@ class DotProducts:
             return op
         if dtype == "i16" and own in ("i8", "u8"):
             return self.widened(op, number, dtype) if self.is_broadcast(op, number) else op
-        op = self._through(op, number, dtype, 0)
+        bytes_ = [] if self.is_broadcast(op, number) or dtype != "i16" else ["i8", "u8"]
+        op = self._through(op, number, next(each for each in (*bytes_, dtype) if self._fits(op.args[number], each)), 0)
         return self._apply(fusion.fuse, op, fusion.fusion_of(op, number))
 
     def is_broadcast(self, op: Term, number: int) -> bool:

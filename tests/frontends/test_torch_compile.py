@@ -217,6 +217,15 @@ def test_weights_are_packed_once_and_never_stale(built):
     assert all(len(program.inputs) == 1 for program, _ in built)
 
 
+def test_quantized_buffers_are_weights(built):
+    model = nn.Module()
+    model.register_buffer("numbers", torch.randint(-127, 128, (16, 32), dtype=torch.int8))
+    model.register_buffer("scales", torch.rand(16) / 100)
+    model.forward = lambda x: torch._weight_int8pack_mm(x, model.numbers, model.scales)
+    agrees(compiled(model, fallback=False), model, torch.randn(2, 32))
+    assert len(built[0][0].inputs) == 1
+
+
 def _through_numpy(linear, _):
     return linear.weight.detach().numpy()
 

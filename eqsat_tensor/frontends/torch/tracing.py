@@ -32,13 +32,13 @@ def records_gradients(module: GraphModule) -> bool:
 
 
 def weight_numbers(module: GraphModule, examples: Sequence[Any]) -> list[int]:
-    """Which inputs are parameters, or buffers, of floats. Dynamo names an input for the way to it."""
+    """Which inputs are parameters, or buffers, of floats or quantized. Dynamo names an input for the way to it."""
     return [
         number
         for number, (node, example) in enumerate(zip(module.graph.find_nodes(op="placeholder"), examples))
         if (isinstance(example, torch.nn.Parameter) or "_buffers_" in node.name)
         and torch.is_tensor(example)
-        and example.is_floating_point()
+        and (example.is_floating_point() or example.dtype in (torch.int8, torch.uint8))
     ]
 
 

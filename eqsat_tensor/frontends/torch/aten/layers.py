@@ -25,6 +25,11 @@ def _product(call: TracedCall, a: Term, b: Term) -> Term:
     return matmul(a.astype(call.dtype), b.astype(call.dtype))
 
 
+@lowers("_weight_int8pack_mm")
+def _quantized_product(call: TracedCall, x: Term, weight: Term, scales: Term) -> Term:
+    return matmul(x.astype("f32"), (weight.astype("f32") * scales.astype("f32")[:, None]).T).astype(call.dtype)
+
+
 @lowers("addmm addmv baddbmm")
 def _add_product(call: TracedCall, start: Term, a: Term, b: Term, beta: float, alpha: float) -> Term:
     """With a `beta` of 0, not even a NaN of `start` counts."""
