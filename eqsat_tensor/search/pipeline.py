@@ -42,7 +42,7 @@ from eqsat_tensor.search.preparing import prepare
 from eqsat_tensor.search.regions import Subgraph, can_schedule, costliest_first, regions_of
 from eqsat_tensor.search.regrouping import with_longer_rows
 from eqsat_tensor.search.scheduling import Scheduling, stages_for
-from eqsat_tensor.search.unpruned import MOST_NODES, rewrite_unmarked, widen
+from eqsat_tensor.search.unpruned import MOST_NODES, rewrite_unmarked, unmarked_merges, widen
 from eqsat_tensor.search.unroll import seed_gathered
 from eqsat_tensor.search.variants import Variant, variants_of
 from eqsat_tensor.search.versions import with_versions
@@ -206,7 +206,8 @@ class Search:
         """Says whether that gave new forms. Fusing all forms of a large program, or forms of many kinds, would take ten
         times as long. So then only the cheapest goes on, and algebra is left out of the later rounds."""
         saturation, kinds, algebra = self.saturation, len(self.saturation.encoding.heads), rulesets.pop(ALGEBRA, [])
-        added = do_algebra(saturation, algebra, self.options, self.progress)
+        merges = [] if self.options.prune else unmarked_merges(algebra)
+        added = do_algebra(saturation, [*algebra, *merges], self.options, self.progress)
         if added > _FEW_NODES and self.options.prune:
             rulesets[GROW] = [each for each in rulesets[GROW] if each.rule not in FAMILIES["padding"]]
         if not is_large and len(saturation.encoding.heads) - kinds <= _FEW_KINDS:

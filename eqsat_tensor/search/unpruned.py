@@ -117,6 +117,11 @@ def _unmarked(direction: Direction) -> Direction:
     return replace(direction, suggest=suggest, grows=True)
 
 
+def unmarked_merges(directions: Iterable[Direction]) -> list[Direction]:
+    """Rules with several results match every group of products, so they too must see only the input's."""
+    return [_unmarked(each) for each in directions if each.has_several_results]
+
+
 def rewrite_unmarked(
     saturation: Saturation, directions: Iterable[Direction], options: Options, progress: Callable[[str], None]
 ) -> None:
@@ -128,7 +133,8 @@ def rewrite_unmarked(
         saturation.stop_reason,
         saturation.count(),
     )
-    freed = [_unmarked(each) for each in directions if each.rule in shipped and each.patterns]
+    single = (each for each in directions if each.rule in shipped and each.patterns and not each.has_several_results)
+    freed = list(map(_unmarked, single))
     nodes = limits.nodes - before * (options.node_limit is not None)
     for count in saturation.expand(freed, "unmarked", min(limits.rounds, limits.growth), nodes):
         progress(f"rewriting without pruning: {count} terms")
