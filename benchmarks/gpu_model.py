@@ -13,10 +13,11 @@ from pathlib import Path
 
 import numpy as np
 from gpu_suite import attention
-from gpu_timings import CARDS, DESCRIBE, spearman, studies
+from gpu_timings import CARDS, DESCRIBE, flash_attention, spearman, studies
 from pages import rewrite_part
 
 import eqsat_tensor as et
+from eqsat_tensor.cost.gpu import price
 from eqsat_tensor.cost.gpu_fit import BOUNDS, fit
 from eqsat_tensor.files import replace_file
 from eqsat_tensor.targets import Calibration
@@ -87,19 +88,21 @@ def tables(results):
 
 
 def own_attention(study):
-    """What `optimize` predicts for our causal attention, over the library's measured time, on some held-out shapes."""
+    """What `optimize` predicts for our causal attention, over the library's measured time, on some held-out shapes: by
+    itself, and with what else those times include."""
     rows = [row for row in study.part(fitting=False) if row["length"] >= 512][:OWN_ROWS]
-    launch_us, ratios = et.target(study.card.lower()).calibration.launch_us, []
-    shipped = replace(study.target.calibration, launch_us=launch_us)
+    timed, launch_us = study.target.calibration, et.target(study.card.lower()).calibration.launch_us
+    gpu, ratios = replace(study.target, calibration=replace(timed, launch_us=launch_us)), []
     for row in rows:
         program = attention(row["batch"], row["heads"], row["length"], row["width"], True, "bf16", row["kv_heads"])
-        ratios.append(
-            et.optimize(program, replace(study.target, calibration=shipped), over="reals").cost / (row["ms"] / 1e3)
-        )
-        print(study.card, row["key"], f"{ratios[-1]:.2f}", flush=True)
-    inside = sum(0.9 <= ratio <= 1.6 for ratio in ratios)
-    return (
-        f"| {study.card} | {min(ratios):.2f} | {np.median(ratios):.2f} | {max(ratios):.2f} | {inside} of {len(rows)} |"
+        alone, ((caching, _),) = et.optimize(program, gpu, over="reals").cost, flash_attention(row, study.target)
+        around = price(caching, study.target).seconds + (timed.launch_us - launch_us) / 1e6
+        ratios.append([seconds / (row["ms"] / 1e3) for seconds in (alone, alone + around)])
+        print(study.card, row["key"], np.round(ratios[-1], 2), flush=True)
+    return "\n".join(
+        f"| {study.card} | {title} | {min(column):.2f} | {np.median(column):.2f} | {max(column):.2f} "
+        f"| {sum(0.9 <= ratio <= 1.6 for ratio in column)} of {len(rows)} |"
+        for title, column in zip(("Alone", "As they were timed"), zip(*ratios))
     )
 
 
@@ -132,8 +135,8 @@ def main():
     if arguments.refit:
         everything = refit(everything)
     results = [(study, evaluate(study)) for study in everything]
-    own = ["| Card | Our predicted attention over FlashAttention's time: least | Median | Most | Within 0.9 to 1.6 |"]
-    own += ["| --- | --- | --- | --- | --- |", *(own_attention(s) for s in everything if s.dataset == "bf16-attention")]
+    own = ["| Card | Our attention | Predicted over FlashAttention's time: least | Median | Most | 0.9 to 1.6 |"]
+    own += ["| --- " * 6 + "|", *(own_attention(s) for s in everything if s.dataset == "bf16-attention")]
     print(text := "\n".join([tables(results), "", *own]))
     plot(results, ROOT / "docs" / "gpu-model.png")
     rewrite_part(ROOT / "docs" / "gpu-model.md", "accuracy", text)
