@@ -135,6 +135,14 @@ def _is_turned_broadcast(producer: Term, loops: tuple[int | None, ...]) -> bool:
     return spreads and not producer.attrs.body.can_fault and known != sorted(known)
 
 
+def _can_fuse(producer: Term, term: Term) -> bool:
+    source, body = producer.attrs.maps, producer.attrs.body
+    small = len(body.operations) + len(term.attrs.body.operations) <= _LONGEST_BODY
+    small &= len(term.args) + len(producer.args) <= _MOST_OPERANDS
+    repeats = not all(map(is_rising, windowed(source, range(source.rank))))  # no cut would pass its consumer
+    return small and not source.reductions and not producer.notes and not (repeats and is_copy(producer))
+
+
 def _fusions(term: Term) -> Iterator[tuple[Term, bool, Suggestion]]:
     """Each producer that can be fused, and whether the consumer asks for each of its elements just once."""
     maps = term.attrs.maps
@@ -142,10 +150,7 @@ def _fusions(term: Term) -> Iterator[tuple[Term, bool, Suggestion]]:
         if producer.op is not STRUCTURED or producer.kind != "tensor" or producer.scope is not term.scope:
             continue
         source, body = producer.attrs.maps, producer.attrs.body
-        small = len(body.operations) + len(term.attrs.body.operations) <= _LONGEST_BODY
-        small &= len(term.args) + len(producer.args) <= _MOST_OPERANDS
-        repeats = not all(map(is_rising, windowed(source, range(source.rank))))  # no cut would pass its consumer
-        if small and not source.reductions and not producer.notes and not (repeats and is_copy(producer)):
+        if _can_fuse(producer, term):
             once = maps.is_projection(operand) and len(maps.dims[operand]) == maps.rank
             parameters = (maps, operand, source, not overwritten(producer))
             if not body.positions:
@@ -238,11 +243,12 @@ fuse_positions = Direction(fuse_producer, False, (pattern(STRUCTURED, {ANY_OPERA
 
 
 def fusion_of(term: Term, operand: int) -> Suggestion | None:
-    """For `fuse`, if one input of an op is made by cheap elementwise work."""
-    for producer, _, use in _fusions(term):
-        if use.params[1] == operand and is_cheap(producer) and not producer.attrs.body.positions:
-            return Suggestion((*use.params[:4], False, None, True))
-    return None
+    """For `fuse`, if one input of an op is made by cheap elementwise work, in its scope or further out."""
+    producer = term.args[operand]
+    if producer.op is not STRUCTURED or producer.kind != "tensor" or not _can_fuse(producer, term):
+        return None
+    params = (term.attrs.maps, operand, producer.attrs.maps, not overwritten(producer), False, None, True)
+    return Suggestion(params) if is_cheap(producer) and not producer.attrs.body.positions else None
 
 
 fuse = fuse_producer.step()

@@ -156,7 +156,7 @@ class Dequantizer:
         return next(map(self._shortened, shorter), term)
 
     def _stored(self, op: Term) -> Term:
-        own = self._own(op) if self.stores else ()
+        own = self._own(op) if self.stores and not op.scope.depth else ()  # in a loop, it would be packed every time
         lane, last = op.attrs.maps.dims[-1][-1:], op.attrs.maps.reductions[-1]
         for number in own:
             op = along_lanes(self.rewriter, op, number) if self.frame.is_constant(op.args[number]) else op

@@ -7,6 +7,7 @@ product of 32-bit elements, which is scheduled as any other.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator
 from functools import partial
@@ -29,6 +30,7 @@ from eqsat_tensor.targets import CpuTarget
 from eqsat_tensor.targets.dots import DotProduct
 
 _REUSED = 8  # times, from which a broadcast factor is widened beforehand
+_OFTEN_REUSED = 64  # times, from which packing an input always pays
 _SIGN = 128
 
 
@@ -72,18 +74,16 @@ class DotProducts:
         return low + offset <= known.low and known.high <= high + offset
 
     def plans(self, op: Term) -> Iterator[Feeding]:
-        """One for each number of terms that some instruction takes. Those for floats flush subnormals."""
-        found: dict[int, Feeding] = {}
-        offered = [each for each in self.cpu.dot_products if each.total == op.dtype]
-        maps = op.attrs.maps
+        """One for each number of terms that some instruction takes, with no offset if that can be."""
+        if op.dtype != "i32" and self.rewriter.over != REALS:  # the instructions for floats flush subnormals
+            return
+        maps, found = op.attrs.maps, dict[int, Feeding]()
         has_sums = maps.projections and maps.loops_of(0).issuperset(maps.reductions)
-        for offset in (
-            (0, -_SIGN, _SIGN)[: 3 if has_sums else 1] if op.dtype == "i32" or self.rewriter.over == REALS else ()
-        ):
-            for each in (each for each in offered if each.terms == 4 or not offset):
-                for first, second in (each.factors, each.factors[::-1]):
-                    if self._fits(op.args[0], first) and self._fits(op.args[1], second, offset):
-                        found.setdefault(each.terms, Feeding(each, (first, second), offset))
+        for offset, each in itertools.product((0, -_SIGN, _SIGN), self.cpu.dot_products):
+            is_usable = each.total == op.dtype and (not offset or (has_sums and each.terms == 4))
+            for first, second in (each.factors, each.factors[::-1]) if is_usable else ():
+                if self._fits(op.args[0], first) and self._fits(op.args[1], second, offset):
+                    found.setdefault(each.terms, Feeding(each, (first, second), offset))
         for plan in found.values():
             yield plan
             if self._lane_input(op) is not None and not plan.offset:
@@ -95,7 +95,7 @@ class DotProducts:
         along = [
             n for n in (0, 1) if maps.dims[n][-1:] == maps.dims[-1][-1:] and not self.frame.is_constant(op.args[n])
         ]
-        return along[0] if len(along) == 1 and self._reuse(op, along[0]) < 8 * _REUSED else None
+        return along[0] if len(along) == 1 and self._reuse(op, along[0]) < _OFTEN_REUSED else None
 
     def _reuse(self, op: Term, number: int) -> int:
         lacking = set(op.attrs.maps.parallel) - op.attrs.maps.loops_of(number)

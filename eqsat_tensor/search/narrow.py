@@ -21,7 +21,7 @@ from eqsat_tensor.search.choosing import Priced
 from eqsat_tensor.search.dequantizing import Dequantizer, is_dequantized, made_from, quantized_factors
 from eqsat_tensor.search.deriving import Refused
 from eqsat_tensor.search.dots import DotProducts, is_plain_product
-from eqsat_tensor.search.regions import is_chained, is_elementwise
+from eqsat_tensor.search.regions import is_chained
 from eqsat_tensor.targets import CpuTarget, Target
 
 # Weights are quantized to save memory. So each byte that widening a constant adds is charged as this many reads of it.
@@ -73,9 +73,10 @@ def has_quantized_weights(program: Program) -> bool:
 
 def _added_bytes(term: Term, frame: Frame) -> int:
     """By which an op widens a constant."""
-    if not is_elementwise(term) or not is_dequantized(term, _NARROW_BITS) or not frame.is_precomputed(term):
+    narrower = [each for each in made_from(term) if BITS.get(each.dtype, 0) < BITS.get(term.dtype, 0)]
+    if not narrower or not is_dequantized(term, _NARROW_BITS) or not frame.is_precomputed(term):
         return 0
-    return max(0, frame.bytes(term) - min(map(frame.bytes, made_from(term))))
+    return frame.bytes(term) - min(map(frame.bytes, narrower))
 
 
 def with_storage(

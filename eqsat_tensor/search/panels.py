@@ -68,4 +68,4 @@ def with_panels(regions: list[Subgraph], stages: Stages) -> list[Subgraph]:
 
 def _prepares_a_weight(region: Subgraph) -> bool:
     is_constant = bool(region.layouts) and all(layout.constant for layout in region.layouts)
-    return is_constant and all(map(is_elementwise, region.members))
+    return is_constant and not region.root.scope.depth and all(map(is_elementwise, region.members))

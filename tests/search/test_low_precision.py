@@ -26,6 +26,10 @@ def optimized(case, cpu, over=None):
     return program
 
 
+def stored_bytes(program):
+    return sum(array.nbytes for array in et.compile(program, CPU)._image.constants)
+
+
 def instructions(program, cpu):
     return set(re.findall(r"\b(?:vpdp\w+|vdpbf16ps|v?pmaddwd|[su]+dot|bfdot)\b", emit_assembly(program, cpu)))
 
@@ -63,14 +67,15 @@ def test_subnormal_bf16_is_kept_unless_over_the_reals():
     ],
 )
 def test_quantized_weights_stay_small(case, over, bits):
-    kernel = et.compile(optimized(case, CPU, over), CPU)
-    assert sum(array.nbytes for array in kernel._image.constants) <= 96 * 512 * (bits + 0.5) / 8
+    assert stored_bytes(optimized(case, CPU, over)) <= 96 * 512 * (bits + 0.5) / 8
 
 
-def test_a_weight_that_a_loop_reads_again_and_again_is_folded():
-    weight = et.constant(np.random.default_rng(0).integers(-9, 9, (16, 16), "i1")).astype("f32") * 0.25
-    repeated = et.for_(0, 1000, 1, et.tensor("x", (1, 16)), lambda _, x: x @ weight)
-    assert "cvtdq2ps" not in emit_assembly(et.optimize(repeated, CPU).program, CPU)
+@pytest.mark.parametrize(("steps", "is_folded"), [(2, False), (1000, True)])
+def test_a_weight_is_folded_only_if_it_is_read_again_and_again(steps, is_folded):
+    numbers = np.random.default_rng(0).integers(-99, 99, (64, 64), "i1")
+    weight = (et.constant(numbers).astype("f32") * 0.001).T
+    program = et.optimize(et.for_(0, steps, 1, et.tensor("x", (1, 64)), lambda _, x: x @ weight), CPU).program
+    assert (stored_bytes(program) >= 4 * numbers.size) == is_folded
 
 
 def test_a_kernel_names_the_extension_that_this_machine_lacks(monkeypatch, tmp_path):
