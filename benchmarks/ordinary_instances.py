@@ -87,7 +87,7 @@ def asked():
 
 
 def models():
-    """Searches two layers of each model, and of each decoder's steps too. PyTorch runs them."""
+    """Searches two layers of each model, and a decoder's steps too. A batch of one gives ops of other ranks."""
     import torch
     import torch_support
     import transformers
@@ -106,16 +106,18 @@ def models():
     running.build = search_only
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    for name, (loader, repository, draw, dynamic) in torch_support.MODELS.items():
+    for name, batch in itertools.product(torch_support.MODELS, (2, 1)):
+        loader, repository, draw, dynamic = torch_support.MODELS[name]
+        inputs = {key: value[-batch:] for key, value in draw().items()}
         config = transformers.AutoConfig.from_pretrained(repository, dtype=torch.float32)
         config.update({key: 2 for key in LAYER_COUNTS if hasattr(config, key)})
         model = getattr(transformers, loader).from_config(config).eval()
         torch.compiler.reset()
         model.forward = torch.compile(model.forward, backend=searching, dynamic=dynamic or None)
         if name in torch_support.DECODERS:
-            model.generate(**draw(), min_new_tokens=4, max_new_tokens=4, pad_token_id=0)
+            model.generate(**inputs, min_new_tokens=4, max_new_tokens=4, pad_token_id=0)
         else:
-            model(**draw())
+            model(**inputs)
         yield from asked()
 
 
