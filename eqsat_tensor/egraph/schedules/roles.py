@@ -95,6 +95,9 @@ def _reducing(maps: Maps) -> Iterator[LoopRole]:
         yield from (LoopRole("row", row, lane, batch) for row in rows)
         for name in ("block-of-terms", "streamed-terms")[: 2 - across] if len(maps.reductions) == 1 else ():
             yield LoopRole(name, last, lane, batch)
+    if batch and not rows and not across and any(batch[-1] not in maps.loops_of(number) for number in panels(maps)):
+        # The pixels of a depthwise convolution have inputs of their own, but a tile of them shares the filter's loads.
+        yield from (LoopRole("column", lane, lane, batch[:-1]), LoopRole("row", batch[-1], lane, batch[:-1]))
     if across:
         yield from (LoopRole("dots", None, None), LoopRole("partial-sums", last, last, batch))
         yield from [] if lane is None else [LoopRole("dot" if rows else "sum", lane, None, batch)]
