@@ -25,7 +25,7 @@ from eqsat_tensor.prove.conditions import implies
 from eqsat_tensor.rules.patterns import is_contraction
 from eqsat_tensor.search.regions import Subgraph, outlined
 
-_MOST_VERSIONS = 3
+_MOST_VERSIONS = 4
 _APART = 2  # times; one kernel serves values that are closer together
 _MANY_ROWS = 64  # fewer short rows take no time to speak of
 _LIGHT = 8  # additions for each element
@@ -87,7 +87,7 @@ def _row_limits(size: Size, ops: Sequence[Term], stages: Stages, shortness: Shor
     if any(map(_is_product, along)):  # it is the length of a sum, and the lanes can run along the columns instead
         return []
     if all(map(_is_light, along)):
-        return [Limit(size, shortness.plain_row, len(stages.offers))]
+        return [Limit(size, most, len(stages.offers)) for most in (1, shortness.plain_row)]
     return [Limit(size, shortness.row, shortness.stage)]
 
 
