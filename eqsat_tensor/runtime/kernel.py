@@ -58,7 +58,7 @@ class Kernel:
         header = self._image.header
         imports = dict(support.symbols())
         if header.threads > 1:
-            imports |= self._pool_symbols()
+            imports |= support.limited_pool_symbols(usable_cores()) if self._is_loaded else support.pool_symbols()
         library = machine.link(self._image.code, imports, [ENTRY])
         names = [term.dtype for term in self._image.inputs] + [name.replace("int", "i64") for name in header.results]
         words = [0, *(id(numpy_dtype(name)) for name in names), *(each.ctypes.data for each in self._image.constants)]
@@ -70,9 +70,6 @@ class Kernel:
         return prototype(("PyCFunction_NewEx", ctypes.pythonapi))(
             ctypes.addressof(self._method), context, id(self._method)
         )
-
-    def _pool_symbols(self) -> dict[str, int]:
-        return support.limited_pool_symbols(usable_cores()) if self._is_loaded else support.pool_symbols()
 
     def __call__(self, *arguments: Any) -> Any:
         results = self._enter(*arguments)
@@ -145,6 +142,11 @@ class Kernel:
         """A program with this kernel's name and inputs, and no results."""
         return self._program
 
+    @property
+    def threads(self) -> int:
+        """The most that it uses: 1 unless it has a parallel loop."""
+        return self._image.header.threads
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the kernel, with its constants, to a file for `load`."""
         replace_file(path, encode(self._image))
@@ -156,18 +158,6 @@ class Kernel:
         header = self._image.header
         inputs = ", ".join(f"{input_name(term)}: {term.type}" for term in self._image.inputs)
         return f"<Kernel {header.name}({inputs}) for {header.isa}, {header.threads} thread{'s' * (header.threads > 1)}>"
-
-
-class OpenMpKernel(Kernel):
-    """A kernel on the threads of a library that uses OpenMP. With two pools, the idle workers of each would spin on
-    the cores that the other needs."""
-
-    def __init__(self, kernel: Kernel, library: str) -> None:
-        self._library = library
-        super().__init__(kernel._image, kernel._kept)
-
-    def _pool_symbols(self) -> dict[str, int]:
-        return support.openmp_pool_symbols(self._library)
 
 
 def _from_bytes(data: bytes) -> Kernel:

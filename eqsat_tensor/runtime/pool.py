@@ -6,7 +6,8 @@ one at a time and shrink as the work runs out. A second caller that finds the po
 
 `gate` holds the job's number in its high half, then an open bit (65536), then the count of workers inside.
 
-`eqsat_parallel_on_openmp` shares a loop out in the same way, but among the threads of an OpenMP library.
+`eqsat_call_with_guests` makes the threads of an OpenMP library the workers for one call. That takes one of OpenMP's
+barriers, not one for each loop: on a busy machine each can wait a whole time slice for a thread that has no core.
 """
 
 SOURCE = """
@@ -20,8 +21,10 @@ SOURCE = """
 @sleepers = internal global i64 0
 @tickets = internal global i64 0
 @status = internal global i32 0
+@hosts = internal global i64 0 ; calls that have guests
 @openmp_parallel = internal global ptr null
 @openmp_thread = internal global ptr null
+@python_call = internal global ptr null
 @job = internal global {ptr, ptr, ptr, i64, i64} zeroinitializer, align 128
 @mutex = internal global [16 x i64] zeroinitializer, align 128
 @wake = internal global [16 x i64] zeroinitializer, align 128
@@ -41,6 +44,7 @@ declare i64 @llvm.smin.i64(i64, i64)
 ; Runs once at the start, and again in a forked child, which inherits no workers. OpenMP would wait for its own.
 define void @eqsat_reset_pool() {
   store ptr null, ptr @openmp_parallel
+  store i64 0, ptr @hosts
   store i64 0, ptr @gate
   store i64 0, ptr @busy
   store i64 0, ptr @workers
@@ -50,9 +54,9 @@ define void @eqsat_reset_pool() {
   ret void
 }
 
-define internal void @work(i64 %thread, ptr %posted, ptr %next, ptr %status) {
+define internal void @work(i64 %thread) {
 entry:
-  %job = load {ptr, ptr, ptr, i64, i64}, ptr %posted
+  %job = load {ptr, ptr, ptr, i64, i64}, ptr @job
   %task = extractvalue {ptr, ptr, ptr, i64, i64} %job, 0
   %captured = extractvalue {ptr, ptr, ptr, i64, i64} %job, 1
   %shared = extractvalue {ptr, ptr, ptr, i64, i64} %job, 2
@@ -63,7 +67,7 @@ entry:
   %wanted = icmp slt i64 %thread, %threads
   br i1 %wanted, label %look, label %done
 look:
-  %begin = load atomic i64, ptr %next monotonic, align 8
+  %begin = load atomic i64, ptr @next monotonic, align 8
   %left = sub i64 %trips, %begin
   %some = icmp sgt i64 %left, 0
   br i1 %some, label %claim, label %done
@@ -71,7 +75,7 @@ claim:
   %share = udiv i64 %left, %parts
   %size = call i64 @llvm.smax.i64(i64 %share, i64 1)
   %end = add i64 %begin, %size
-  %swap = cmpxchg ptr %next, i64 %begin, i64 %end monotonic monotonic
+  %swap = cmpxchg ptr @next, i64 %begin, i64 %end monotonic monotonic
   %mine = extractvalue {i64, i1} %swap, 1
   br i1 %mine, label %run, label %look
 run:
@@ -79,7 +83,7 @@ run:
   %fine = icmp eq i32 %result, 0
   br i1 %fine, label %look, label %failed
 failed:
-  store atomic i32 %result, ptr %status monotonic, align 4
+  store atomic i32 %result, ptr @status monotonic, align 4
   br label %done
 done:
   ret void
@@ -108,27 +112,39 @@ done:
   ret void
 }
 
+; Works on the open job, unless that is `seen`. Gives the number of the last job that it has joined.
+define internal i64 @visit(i64 %seen) {
+entry:
+  br label %look
+look:
+  %gate = load atomic i64, ptr @gate acquire, align 8
+  %offered = call i1 @offers(i64 %gate, i64 %seen)
+  br i1 %offered, label %enter, label %none
+enter:
+  %fuller = add i64 %gate, 1
+  %swap = cmpxchg ptr @gate, i64 %gate, i64 %fuller acquire monotonic
+  %inside = extractvalue {i64, i1} %swap, 1
+  br i1 %inside, label %join, label %look
+join:
+  %number = lshr i64 %gate, 32
+  %thread = atomicrmw add ptr @tickets, i64 1 monotonic
+  call void @work(i64 %thread)
+  atomicrmw sub ptr @gate, i64 1 release
+  ret i64 %number
+none:
+  ret i64 %seen
+}
+
 define internal ptr @worker(ptr %unused) {
 entry:
   %limit = load i64, ptr @polls
   br label %poll
 poll:
-  %seen = phi i64 [-1, %entry], [%seen, %yield], [%seen, %enter], [%number, %join], [%seen, %awake]
-  %idle = phi i64 [0, %entry], [%idler, %yield], [0, %enter], [0, %join], [0, %awake]
-  %gate = load atomic i64, ptr @gate acquire, align 8
-  %offered = call i1 @offers(i64 %gate, i64 %seen)
-  br i1 %offered, label %enter, label %wait
-enter:
-  %fuller = add i64 %gate, 1
-  %swap = cmpxchg ptr @gate, i64 %gate, i64 %fuller acquire monotonic
-  %inside = extractvalue {i64, i1} %swap, 1
-  br i1 %inside, label %join, label %poll
-join:
-  %number = lshr i64 %gate, 32
-  %thread = atomicrmw add ptr @tickets, i64 1 monotonic
-  call void @work(i64 %thread, ptr @job, ptr @next, ptr @status)
-  atomicrmw sub ptr @gate, i64 1 release
-  br label %poll
+  %seen = phi i64 [-1, %entry], [%seen, %yield], [%number, %poll], [%seen, %awake]
+  %idle = phi i64 [0, %entry], [%idler, %yield], [0, %poll], [0, %awake]
+  %number = call i64 @visit(i64 %seen)
+  %worked = icmp ne i64 %number, %seen
+  br i1 %worked, label %poll, label %wait
 wait:
   %idler = add i64 %idle, 1
   %patient = icmp slt i64 %idle, %limit
@@ -187,7 +203,10 @@ alone:
   %own = call i32 %task(ptr %captured, ptr %scratch, i64 0, i64 %trips)
   ret i32 %own
 post:
-  %helpers = sub i64 %threads, 1
+  %hosts = load atomic i64, ptr @hosts monotonic, align 8
+  %has_guests = icmp ne i64 %hosts, 0
+  %others = sub i64 %threads, 1
+  %helpers = select i1 %has_guests, i64 0, i64 %others
   call void @hire(i64 %helpers)
   %job0 = insertvalue {ptr, ptr, ptr, i64, i64} poison, ptr %task, 0
   %job1 = insertvalue {ptr, ptr, ptr, i64, i64} %job0, ptr %captured, 1
@@ -200,7 +219,8 @@ post:
   store i32 0, ptr @status
   atomicrmw add ptr @gate, i64 4295032832 seq_cst ; the next number, and open
   %sleepers = load atomic i64, ptr @sleepers seq_cst, align 8
-  %quiet = icmp eq i64 %sleepers, 0
+  %all_awake = icmp eq i64 %sleepers, 0
+  %quiet = or i1 %all_awake, %has_guests
   br i1 %quiet, label %run, label %rouse
 rouse:
   call i32 @pthread_mutex_lock(ptr @mutex)
@@ -208,7 +228,7 @@ rouse:
   call i32 @pthread_cond_broadcast(ptr @wake)
   br label %run
 run:
-  call void @work(i64 0, ptr @job, ptr @next, ptr @status)
+  call void @work(i64 0)
   atomicrmw sub ptr @gate, i64 65536 acq_rel
   br label %drain
 drain:
@@ -240,50 +260,67 @@ define void @eqsat_set_cores(i64 %cores) {
   ret void
 }
 
-; A team's record holds the job, and on the next cache line the next trip and the status.
+; The record holds a function, its arguments, its result and whether it is done. Thread 0 is the one that called.
 define internal void @team_member(ptr %record) {
+entry:
+  %done_at = getelementptr ptr, ptr %record, i64 3
   %ask = load ptr, ptr @openmp_thread
-  %number = call i32 %ask()
-  %thread = zext i32 %number to i64
-  %next = getelementptr i8, ptr %record, i64 128
-  %status = getelementptr i8, ptr %record, i64 136
-  call void @work(i64 %thread, ptr %record, ptr %next, ptr %status)
+  %thread = call i32 %ask()
+  %is_host = icmp eq i32 %thread, 0
+  br i1 %is_host, label %host, label %guest
+host:
+  %given = load {ptr, ptr}, ptr %record
+  %function = extractvalue {ptr, ptr} %given, 0
+  %arguments = extractvalue {ptr, ptr} %given, 1
+  %call = load ptr, ptr @python_call
+  atomicrmw add ptr @hosts, i64 1 monotonic
+  %result = call ptr %call(ptr %function, ptr %arguments)
+  atomicrmw sub ptr @hosts, i64 1 monotonic
+  %result_at = getelementptr ptr, ptr %record, i64 2
+  store ptr %result, ptr %result_at
+  store atomic i64 1, ptr %done_at release, align 8
+  ret void
+guest:
+  %seen = phi i64 [-1, %entry], [%number, %guest]
+  %idle = phi i64 [0, %entry], [%idler, %guest]
+  %number = call i64 @visit(i64 %seen)
+  %worked = icmp ne i64 %number, %seen
+  %more = add i64 %idle, 1
+  %idler = select i1 %worked, i64 1, i64 %more
+  call void @relax(i64 %idler)
+  %done = load atomic i64, ptr %done_at acquire, align 8
+  %stays = icmp eq i64 %done, 0
+  br i1 %stays, label %guest, label %leave
+leave:
   ret void
 }
 
-; It starts the whole team even for few trips, since libgomp ends the threads that a smaller team leaves out.
-define i32 @eqsat_parallel_on_openmp(ptr %task, ptr %captured, ptr %scratch, i64 %trips, i64 %most) {
+; Calls a Python function with a tuple of arguments. The caller holds the GIL.
+define ptr @eqsat_call_with_guests(ptr %function, ptr %arguments) {
 entry:
-  %record = alloca [256 x i8], align 128
+  %record = alloca [16 x ptr], align 128
   %start = load ptr, ptr @openmp_parallel
-  %threads = call i64 @llvm.smin.i64(i64 %trips, i64 %most)
-  %several = icmp sgt i64 %threads, 1
   %known = icmp ne ptr %start, null
-  %shared = and i1 %several, %known
-  br i1 %shared, label %team, label %own
-own:
-  %answer = call i32 @eqsat_parallel(ptr %task, ptr %captured, ptr %scratch, i64 %trips, i64 %most)
-  ret i32 %answer
+  br i1 %known, label %team, label %plain
+plain:
+  %call = load ptr, ptr @python_call
+  %answer = call ptr %call(ptr %function, ptr %arguments)
+  ret ptr %answer
 team:
-  %job0 = insertvalue {ptr, ptr, ptr, i64, i64} poison, ptr %task, 0
-  %job1 = insertvalue {ptr, ptr, ptr, i64, i64} %job0, ptr %captured, 1
-  %job2 = insertvalue {ptr, ptr, ptr, i64, i64} %job1, ptr %scratch, 2
-  %job3 = insertvalue {ptr, ptr, ptr, i64, i64} %job2, i64 %trips, 3
-  %job4 = insertvalue {ptr, ptr, ptr, i64, i64} %job3, i64 %threads, 4
-  store {ptr, ptr, ptr, i64, i64} %job4, ptr %record
-  %next = getelementptr i8, ptr %record, i64 128
-  %status = getelementptr i8, ptr %record, i64 136
-  store i64 0, ptr %next
-  store i32 0, ptr %status
+  %first = insertvalue [4 x ptr] zeroinitializer, ptr %function, 0
+  %both = insertvalue [4 x ptr] %first, ptr %arguments, 1
+  store [4 x ptr] %both, ptr %record
   call void %start(ptr @team_member, ptr %record, i32 0, i32 0)
-  %result = load i32, ptr %status
-  ret i32 %result
+  %result_at = getelementptr ptr, ptr %record, i64 2
+  %result = load ptr, ptr %result_at
+  ret ptr %result
 }
 
-; Takes `GOMP_parallel` and `omp_get_thread_num`.
-define void @eqsat_set_openmp(ptr %parallel, ptr %thread) {
+; Takes `GOMP_parallel`, `omp_get_thread_num` and `PyObject_CallObject`.
+define void @eqsat_set_openmp(ptr %parallel, ptr %thread, ptr %call) {
+  store ptr %call, ptr @python_call
   store ptr %thread, ptr @openmp_thread
-  store atomic ptr %parallel, ptr @openmp_parallel release, align 8
+  store ptr %parallel, ptr @openmp_parallel
   ret void
 }
 """

@@ -12,6 +12,8 @@ import functools
 import os
 import string
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -302,7 +304,7 @@ def symbols() -> dict[str, int]:
 @functools.cache
 def pool_symbols() -> dict[str, int]:
     """What a kernel with parallel loops needs as well."""
-    names = ("parallel", "reset_pool", "parallel_within_cores", "set_cores", "parallel_on_openmp", "set_openmp")
+    names = ("parallel", "reset_pool", "parallel_within_cores", "set_cores", "call_with_guests", "set_openmp")
     found = _load(pool.SOURCE, {}, names)
     reset = ctypes.PYFUNCTYPE(None)(found["eqsat_reset_pool"])
     reset()
@@ -318,12 +320,18 @@ def limited_pool_symbols(cores: int) -> dict[str, int]:
 
 
 @functools.cache
-def openmp_pool_symbols(library: str) -> dict[str, int]:
-    """The same, for a kernel that is to use the OpenMP threads of a loaded `library`, if that has any."""
+def _caller_with_guests(library: str) -> Callable[..., Any] | None:
     found, loaded = pool_symbols(), ctypes.CDLL(library)
     try:
-        functions = loaded.GOMP_parallel, loaded.omp_get_thread_num
+        functions = loaded.GOMP_parallel, loaded.omp_get_thread_num, ctypes.pythonapi["PyObject_CallObject"]
     except AttributeError:
-        return found
-    ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(found["eqsat_set_openmp"])(*functions)
-    return {"eqsat_parallel": found["eqsat_parallel_on_openmp"]}
+        return None
+    ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * len(functions))(found["eqsat_set_openmp"])(*functions)
+    return ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.py_object)(found["eqsat_call_with_guests"])
+
+
+def on_openmp_threads(kernel: Callable[..., Any], library: str) -> Callable[..., Any]:
+    """A kernel whose workers are the OpenMP threads of a loaded `library`, if that has any. With two pools, the idle
+    workers of each would spin on the cores that the other needs."""
+    call = _caller_with_guests(library)
+    return kernel if call is None else lambda *arguments: call(kernel, arguments)

@@ -15,7 +15,7 @@ import tools
 from native import tiled_matmul
 
 import eqsat_tensor as et
-from eqsat_tensor.runtime.kernel import OpenMpKernel
+from eqsat_tensor.runtime.support import on_openmp_threads
 
 try:
     import torch
@@ -92,7 +92,6 @@ def test_dense_tensors_cross_without_a_copy(monkeypatch):
         return lambda x: seen.extend([x, kernel(x)]) or seen[-1]
 
     monkeypatch.setattr(running, "build", build)
-    monkeypatch.setattr(running, "OpenMpKernel", lambda kernel, _: kernel)
     x = torch.randn(2, 3, 4, 5).bfloat16().contiguous(memory_format=torch.channels_last)
     y = compiled(lambda x: x + 1)(x)
     assert seen[0].flags.c_contiguous
@@ -273,23 +272,24 @@ def test_a_view_that_is_made_between_calls_and_written_later():
     assert watch.changed([weight])
 
 
-def test_a_kernel_has_pytorchs_threads(built, monkeypatch):
-    threads, made = torch.get_num_threads(), []
-    monkeypatch.setattr(running, "OpenMpKernel", lambda kernel, _: made.append(kernel) or kernel)
-    fast = compiled(lambda x: x + 1)
+def test_a_new_number_of_threads_compiles_again(built):
+    threads, fast = torch.get_num_threads(), compiled(lambda x: x + 1)
     try:
         for count in (1, 2, 1):
             torch.set_num_threads(count)
             agrees(fast, lambda x: x + 1, torch.ones(3))
+            assert settings.settings_of(None, torch.device("cpu")).target.threads <= count
     finally:
         torch.set_num_threads(threads)
-    assert (len(built), len(made)) == (2, min(2, et.target("cpu").threads) - 1)
+    assert len(built) == 2
 
 
 def test_threads_share_a_kernel_on_pytorchs_pool():
     plain = et.compile(tiled_matmul("m", 37, 50, (6, 16, 1), "peel"), et.target("cpu", threads=2))
-    kernel = OpenMpKernel(plain, torch._C.__file__)
-    assert kernel._pool_symbols() != plain._pool_symbols() or sys.platform != "linux"
+    kernel = on_openmp_threads(plain, torch._C.__file__)
+    assert kernel is not plain or sys.platform != "linux"
+    with pytest.raises(et.Error, match="argument"):
+        kernel()
     problems = [(torch.randn(rows, 50).numpy(), torch.randn(50, 37).numpy()) for rows in (1, 7, 100, 333)]
     with ThreadPoolExecutor(2) as pool:
         for problem, got in zip(problems, pool.map(lambda both: kernel(*both), problems)):

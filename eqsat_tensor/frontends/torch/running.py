@@ -19,8 +19,8 @@ from eqsat_tensor.frontends.torch.tensors import AxisOrder, to_numpy, to_torch
 from eqsat_tensor.frontends.torch.weights import WeightWatch
 from eqsat_tensor.programs.program import Program, input_name
 from eqsat_tensor.programs.rebuild import Rebuilder
-from eqsat_tensor.runtime.kernel import OpenMpKernel
-from eqsat_tensor.targets import CpuTarget
+from eqsat_tensor.runtime.kernel import Kernel
+from eqsat_tensor.runtime.support import on_openmp_threads
 
 
 def _built(program: Program, region: LiftedRegion, settings: BackendSettings) -> Callable[..., tuple[Any, ...]]:
@@ -30,8 +30,8 @@ def _built(program: Program, region: LiftedRegion, settings: BackendSettings) ->
         progress("optimizing")
         limits = {"over": settings.over, "time_limit": settings.time_limit}
         kernel = build(program, settings.target, progress=progress, updates=updates, **limits)  # type: ignore[arg-type]
-    if isinstance(settings.target, CpuTarget) and 1 < settings.target.threads <= torch.get_num_threads():
-        kernel = OpenMpKernel(kernel, torch._C.__file__)
+    if isinstance(kernel, Kernel) and 1 < kernel.threads <= torch.get_num_threads():
+        kernel = on_openmp_threads(kernel, torch._C.__file__)
     return kernel if len(program.results) > 1 else lambda *arguments: (kernel(*arguments),)
 
 
