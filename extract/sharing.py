@@ -32,13 +32,15 @@ def _entered(selection: Selection, node: int) -> list[int]:
 
 def _joint_swaps(selection: Selection) -> list[tuple[tuple[int, int], ...]]:
     """For each costly class outside the term that several of its classes could use: their swaps. Largest first."""
-    swaps: dict[int, dict[int, int]] = defaultdict(dict)
+    first, cheapest = (defaultdict[int, dict[int, int]](dict) for _ in range(2))  # a class may have several such nodes
     for eclass, options in enumerate(selection.graph.options):
         for node in options if selection.uses[eclass] else ():
             for entered in _entered(selection, node):
                 if selection.costs[selection.choice[entered]] > 0:
-                    swaps[entered].setdefault(eclass, node)
-    groups = dict.fromkeys(tuple(each.items()) for each in swaps.values() if len(each) > 1)
+                    first[entered].setdefault(eclass, node)
+                    rival = cheapest[entered].get(eclass, node)
+                    cheapest[entered][eclass] = min(rival, node, key=selection.costs.__getitem__)
+    groups = dict.fromkeys(tuple(each.items()) for each in (*first.values(), *cheapest.values()) if len(each) > 1)
     return sorted(groups, key=len, reverse=True)
 
 

@@ -62,7 +62,9 @@ def write_set(
                 (folder / file).parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise Error(f"cannot make the folder: {error.strerror}", Location(str(folder))) from None
-            result = optimize(build(), device, over=over, prune=prune, node_limit=node_limit, cache=False)
+            # With `tree`, the form that shares nothing gets schedules beside the one that shares most.
+            options: dict[str, Any] = {"over": over, "prune": prune, "node_limit": node_limit, "extractor": "tree"}
+            result = optimize(build(), device, cache=False, **options)
             replace_file(folder / file, text := result.to_egraph_json())
             graph = from_json(text)
             costs = [f"{extract(graph, extractor).cost:.15g}" for extractor in ("tree", "greedy")]

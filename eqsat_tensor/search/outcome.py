@@ -28,6 +28,7 @@ from eqsat_tensor.search.unroll import finish
 from eqsat_tensor.targets import GpuTarget
 
 _RANKED = 4  # programs that the whole-program model ranks, where they are small
+_RANKED_UNPRUNED = 16
 _RETRIED_KERNELS = 2
 _CLOSE = 0.25  # of the best cost, by which a schedule may be worse and still be ranked
 _SMALL = 1500
@@ -135,7 +136,7 @@ class Outcome:
         costliest = sorted(calls, key=lambda call: -call.cost)[:_RETRIED_KERNELS]
         for eclass in dict.fromkeys(call.children[0] for call in costliest):
             others = sorted(set(graph.options[eclass]) - {choices[eclass]}, key=lambda node: (graph.costs[node], node))
-            for node in others[:_RANKED]:
+            for node in others[: _RANKED if self.search.options.prune else _RANKED_UNPRUNED]:
                 if graph.costs[node] < _CLOSE * self.extraction.cost or not self.search.options.prune:
                     yield check(graph, completed(graph, {**choices, eclass: node}))
 

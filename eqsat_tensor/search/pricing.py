@@ -24,7 +24,7 @@ from eqsat_tensor.ops.leaves import CONSTANT, EMPTY
 from eqsat_tensor.ops.shapes import EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE
 from eqsat_tensor.ops.structured import STRUCTURED
-from eqsat_tensor.ops.transfers import READ
+from eqsat_tensor.ops.transfers import READ, WRITE
 from eqsat_tensor.search.building import BodyFunction
 from eqsat_tensor.search.kernels import Terms
 
@@ -123,6 +123,9 @@ class Prices:
         first = [each for each in members if each not in last]
         if self.prune and len(first) > _BEAM:
             first.sort(key=self._guess)
+        elif not self.prune and (writes := self._shared_writes(eclass)):
+            yield from writes
+            first = [] if self._best[eclass] is not NONE else [each for each in first if each not in writes]
         kinds = {member: self._kind(member) for member in first}
         for member, kind in kinds.items():
             rivals = sum(kind is not None and kinds[each] == kind for each in self._costs[eclass])
@@ -132,6 +135,11 @@ class Prices:
                 yield member
         if self._best[eclass] is NONE or not (eclass in self.terms.schedules.pinned or self._is_hopeless(last)):
             yield from last
+
+    def _shared_writes(self, eclass: int) -> list[Member]:
+        """The vector code of a shared sum. One user may take its registers, and then no other can have a loop's sum."""
+        writes: list[Member] = [each for each in self.members[eclass] if type(each) is OpNode and each.op is WRITE]
+        return writes if writes and self.terms.sums.is_shared(eclass) else []
 
     def _kind(self, member: Member) -> tuple[str, bool] | None:
         """Loops compete for the beam with their like. A guess does not see what threads or a packed operand gain."""

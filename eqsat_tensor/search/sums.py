@@ -45,6 +45,11 @@ class Sums:
                 raise ShapeError(_TWO_WAYS)
         return found
 
+    def is_shared(self, eclass: int) -> bool:
+        """Whether a class is a sum, or is computed from one, and some op needs it by two paths."""
+        has_sum = not self._under([eclass], ()).isdisjoint(self._summing)
+        return has_sum and eclass in self._under(self._siblings(eclass), ())
+
     def _computed(self, eclass: int, member: Member) -> set[int]:
         if type(member) is LoopNode and not self.schedules.on_vectors(member):
             fused = self._under([eclass], {bind.operand for bind in member.binds}) & self._summing.keys()
