@@ -17,6 +17,7 @@ from eqsat_tensor.ir.scope import Scope, inside
 from eqsat_tensor.ir.term import Term, make, remake, walk
 from eqsat_tensor.ops.control import if_
 from eqsat_tensor.ops.kernels import CALL, Call, OutlinedKernel
+from eqsat_tensor.ops.shapes import cast
 from eqsat_tensor.programs.rule import Suggestion
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.rules.fusion import add_branch, guard_against_empty
@@ -184,4 +185,7 @@ class Scheduling:
             given = {
                 term: values[name] if name in values else unbound(name, term, sizes) for term, name in names.items()
             }
-            return inline(body, given, sizes)
+            result = inline(body, given, sizes)
+            # A version may know a size as a number. If its type said so, the branches could not share their memory.
+            is_version = scope.kind == "branch" and result.kind == "tensor" and not self.stages.nests
+            return cast(result, call.type.shape) if is_version and 1 in result.shape else result

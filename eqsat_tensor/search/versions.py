@@ -46,12 +46,12 @@ def _is_product(op: Term) -> bool:
 
 
 def _row_lengths(op: Term) -> Iterator[Size]:
-    """Of the loops that lanes may run along: the last axis of the result, or of every input that has it."""
+    """Of the loops that lanes may run along: the last axis of the result, or of every input that is not broadcast."""
     maps, sizes = op.attrs.maps, extents(op)
     is_along_result = not maps.reductions or _is_product(op)
+    adjacent = {dims[-1] for dims in maps.dims[: maps.inputs] if dims and len(dims) == maps.rank}
     for loop in reversed(range(maps.rank)):
-        held = [dims for dims in maps.dims[: maps.inputs] if loop in dims]
-        is_last = (is_along_result and maps.dims[-1][-1:] == (loop,)) or {dims[-1] for dims in held} == {loop}
+        is_last = (is_along_result and maps.dims[-1][-1:] == (loop,)) or adjacent == {loop}
         if is_last and ix.bounds(product((*sizes[:loop], *sizes[loop + 1 :])))[1] >= _MANY_ROWS:
             yield sizes[loop]
 
@@ -93,7 +93,9 @@ def _row_limits(size: Size, ops: Sequence[Term], stages: Stages, shortness: Shor
 
 def _limits(region: Subgraph, stages: Stages, shortness: Shortness) -> Iterator[Limit]:
     ops, sizes = [op for op in reversed(region.members) if op.op is STRUCTURED], region.sizes.values()
-    rows = [size for size in dict.fromkeys(length for op in ops for length in _row_lengths(op)) if size in sizes]
+    rank = max((op.attrs.maps.rank for op in ops), default=0)  # ops of fewer loops take little of the time
+    lengths = (length for op in ops if op.attrs.maps.rank == rank for length in _row_lengths(op))
+    rows = [size for size in dict.fromkeys(lengths) if size in sizes]
     if hinted := [size for size in (sizes if any(map(is_contraction, ops)) else rows) if _typical_values(size)]:
         size = min(hinted, key=_typical_values)
         is_light = size in rows and not region.streams and all(_is_light(op) for op in ops if size in extents(op))

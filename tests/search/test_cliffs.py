@@ -63,6 +63,7 @@ def test_each_small_typical_value_gets_a_version_and_any_value_is_right(tmp_path
 def test_few_run_time_columns_get_versions():
     terms, kernel = optimized(et.tensor("a", (12, 32)) @ et.tensor("b", (32, "n")))
     assert conditions(terms) == {"n == 1", "n <= 8"}
+    assert {term.shape for term in terms if term.op is IF} == {(12, et.size("n"))}  # or the result would be copied
     for columns in (0, 1, 2, 8, 9, 50):
         a, b = draw(12, 32), draw(32, columns)
         np.testing.assert_array_equal(kernel(a, b), a @ b)
@@ -78,6 +79,12 @@ def test_short_rows_are_merged_unless_they_have_gaps():
         x, y = draw(*shape), draw(*shape)
         np.testing.assert_array_equal(kernel(x, y), x + y)
         np.testing.assert_array_equal(other(x, y), (x + y)[:, 1:])
+
+
+def test_only_the_axis_that_the_work_runs_along_gets_plain_versions():
+    x, scale = et.tensor("x", ("n", "k")), et.tensor("scale", ("n",))
+    terms, _ = optimized(x * (scale + 1.0)[:, None])
+    assert conditions(terms) == {"k == 1", "k <= 16"}
 
 
 def test_a_long_sum_of_run_time_length_runs_on_vectors():

@@ -72,7 +72,7 @@ class VectorAccess:
     def __init__(self, context: Lowerer, attrs: Transfer, view: View, counts: Sequence[Size], mask: Any = None) -> None:
         self.context, self.builder, self.attrs, self.view, self.mask = context, context.builder, attrs, view, mask
         self.written_shape: tuple[Any, ...] = attrs.mask_shape
-        self.shape = self.written_shape
+        self.shape: tuple[Any, ...] = self.written_shape
         self.counts = [size if context.decided.get(count >= size) else count for count, size in zip(counts, self.shape)]  # type: ignore[arg-type]
         self.strides = [view.strides[axis] for axis in sorted(axis for axis in attrs.axes if axis is not None)]
         self.stored, self.lanes = stored_as(view.dtype), context.lanes(view.dtype)
