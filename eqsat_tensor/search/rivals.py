@@ -174,8 +174,9 @@ class Rivals:
             for node in (graph.options[eclass] if eclass < self.priced.first_schedule else ())
             if node != chosen and graph.nodes[node].op != STRUCTURED.name
         ]
+        double = self.candidate.estimate.cost  # a change that costs more has left an op with no schedule
         found: dict[object, OtherKernels] = {}
-        for more, eclass, node in heapq.nsmallest(8 * most, (swap for swap in swaps if swap[0] < math.inf)):
+        for more, eclass, node in heapq.nsmallest(8 * most, (swap for swap in swaps if swap[0] < double)):
             calls = self._calls(
                 check(graph, [*selection.choice[:eclass], node, *selection.choice[eclass + 1 :]]).choices
             )
