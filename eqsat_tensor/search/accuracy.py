@@ -168,6 +168,7 @@ def _shortened(rewriter: Rewriter, op: Term, longest: float, levels: int = _LEVE
     """A sum of more than `longest` terms as a tree of short ones."""
     if not _may_be_cut(op, rewriter) or rewriter.holds(_is_short(op, longest), op.scope):
         return op
+    op = _reading_through_transposes(rewriter, op)
     loops = op.attrs.maps.reductions
     if len(loops) > 1:
         return _in_stages(rewriter, op)
@@ -175,6 +176,16 @@ def _shortened(rewriter: Rewriter, op: Term, longest: float, levels: int = _LEVE
     if windowed(op.attrs.maps, loops) or not (levels or isinstance(length, int)):
         return op
     return _in_blocks(rewriter, op, length, max(0, levels - 1))
+
+
+def _reading_through_transposes(rewriter: Rewriter, op: Term) -> Term:
+    """Once it is cut into blocks, a transposed operand would have to be copied, though each element is used once."""
+    for number in range(op.attrs.maps.inputs) if rewriter.target.kind == "cpu" and _reuse(op) == 1 else ():
+        copy = op.args[number]
+        if copy.op is STRUCTURED and copy.scope is op.scope and fusion.is_copy(copy) and copy.attrs.maps.projections:
+            use = Suggestion((op.attrs.maps, number, copy.attrs.maps, False))
+            op = _try(rewriter, fusion.fuse_any_producer, op, use) if copy.args[0].ndim == copy.ndim else op
+    return op
 
 
 def _in_stages(rewriter: Rewriter, op: Term) -> Term:

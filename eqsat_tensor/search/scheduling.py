@@ -15,6 +15,7 @@ from eqsat_tensor.egraph.schedules.space import Space
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import Scope, inside
 from eqsat_tensor.ir.term import Term, make, remake, walk
+from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.ops.control import if_
 from eqsat_tensor.ops.kernels import CALL, Call, OutlinedKernel
 from eqsat_tensor.ops.shapes import cast
@@ -187,5 +188,6 @@ class Scheduling:
             }
             result = inline(body, given, sizes)
             # A version may know a size as a number. If its type said so, the branches could not share their memory.
-            is_version = scope.kind == "branch" and result.kind == "tensor" and not self.stages.nests
-            return cast(result, call.type.shape) if is_version and 1 in result.shape else result
+            if scope.kind == "branch" and not self.stages.nests and isinstance(call.type, Shaped) and 1 in result.shape:
+                return cast(result, call.type.shape)
+            return result
