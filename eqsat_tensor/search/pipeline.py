@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from eqsat_tensor.cost import blocks, dispatch
@@ -17,36 +17,30 @@ from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.saturation import ALGEBRA, GROW, SEVERAL, SIMPLIFY, USERS, Limits, Saturation
 from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.egraph.stopping import StopReason
-from eqsat_tensor.extract import Extraction, Extractor, extract, top_k
+from eqsat_tensor.extract import Extractor
 from eqsat_tensor.extract.sharing import together
 from eqsat_tensor.ir.term import Term, count_terms, walk
-from eqsat_tensor.ops.control import LOOP, tuple_
-from eqsat_tensor.ops.leaves import EMPTY
-from eqsat_tensor.ops.structured import STRUCTURED
+from eqsat_tensor.ops.control import tuple_
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.programs.rule import REALS, Direction
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.rules.algebra import EARLY
 from eqsat_tensor.rules.fusion import add_branch
-from eqsat_tensor.rules.patterns import is_contraction
 from eqsat_tensor.search.algebra import do_algebra
-from eqsat_tensor.search.choosing import Priced, Unwrapper, build_program, price_graph, with_schedules
+from eqsat_tensor.search.choosing import Priced, Unwrapper, price_graph, with_schedules
 from eqsat_tensor.search.cost_models import estimate, find_model
-from eqsat_tensor.search.epilogues import as_scheduled
-from eqsat_tensor.search.gpu_loops import whole_kernels, with_whole_kernels
-from eqsat_tensor.search.narrow import has_quantized_weights, seed_narrow, with_storage
+from eqsat_tensor.search.forms import Forms
+from eqsat_tensor.search.gpu_loops import with_whole_kernels
+from eqsat_tensor.search.narrow import has_quantized_weights, seed_narrow
 from eqsat_tensor.search.options import Options, shipped_rules
 from eqsat_tensor.search.panels import sharing_weights, with_panels
-from eqsat_tensor.search.precomputing import precomputed
 from eqsat_tensor.search.preparing import prepare
-from eqsat_tensor.search.regions import Subgraph, can_schedule, costliest_first, regions_of
-from eqsat_tensor.search.regrouping import with_longer_rows
+from eqsat_tensor.search.regions import Subgraph, can_schedule, costliest_first
 from eqsat_tensor.search.scheduling import Scheduling, stages_for
 from eqsat_tensor.search.unpruned import MOST_NODES, rewrite_unmarked, unmarked_merges, widen
 from eqsat_tensor.search.unroll import seed_gathered
-from eqsat_tensor.search.variants import Variant, variants_of
 from eqsat_tensor.search.versions import with_versions
-from eqsat_tensor.targets import CpuTarget, GpuTarget
+from eqsat_tensor.targets import GpuTarget
 
 # In a larger or deeper program, a rule that simplifies subsumes its left side, lest a chain of n ops give n^2 nodes.
 _SMALL_PROGRAM, _SHALLOW_PROGRAM = 150, 48
@@ -55,18 +49,13 @@ _NODES_A_TERM = 10  # for users' rules, which may apply all over a large program
 _DEFAULT_ROUNDS = 12
 _FEW_KINDS = 24  # of op, that algebra may add if all its forms are to be fused
 _FEW_NODES = 40  # that it may add if each is still to be padded
-_FORMS_SCHEDULED, _FORMS_UNPRUNED = 3, 8
+_FORMS_UNPRUNED = 8
 _NODES_FOR_FORMS = 2000  # beyond which no further form of the program is scheduled
 _NODES_FOR_CHAINS = 800  # the same, after a form with a chain, whose many ops each need rules
-_CLOSE = 1.25
 _CLOSING_PASSES = 6
 _SECONDS_A_TERM = {"generic": 2.5e-4, "cpu": 2.5e-4, "gpu": 1.2e-3}  # a GPU's price traces every launch
 _GRACE_SECONDS = 1.0
 _SECONDS_TO_INLINE = 0.03  # and to price and print one region
-
-
-def _loops(program: Program) -> int:
-    return sum(term.op is LOOP for term in walk(program.roots))
 
 
 def _depth(program: Program) -> int:
@@ -74,13 +63,6 @@ def _depth(program: Program) -> int:
     for term in walk([program.root]):
         depths[term] = 1 + max(map(depths.__getitem__, term.needs), default=0)
     return depths[program.root]
-
-
-def _outline(program: Program) -> object:
-    """Equal for forms that differ only in how elementwise work is cut into ops, which their schedules undo."""
-    terms = [term for term in walk(program.roots) if term.op is not EMPTY and term.kind == "tensor"]
-    heavy = (term for term in terms if term.op is not STRUCTURED or is_contraction(term))
-    return frozenset(Counter((term.op, term.attrs, term.type) for term in heavy).items())
 
 
 def _ruleset(direction: Direction, is_shipped: bool) -> str:
@@ -101,11 +83,8 @@ class Search:
     ) -> None:
         """Unless it `streams`, no chain and no sweep becomes a kernel. `extractors` are those that will be used in
         place of the default one."""
-        # Only a form with schedules can win. So the form that each extractor prefers gets them, as the default's does.
-        names = ("tree" if callable(each) else each for each in (*extractors, *["tree"] * (not options.prune)))
-        self._rivals = [name for name in dict.fromkeys(names) if name not in (None, "top-k")]
         self._last_priced: tuple[CostModel, bool, Priced] | None = None
-        self._streams = streams and not options.pinned
+        self.streams = streams and not options.pinned
         self.program, self.options, self.progress = program, options, progress
         self.started = time.monotonic() if started is None else started
         self.deadline = self.started + (math.inf if options.time_limit is None else options.time_limit)
@@ -118,7 +97,6 @@ class Search:
         self.rewriter.unrolling = options.unrolling
         chosen = set(options.rules)
         self._has_users_rules = bool(options.users_rules)
-        self._has_any_users_rules = self._has_users_rules or bool(options.egglog)
         self.rewriter.allowed = lambda direction: direction.rule in chosen and direction.name not in options.left_out
         self.directions = options.directions
         self.stages = None if isinstance(self.model, dispatch.DispatchModel) else stages_for(options)
@@ -127,7 +105,8 @@ class Search:
             if self.stages is not None:
                 program, self.program = prepare(program, self.rewriter)
         self.size = count_terms(program.roots)
-        if self.size > _SMALL_PROGRAM and self.stages is not None and self.stages.panel_widths:
+        self.is_small = self.size <= _SMALL_PROGRAM
+        if not self.is_small and self.stages is not None and self.stages.panel_widths:
             self.directions = sharing_weights(self.directions, program)
         before = time.monotonic()
         self.input_estimate = estimate(self.program, self.model)
@@ -136,13 +115,13 @@ class Search:
             _CLOSING_PASSES * (time.monotonic() - before), _SECONDS_A_TERM[options.target.kind] * self.size
         )
         self.complete = True  # whether every region got schedules
-        nodes = _DEFAULT_NODES + _NODES_A_TERM * self.size * self._has_any_users_rules
+        nodes = _DEFAULT_NODES + _NODES_A_TERM * self.size * bool(options.users_rules or options.egglog)
         nodes = nodes if options.node_limit is None else options.node_limit // (1 + (self.stages is not None))
         limits = Limits(
             nodes,
             _DEFAULT_ROUNDS if options.round_limit is None else options.round_limit,
             self._mark(0.8 if self.stages is None else 0.35),
-            growth=2 if self.size <= _SMALL_PROGRAM else 1,
+            growth=2 if self.is_small else 1,
         )
         self.saturation = Saturation(self.rewriter, limits)
         self.scheduling: Scheduling | None = None
@@ -153,10 +132,11 @@ class Search:
         self.subject = program.with_root(self.saturation.owned(normal))
         self.simplest = self.subject
         self.lowered: dict[Term, None] = {}  # the regions' roots
+        forms = Forms(self, extractors)
         with self.saturation.growing():
-            self._saturate()
+            self._saturate(forms)
             if self.stages is not None and options.round_limit != 0 and not self.out_of_time():
-                self._schedule(self.stages)
+                self._schedule(self.stages, forms)
             elif not options.prune:
                 rewrite_unmarked(self.saturation, self.directions, options, self.progress)
         self.saturation.prune("tile", 0)
@@ -174,7 +154,7 @@ class Search:
             self.saturation.stop_reason = StopReason.TIME_LIMIT
         return late
 
-    def _saturate(self) -> None:
+    def _saturate(self, forms: Forms) -> None:
         saturation, shipped = self.saturation, set(shipped_rules())
         saturation.start(self.subject.roots)
         self.custom = CustomRules(saturation, self.options.egglog) if self.options.egglog else None
@@ -183,14 +163,14 @@ class Search:
         rulesets = defaultdict[str, list[Direction]](list)
         for each in self.directions:
             rulesets[_ruleset(each, each.rule in shipped)].append(each)
-        is_large = self.size > _SMALL_PROGRAM or _depth(self.subject) > _SHALLOW_PROGRAM
+        is_large = not self.is_small or _depth(self.subject) > _SHALLOW_PROGRAM
         saturation.ruleset(SIMPLIFY, subsumes=is_large)
         if is_large and rulesets[SIMPLIFY]:  # users' rules see the input before any of it is subsumed
             self._explore({name: rulesets[name] for name in (USERS, SEVERAL)})
         if saturation.limits.rounds and saturation.limits.nodes:
             seed_gathered(saturation, self.subject)
             seed_narrow(saturation, self.subject)
-            has_forms = (self._run_custom() and not is_large) | self._start_with_algebra(rulesets, is_large)
+            has_forms = (self._run_custom() and not is_large) | self._start_with_algebra(rulesets, is_large, forms)
             saturation.simplify(rulesets[SIMPLIFY], every_form=has_forms)
             self.simplified = True
             if self.stages is not None:
@@ -202,7 +182,7 @@ class Search:
     def _run_custom(self) -> bool:
         return self.custom is not None and self.custom.run()
 
-    def _start_with_algebra(self, rulesets: dict[str, list[Direction]], is_large: bool) -> bool:
+    def _start_with_algebra(self, rulesets: dict[str, list[Direction]], is_large: bool, forms: Forms) -> bool:
         """Says whether that gave new forms. Fusing all forms of a large program, or forms of many kinds, would take ten
         times as long. So then only the cheapest goes on, and algebra is left out of the later rounds."""
         saturation, kinds, algebra = self.saturation, len(self.saturation.encoding.heads), rulesets.pop(ALGEBRA, [])
@@ -214,8 +194,8 @@ class Search:
             rulesets[ALGEBRA] = [each for each in algebra if each.rule.needs_reals and not each.has_several_results]
         elif added and self.options.over == REALS and self.options.prune and not self.out_of_time():
             self._explore({name: rulesets[name] for name in (USERS, SEVERAL)})
-            priced, best = self._cheapest_form()
-            kept = (best, *self._rival_choices(priced))
+            priced, best = forms.cheapest()
+            kept = (best, *forms.rival_choices(priced))
             saturation.keep_only({priced.enodes[node] for each in kept for node in each.choices.values()})
             if saturation.stop_reason is StopReason.SATURATED:
                 saturation.stop_reason = StopReason.PRUNED
@@ -236,64 +216,8 @@ class Search:
         """The default one."""
         return together if self.options.over == REALS or self.saturation.shares_results else "greedy"
 
-    def _cheapest_form(self) -> tuple[Priced, Extraction]:
-        priced = price_graph(self.saturation, self.subject, self.model, self.model.ideal_node)
-        if self.options.over == REALS and isinstance(self.options.target, CpuTarget | GpuTarget):
-            priced = as_scheduled(priced, self.model, self.options.target)
-        return with_storage(
-            priced, self.model, self.options.target, lambda graph: extract(graph, self.extractor, self.time_left())
-        )
-
-    def _rival_choices(self, priced: Priced) -> list[Extraction]:
-        return [extract(priced.graph, name, self.time_left()) for name in self._rivals]
-
-    def _rival_forms(self) -> list[Program]:
-        """Where a value can be shared or not, extractors disagree on the form."""
-        if not self._rivals or self.options.pinned or not (self.options.over == REALS or self._has_any_users_rules):
-            return []
-        priced, _ = self._cheapest_form()
-        built = (build_program(priced, e.choices, self.subject, {}, owners=True) for e in self._rival_choices(priced))
-        return [form for form in dict.fromkeys(built) if form is not None]
-
-    def forms(self, count: int, close: float = _CLOSE) -> Iterator[Program]:
-        """The programs that would be cheapest if their structured ops were scheduled as well as can be hoped."""
-        priced, best = self._cheapest_form()
-        for choice in top_k(priced.graph, 4 * count, best, self.time_left()) if count > 1 else [best]:
-            found = build_program(priced, choice.choices, self.subject, {}, owners=True)
-            if found is not None and (choice.cost <= best.cost * close or close == math.inf):
-                yield found
-
     def time_left(self) -> float | None:
         return None if self.deadline == math.inf else max(0.0, self.deadline - time.monotonic()) / 2
-
-    def _programs(self, stages: Stages, most: int, close: float) -> tuple[list[Variant], list[Variant]]:
-        """The forms of the program that get schedules, and those that get them while the e-graph is small."""
-        count = most if self.size <= _SMALL_PROGRAM and not self.options.pinned else 1
-        forms = list(self.forms(count, close)) or [self.subject]
-        # Small tiles fit the caches, so their ideal cost looks good; but only an untiled op can be tiled anew.
-        untiled = [self.simplest] if _loops(self.simplest) < max(_loops(forms[0]), _loops(self.program)) else []
-        distinct: dict[object, Program] = {}
-        for form in (*untiled, *forms):
-            distinct.setdefault(_outline(form), form)
-        first, *others = list(distinct.values())[:count]
-        if self.options.over == REALS and isinstance(self.options.target, GpuTarget):
-            first, *others = (precomputed(form, self.subject, self.saturation) for form in (first, *others))
-        # A user's rule may match, in a tile, ops that the other forms have fused.
-        written = [self.subject] * (self._has_users_rules and count > 1)
-        written += [form for form in self._rival_forms() if _outline(form) != _outline(forms[0])]
-        if self.options.over != REALS:
-            return [Variant(each, each) for each in (first, *written)], [Variant(each, each) for each in others]
-        lengths = stages.sweeping if self._streams else None
-        likeliest, *variants = variants_of(first, self.rewriter, lengths)
-        variants += [
-            variants_of(form, self.rewriter, lengths)[0] for form in others[: count - 1 - len(variants[: count - 1])]
-        ]
-        needed = [likeliest, *(variants_of(form, self.rewriter, None)[0] for form in written)]
-        return [*map(self._owned, needed)], [*map(self._owned, variants[: count - 1])]
-
-    def _owned(self, variant: Variant) -> Variant:
-        """Rewriting a form takes the owners from its loops, and the e-graph holds no loop without one."""
-        return variant._replace(program=variant.program.with_root(self.saturation.owned(variant.program.root)))
 
     @property
     def launches(self) -> bool:
@@ -304,38 +228,20 @@ class Search:
         """A program with one kernel for each loop of the user's whose tiles fit a GPU's block."""
         return with_whole_kernels(program, self.rewriter) if self.launches and not self.options.pinned else program
 
-    def _regions(self, form: Program, layered: bool) -> list[Subgraph]:
-        """Those that need schedules, which the ops of such a loop do not."""
-        loops = whole_kernels(form.root, self.rewriter) if self.launches and not self.options.pinned else {}
-        regions = regions_of(form.root, layered, self._streams, self.launches)
-        return [each for each in regions if not any(each.root.scope.within(loop.attrs.scope) for loop in loops)]
-
-    def _cut_up(self, variant: Variant, layered: bool) -> tuple[Variant, list[Subgraph]]:
-        """A form and its regions. On a CPU, their short rows are merged, unless a pin or a rule counts on the loops."""
-        regions, root = self._regions(variant.program, layered), variant.program.root
-        if self.launches or self.options.pinned or self._has_users_rules:
-            return variant, regions
-        with self.rewriter.recording() as steps:
-            merged = with_longer_rows(root, regions, self.rewriter)
-        if merged is root:
-            return variant, regions
-        longer = variant._replace(program=variant.program.with_root(merged), cuts=(*variant.cuts, *steps))
-        return self._cut_up(self._owned(longer), layered)
-
-    def _schedule(self, stages: Stages) -> None:
+    def _schedule(self, stages: Stages, forms: Forms) -> None:
         saturation, options = self.saturation, self.options
-        needed, others = self._programs(stages, _FORMS_SCHEDULED, _CLOSE)
+        needed, others = forms.to_schedule(stages)
         if not options.prune:
             rewrite_unmarked(self.saturation, self.directions, options, self.progress)
-            others += itertools.chain(*self._programs(stages, _FORMS_UNPRUNED, math.inf))
+            others += itertools.chain(*forms.to_schedule(stages, _FORMS_UNPRUNED, math.inf))
         # A user's rule may match across a contraction's operands, so a small program then stays in one piece.
-        layered = self.size > _SMALL_PROGRAM or not self._has_users_rules
+        layered = not self.is_small or not self._has_users_rules
         distinct = {each.program: each for each in (*needed, *others, *needed)}
-        cut = {form: self._cut_up(each, layered) for form, each in distinct.items()}
+        cut = {form: forms.cut_up(each, layered) for form, each in distinct.items()}
         needed = [cut[each.program][0] for each in needed]
         variants = {variant.program: variant for variant, _ in cut.values()} | {each.program: each for each in needed}
         regions = {variant.program: own for variant, own in cut.values()}
-        if self.size > _SMALL_PROGRAM or has_quantized_weights(self.subject):
+        if not self.is_small or has_quantized_weights(self.subject):
             regions = {form: with_panels(own, stages) for form, own in regions.items()}
         if self.rewriter.allowed(add_branch):
             regions = {form: [with_versions(each, stages) for each in own] for form, own in regions.items()}
@@ -344,7 +250,7 @@ class Search:
         nodes = 2**62 if options.node_limit is None else options.node_limit
         saturation.limits = saturation.limits._replace(nodes=nodes, deadline=self._mark(0.5))
         scheduling = self.scheduling = Scheduling(
-            saturation, stages, options, [*itertools.chain(*regions.values())], self._streams
+            saturation, stages, options, [*itertools.chain(*regions.values())], self.streams
         )
         has_chain = any(region.is_chain for region in regions[needed[0].program])
         crowded = MOST_NODES if not options.prune else _NODES_FOR_CHAINS if has_chain else _NODES_FOR_FORMS

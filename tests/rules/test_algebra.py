@@ -12,6 +12,7 @@ import eqsat_tensor as et
 from eqsat_tensor.ir.types import numpy_dtype
 from eqsat_tensor.ops.structured import extents
 from eqsat_tensor.programs.program import as_program
+from eqsat_tensor.search.forms import Forms
 from eqsat_tensor.search.options import check_options
 from eqsat_tensor.search.pipeline import Search
 
@@ -40,7 +41,7 @@ def unscheduled(monkeypatch):
 
 def chosen_form(subject, target):
     """The form that would be scheduled first."""
-    return next(Search(as_program(subject), check_options(target, over="reals")).forms(1))
+    return next(Forms(Search(as_program(subject), check_options(target, over="reals")), ()).best(1))
 
 
 def on_inputs(subject):
