@@ -1,6 +1,6 @@
 """This checkout's programs against an earlier commit's.
 
-    python benchmarks/against_release.py             # rewrites a section of docs/cpu-search.md
+    python benchmarks/against_release.py             # rewrites a section of docs/results/cpu-search.md
     python benchmarks/against_release.py softmax     # prints only the cases whose names hold a word
 
 The earlier commit optimizes and compiles each case in a process of its own, and saves the kernel. Both kernels then run

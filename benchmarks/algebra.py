@@ -1,4 +1,4 @@
-"""Algebra under over="reals". Rewrites the tables of docs/algebra.md.
+"""Algebra under over="reals". Rewrites the tables of docs/guide/algebra.md.
 
     python benchmarks/algebra.py cases [WORD...]  # each program as written, against its best hand-written form
     python benchmarks/algebra.py chains           # random chains of matrices, against dynamic programming
@@ -23,7 +23,7 @@ import eqsat_tensor as et
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ops.structured import STRUCTURED, extents
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "algebra.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/guide/algebra.md"
 CPU = et.target("cpu", threads=1)
 ROUNDS, TOLERANCE = 15, 2e-5
 DRAW = np.random.default_rng(0)

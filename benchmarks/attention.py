@@ -3,7 +3,8 @@
     python benchmarks/attention.py --threads 1      # and again with --threads 2
     python benchmarks/attention.py --only 4099      # prints, and writes nothing
 
-A whole run rewrites its table in docs/attention.md. It needs torch, onnx and onnxruntime, and Linux to count memory.
+A whole run rewrites its table in docs/guide/attention.md.
+It needs torch, onnx and onnxruntime, and Linux to count memory.
 Each peer gets its operands in the layout that it wants, and the best of ONNX Runtime's three ops counts.
 """
 
@@ -19,7 +20,7 @@ from typing import NamedTuple
 from cpu_suite import confine, processor, turn
 from pages import rewrite_part
 
-PAGE = Path(__file__).resolve().parents[1] / "docs/attention.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/guide/attention.md"
 ROUNDS = 5
 SPIN_SECONDS = 0.2  # ONNX Runtime's idle workers spin, and would slow whoever comes next
 

@@ -1,7 +1,7 @@
 """A random search for cliffs: ordinary programs that run far slower than NumPy, or than their own unoptimized kernel.
 
     python benchmarks/cliffs.py --seeds 0:200           # a line for each program, and the worst at the end
-    python benchmarks/cliffs.py --seeds 0:200 --write   # also rewrites the summary in docs/cliffs.md
+    python benchmarks/cliffs.py --seeds 0:200 --write   # also rewrites the summary in docs/results/cliffs.md
 
 A seed always gives the same program. All three contestants run on one thread, in turns, and are timed in CPU time.
 Both kernels' values are checked against NumPy's in float64, and a wrong one makes the exit status 1.
@@ -19,7 +19,7 @@ from typing import NamedTuple
 from cpu_suite import confine, processor, race
 from pages import rewrite_part
 
-PAGE = Path(__file__).resolve().parents[1] / "docs/cliffs.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/results/cliffs.md"
 DTYPES = ("f32",) * 6 + ("f64", "f64", "i32", "i64", "i8", "f16")
 TOLERANCES = {"f16": 2e-2, "f32": 2e-4, "f64": 1e-10}  # of the largest value; integers are exact
 SKINNY, MEDIUM = (1, 2, 3, 4, 5, 7), (8, 12, 16, 24, 33, 64, 100, 128)
@@ -241,7 +241,7 @@ def seeds(text):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", default="0:100", help="numbers and ranges, such as 3,10:20")
-    parser.add_argument("--write", action="store_true", help="rewrite the summary in docs/cliffs.md")
+    parser.add_argument("--write", action="store_true", help="rewrite the summary in docs/results/cliffs.md")
     arguments, outcomes = parser.parse_args(), []
     confine(1)
     for seed in seeds(arguments.seeds):

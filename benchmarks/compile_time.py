@@ -1,6 +1,6 @@
 """How the time to optimize and compile grows with a program's length, width and depth.
 
-Usage: python benchmarks/compile_time.py [NAME ...]. It takes two minutes. Its table is in docs/optimizing.md.
+Usage: python benchmarks/compile_time.py [NAME ...]. It takes two minutes. Its table is in docs/guide/optimizing.md.
 """
 
 import functools

@@ -1,4 +1,6 @@
-"""What each cost model, extractor, family of rules and backward direction is worth. Rewrites docs/study.md's tables.
+"""What each cost model, extractor, family of rules and backward direction is worth.
+
+Rewrites docs/results/study.md's tables.
 
 python benchmarks/cost_study.py search FOLDER     # searches and compiles; it resumes, and the machine may be busy
 python benchmarks/cost_study.py time FOLDER       # times what is in the folder; the machine should be quiet
@@ -21,7 +23,7 @@ from eqsat_tensor.lab.plugins import load
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.search.cost_models import NAMES
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "study.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/results/study.md"
 TURNS, TURNS_IF_SLOW = 30, 3
 TURN_SECONDS = 0.002
 SLOW = 5  # times the fastest program's time

@@ -1,4 +1,6 @@
-"""The error and the speed of the transcendentals that run on whole registers. It rewrites the table of docs/running.md.
+"""The error and the speed of the transcendentals that run on whole registers.
+
+It rewrites the table of docs/guide/running.md.
 
     python benchmarks/cpu_accuracy.py [--batches 50]    # each batch has 200,000 inputs of all kinds
 
@@ -21,7 +23,7 @@ from eqsat_tensor.builders.pointwise import elementwise
 from eqsat_tensor.codegen.llvm.elementary import DOUBLE_ULPS, ULPS
 from eqsat_tensor.ops.scalars import arith
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "running.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/guide/running.md"
 CPU = et.target("cpu", threads=1)
 TIMED = 1 << 14
 

@@ -1,4 +1,6 @@
-"""What the CPU search costs, and how well its model ranks. Rewrites the tables and the plot of docs/cpu-search.md.
+"""What the CPU search costs, and how well its model ranks.
+
+Rewrites the tables and the plot of docs/results/cpu-search.md.
 
 python benchmarks/cpu_search.py cost       # a cold `optimize` of each case, in a new process
 python benchmarks/cpu_search.py ranking    # each case's top 20, predicted against measured
@@ -17,7 +19,7 @@ from programs import CASES
 
 import eqsat_tensor as et
 
-PAGE = Path(__file__).parents[1] / "docs" / "cpu-search.md"
+PAGE = Path(__file__).parents[1] / "docs/results/cpu-search.md"
 PROGRAMS = {name.partition(" m=")[0]: case.program for name, case in CASES.items()}
 PROGRAMS["slice of a transposed 127xnx131"] = lambda: (et.tensor("a", (127, 131)) @ et.tensor("b", (131, "n"))).T[
     38:, None

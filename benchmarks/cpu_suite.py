@@ -3,7 +3,7 @@
     python benchmarks/cpu_suite.py --threads 1     # and again with --threads 2
     python benchmarks/cpu_suite.py --only softmax  # prints, and writes nothing
 
-A whole run rewrites its part of benchmarks/cpu_suite.json, the chart and the table in docs/cpu-benchmarks.md.
+A whole run rewrites its part of benchmarks/cpu_suite.json, the chart and the table in docs/results/cpu-benchmarks.md.
 It needs the extra `bench`. Our time includes packing, allocation and the call from Python.
 """
 
@@ -20,7 +20,11 @@ from pathlib import Path
 from pages import rewrite_part
 
 ROOT = Path(__file__).resolve().parents[1]
-RESULTS, CHART, PAGE = ROOT / "benchmarks/cpu_suite.json", ROOT / "docs/cpu-suite.png", ROOT / "docs/cpu-benchmarks.md"
+RESULTS, CHART, PAGE = (
+    ROOT / "benchmarks/cpu_suite.json",
+    ROOT / "docs/results/cpu-suite.png",
+    ROOT / "docs/results/cpu-benchmarks.md",
+)
 OURS = "eqsat-tensor"
 TOLERANCE = 2e-5  # of the largest value
 TURN_SECONDS = 0.025

@@ -1,4 +1,6 @@
-"""Who makes the steps behind each winning program, and its e-graph's size. Rewrites a table of docs/cpu-search.md.
+"""Who makes the steps behind each winning program, and its e-graph's size.
+
+Rewrites a table of docs/results/cpu-search.md.
 
 python benchmarks/derivations.py
 """

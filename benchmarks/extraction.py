@@ -1,4 +1,4 @@
-"""Run tree, greedy and exact on the public e-graphs, and rewrite the table in docs/extraction.md.
+"""Run tree, greedy and exact on the public e-graphs, and rewrite the table in docs/reference/extraction.md.
 
 python benchmarks/extraction.py [FOLDER]    FOLDER holds best_known.tsv; the default is ../shared/egraphs
 """
@@ -45,7 +45,7 @@ def main():
                 f"| {greedy_seconds:.2f} | {exact.cost:.7g} | {bound} | {exact_seconds:.1f} |"
             )
             print(lines[-1], flush=True)
-    page = ROOT / "docs" / "extraction.md"
+    page = ROOT / "docs/reference/extraction.md"
     rewrite_part(page, "table", "\n".join(lines))
     return f"exact missed the best known cost on {missed} files" if missed else 0
 

@@ -1,4 +1,4 @@
-"""Judges seeded random programs against NumPy. docs/fuzzing.md describes them.
+"""Judges seeded random programs against NumPy. docs/reference/fuzzing.md describes them.
 
 python benchmarks/fuzz.py run 0 5000 -o verdicts.jsonl    # goes on where the file ends, then sums it up
 python benchmarks/fuzz.py show 1234                       # shrinks one seed's program, and prints it

@@ -1,6 +1,6 @@
 """Holds the model's count of shared memory against Triton's own, for seeded programs on three GPUs. It needs no GPU.
 
-    python benchmarks/gpu_compiler.py [--programs 240]     rewrites its table in docs/gpu-model.md
+    python benchmarks/gpu_compiler.py [--programs 240]     rewrites its table in docs/results/gpu-model.md
 
 The search runs without Triton's veto, so that the model is judged alone; the veto is then applied to its picks.
 """
@@ -18,7 +18,7 @@ from eqsat_tensor.codegen.triton.offline import compile_offline
 from eqsat_tensor.codegen.triton.pricing import GpuModel
 from eqsat_tensor.search import gpu_veto
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "gpu-model.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/results/gpu-model.md"
 TARGETS = ["h100", "a100", "mi300x"]
 FLOATS, SIZES = ["f16", "bf16", "f32", "f64"], [64, 197, 768, 1000, 4096, 8192]
 

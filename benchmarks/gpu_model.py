@@ -1,4 +1,4 @@
-"""Holds the GPU model against public measurements, and rewrites the tables and the plot of docs/gpu-model.md.
+"""Holds the GPU model against public measurements, and rewrites the tables and the plot of docs/results/gpu-model.md.
 
     python benchmarks/gpu_model.py [--refit]
 
@@ -138,8 +138,8 @@ def main():
     own = ["| Card | Our attention | Predicted over FlashAttention's time: least | Median | Most | 0.9 to 1.6 |"]
     own += ["| --- " * 6 + "|", *(own_attention(s) for s in everything if s.dataset == "bf16-attention")]
     print(text := "\n".join([tables(results), "", *own]))
-    plot(results, ROOT / "docs" / "gpu-model.png")
-    rewrite_part(ROOT / "docs" / "gpu-model.md", "accuracy", text)
+    plot(results, ROOT / "docs/results/gpu-model.png")
+    rewrite_part(ROOT / "docs/results/gpu-model.md", "accuracy", text)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 python benchmarks/gpu_suite.py export FOLDER    needs no GPU
 python FOLDER/run.py                            on the GPU, with only torch and Triton: checks values and times
-python benchmarks/gpu_suite.py report FOLDER    keeps those timings, and rewrites the table of docs/gpu-benchmarks.md
+python benchmarks/gpu_suite.py report FOLDER    keeps those timings, and rewrites docs/results/gpu-benchmarks.md
 """
 
 import argparse
@@ -19,7 +19,7 @@ from eqsat_tensor.programs.program import as_program
 from eqsat_tensor.search.gpu_export import Export, Peers, read_timings
 
 HERE = Path(__file__).resolve().parent
-PAGE = HERE.parent / "docs" / "gpu-benchmarks.md"
+PAGE = HERE.parent / "docs/results/gpu-benchmarks.md"
 
 
 def matmul(m, n, k, dtype, *batch):

@@ -1,4 +1,4 @@
-"""Lookups by index on one thread, against NumPy. Prints the table of docs/lookups.md.
+"""Lookups by index on one thread, against NumPy. Prints the table of docs/reference/lookups.md.
 
 OPENBLAS_NUM_THREADS=1 python benchmarks/lookups.py
 """

@@ -3,7 +3,7 @@
     python benchmarks/low_precision.py --threads 1    # and again with --threads 2
     python benchmarks/low_precision.py --only int4    # prints, and writes nothing
 
-A whole run rewrites its part of docs/low-precision.md. It needs the extra `bench`. Shapes are M x N x K.
+A whole run rewrites its part of docs/guide/low-precision.md. It needs the extra `bench`. Shapes are M x N x K.
 Weights are constants, and we optimize over the reals, as `torch.compile` does.
 """
 
@@ -18,7 +18,7 @@ from typing import NamedTuple
 from cpu_suite import ROOT, confine, processor, race
 from pages import rewrite_part
 
-PAGE, OURS = ROOT / "docs/low-precision.md", "eqsat-tensor"
+PAGE, OURS = ROOT / "docs/guide/low-precision.md", "eqsat-tensor"
 PRODUCTS = [(1024, 1024, 1024), (197, 3072, 768), (8, 4096, 4096), (1, 4096, 4096)]
 HELD_OUT_PRODUCTS = [(640, 1500, 896), (3, 2304, 5120)]
 DECODING = [(1, 4096, 4096), (1, 11008, 4096), (4, 4096, 4096)]

@@ -1,7 +1,7 @@
 """Runs each function of a folder of MLIR files, before and after optimizing it for `generic`, under real MLIR.
 
 Usage: python benchmarks/mlir_agreement.py [FOLDER], by default ../shared/mlir. It needs MLIR 22 and the tests'
-dependencies, and rewrites its table in docs/mlir.md.
+dependencies, and rewrites its table in docs/reference/mlir.md.
 """
 
 import dataclasses

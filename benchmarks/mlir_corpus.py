@@ -1,7 +1,7 @@
 """How many functions of a folder of MLIR files are taken, and whether what is written for them verifies.
 
 Usage: python benchmarks/mlir_corpus.py [FOLDER], by default ../shared/mlir. It needs mlir-opt 22, uses iree-opt if
-that is on PATH, and rewrites its tables in docs/mlir.md.
+that is on PATH, and rewrites its tables in docs/reference/mlir.md.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ COLUMNS = ("Files", "Functions", "Modelled ops alone", "Taken, no tool", "With `
 
 
 def rewrite_table(name, rows):
-    page, table = ROOT / "docs" / "mlir.md", "\n".join(rows)
+    page, table = ROOT / "docs/reference/mlir.md", "\n".join(rows)
     print(table)
     rewrite_part(page, name, table)
 

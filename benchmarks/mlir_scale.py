@@ -1,6 +1,6 @@
 """Time and memory of reading, writing and optimizing long chains of ops, and large embedded weights.
 
-Usage: python benchmarks/mlir_scale.py. It rewrites its table in docs/mlir.md.
+Usage: python benchmarks/mlir_scale.py. It rewrites its table in docs/reference/mlir.md.
 """
 
 import dataclasses

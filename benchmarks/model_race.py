@@ -1,7 +1,7 @@
 """Whole f32 models through `torch.compile(backend="eqsat")`, against OpenVINO, ONNX Runtime and Inductor.
 
     python benchmarks/model_race.py prepare  # exports and compiles into build/model_race; the machine may be busy
-    python benchmarks/model_race.py time     # races on a quiet machine, and rewrites the table in docs/pytorch.md
+    python benchmarks/model_race.py time     # races on a quiet machine, and rewrites docs/results/models.md
 
 Both take names of models. Without any, they go on where they were stopped: `time` then skips the rows that
 benchmarks/model_race.json has for this processor. It needs the extra `bench`, and a C++ compiler for Inductor.
@@ -24,7 +24,7 @@ from pages import rewrite_part
 from eqsat_tensor.files import replace_file
 
 ROOT = Path(__file__).resolve().parents[1]
-FOLDER, RESULTS, PAGE = ROOT / "build/model_race", ROOT / "benchmarks/model_race.json", ROOT / "docs/pytorch.md"
+FOLDER, RESULTS, PAGE = ROOT / "build/model_race", ROOT / "benchmarks/model_race.json", ROOT / "docs/results/models.md"
 MODELS = ("MiniLM", "distilgpt2", "SmolLM2", "ResNet-50", "ViT", "whisper-tiny")
 HELD_OUT = ("DistilBERT", "T5-encoder", "DINOv2")  # nothing was fitted or tuned on these
 OURS, PEERS = "eqsat", ("openvino", "onnxruntime", "inductor")

@@ -1,4 +1,4 @@
-"""Rewrites the tables of docs/onnx.md.
+"""Rewrites the tables of docs/guide/onnx.md.
 
 `python benchmarks/onnx_support.py cases` runs ONNX's own operator cases, in the interpreter and compiled.
 `python benchmarks/onnx_support.py minilm` races the published ONNX file of MiniLM against ONNX Runtime.
@@ -43,7 +43,7 @@ def table(header, rows, texts=1):
 
 def rewrite(name, text):
     print(text)
-    rewrite_part(ROOT / "docs" / "onnx.md", name, text)
+    rewrite_part(ROOT / "docs/guide/onnx.md", name, text)
 
 
 def judge(number, most_terms=math.inf):

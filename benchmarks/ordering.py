@@ -1,4 +1,6 @@
-"""The search against the same rules in every fixed order, in measured time. Rewrites the tables of docs/ordering.md.
+"""The search against the same rules in every fixed order, in measured time.
+
+Rewrites the tables of docs/results/ordering.md.
 
 python benchmarks/ordering.py [--only TEXT] [--output FILE]
 """
@@ -22,7 +24,7 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.programs.program import as_program
 from eqsat_tensor.search.cost_models import price
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "ordering.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/results/ordering.md"
 ROUNDS = 50
 TURN_SECONDS = 0.0005
 LEAST_CALLS = 2  # in a turn, since the first finds the caches cold

@@ -1,4 +1,4 @@
-"""Rewrites the tables of docs/proofs.md.
+"""Rewrites the tables of docs/reference/proofs.md.
 
 `python benchmarks/proofs.py time` times `eqsat-tensor prove` on the shipped rules.
 `python benchmarks/proofs.py mutations` gives wrong versions of every rule to the prover and to the interpreter.
@@ -35,7 +35,7 @@ SEEDS, PAIRS = 20, 250
 
 
 def rewrite(name, rows):
-    page, text = ROOT / "docs" / "proofs.md", "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
+    page, text = ROOT / "docs/reference/proofs.md", "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
     print(text)
     rewrite_part(page, name, text)
 

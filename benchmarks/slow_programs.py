@@ -3,7 +3,8 @@
     python benchmarks/slow_programs.py --threads 1      # and again with --threads 2
     python benchmarks/slow_programs.py --only keys      # prints, and writes nothing
 
-A whole run rewrites its table in docs/cliffs.md. Each result is checked against the peer's. It needs the extra `torch`.
+A whole run rewrites its table in docs/results/cliffs.md. Each result is checked against the peer's.
+It needs the extra `torch`.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 from cpu_suite import confine, processor, race
 from pages import rewrite_part
 
-PAGE = Path(__file__).resolve().parents[1] / "docs/cliffs.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/results/cliffs.md"
 ROUNDS = 9
 
 

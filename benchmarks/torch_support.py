@@ -1,4 +1,6 @@
-"""Rewrites the tables of docs/pytorch.md. Each model is loaded by name from Hugging Face.
+"""Rewrites the tables of docs/results/models.md and docs/guide/pytorch.md.
+
+Each model is loaded by name from Hugging Face.
 
 `python benchmarks/torch_support.py models` compiles each model in one process with an empty cache, and then in another.
 `python benchmarks/torch_support.py generate` decodes greedily, with a dynamic and with a static cache.
@@ -185,7 +187,11 @@ def publish(name, header, rows, texts, is_whole, note):
         lines.append("| " + " | ".join(map(str, row)) + " |")
         print(lines[-1], flush=True)
     if is_whole:
-        rewrite_part(ROOT / "docs" / "pytorch.md", name, "\n".join([*lines, "", note]))
+        rewrite_part(
+            ROOT / ("docs/guide/pytorch.md" if name == "ops" else "docs/results/models.md"),
+            name,
+            "\n".join([*lines, "", note]),
+        )
 
 
 def main():

@@ -1,7 +1,8 @@
 """Optimizes whole models for this CPU, and compares each way of running the result with the model's source.
 
 Usage: python benchmarks/whole_models.py [FOLDER], by default tests/mlir/models; export_models.py writes such a folder.
-It needs MLIR 22, IREE's compiler and runtime and the tests' dependencies. Its table is in docs/mlir-output.md.
+It needs MLIR 22, IREE's compiler and runtime and the tests' dependencies.
+Its table is in docs/reference/mlir-output.md.
 """
 
 import sys

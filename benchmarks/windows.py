@@ -1,6 +1,6 @@
 """Pooling, grouped convolutions, activations, einsum and integer ops against PyTorch, side by side on one thread.
 
-    python benchmarks/windows.py                # a Markdown table, as in docs/cpu-benchmarks.md
+    python benchmarks/windows.py                # a Markdown table, as in docs/results/cpu-benchmarks.md
     python benchmarks/windows.py --only "max pool" --isa avx2
 
 PyTorch runs each image in the faster of its two layouts, with no conversion in its time. Every result is checked

@@ -1,4 +1,4 @@
-"""A cost model of whole schedules, fitted to timings of sampled programs. docs/lab-tutorial.md explains it.
+"""A cost model of whole schedules, fitted to timings of sampled programs. docs/guide/lab-tutorial.md explains it.
 
 python examples/learned_model.py      # times programs on this CPU, reports the error, and rewrites the weights
 eqsat-tensor optimize examples/layer.mlir --threads 1 --cost-model examples/learned_model.py:model

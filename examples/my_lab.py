@@ -1,4 +1,4 @@
-"""An extractor, a cost model and two programs for `eqsat-tensor compare`. docs/lab-tutorial.md explains them.
+"""An extractor, a cost model and two programs for `eqsat-tensor compare`. docs/guide/lab-tutorial.md explains them.
 
 eqsat-tensor compare examples/my_lab.py --targets h100 -o results \
     --extractors greedy,exact,examples/my_lab.py:shallowest --cost-models full,nodes,examples/my_lab.py:prefer_vectors

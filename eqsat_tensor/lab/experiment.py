@@ -53,7 +53,9 @@ def compare(
     progress: Callable[[int, int], None] | None = None,
     warn: Callable[[str], None] = warnings.warn,
 ) -> Comparison:
-    """Run every combination, and price each pick under every model. docs/experiments.md describes the options.
+    """Run every combination, and price each pick under every model.
+
+    docs/reference/experiments.md describes the options.
 
     Each factor is one value, a list, or a mapping from name to value. `executor` is a `concurrent.futures` executor, a
     number of local processes, or a Dask scheduler's address. `progress(done, total)` counts cells.

@@ -20,7 +20,7 @@ from eqsat_tensor.programs.bodies import WrittenBodies
 from eqsat_tensor.programs.guards import Guard
 from eqsat_tensor.targets import Target
 
-# What a statement preserves, as docs/proofs.md defines it. `exact=True` admits only the first.
+# What a statement preserves, as docs/reference/proofs.md defines it. `exact=True` admits only the first.
 BIT_EXACT = "bits"  # every bit, a NaN's payload aside
 REORDERED = "reordered"  # floats, once sums and products may be regrouped and widened, and a zero sum lose its sign
 REALS = "reals"  # the results for finite inputs, were nothing rounded and zero unsigned

@@ -28,7 +28,7 @@ def main() -> int:
                 failed += 1
                 print(f"not proved: {rule.name}{' (back)' * backward} {params}", file=sys.stderr)
     replace_file(store.SHIPPED, "\n".join([store.HEADER, *lines.values(), ""]))
-    page = Path(__file__).resolve().parents[2] / "docs" / "rules.md"
+    page = Path(__file__).resolve().parents[2] / "docs/reference/rules.md"
     if page.exists():
         replace_file(page, reference.page(FAMILIES))
     print(f"{len(lines)} statements proved, {failed} not")

@@ -50,14 +50,14 @@ def optimize(
     cache: bool = True,
     progress: Callable[[str], None] | None = None,
 ) -> Result:
-    """The cheapest program found that is equal to a term or a program. docs/optimizing.md describes the options."""
+    """The cheapest program found that is equal to a term or a program; see docs/guide/optimizing.md."""
     subject = as_program(program)
     limits = node_limit, round_limit, time_limit
     options = check_options(target, tile, edges, precision_of(over, exact), rules, *limits, prune)
     find_extractor(extractor or "greedy")
     model = None if cost_model is None else find_model(cost_model, options.target, options.over)
     if whole_number("measure", measure) and options.target.kind != "cpu":
-        hint = "for a GPU, export the top kernels and read their timings back, as docs/gpu.md shows"
+        hint = "for a GPU, export the top kernels and read their timings back, as docs/guide/gpu.md shows"
         raise ArgumentError(f"measure times programs on this CPU, but the target is {options.target.name}", hint=hint)
     if subject.state is not None:
         from eqsat_tensor.search.nested import with_regions_optimized

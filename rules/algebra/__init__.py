@@ -1,4 +1,7 @@
-"""The family `algebra`: identities of sums and products that hold over the reals. docs/algebra.md describes them."""
+"""The family `algebra`: identities of sums and products that hold over the reals.
+
+docs/guide/algebra.md describes them.
+"""
 
 from eqsat_tensor.rules.algebra import additions, chains, exact, merging, scales
 

@@ -19,7 +19,7 @@ from eqsat_tensor.ir.types import numpy_dtype
 from eqsat_tensor.mlir.attributes import AttributeParser
 from eqsat_tensor.mlir.tree import ShapedType
 
-MANUAL = Path(__file__).parents[2] / "docs" / "mlir-output.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/mlir-output.md"
 
 
 def documented(program):

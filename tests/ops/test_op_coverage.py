@@ -1,6 +1,7 @@
 """Every back end and front end handles each op and scalar function, or declines it with a reason.
 
-If one of these fails after you have added an op, it names the table that still needs an entry. See docs/extending.md.
+If one of these fails after you have added an op, it names the table that still needs an entry.
+See docs/guide/extending.md.
 """
 
 import contextlib

@@ -25,7 +25,7 @@ def test_stored_proofs_are_those_of_the_rules():
 
 
 def test_rule_reference_is_current():
-    assert (Path(__file__).parents[2] / "docs" / "rules.md").read_text() == reference.page(FAMILIES), STALE
+    assert (Path(__file__).parents[2] / "docs/reference/rules.md").read_text() == reference.page(FAMILIES), STALE
 
 
 @pytest.mark.parametrize("target", [*CPUS.values(), "h100", "generic"], ids=[*CPUS, "h100", "generic"])

@@ -111,7 +111,7 @@ def _with_values(prepared: _Prepared) -> Program:
 
 
 def emit_llvm(program: Any, target: Target) -> str:
-    """The program as an LLVM module with its constants, before LLVM's own passes. docs/running.md gives its ABI."""
+    """The program as an LLVM module with its constants, before LLVM's own passes; see docs/guide/running.md."""
     parts = _prepare(program, target)
     prepared, cpu = _with_values(parts), parts.target
     name = "eqsat_kernel_" + re.sub(r"\W", "_", prepared.name, flags=re.ASCII)

@@ -1,1 +1,1 @@
-"""Rules and analyses that users write in egglog. docs/egglog.md describes the language."""
+"""Rules and analyses that users write in egglog. docs/reference/egglog.md describes the language."""

@@ -133,7 +133,9 @@ class Declarer:
         message, hint = ": ".join(lines[:2]).replace("?left", "the left side") or text, None
         if unbound := re.match(r"Unbound function (\S+)", message):
             close = difflib.get_close_matches(unbound[1], [*CONSTRUCTORS, *FACTS, *self.own], 3, 0.5)
-            hint = f"did you mean {' or '.join(close)}? " * bool(close) + "docs/egglog.md lists the constructors"
+            hint = (
+                f"did you mean {' or '.join(close)}? " * bool(close) + "docs/reference/egglog.md lists the constructors"
+            )
             if unbound[1] in LOOPS:
                 hint = "these rules run before the search makes its loops; a rule from et.rule also runs inside tiles"
         return command.error(f"egglog says: {message}", at, hint)

@@ -1,1 +1,4 @@
-"""Proofs over the reals, with the laws of exp, log, division, sums and maxima. docs/proofs.md gives the method."""
+"""Proofs over the reals, with the laws of exp, log, division, sums and maxima.
+
+docs/reference/proofs.md gives the method.
+"""

@@ -1,1 +1,4 @@
-"""Seeded random programs, judged against NumPy. docs/fuzzing.md describes them, and benchmarks/fuzz.py runs many."""
+"""Seeded random programs, judged against NumPy.
+
+docs/reference/fuzzing.md describes them, and benchmarks/fuzz.py runs many.
+"""

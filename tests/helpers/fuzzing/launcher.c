@@ -1,4 +1,4 @@
-/* Calls a kernel through the interface in docs/running.md, for a processor that is emulated.
+/* Calls a kernel through the interface in docs/guide/running.md, for a processor that is emulated.
  *
  * Its argument is a shared library with the kernel. Standard input holds 64-bit counts of scratch entries, sizes, inputs
  * and results; the sizes; each input's length and bytes; and each result's length. The results go to standard output,
