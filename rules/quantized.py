@@ -89,7 +89,7 @@ def pack_factor(maps: Maps, packed: tuple[int, ...], is_first: bool, asked: tupl
 def factor_suggestion(term: Term, panels: Sequence[int]) -> Suggestion | None:
     """For the factor that is computed from these inputs alone, if there is one."""
     maps, body = term.attrs.maps, term.attrs.body
-    products = list(body.summed_products.values()) if term.dtype == "f32" and maps.outputs == 1 else []
+    products = list(body.summed_products.values()) if maps.outputs == 1 and term.dtype == "f32" else []
     for side, factor in enumerate(products[0].args if products and not body.can_fault else ()):
         read = _read(factor, ELEMENT)
         if factor.op is ARITH and read == tuple(panels) and all(map(maps.is_projection, read)):
@@ -142,7 +142,9 @@ def scale_suggestion(term: Term) -> Suggestion | None:
     """For a product in which one factor is a weight times a scale that does not vary along the innermost sum."""
     maps, products = term.attrs.maps, term.attrs.body.summed_products.values()
     factors = [(side, each) for product in products for side, each in enumerate(product.args) if each.op is ARITH]
-    for side, factor in factors if term.dtype == "f32" and maps.projections and maps.reductions else ():
+    for side, factor in (
+        factors if maps.outputs == 1 and term.dtype == "f32" and maps.projections and maps.reductions else ()
+    ):
         for at, scale in enumerate(factor.args if factor.attrs.name == "mulf" else ()):
             if scale.op is ELEMENT and maps.reductions[-1] not in maps.dims[scale.attrs.operand]:
                 scaled, asked = (_read(factor.args[1 - at], leaf) for leaf in (ELEMENT, POSITION))

@@ -288,6 +288,7 @@ def test_every_op_has_a_meaning_that_is_tested():
     encoded = {name for name, op in ops.every_op().items() if op.encode or op.expansion}
     assert set(ops.every_op()) - in_bodies - in_searches <= encoded
     assert encoded - seen - unknown - in_searches <= {
+        "words",  # its only meaning is its expansion
         "block",
         "join_blocks",
         "descriptor",

@@ -6,11 +6,13 @@ import narrow
 import numpy as np
 import pytest
 import tools
+from cpus import runnable
 from fuzzing import emulation
 from narrow import PROCESSORS, product, quantized
 
 import eqsat_tensor as et
 from eqsat_tensor.codegen.llvm import emit_assembly
+from eqsat_tensor.ops.words import words
 from eqsat_tensor.runtime import machine
 
 CPU = PROCESSORS["avx2"]
@@ -85,6 +87,15 @@ def test_a_kernel_names_the_extension_that_this_machine_lacks(monkeypatch, tmp_p
     with pytest.raises(et.Error, match=r"lacks .*avxvnni|compiled for x86_64"):
         et.runtime.load(tmp_path / "dots")
     assert not et.compile(et.tensor("x", (8,)) + 1.0, cpu)._image.header.extensions
+
+
+@pytest.mark.parametrize("part", [np.s_[:, :, :4], np.s_[:, ::2, 1:5], np.s_[:, :, ::2]])
+def test_words_are_the_bytes_in_memory(part):
+    """A view, one that is not aligned, and a copy."""
+    data = np.arange(-60, 60, dtype="i1").reshape(3, 5, 8)
+    term = words(et.tensor("x", data.shape, "i8")[part]) + 0
+    for result in (et.evaluate(term, data), et.compile(term, runnable(CPU))(data)):
+        np.testing.assert_array_equal(result, data[part].copy().view("<i4")[..., 0])
 
 
 def test_a_target_lists_its_native_shapes():
