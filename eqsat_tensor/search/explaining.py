@@ -62,9 +62,8 @@ def _alternatives(rivals: Rivals, entry: Entry) -> Iterator[str]:
 
 
 def _edge_line(edge: RaggedEdge, unit: str) -> str:
-    others = {how: cost for how, cost in edge.costs.items() if how != edge.chosen}
-    lost = (f"{how} [{edge_cost(edge, how, unit)}]" for how in others)
-    return f"edge of {edge.axis}: {edge.chosen}" + ", not " * bool(others) + " or ".join(lost)
+    lost = [f"{how} [{edge_cost(edge, how, unit)}]" for how in edge.costs if how != edge.chosen]
+    return f"edge of {edge.axis}: {edge.chosen}" + ", not " * bool(lost) + " or ".join(lost)
 
 
 def edge_cost(edge: RaggedEdge, how: str, unit: str) -> str:

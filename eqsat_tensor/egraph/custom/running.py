@@ -73,14 +73,14 @@ class CustomRules:
         self._generated = {name for command in self.declarer.commands for name in command.generated}
         self._viewed: set[Term] = set()
         self._joined: set[tuple[Term, Any]] = set()
-        self._declare()
+        self.declarer.declare(self._constructors())
 
-    def _declare(self) -> None:
-        self.declarer.declare({head.name for head in self.encoding.heads.values()})
+    def _constructors(self) -> set[str]:
+        return {head.name for head in self.encoding.heads.values()}
 
     def awaited(self, name: str) -> list[str]:
         """The constructors for lack of which a rule has not run."""
-        held = {head.name for head in self.encoding.heads.values()}
+        held = self._constructors()
         commands = (self.declarer.commands[number] for number in self.declarer.waiting)
         return sorted({each for c in commands if getattr(c.content, "name", "") == name for each in c.generated - held})
 
@@ -97,7 +97,7 @@ class CustomRules:
     def _round(self) -> bool:
         known = set(self._signatures(self.saturation.snapshot()))
         self._show(self.saturation.snapshot())
-        self._declare()
+        self.declarer.declare(self._constructors())
         for _ in range(_ITERATIONS):
             if self._is_full() or not self._step(ANALYSES):
                 break

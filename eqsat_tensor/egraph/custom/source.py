@@ -153,16 +153,20 @@ class EgglogText(NamedTuple):
         return {*(each.args[0].atom for each in own), *variants} - {""}
 
 
+def _is_inline(text: str) -> bool:
+    return text.lstrip().startswith(("(", ";"))
+
+
 def is_egglog(item: object) -> bool:
     """Whether an item of `rules` is egglog text, or names a file of it."""
     text = os.fspath(item) if isinstance(item, str | os.PathLike) else ""
-    return text.lstrip().startswith(("(", ";")) or text.endswith(".egg")
+    return _is_inline(text) or text.endswith(".egg")
 
 
 def read_source(item: str | os.PathLike[str], earlier: Sequence[EgglogText] = ()) -> EgglogText:
     """Raises `ParseError` for text that is not well formed. egglog checks its sorts once a search starts."""
     text = os.fspath(item)
-    if isinstance(item, str) and text.lstrip().startswith(("(", ";")):
+    if isinstance(item, str) and _is_inline(text):
         source = EgglogText(f"<egglog {len(earlier) + 1}>" if earlier else "<egglog>", plain_newlines(text))
     else:
         source = EgglogText(text, plain_newlines(read_text(text)))
