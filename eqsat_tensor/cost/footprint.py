@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -12,6 +13,32 @@ LINE = 64
 PAGE = 4096
 _STREAMS = 16  # rows whose next line a prefetcher can follow at once
 _WAYS = 8  # of L1
+
+
+class _Measures(NamedTuple):
+    """What follows from a box's shape alone."""
+
+    run: int  # the elements in a row
+    rows: int
+    used: int  # the bytes of its elements
+    bytes: float  # with the rest of the lines that each row begins and ends in
+    pages: float
+    crowding: int  # rows whose pitch is near a multiple of a page, or a power of two, share few of a cache's sets
+    occupancy: float  # the cache that it makes useless to anything else
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _measured(dims: tuple[tuple[int, int], ...], itemsize: int) -> _Measures:
+    run = dims[0][1] if dims and dims[0][0] == 1 else 1
+    rows, length = math.prod(count for _, count in dims) // run, run * itemsize
+    pitch = next((stride for stride, _ in dims if stride > 1), 0) * itemsize
+    row = math.ceil(length / LINE) * LINE if pitch % LINE == 0 else length + LINE - itemsize
+    crowding = 0
+    if pitch:
+        row, drift = min(row, pitch), min(pitch % PAGE, -pitch % PAGE)
+        crowding = max(math.gcd(pitch, PAGE), PAGE * LINE // max(LINE, rows * drift) * (drift < LINE < pitch // 2))
+    pages = rows * max(row, min(pitch, PAGE)) / PAGE
+    return _Measures(run, rows, rows * length, rows * row, pages, crowding, rows * max(row, crowding))
 
 
 class Box(NamedTuple):
@@ -32,50 +59,31 @@ class Box(NamedTuple):
 
     @property
     def run(self) -> int:
-        return self.dims[0][1] if self.dims and self.dims[0][0] == 1 else 1
+        return _measured(self.dims, self.itemsize).run
 
     @property
     def rows(self) -> int:
-        return math.prod(count for _, count in self.dims) // self.run
-
-    @property
-    def pitch(self) -> int:
-        return next((stride for stride, _ in self.dims if stride > 1), 0) * self.itemsize
-
-    @property
-    def row_bytes(self) -> float:
-        """With the rest of the lines that a row begins and ends in."""
-        run, pitch = self.run * self.itemsize, self.pitch
-        whole = math.ceil(run / LINE) * LINE if pitch % LINE == 0 else run + LINE - self.itemsize
-        return min(whole, pitch) if pitch else whole
+        return _measured(self.dims, self.itemsize).rows
 
     @property
     def bytes(self) -> float:
-        return self.rows * self.row_bytes
+        return _measured(self.dims, self.itemsize).bytes
 
     @property
     def used(self) -> int:
-        return self.rows * self.run * self.itemsize
+        return _measured(self.dims, self.itemsize).used
 
     @property
     def pages(self) -> float:
-        return self.rows * max(self.row_bytes, min(self.pitch, PAGE)) / PAGE
+        return _measured(self.dims, self.itemsize).pages
 
     @property
     def crowding(self) -> int:
-        """Rows whose pitch is near a multiple of a page, or a power of two, share few of a cache's sets."""
-        pitch = self.pitch
-        drift = min(pitch % PAGE, -pitch % PAGE)
-        return (
-            max(math.gcd(pitch, PAGE), PAGE * LINE // max(LINE, self.rows * drift) * (drift < LINE < pitch // 2))
-            if pitch
-            else 0
-        )
+        return _measured(self.dims, self.itemsize).crowding
 
     @property
     def occupancy(self) -> float:
-        """The cache that the box makes useless to anything else."""
-        return self.rows * max(self.row_bytes, self.crowding)
+        return _measured(self.dims, self.itemsize).occupancy
 
     def repeated(self, stride: int, trips: int) -> Box:
         """The box over all iterations of a loop that moves it by `stride` each time."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from operator import call
 from typing import TYPE_CHECKING, Any
 
 from eqsat_tensor.egraph import engine
@@ -132,7 +134,6 @@ class Tables:
 
     def __init__(self, egglog: bindings.EGraph) -> None:
         self._egglog, self._tables = egglog, egglog.freeze().functions
-        self._classes: dict[str, dict[Hashable, int]] = {}
         self.readers: dict[str, Callable[[Any], Any]] = {
             "i64": egglog.value_to_i64,
             "f64": egglog.value_to_f64,
@@ -145,8 +146,7 @@ class Tables:
 
     def reader(self, sort: str) -> Callable[[Any], Any]:
         if sort not in self.readers:
-            numbers = self._classes.setdefault(sort, {})
-            self.readers[sort] = lambda value: numbers.setdefault(value, len(numbers))
+            self.readers[sort] = defaultdict[Hashable, int](itertools.count().__next__).__getitem__
         return self.readers[sort]
 
     def rows(self, name: str, subsumed: bool | None = None) -> Iterator[tuple[Any, tuple[Any, ...]]]:
@@ -156,7 +156,7 @@ class Tables:
             output, inputs = self.reader(table.output_sort), list(map(self.reader, table.input_sorts))
             for row in rows:
                 if subsumed is None or row.subsumed == subsumed:
-                    yield output(row.output), tuple([read(cell) for read, cell in zip(inputs, row.inputs)])
+                    yield output(row.output), tuple(map(call, inputs, row.inputs))
 
     def read_terms(self, sort: str, constructors: Mapping[str, Callable[..., Any]]) -> None:
         """From now on, a cell of this sort is read as what the first of `constructors` in its class builds."""

@@ -55,6 +55,9 @@ class Column(enum.Enum):
     LABEL = "String"
 
 
+_SIZE, _LABEL = Column  # looking a member up in its class is slow
+
+
 @cache
 def _size_fields(record: type) -> tuple[bool, ...]:
     """Which fields of a record are declared to hold sizes. Its other numbers, such as axes, belong to the head."""
@@ -85,7 +88,7 @@ def sizes_of(term: Term) -> list[Size]:
 def _join(outline: Any, sizes: Iterator[Size], labels: Iterator[Hashable]) -> Any:
     if type(outline) is tuple:
         return tuple.__new__(outline[0], [_join(item, sizes, labels) for item in outline[1:]])
-    return next(sizes) if outline is Column.SIZE else next(labels) if outline is Column.LABEL else outline
+    return next(sizes) if outline is _SIZE else next(labels) if outline is _LABEL else outline
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +102,7 @@ class Head:
     labels: int
     sizes: int
     operands: int
-    attributes: dict[NodeLabel, Any] = field(default_factory=dict)  # of the nodes that terms were built for
+    _fields: dict[Hashable, tuple[Any, tuple[Type, ...]]] = field(default_factory=dict)
 
     @cached_property
     def scoped(self) -> bool:
@@ -112,8 +115,11 @@ class Head:
 
     def fields(self, sizes: Sequence[Size], labels: Sequence[Hashable] = ()) -> tuple[Any, tuple[Type, ...]]:
         """The attributes and the operands' types, given the columns."""
-        attrs, types = _join(self.outline, iter(sizes), iter(labels))
-        return attrs._replace(name=labels[0]) if self.op is INPUT else attrs, types
+        found = self._fields.get(key := (*sizes, *labels))
+        if found is None:
+            attrs, types = _join(self.outline, iter(sizes), iter(labels))
+            found = self._fields[key] = attrs._replace(name=labels[0]) if self.op is INPUT else attrs, types
+        return found
 
     @cached_property
     def unsized(self) -> Any:
@@ -135,9 +141,8 @@ class NodeLabel(NamedTuple):
     def term(self, args: Sequence[Term]) -> Term:
         if self.head.op is WITHIN:
             return make(WITHIN, (args[-1],), (REFINED,) * (len(args) > 1), scope=self.scope)
-        if self not in self.head.attributes:
-            self.head.attributes[self] = self.head.fields(self.sizes, self.labels)[0]
-        return make(self.head.op, tuple(args), self.head.attributes[self], self.head.notes, self.scope)
+        attrs, _ = self.head.fields(self.sizes, self.labels)
+        return make(self.head.op, tuple(args), attrs, self.head.notes, self.scope)
 
 
 class ENode(NamedTuple):

@@ -7,6 +7,7 @@ divisor. `==` gives a condition whose truth value is structural equality, so sha
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
@@ -81,12 +82,12 @@ class Index(Interned):
         return self.terms[0][0] if len(self.terms) == 1 and not self.constant and self.terms[0][1] == 1 else None
 
     def __add__(self, other: Size) -> Size:
-        return _combine(self, other, 1) if isinstance(other, int | Index) else NotImplemented
+        return _combine(self, other, 1) if isinstance(other, _SIZES) else NotImplemented
 
     __radd__ = __add__
 
     def __sub__(self, other: Size) -> Size:
-        return _combine(self, other, -1) if isinstance(other, int | Index) else NotImplemented
+        return _combine(self, other, -1) if isinstance(other, _SIZES) else NotImplemented
 
     def __rsub__(self, other: int) -> Size:
         return _combine(other, self, -1)
@@ -120,10 +121,10 @@ class Index(Interned):
         return mod(other, self)
 
     def __eq__(self, other: object) -> Any:
-        return _compare("eq", self - other) if isinstance(other, int | Index) else NotImplemented
+        return other is self or (_compare("eq", self - other) if isinstance(other, _SIZES) else NotImplemented)
 
     def __ne__(self, other: object) -> Any:
-        return _compare("ne", self - other) if isinstance(other, int | Index) else NotImplemented
+        return other is not self and (_compare("ne", self - other) if isinstance(other, _SIZES) else NotImplemented)
 
     def __ge__(self, other: Size) -> Cond:
         return _compare("ge", self - other)
@@ -183,6 +184,7 @@ class Condition(Interned):
         return f"{left} {dict(ge='>=', eq='==', ne='!=')[self.kind]} {right}"
 
 
+_SIZES = (int, Index)
 _ATOMS: Table[Atom] = Table()
 _SUMS: Table[Index] = Table()
 _CONDITIONS: Table[Condition] = Table()
@@ -226,9 +228,11 @@ def _sum(factors: dict[Atom, int], constant: int) -> Size:
     if found is None:
         found = Index()
         found.terms, found.constant = key
-        found.low = constant + sum(f * (a.low if f > 0 else a.high) for a, f in items)
-        found.high = constant + sum(f * (a.high if f > 0 else a.low) for a, f in items)
-        found.leaves = frozenset().union(*(a.leaves or (a,) for a, _ in items))
+        found.low = found.high = constant
+        for atom, factor in items:
+            found.low += factor * (atom.low if factor > 0 else atom.high)
+            found.high += factor * (atom.high if factor > 0 else atom.low)
+        found.leaves = frozenset().union(*[atom.leaves or (atom,) for atom, _ in items])
         found = _SUMS.add(key, found)
     return found
 
@@ -236,6 +240,8 @@ def _sum(factors: dict[Atom, int], constant: int) -> Size:
 def _combine(left: Size, right: Size, scale: int) -> Size:
     if isinstance(right, int):
         return _sum(dict(parts_of(left)), constant_of(left) + right * scale) if right else left
+    if scale == 1 and isinstance(left, int) and not left:
+        return right
     factors = dict(parts_of(left))
     for atom, factor in right.terms:
         factors[atom] = factors.get(atom, 0) + factor * scale
@@ -322,6 +328,7 @@ def allows(facts: Symbol, value: int) -> bool:
     return is_inside and not value % facts.multiple_of
 
 
+@functools.cache
 def dim(position: int) -> Index:
     """Loop `position` of a structured op, for use in its indexing maps."""
     return _leaf("dim", position)

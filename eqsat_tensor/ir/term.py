@@ -88,11 +88,12 @@ class Term(Operators, Interned, Generic[Attrs]):
     """An op applied to operands, in a scope. Equal terms are the same object.
 
     `attrs` is the op's NamedTuple. `regions` are the scopes that the last operands run in: a loop's body, an if's
-    branches. `hidden` are the terms whose values the index expressions in `attrs` mention.
+    branches. `hidden` are the terms whose values the index expressions in `attrs` mention. `needs` are those,
+    and then the operands.
     """
 
     __slots__ = (
-        *("_promises", "args", "attrs", "hidden", "notes", "op", "regions", "scope"),
+        *("_promises", "args", "attrs", "hidden", "needs", "notes", "op", "regions", "scope"),
         *("symbolic", "type"),
     )
     op: Op[Attrs]
@@ -103,6 +104,7 @@ class Term(Operators, Interned, Generic[Attrs]):
     type: Type
     regions: tuple[Scope, ...]
     hidden: tuple[Term, ...]
+    needs: tuple[Term, ...]
     symbolic: tuple[Index | Condition, ...]
     _promises: tuple[Promise, ...] | None
 
@@ -143,10 +145,6 @@ class Term(Operators, Interned, Generic[Attrs]):
         if not isinstance(self.type, Tuple):
             raise ShapeError(f"expected several values, but got {self.type}")
         return self.type.items
-
-    @property
-    def needs(self) -> tuple[Term, ...]:
-        return self.hidden + self.args if self.hidden else self.args
 
     @property
     def promises(self) -> tuple[Promise, ...]:
@@ -229,6 +227,7 @@ def make(
     _collect(attrs, symbolic, regions)
     term.symbolic, term.regions = tuple(symbolic), tuple(regions)
     term.hidden = _hidden(symbolic, scope, op) if symbolic else ()
+    term.needs = term.hidden + args
     places = [scope] * (len(args) - len(regions)) + regions
     for arg, place in zip(args, places):
         if arg.scope is not place and not place.within(arg.scope):
