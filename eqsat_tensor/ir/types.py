@@ -6,10 +6,10 @@ how it reads them. The type only tells a builder which op to choose, and which N
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from eqsat_tensor.errors import ShapeError, UnsupportedError
@@ -21,9 +21,9 @@ HALF_FLOATS = ("f16", "bf16")
 UNSIGNED_BITS = {"u8": 8, "u16": 16, "u32": 32, "u64": 64}
 INTEGER_BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "index": 64} | UNSIGNED_BITS
 BITS = FLOAT_BITS | INTEGER_BITS
+_LARGEST_BF16 = (2 - 2**-7) * 2.0**127
 _NUMPY: dict[str, np.dtype[Any]] = {
     "f16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
     "f32": np.dtype(np.float32),
     "f64": np.dtype(np.float64),
     "i1": np.dtype(np.bool_),
@@ -94,7 +94,22 @@ def is_variable(dtype: str) -> bool:
     return dtype.startswith("?")
 
 
+@functools.cache
+def _bfloat16() -> np.dtype[Any]:
+    import ml_dtypes  # takes longer to load than all else that a small program needs
+
+    found: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return found
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    """Tells without loading `ml_dtypes`."""
+    return dtype.type.__name__ == "bfloat16"
+
+
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
+    if dtype == "bf16":
+        return _bfloat16()
     if dtype not in _NUMPY:
         raise UnsupportedError(f"values of type {dtype} cannot be computed with")
     return _NUMPY[dtype]
@@ -102,13 +117,13 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
 
 def dtype_name(dtype: Any) -> str:
     """Our name for one of our names or for a NumPy dtype."""
-    if isinstance(dtype, str) and dtype in _NUMPY:
-        return dtype
+    if isinstance(dtype, str) and (dtype in BITS or dtype == "bfloat16"):
+        return dtype if dtype in BITS else "bf16"
     try:
         wanted = np.dtype(dtype)
-        return next(name for name, known in _NUMPY.items() if known == wanted)
+        return "bf16" if is_bfloat16(wanted) else next(name for name, known in _NUMPY.items() if known == wanted)
     except (TypeError, StopIteration):
-        raise ShapeError(f"unknown element type {dtype!r}", hint=f"use one of {', '.join(_NUMPY)}") from None
+        raise ShapeError(f"unknown element type {dtype!r}", hint=f"use one of {', '.join(BITS)}") from None
 
 
 def signless(dtype: str) -> str:
@@ -122,6 +137,11 @@ def limits(dtype: str) -> tuple[float, float]:
         return -math.inf, math.inf
     count = 2 ** BITS[dtype]
     return (0, count - 1) if dtype in UNSIGNED_BITS or dtype == "i1" else (-count // 2, count // 2 - 1)
+
+
+def largest_finite(dtype: str) -> float:
+    """Of a float type."""
+    return _LARGEST_BF16 if dtype == "bf16" else float(np.finfo(_NUMPY[dtype]).max)
 
 
 def element_bytes(dtype: str) -> int:

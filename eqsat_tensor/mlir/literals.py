@@ -17,7 +17,7 @@ from eqsat_tensor.ir.types import BITS, UNSIGNED_BITS, numpy_dtype
 from eqsat_tensor.mlir.scanner import Invalid, integer_value
 from eqsat_tensor.mlir.tree import Attribute, Dense, MlirType, Number, ShapedType, element_type
 
-DTYPES: dict[MlirType, np.dtype[Any]] = {name: numpy_dtype(name) for name in BITS if name not in UNSIGNED_BITS}
+DTYPES: tuple[MlirType, ...] = tuple(name for name in BITS if name not in UNSIGNED_BITS)
 NARROW: dict[MlirType, int] = {f"i{bits}": bits for bits in range(2, 8)}  # each is read into the low bits of an i8
 _LONGEST_LIST = 256
 _HEX_STEP = 1 << 22
@@ -33,13 +33,18 @@ _NO_SPACE, _NO_BRACKETS = str.maketrans("", "", string.whitespace), str.maketran
 _ONLY_PUNCTUATION = str.maketrans("", "", string.ascii_letters + string.digits + "+-.")
 
 
+def dtype_of(element: MlirType) -> np.dtype[Any]:
+    """For one of `DTYPES`."""
+    return numpy_dtype(str(element))
+
+
 def _bits_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"u{dtype.itemsize}")
 
 
 def _entries(listed: str, of: MlirType, position: int) -> NDArray[Any]:
     """`listed` has a comma after each entry. Plain numbers are read in bulk, since weights may come that way."""
-    dtype = DTYPES[of]
+    dtype = dtype_of(of)
     floating = str(of)[0] != "i"
     with np.errstate(over="ignore"):
         if floating and _FLOATS.fullmatch(listed):
@@ -80,7 +85,7 @@ def from_hex(source: str, start: int, end: int) -> NDArray[np.uint8]:
 
 def from_bytes(data: NDArray[np.uint8], of: ShapedType, position: int) -> NDArray[Any]:
     """A 0-d array if the bytes are one element, which then fills the whole shape."""
-    dtype, shape = DTYPES["i8" if of.element in NARROW else of.element], _static_shape(of, position)
+    dtype, shape = dtype_of("i8" if of.element in NARROW else of.element), _static_shape(of, position)
     count = math.prod(shape)
     if (bits := NARROW.get(of.element)) and count > len(data) == -(-count * bits // 8):  # packed, as IREE has them
         unpacked = np.unpackbits(data, count=count * bits, bitorder="little").reshape(count, bits)
@@ -114,7 +119,7 @@ def _dense_value(dense: Dense, position: int) -> NDArray[Any]:
         raise Invalid(position, "a comma is missing between two entries of this constant")
     text = text.translate(_NO_SPACE)
     if not math.prod(shape) and not text.strip("[],"):
-        return np.zeros((), DTYPES[of.element])
+        return np.zeros((), dtype_of(of.element))
     skeleton = ""
     for size in reversed(shape) if text.startswith("[") else ():
         skeleton = f"[{','.join([skeleton] * size)}]" if size * (len(skeleton) + 1) <= len(text) else "?" * len(text)
@@ -155,7 +160,7 @@ def _entry_text(entry: Any, of: MlirType) -> str:
         return "true" if entry else "false"
     if str(of)[0] == "i":
         return str(int(entry))
-    dtype, value = DTYPES[of], float(entry)
+    dtype, value = dtype_of(of), float(entry)
     if not math.isfinite(value):
         return f"0x{int(np.array(entry, dtype).view(_bits_dtype(dtype))):0{dtype.itemsize * 2}X}"
     with np.errstate(over="ignore"):
@@ -173,7 +178,7 @@ def _nested_text(array: NDArray[Any], of: MlirType) -> str:
 def literal(value: ArrayLike, of: MlirType) -> Attribute:
     """The `value` attribute of an `arith.constant` of type `of`; a 0-d value fills a shape."""
     element = element_type(of)
-    array = np.asarray(value, DTYPES[element])
+    array = np.asarray(value, dtype_of(element))
     if not isinstance(of, ShapedType):
         return bool(array) if of == "i1" else int(array) if of == "i64" else Number(_entry_text(array[()], of), of)
     if not array.size:

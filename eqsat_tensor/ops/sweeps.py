@@ -19,12 +19,10 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-import ml_dtypes
-
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.scope import inside
 from eqsat_tensor.ir.term import Op, Promise, Sizing, Term, make
-from eqsat_tensor.ir.types import Shaped, Tuple, numpy_dtype
+from eqsat_tensor.ir.types import Shaped, Tuple, largest_finite
 from eqsat_tensor.ops.body import Body, body_of, neutral, trace
 from eqsat_tensor.ops.control import tuple_
 from eqsat_tensor.ops.leaves import empty, scalar
@@ -149,7 +147,7 @@ def centre(attrs: Sweep, total: Term, count: Term | None = None) -> Term:
     """The statistic so far, from elements of the state. It is finite before the first element, and after only -inf."""
     if count is not None:
         return convert(total, attrs.working) / arith("maximumf", count, scalar(1.0, attrs.working))
-    lowest = float(ml_dtypes.finfo(numpy_dtype(total.dtype)).min)  # type: ignore[no-untyped-call]
+    lowest = -largest_finite(total.dtype)
     return arith("maximumf", convert(total, attrs.working), scalar(lowest, attrs.working))
 
 

@@ -106,7 +106,7 @@ def test_named_ops_mean_what_mlir_generalizes_them_to(element, output):
 
 @pytest.mark.parametrize("element", literals.DTYPES)
 def test_constants_keep_their_bits_through_mlir(element):
-    dtype, random = literals.DTYPES[element], np.random.default_rng(5)
+    dtype, random = literals.dtype_of(element), np.random.default_rng(5)
     arrays = []
     for shape in [(), (0,), (3, 2), (5, 61)]:
         count = int(np.prod(shape))

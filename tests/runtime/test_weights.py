@@ -121,7 +121,7 @@ from eqsat_tensor.building import build
 w = np.full((4, 4), len(sys.argv), "f4")
 assert (build(et.tensor("x", (4, 4)) - weight(w).T)(w) == 0).all()
 """
-    for barred in ([], ["egglog", "z3", "eqsat_tensor.search", "eqsat_tensor.codegen"]):
+    for barred in (["ml_dtypes"], ["ml_dtypes", "egglog", "z3", "eqsat_tensor.search", "eqsat_tensor.codegen"]):
         subprocess.run([sys.executable, "-c", script, *barred], check=True, timeout=120)
 
 

@@ -18,7 +18,7 @@ from eqsat_tensor.codegen.triton.weights import Beside, Supplied
 from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.files import replace_file
 from eqsat_tensor.ir.term import Term
-from eqsat_tensor.ir.types import numpy_dtype
+from eqsat_tensor.ir.types import is_bfloat16, numpy_dtype
 from eqsat_tensor.ops.leaves import Literal
 from eqsat_tensor.programs.arguments import Updates, bind
 from eqsat_tensor.programs.program import Program, input_name
@@ -95,7 +95,7 @@ def _to_torch(array: Any) -> Any:
     import torch
 
     array = np.array(array, order="C")
-    if array.dtype == numpy_dtype("bf16"):
+    if is_bfloat16(array.dtype):
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

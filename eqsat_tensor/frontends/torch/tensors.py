@@ -7,7 +7,7 @@ from typing import TypeAlias
 import torch
 
 from eqsat_tensor.errors import UnsupportedError
-from eqsat_tensor.ir.types import numpy_dtype
+from eqsat_tensor.ir.types import is_bfloat16, numpy_dtype
 from eqsat_tensor.ir.values import NDArray
 
 # The axes of a tensor from the slowest in memory to the fastest. None if they are in that order already.
@@ -28,7 +28,6 @@ _DTYPES = {
     torch.uint32: "u32",
     torch.uint64: "u64",
 }
-_BF16 = numpy_dtype("bf16")
 
 
 def dtype_of(dtype: torch.dtype) -> str:
@@ -41,10 +40,10 @@ def to_numpy(tensor: torch.Tensor) -> NDArray:
     """Torch knows no bf16 in NumPy, so those bits cross as integers."""
     is_bf16 = tensor.dtype is torch.bfloat16
     array: NDArray = (tensor.detach().view(torch.int16) if is_bf16 else tensor).numpy(force=True)
-    return array.view(_BF16) if is_bf16 else array
+    return array.view(numpy_dtype("bf16")) if is_bf16 else array
 
 
 def to_torch(array: NDArray) -> torch.Tensor:
-    if array.dtype == _BF16:
+    if is_bfloat16(array.dtype):
         return torch.from_numpy(array.view("i2")).view(torch.bfloat16)
     return torch.from_numpy(array)

@@ -26,12 +26,12 @@ def _drawn(of: ShapedType, draw: np.random.Generator) -> NDArray[Any]:
         return draw.integers(0, 2 ** literals.NARROW[of.element], shape, np.int8)
     if of.element not in FLOAT_BITS:
         low, high = (-8, 8) if of.element == "i8" else (0, 2)  # any wider integer may be an index
-        return draw.integers(low, high, shape, np.int8).astype(literals.DTYPES[of.element])
+        return draw.integers(low, high, shape, np.int8).astype(literals.dtype_of(of.element))
     values = draw.random(shape, np.float32)
     if sum(size > 1 for size in shape) < 2:  # perhaps a variance
-        return np.asarray(values / 2 + 0.5, literals.DTYPES[of.element])
+        return np.asarray(values / 2 + 0.5, literals.dtype_of(of.element))
     inputs = max(shape[0], math.prod(shape[1:]), 1)
-    return np.asarray((values - 0.5) * math.sqrt(12 / inputs), literals.DTYPES[of.element])
+    return np.asarray((values - 0.5) * math.sqrt(12 / inputs), literals.dtype_of(of.element))
 
 
 class Weights:
