@@ -6,7 +6,6 @@ import gc
 import math
 import pickle
 import random
-import statistics
 import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -42,7 +41,7 @@ class Cell(NamedTuple):
     extractor: Any
 
 
-@dataclass
+@dataclass(frozen=True)
 class Job:
     subject: Program | GraphFile
     options: Options | None
@@ -99,11 +98,11 @@ def _run_file(job: Job, file: GraphFile) -> list[Row]:
 def _run_search(job: Job, program: Program) -> list[Row]:
     from eqsat_tensor.search.cost_models import estimate, find_model
     from eqsat_tensor.search.outcome import Outcome
-    from eqsat_tensor.search.pipeline import Search
+    from eqsat_tensor.search.retrying import fitting_search
 
     assert job.options is not None
     start = time.perf_counter()
-    search = Search(program, job.options, extractors=job.extractors)
+    search = fitting_search(program, job.options, job.extractors)
     shared = {
         "search_seconds": time.perf_counter() - start,
         "stop_reason": search.saturation.stop_reason.value,
@@ -167,8 +166,3 @@ def _note(rows: list[Row], problem: str) -> None:
 def _record(rows: list[Row], judge: str, price: float, unit: str) -> None:
     for row in rows:
         row["prices"][judge], row["units"][judge] = _finite(price), unit
-
-
-def mean_regret(regrets: list[float]) -> float:
-    """The geometric mean of the ratios to the best, less 1."""
-    return math.expm1(statistics.fmean(map(math.log1p, regrets)))

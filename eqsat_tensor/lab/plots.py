@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
+import statistics
 from typing import TYPE_CHECKING, Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from eqsat_tensor.formatting import percent, printable
-from eqsat_tensor.lab.cells import MEASURED, REFERENCE, mean_regret
+from eqsat_tensor.lab.cells import MEASURED, REFERENCE
 
 if TYPE_CHECKING:
     from eqsat_tensor.lab.comparison import Comparison
@@ -55,6 +56,11 @@ def _regret_scale(axis: Any, set_scale: Any, set_limits: Any, regrets: list[floa
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:,.0f}%"))
 
 
+def _mean_regret(regrets: list[float]) -> float:
+    """The geometric mean of the ratios to the best, less 1."""
+    return math.expm1(statistics.fmean(map(math.log1p, regrets)))
+
+
 def cost_against_time(comparison: Comparison) -> Any:
     figure, axes = _axes("Cost against time", "seconds to extract", "cost above the best pick, by the full model")
     rows = [row for row in comparison.rows if row["regrets"].get(REFERENCE) is not None]
@@ -86,7 +92,7 @@ def regret_by_model(comparison: Comparison) -> Any:
         for line, group in enumerate(groups):
             every = regrets.get((target, *group), [])
             if finite := [regret for regret in every if regret < math.inf]:
-                y, mean = line - 0.4 + thickness * (number + 0.5), mean_regret(finite)
+                y, mean = line - 0.4 + thickness * (number + 0.5), _mean_regret(finite)
                 axes.barh(y, mean, 0.9 * thickness, color=color, alpha=0.4)
                 axes.plot(finite, [y] * len(finite), ".", color=color, markersize=4)
                 text = percent(mean) + f" (and {len(every) - len(finite)} unpriced)" * (len(every) > len(finite))

@@ -66,7 +66,7 @@ def optimize(
 
     def search() -> Outcome:
         started = time.monotonic()  # loading egglog counts toward the time limit
-        from eqsat_tensor.search.outcome import searched
+        from eqsat_tensor.search.retrying import searched
 
         return searched(subject, options, progress or (lambda _: None), started, model, extractor)
 

@@ -42,6 +42,9 @@ class Priced:
     scheduling: Scheduling | None = None
     pricer: Pricer | None = None
 
+    def terms_of(self, choices: Mapping[int, int]) -> list[Term]:
+        return [self.terms[node] for node in choices.values() if node < len(self.terms)]
+
     def members_of(self, choices: Mapping[int, int]) -> dict[int, Member]:
         return dict(self.members[node - len(self.terms)] for node in choices.values() if node >= len(self.terms))
 

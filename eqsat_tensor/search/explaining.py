@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from eqsat_tensor.search.schedule import NEVER, PLAIN, Entry, describe, label, p
 from eqsat_tensor.search.schedule_models import BoundScheduleModel
 
 _SHOWN = 4
+USUAL_RESULT = "the search with pruning found a cheaper program, so this is its result"
 
 
 def amount(cost: float, unit: str) -> str:
@@ -34,31 +36,41 @@ def entry_texts(candidate: Candidate, entry: Entry) -> tuple[str, str]:
     priced = candidate.priced
     assert priced is not None and priced.scheduling is not None
     terms = priced.scheduling.terms
-    return describe(terms.plain(entry.eclass)), plan_label(terms, priced.members_of(candidate.choices), entry.member)
+    return describe(terms.plain(entry.eclass)), plan_label(terms, candidate.members, entry.member)
 
 
-def rival_cost(rivals: Rivals, eclass: int, own: float, rival: Rival) -> str:
-    """With the reason, where a rival looks cheaper than what won: an e-node is priced apart from its program."""
-    outcome, cost = rivals.outcome, amount(rival.cost, rivals.outcome.model.unit)
-    if rival.cost >= own or cost == amount(own, outcome.model.unit) or rivals.candidate is not outcome.best:
-        return cost
+def why_it_lost(rivals: Rivals, eclass: int, own: float, rival: Rival) -> str:
+    """Empty, unless the rival looks cheaper than what won. It can, since an e-node is priced apart from its program."""
+    outcome, unit = rivals.outcome, rivals.outcome.model.unit
+    if not _looks_cheaper(rival.cost, own, unit) or rivals.candidate is not outcome.best:
+        return ""
     if not outcome.is_reranked:
-        return f"{cost}, but the extractor did not pick it"
+        return "the extractor did not pick it"
     if (whole := rivals.whole_cost(eclass, rival.member)) is None:
-        return f"{cost}, but no cheaper whole program was found with it"
+        return "no cheaper whole program was found with it"
     if whole < outcome.best.estimate.cost and outcome.search.launches:
-        return f"{cost}, but that saves too little for a further launch"
-    return f"{cost}, but the whole program then takes {amount(whole, outcome.model.unit)}"
+        return "that saves too little for a further launch"
+    return f"the whole program then takes {amount(whole, unit)}"
+
+
+def _looks_cheaper(cost: float, own: float, unit: str) -> bool:
+    return cost < own and amount(cost, unit) != amount(own, unit)
 
 
 def _alternatives(rivals: Rivals, entry: Entry) -> Iterator[str]:
     """Why an op was left as it is; and for a whole kernel, the best e-nodes that lost, and how else edges could go."""
+    unit = rivals.outcome.model.unit
     if label(entry.member) == PLAIN:
-        yield f"left as it is: {rivals.pricer.reasons.get(entry.eclass, 'no offered loop is proved legal and faster')}"
+        reason = rivals.pricer.reasons.get(entry.eclass, "no offered loop is proved legal and faster")
+        yield (
+            f"left as it is: {reason}"
+            + ' (`rules` lacks some of "default")' * rivals.outcome.search.options.lacks_rules
+        )
     if entry.depth == 0 and entry.scale:
         for rival in rivals.of_class(entry.eclass, entry.scale)[:_SHOWN]:
-            yield f"not: {rival.text}  [{rival_cost(rivals, entry.eclass, entry.cost, rival)}]"
-        yield from (_edge_line(edge, rivals.outcome.model.unit) for edge in rivals.edges(entry))
+            why = why_it_lost(rivals, entry.eclass, entry.cost, rival)
+            yield f"not: {rival.text}  [{amount(rival.cost, unit)}{f', but {why}' if why else ''}]"
+        yield from (_edge_line(edge, unit) for edge in rivals.edges(entry))
 
 
 def _edge_line(edge: RaggedEdge, unit: str) -> str:
@@ -70,8 +82,7 @@ def edge_cost(edge: RaggedEdge, how: str, unit: str) -> str:
     cost, own = edge.costs[how], edge.costs[edge.chosen] or 0.0
     if cost is None:
         return "no price"
-    is_cheaper = cost < own and amount(cost, unit) != amount(own, unit)
-    return amount(cost, unit) + ", but it lost as a whole program" * is_cheaper
+    return amount(cost, unit) + ", but it lost as a whole program" * _looks_cheaper(cost, own, unit)
 
 
 def kernel_cost(entry: Entry, outcome: Outcome) -> str:
@@ -116,7 +127,10 @@ def explain(outcome: Outcome, candidate: Candidate) -> str:
         lines.append("precision: floats are taken as real numbers")
     if candidate.program == search.written:
         lines.append("the input is kept: nothing cheaper was found")
-    if plans := list(_schedule(outcome, candidate) if candidate.choices else ()):
+    origin, made = outcome.origin(candidate)
+    if origin is not outcome:
+        lines.append(USUAL_RESULT)
+    if plans := list(_schedule(origin, made) if made.choices else ()):
         lines += ["schedule:", *plans]
     elif options.pinned:
         lines.append(
@@ -148,13 +162,14 @@ def explain_rule(outcome: Outcome, candidate: Candidate, name: str) -> str:
     known = {rule.name: [rule] for family in FAMILIES.values() for rule in family} | FAMILIES
     known |= {rule.name: [rule] for rule in search.options.rules}
     lines, used = [], rules_used(outcome, candidate)
-    if name not in known and name in search.options.assumed and search.custom is not None:
+    if name in search.options.egglog_rules and search.custom is not None:
         fired, awaited = search.rewriter.tallies[name].fired, search.custom.awaited(name)
         text = f"{name}: written in egglog; {fired} unions, {used.get(name, (0,))[0]} in the result"
         return text + f"\n  it never ran: the e-graph has no constructor {', '.join(awaited)}" * bool(awaited)
     if name not in known:
-        names = sorted({*known, *search.options.assumed})
-        raise ArgumentError(f"there is no rule or family {name!r}", hint=f"known: {', '.join(names)}")
+        close = difflib.get_close_matches(str(name), [*known, *search.options.assumed])
+        hint = f"did you mean {' or '.join(close)}? " * bool(close) + f"the families are {', '.join(FAMILIES)}"
+        raise ArgumentError(f"there is no rule or family {name!r}", hint=hint)
     for rule in known[name]:
         if rule not in search.options.rules:
             lacks_reals = rule.needs_reals and search.options.over != REALS

@@ -28,10 +28,11 @@ def with_regions_optimized(
 
     def optimized(region: Program) -> Program:
         from eqsat_tensor.search.outcome import Outcome
-        from eqsat_tensor.search.pipeline import Search
+        from eqsat_tensor.search.retrying import fitting_search
 
         try:
-            outcome = Outcome(Search(rewrite_regions(region, optimized), remaining(_SHARE)), model, extractor)
+            search = fitting_search(rewrite_regions(region, optimized), remaining(_SHARE), [extractor])
+            outcome = Outcome(search, model, extractor)
         except (ShapeError, UnsupportedError):  # as for a function, which is then copied
             return region
         return outcome.delivered(outcome.best)

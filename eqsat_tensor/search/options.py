@@ -41,10 +41,13 @@ class Options:
         return [each for rule in self.rules for each in rule.directions if each.name not in self.left_out]
 
     @property
+    def egglog_rules(self) -> list[str]:
+        return [name for source in self.egglog for name in source.rule_names()]
+
+    @property
     def assumed(self) -> tuple[str, ...]:
         """The names of the rules that run without a proof."""
-        written = (name for source in self.egglog for name in source.rule_names())
-        return tuple(dict.fromkeys((*(rule.name for rule in self.rules if rule.assumed), *written)))
+        return tuple(dict.fromkeys((*(rule.name for rule in self.rules if rule.assumed), *self.egglog_rules)))
 
     @property
     def exact(self) -> bool:
@@ -172,4 +175,8 @@ def check_options(
         raise ArgumentError(f"prune must be True or False, but got {prune!r}")
     chosen, unrolling, left_out, egglog = _rules(rules, precision_of(over))
     _require_proofs(chosen)
-    return Options(device, tile, edges, over, chosen, nodes, rounds, time_limit, unrolling, prune, left_out, egglog)
+    options = Options(device, tile, edges, over, chosen, nodes, rounds, time_limit, unrolling, prune, left_out, egglog)
+    if taken := {each.name for each in options.directions}.intersection(options.egglog_rules):
+        hint = f"give the one in egglog another :name, or leave the other out with '-{min(taken)}'"
+        raise RuleError(f"two rules of this search are named {min(taken)!r}", hint=hint)
+    return options

@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from eqsat_tensor.cost import blocks
 from eqsat_tensor.cost.frame import Estimate
 from eqsat_tensor.egraph.provenance import Step
-from eqsat_tensor.egraph.schedules.members import Param, steps_of
+from eqsat_tensor.egraph.schedules.members import Member, Param, steps_of
 from eqsat_tensor.errors import TargetError
 from eqsat_tensor.extract import Extraction, ExtractionError, extract, sample, top_k
 from eqsat_tensor.extract.alternatives import completed
 from eqsat_tensor.extract.graph import check
-from eqsat_tensor.ir.term import Term, count_terms, walk
+from eqsat_tensor.ir.term import Term, count_terms
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.search.choosing import Priced, build_program
 from eqsat_tensor.search.cost_models import estimate, find_model
 from eqsat_tensor.search.gpu_veto import vetted
-from eqsat_tensor.search.options import Options
 from eqsat_tensor.search.pipeline import Search
-from eqsat_tensor.search.regions import on_tensors
 from eqsat_tensor.search.unroll import finish
 from eqsat_tensor.targets import GpuTarget
 
@@ -31,17 +30,28 @@ _RANKED = 4  # programs that the whole-program model ranks, where they are small
 _RANKED_UNPRUNED = 16
 _RETRIED_KERNELS = 2
 _CLOSE = 0.25  # of the best cost, by which a schedule may be worse and still be ranked
-_SMALL = 1500
+_SMALL = 1500  # terms
 _EXACT_SECONDS = 10.0
 _GROWTH = 40  # a sample is at most this many times the size of the best program, or of a small one
 
 
-class Candidate(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Candidate:
     program: Program
     estimate: Estimate
     choices: Mapping[int, int]
     unrolling: tuple[Step, ...] = ()  # done after extraction; other choices may unroll to the same program
     priced: Priced | None = None  # what the choices were made in
+
+    @cached_property
+    def members(self) -> dict[int, Member]:
+        """The chosen e-node of each class of its schedules."""
+        return {} if self.priced is None else self.priced.members_of(self.choices)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it takes only a moment to build and price other programs like it."""
+        return count_terms(self.program.roots) <= _SMALL
 
 
 class Outcome:
@@ -61,6 +71,7 @@ class Outcome:
         self._extractor = extractor
         self._time_limit = search.time_left() if time_limit is None else time_limit
         self._vetoed: set[Program] = set()
+        self._beaten_by: Outcome | None = None
         self._inlined: dict[Any, Term] = {}
         self._unrolled: dict[Program, tuple[Program, list[Step]]] = {}
         # Block ops, and what the user asked to have unrolled, are priced as unrolled; other programs as they are built.
@@ -80,6 +91,17 @@ class Outcome:
         """By default. A chosen extractor's pick stands, to be compared."""
         return self._extractor in (None, "top-k")
 
+    def admit(self, other: Outcome) -> None:
+        """Takes the result of another search of the same program, if that is better."""
+        if other.best.estimate.rank < self.best.estimate.rank:
+            self._beaten_by, self.best = other, Candidate(other.best.program, other.best.estimate, {})
+            self._found.insert(0, self.best)
+
+    def origin(self, candidate: Candidate) -> tuple[Outcome, Candidate]:
+        """The outcome that made a candidate, and the candidate as it is there, with its choices."""
+        other = self._beaten_by
+        return (other, other.best) if other is not None and candidate is self.best else (self, candidate)
+
     def _vetted(self) -> Candidate:
         """The first whose launches Triton finds to fit, once they are retuned. Those before it are dropped."""
         target = self.search.options.target
@@ -90,7 +112,7 @@ class Outcome:
                 continue
             if program != candidate.program:
                 self._vetoed.add(candidate.program)
-                candidate = candidate._replace(program=program, estimate=estimate(program, self.model))
+                candidate = replace(candidate, program=program, estimate=estimate(program, self.model))
             self._found = [candidate, *self._found[rank + 1 :]]
             return candidate
         raise TargetError(f"Triton finds that no form of {self.search.program.name} fits {target.name}'s shared memory")
@@ -116,15 +138,16 @@ class Outcome:
         except ExtractionError:
             if callable(extractor):
                 raise
-            raise TargetError(f"no form of {self.search.program.name} fits {self.search.options.target.name}") from None
+            name, target = self.search.program.name, self.search.options.target
+            if self.model.name != self.search.model.name:
+                raise TargetError(f"the cost model {self.model.name} forbids every form of {name}") from None
+            raise TargetError(f"no form of {name} fits {target.name}") from None
 
     def _first_choices(self) -> list[Candidate]:
         """A few, if the whole-program model is to rank them."""
         found = list(self._build([self.extraction]))
         ranks = self.is_reranked and (self._time_limit is None or self._time_limit >= 1)
-        if not found or (
-            ranks and count_terms(found[0].program.roots) <= _SMALL and len(self.priced.terms) <= 20 * _SMALL
-        ):
+        if not found or (ranks and found[0].is_small and len(self.priced.terms) <= 20 * _SMALL):
             found += itertools.islice(self._build(self._runners_up(2 * _RANKED)), _RANKED)
             found += self._build(self._other_first_moves())
         return found
@@ -140,10 +163,10 @@ class Outcome:
                 if graph.costs[node] < _CLOSE * self.extraction.cost or not self.search.options.prune:
                     yield check(graph, completed(graph, {**choices, eclass: node}))
 
-    def _runners_up(self, count: int) -> Iterable[Any]:
+    def _runners_up(self, count: int) -> Iterable[Extraction]:
         return itertools.islice(top_k(self.priced.graph, count + 1, self.extraction), 1, None)
 
-    def _build(self, extractions: Iterable[Any], graph: Priced | None = None) -> Iterator[Candidate]:
+    def _build(self, extractions: Iterable[Extraction], graph: Priced | None = None) -> Iterator[Candidate]:
         seen, graph = set(), graph or self.priced
         for extraction in extractions:
             program = build_program(graph, extraction.choices, self.search.program, self._inlined)
@@ -191,12 +214,11 @@ class Outcome:
         found = list(itertools.islice((each for each in drawn if count_terms(each.program.roots) <= limit), count))
         return found or [self.best][:count]
 
-    def chosen_terms(self, candidate: Candidate) -> list[Term]:
-        terms = self.priced.terms
-        return [terms[node] for node in candidate.choices.values() if node < len(terms)]
-
     def steps(self, candidate: Candidate) -> list[Step]:
         """The rewrites that lead from the input to the candidate."""
+        outcome, candidate = self.origin(candidate)
+        if outcome is not self:
+            return outcome.steps(candidate)
         found = [*self.search.accuracy_steps, *candidate.unrolling]
         if not self._unrolls and candidate.program in self._unrolled:
             found += self._unrolled[candidate.program][1]
@@ -205,28 +227,8 @@ class Outcome:
             return found
         chosen = [priced.enodes[node] for node in candidate.choices.values() if node < len(priced.enodes)]
         if scheduling is not None:
-            members = priced.members_of(candidate.choices)
+            members = candidate.members
             found += [step for member in members.values() for step in steps_of(member)]
             chosen += scheduling.terms.enodes(members)
             chosen += derivations.cancelled({eclass for eclass, each in members.items() if type(each) is Param})
         return found + derivations.steps(chosen)
-
-
-def _is_plain_sum(op: Term) -> bool:
-    """Or another reduction of numbers. That of a mask is no part of a chain."""
-    return on_tensors(op) and bool(op.attrs.maps.reductions) and op.attrs.body.dtypes[-1] != "i1"
-
-
-def searched(
-    program: Program, options: Options, progress: Callable[[str], None], started: float, model: Any, extractor: Any
-) -> Outcome:
-    """A chain's kernel has no schedule but those that stream. If the target can hold none of them, so that a reduction
-    is left as plain loops, the ops are scheduled apart instead."""
-    found = Outcome(Search(program, options, progress, started, True, [extractor]), model, extractor)
-    scheduling = found.search.scheduling
-    if scheduling is None or not scheduling.streams or not any(map(_is_plain_sum, walk(found.best.program.roots))):
-        return found
-    if found.search.out_of_time():
-        return found
-    apart = Outcome(Search(program, options, progress, started, False, [extractor]), model, extractor)
-    return min(found, apart, key=lambda outcome: outcome.best.estimate.rank)

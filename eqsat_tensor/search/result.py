@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from eqsat_tensor.egraph.stopping import StopReason
+from eqsat_tensor.errors import ArgumentError
 from eqsat_tensor.programs.program import Program, as_program
 from eqsat_tensor.search.cost_models import price
 from eqsat_tensor.search.options import whole_number
@@ -85,9 +86,10 @@ class Result:
         With `program`, the same for one that `top` or `sample` gave."""
         if rule is None and program is None:
             return self._summary.explanation
-        from eqsat_tensor.errors import ArgumentError
         from eqsat_tensor.search import explaining
 
+        if isinstance(rule, Program):
+            raise ArgumentError("expected a rule's name, but got a program", hint="write explain(program=...)")
         candidate = (
             self._outcome.best
             if program is None or program == self._outcome.delivered(self._outcome.best)

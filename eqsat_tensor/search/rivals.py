@@ -60,11 +60,11 @@ class Rivals:
         priced = candidate.priced
         assert priced is not None and priced.pricer is not None and priced.scheduling is not None
         self.outcome, self.candidate, self.priced, self.pricer = outcome, candidate, priced, priced.pricer
-        self.terms, self.chosen = priced.scheduling.terms, priced.members_of(candidate.choices)
+        self.terms, self.chosen = priced.scheduling.terms, candidate.members
 
     # One level
 
-    def _first(self, member: Member) -> dict[str, str]:
+    def _preparations(self, member: Member) -> dict[str, str]:
         """What is done before a loop starts: each as it is said of one that has it, and of one that lacks it."""
         found = {
             f"padded from {size_text(old)} to {size_text(new)}": "unpadded" for old, new in paddings(self.terms, member)
@@ -82,11 +82,11 @@ class Rivals:
 
     def of_class(self, eclass: int, scale: float) -> list[Rival]:
         """The e-nodes that lost, cheapest first. Each is told from the chosen one by its text."""
-        mine, found = self._first(self.chosen[eclass]), dict[str, Rival]()
+        mine, found = self._preparations(self.chosen[eclass]), dict[str, Rival]()
         for member, cost in sorted(
             self.pricer.alternatives(eclass).items(), key=lambda each: (each[1], label(each[0]))
         ):
-            theirs = self._first(member) if type(member) is LoopNode else mine
+            theirs = self._preparations(member) if type(member) is LoopNode else mine
             notes = [text for text in theirs if text not in mine] + [mine[text] for text in mine if text not in theirs]
             notes = [note for note in notes if note != "unpadded" or "unpadded" not in theirs.values()]
             text = ", ".join(dict.fromkeys([label(member), *notes]))
@@ -102,7 +102,7 @@ class Rivals:
     def whole_cost(self, eclass: int, member: Member) -> float | None:
         """That of the best whole program with an e-node, among those that were ranked."""
         ranked = (each for each in self.outcome.ranked if each.priced is self.priced)
-        holding = (each for each in ranked if self.priced.members_of(each.choices).get(eclass) == member)
+        holding = (each for each in ranked if each.members.get(eclass) == member)
         return min((each.estimate.cost for each in holding), default=None)
 
     # Edges
@@ -161,7 +161,7 @@ class Rivals:
     # Forms
 
     def _calls(self, choices: dict[int, int]) -> Counter[str]:
-        terms = (self.priced.terms[node] for node in choices.values() if node < len(self.priced.terms))
+        terms = self.priced.terms_of(choices)
         return Counter(describe(term.attrs.kernel.body) for term in terms if term.op is CALL)
 
     def forms(self, most: int) -> list[OtherKernels]:

@@ -147,7 +147,7 @@ def schedule(outcome: Outcome, candidate: Candidate) -> Iterator[Entry]:
     scheduling, priced = outcome.search.scheduling, candidate.priced
     if scheduling is None or priced is None or priced.pricer is None:
         return
-    chosen, terms, pricer, listed = priced.members_of(candidate.choices), scheduling.terms, priced.pricer, set[int]()
+    chosen, terms, pricer, listed = candidate.members, scheduling.terms, priced.pricer, set[int]()
 
     def parts(member: Member) -> dict[int, float]:
         runs = dict(zip(member.children, terms.trips(member))) if type(member) is LoopNode else {}
@@ -172,7 +172,7 @@ def schedule(outcome: Outcome, candidate: Candidate) -> Iterator[Entry]:
                 yield from entries(parts(chosen[eclass]), cost, scale, depth + 1)
 
     frame, runs = Frame().enter(outcome.search.subject.root), defaultdict[int, float](float)
-    for call in (term for term in outcome.chosen_terms(candidate) if term.op is CALL):
+    for call in (term for term in priced.terms_of(candidate.choices) if term.op is CALL):
         in_turn = (frame.trips(scope) for scope in call.scope.chain[1:] if scope.kind != "forall")
         is_free = isinstance(outcome.model, CpuModel) and frame.is_precomputed(call)
         runs[scheduling.eclass(call.attrs.kernel)] += 0.0 if is_free else math.prod(in_turn)

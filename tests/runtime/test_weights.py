@@ -13,7 +13,7 @@ import eqsat_tensor as et
 from eqsat_tensor.builders.weights import weight
 from eqsat_tensor.building import build
 from eqsat_tensor.codegen import llvm
-from eqsat_tensor.search import outcome, pipeline
+from eqsat_tensor.search import pipeline, retrying
 
 CPU = et.target("cpu", threads=1)
 RANDOM = np.random.default_rng(0)
@@ -33,7 +33,7 @@ def forbid(monkeypatch):
     """From the call on, neither a search nor the back end may run."""
 
     def start():
-        monkeypatch.delattr(outcome, "searched")
+        monkeypatch.delattr(retrying, "searched")
         monkeypatch.delattr(llvm, "blueprint_of")
 
     return start

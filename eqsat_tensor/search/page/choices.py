@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from eqsat_tensor.formatting import percent
-from eqsat_tensor.search.explaining import amount, edge_cost, entry_texts, kernel_cost, rival_cost
+from eqsat_tensor.search.explaining import amount, edge_cost, entry_texts, kernel_cost, why_it_lost
 from eqsat_tensor.search.outcome import Candidate, Outcome
 from eqsat_tensor.search.page.drawing import escape
 from eqsat_tensor.search.page.markup import MOST_ROWS, Markup, bar, folded, note, table
@@ -25,8 +25,8 @@ def _varied(rivals: Sequence[Rival]) -> list[Rival]:
     return [rival for rival in rivals if rival in shown]
 
 
-def _line(cost: str, more: str, text: str) -> str:
-    spans = zip(("price", "more", "what"), (cost, more, text))
+def _line(cost: str, more: str, text: str, why: str) -> str:
+    spans = zip(("price", "more", "what"), (cost, more, f"{text} (but {why})" if why else text))
     return f'<div class="rival">{"".join(f"<span class={kind}>{escape(each)}</span>" for kind, each in spans)}</div>'
 
 
@@ -37,12 +37,12 @@ def _more(cost: float, base: float) -> str:
 def _level(rivals: Rivals, eclass: int, scale: float) -> Markup:
     own = rivals.pricer.alternatives(eclass).get(rivals.chosen[eclass], 0.0) * scale
     lost = rivals.of_class(eclass, scale) if scale > NEVER and own else []
+    unit = rivals.outcome.model.unit
 
     def lines(listed: Sequence[Rival]) -> str:
-        costs = (rival_cost(rivals, eclass, own, rival).partition(", ") for rival in listed)
         return "".join(
-            _line(cost, _more(rival.cost, own), rival.text + f" ({why})" * bool(why))
-            for rival, (cost, _, why) in zip(listed, costs)
+            _line(amount(each.cost, unit), _more(each.cost, own), each.text, why_it_lost(rivals, eclass, own, each))
+            for each in listed
         )
 
     shown, unpriced = _varied(lost), rivals.unpriced(eclass) * (scale > NEVER)
@@ -91,7 +91,7 @@ def _kernel(rivals: Rivals, entries: Sequence[Entry], total: float, is_open: boo
 
 def _forms(rivals: Rivals) -> str:
     rows = [
-        ["\n".join(form.dropped) or "-", "\n".join(form.added), "+" * (form.more >= 0) + _signed(form.more, rivals)]
+        ["\n".join(form.dropped) or "-", "\n".join(form.added), _signed(form.more, rivals.outcome.model.unit)]
         for form in rivals.forms(_FORMS)
     ]
     return (
@@ -101,8 +101,8 @@ def _forms(rivals: Rivals) -> str:
     )
 
 
-def _signed(cost: float, rivals: Rivals) -> str:
-    return "-" * (cost < 0) + amount(abs(cost), rivals.outcome.model.unit)
+def _signed(cost: float, unit: str) -> str:
+    return ("-" if cost < 0 else "+") + amount(abs(cost), unit)
 
 
 def choices(outcome: Outcome, chosen: Candidate) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 
 from eqsat_tensor.search.page.drawing import escape
@@ -28,6 +29,11 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[object]], numbers: Seq
 
 def note(text: str) -> str:
     return f'<p class="note">{escape(text)}</p>'
+
+
+def with_code(text: str) -> Markup:
+    """Prose in which backticks mark code."""
+    return Markup(re.sub(r"`([^`]*)`", r"<code>\1</code>", escape(text)))
 
 
 def bar(value: float, most: float) -> Markup:

@@ -11,11 +11,12 @@ from eqsat_tensor.formatting import percent
 from eqsat_tensor.ops.kernels import CALL
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.programs.rule import Rule
-from eqsat_tensor.search.explaining import amount, entry_texts, rules_used
+from eqsat_tensor.search.explaining import USUAL_RESULT, amount, entry_texts, rules_used
 from eqsat_tensor.search.page.choices import choices
 from eqsat_tensor.search.page.drawing import MOST_CLASSES, draw_egraph, draw_growth, escape
-from eqsat_tensor.search.page.markup import MOST_ROWS, Markup, bar, folded, note, table
+from eqsat_tensor.search.page.markup import MOST_ROWS, Markup, bar, folded, note, table, with_code
 from eqsat_tensor.search.schedule import describe, label, schedule
+from eqsat_tensor.search.scheduling import OUTLINE
 from eqsat_tensor.version import __version__
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ _MOST_LINES = 600
 _MOST_CONDITIONS = 6
 _LONGEST_GUARD = 160
 _RUNNERS_UP = 4
-_LARGE_GRAPH = 5000
+_STEPS = {OUTLINE: "A group of ops becomes a kernel, which is scheduled as one."}  # that are no rules
 
 
 def render(results: Sequence[tuple[str, Result]]) -> str:
@@ -57,22 +58,23 @@ def _style() -> str:
 
 def _view(name: str, result: Result) -> str:
     outcome = result._outcome
-    top = outcome.top(max(len(result.measured), 1 + (_RUNNERS_UP if len(outcome.priced.terms) < _LARGE_GRAPH else 1)))
+    # A large program's runners-up take seconds each to build, and differ from it only in some small kernel.
+    top = outcome.top(max(len(result.measured), 1 + _RUNNERS_UP * outcome.best.is_small))
     chosen = next((candidate for candidate in top if candidate.program == result.program), outcome.best)
     sections = {
-        "The schedule, and what it beat": choices(outcome, chosen),
+        "The schedule, and what it beat": choices(*outcome.origin(chosen)),
         "Before and after": _programs(outcome, chosen),
         "Where the cost goes": _breakdown(outcome, chosen),
         "The rules that led there": _rules(outcome, chosen),
         "The runners-up": _runners_up(outcome, chosen, top, result),
         "Growth, and time by rule": _effort(outcome),
-        "The e-graph around the chosen program": _egraph(outcome, chosen),
+        "The e-graph around the chosen program": _egraph(*outcome.origin(chosen)),
     }
     body = "".join(f"<h2>{title}</h2>\n{text}\n" for title, text in sections.items() if text)
-    return _heading(name, result, outcome) + body
+    return _heading(name, result, outcome, chosen) + body
 
 
-def _heading(name: str, result: Result, outcome: Outcome) -> str:
+def _heading(name: str, result: Result, outcome: Outcome, chosen: Candidate) -> str:
     unit, graph = outcome.model.unit, outcome.priced.graph
     change = f"{amount(result.input_cost, unit)} → {amount(result.cost, unit)}" + ", predicted" * (unit == "s")
     if 0 < result.cost < result.input_cost < math.inf:
@@ -81,6 +83,8 @@ def _heading(name: str, result: Result, outcome: Outcome) -> str:
     text += f'<p class="headline">{escape(change)}</p>'
     size = f"{len(graph.nodes):,} e-nodes in {sum(map(bool, graph.members)):,} classes"
     text += note(f"Search: {result.stop_reason.value}, {size}. Cost model: {outcome.model.name}.")
+    if outcome.origin(chosen)[0] is not outcome:
+        text += note(f"{USUAL_RESULT.capitalize()}.")
     if result.assumed:
         text += f'<p class="warning">Assumed without proof: {escape(", ".join(result.assumed))}</p>'
     return text
@@ -124,7 +128,7 @@ def _rules(outcome: Outcome, chosen: Candidate) -> str:
         conditions = proved[:_MOST_CONDITIONS] + [f"and {len(proved) - _MOST_CONDITIONS} more"] * (
             len(proved) > _MOST_CONDITIONS
         )
-        summary = rules[name].summary if name in rules else ""
+        summary = with_code(rules[name].summary) if name in rules else _STEPS.get(name, "")
         assumed = " (assumed, not proved)" * (
             rules[name].assumed if name in rules else name in outcome.search.options.assumed
         )
@@ -133,16 +137,18 @@ def _rules(outcome: Outcome, chosen: Candidate) -> str:
     if not rows:
         return note("No rule changed the program.")
     listed = table(["Rule", "Uses", "What it does", "Conditions proved"], rows, (1,))
-    return listed + note("Where constants settled a guard, it is shown in grey as the rule's first instance has it.")
+    return listed + note(
+        "A condition in grey needed no solver, since the sizes are numbers. It is shown as the rule states it."
+    )
 
 
 def _guard(rule: Rule) -> Markup:
     guard = next((rule.statement(params).when for params in rule.instances()), True)
-    text = "no guard on sizes" if guard is True else str(guard)
+    text = "none" if guard is True else str(guard)
     return Markup(f'<span class="note">{escape(text[:_LONGEST_GUARD] + "…" * (len(text) > _LONGEST_GUARD))}</span>')
 
 
-def _why_it_lost(outcome: Outcome, chosen: Candidate, other: Candidate) -> Iterator[str]:
+def _costlier_parts(outcome: Outcome, chosen: Candidate, other: Candidate) -> Iterator[str]:
     unit, mine, theirs = outcome.model.unit, chosen.estimate.parts, other.estimate.parts
     extra = {name: cost - mine.get(name, 0) for name, cost in theirs.items() if cost > 1.000001 * mine.get(name, 0)}
     for name in sorted(extra, key=lambda name: -extra[name])[:2]:
@@ -159,7 +165,8 @@ def _difference(outcome: Outcome, chosen: Candidate, other: Candidate, earlier: 
         return "the input, as it is"
 
     def plans(*candidates: Candidate) -> list[str]:
-        return [": ".join(entry_texts(each, entry)) for each in candidates for entry in schedule(outcome, each)]
+        made = map(outcome.origin, candidates)
+        return [": ".join(entry_texts(each, entry)) for origin, each in made for entry in schedule(origin, each)]
 
     mine, known = set(plans(chosen)), set(plans(*earlier))
     if changed := [plan for plan in plans(other) if plan not in mine]:
@@ -182,10 +189,10 @@ def _runners_up(outcome: Outcome, chosen: Candidate, top: list[Candidate], resul
             rows.append([*row, "chosen", ""])
             continue
         differs = _difference(outcome, chosen, other, top[: place - 1])
-        rows.append([*row, differs, "\n".join(_why_it_lost(outcome, chosen, other))])
+        rows.append([*row, differs, "\n".join(_costlier_parts(outcome, chosen, other))])
         listings.append(folded(f"Program {place}", _listing(other)))
     if not listings:
-        return note("No other program was found.")
+        return note("No other program was found.") if chosen.is_small else ""
     figures = ["", "Cost", "More", *["Measured"] * bool(result.measured)]
     return table([*figures, "What differs", "Why it lost"], rows, range(len(figures))) + "".join(listings)
 
