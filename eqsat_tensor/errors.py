@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 
 _SHOWN_COLUMNS = 160
@@ -70,6 +72,24 @@ class UnsupportedError(Error):
 
 class UndefinedBehaviorError(Error):
     """The program has no defined result on these inputs."""
+
+
+def name_of(function: object) -> str:
+    """That of a user's function, or of the class of an object that can be called."""
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def require_parameters(what: str, function: Callable[..., object], *names: str, hint: str | None = None) -> None:
+    """Refuses a user's function before a search that would call it wrongly."""
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):  # a native function need not have one
+        return
+    try:
+        signature.bind(*names)
+    except TypeError:
+        message = f"{what} is called with ({', '.join(names)}), but {name_of(function)} takes {signature}"
+        raise ArgumentError(message, hint=hint) from None
 
 
 def describe(error: BaseException) -> str:

@@ -47,7 +47,7 @@ def fit(rows, seconds):
     return dict(zip(names, weights.tolist()))
 
 
-FITTED = json.loads(WEIGHTS.read_text()) if WEIGHTS.exists() else {}
+FITTED = json.loads(WEIGHTS.read_text())
 
 
 def learned(schedule):

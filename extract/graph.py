@@ -188,7 +188,10 @@ def check(graph: EGraph, choices: Mapping[int, int] | Sequence[int]) -> Extracti
         except LookupError:
             raise ExtractionError(f"class {graph.class_name(eclass)!r} is needed, but has no choice") from None
         if not hasattr(index, "__index__") or not 0 <= index < len(nodes) or nodes[index].eclass != eclass:
-            raise ExtractionError(f"the choice {index!r} is not a node of class {graph.class_name(eclass)!r}")
+            hint = "choose a node by its index in graph.nodes, as graph.options lists them"
+            raise ExtractionError(
+                f"the choice {index!r} is not a node of class {graph.class_name(eclass)!r}", hint=hint
+            )
         if nodes[index].cost == math.inf:
             raise ExtractionError(f"the chosen node {graph.node_name(index)!r} is subsumed or costs infinity")
         entered[eclass] = int(index)

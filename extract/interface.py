@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 
-from eqsat_tensor.errors import ArgumentError
+from eqsat_tensor.errors import ArgumentError, name_of, require_parameters
 from eqsat_tensor.extract.alternatives import top_k
 from eqsat_tensor.extract.bottom_up import greedy, tree
 from eqsat_tensor.extract.graph import EGraph, Extraction, ExtractionError, Extractor, check, plain_bound
@@ -30,6 +30,7 @@ EXTRACTORS: dict[str, Extractor] = {"tree": tree, "greedy": greedy, "top-k": bes
 
 def find_extractor(extractor: str | Extractor) -> Extractor:
     if callable(extractor):
+        require_parameters("an extractor", extractor, "graph", "time_limit")
         return extractor
     if not isinstance(extractor, str) or extractor not in EXTRACTORS:
         raise ArgumentError(
@@ -41,13 +42,16 @@ def find_extractor(extractor: str | Extractor) -> Extractor:
 
 def extract(graph: EGraph, extractor: str | Extractor = "greedy", time_limit: float | None = None) -> Extraction:
     """Run an extractor, confirm that its choices are complete and acyclic, and recompute their cost."""
+    if not isinstance(graph, EGraph):
+        hint = "a result's is result.egraph, and read_egraph(path) reads a file"
+        raise ArgumentError(f"expected an EGraph, but got {type(graph).__name__}", hint=hint)
     function = find_extractor(extractor)
     if time_limit is not None and not (isinstance(time_limit, int | float) and time_limit >= 0):
         raise ArgumentError(f"the time limit must be a number of seconds, 0 or more, but got {time_limit!r}")
     start = time.monotonic()
     bound = plain_bound(graph)
     claim: object = function(graph, time_limit and max(0.0, time_limit - (time.monotonic() - start)))
-    name = getattr(function, "__name__", type(function).__name__)
+    name = name_of(function)
     if not isinstance(claim, Extraction | Mapping):
         raise ExtractionError(
             f"extractor {name} returned {type(claim).__name__}",

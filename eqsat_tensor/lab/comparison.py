@@ -112,13 +112,15 @@ class Comparison:
         constant = {"seed": self.settings["seed"]}
         constant |= {f"limit_{name}": limit for name, limit in self.settings["limits"].items()}
         constant |= {"versions": " ".join(f"{name}=={v}" for name, v in self.settings["versions"].items())}
+        search = {name: self.settings.get(name) for name in ("over", "prune")}
         stream = io.StringIO()
         writer = csv.writer(stream)
-        writer.writerow([*FACTORS, "priced_by", "price", "unit", "regret", *_FACTS, *constant, "version"])
+        writer.writerow([*FACTORS, "priced_by", "price", "unit", "regret", *_FACTS, *constant, "version", *search])
         for row in self.rows:
             for judge in row["prices"] or [""]:
                 priced = [row.get(field, {}).get(judge) for field in ("prices", "units", "regrets")]
                 values = [*map(row.get, FACTORS), judge, *priced, *map(row.get, _FACTS), *constant.values(), FORMAT]
+                values += search.values()
                 writer.writerow(map(_as_text, values))
         return stream.getvalue()
 

@@ -2,37 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
-import hashlib
 import inspect
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from types import CodeType
 from typing import Any
 
-import numpy as np
-
 from eqsat_tensor import files
-from eqsat_tensor.digests import Structural, digest_of
 from eqsat_tensor.egraph.custom.source import is_egglog
-from eqsat_tensor.errors import ArgumentError, Location
+from eqsat_tensor.errors import ArgumentError, Location, name_of
+from eqsat_tensor.extract import EGraph, to_json
 from eqsat_tensor.lab.cells import GraphFile
 from eqsat_tensor.lab.plugins import load
 from eqsat_tensor.programs.program import Program, as_program
-from eqsat_tensor.programs.rule import Rule
-from eqsat_tensor.search.schedule_models import ScheduleModel
-from eqsat_tensor.targets import Target
 
 
-def named(what: str, given: Any, name_of: Callable[[Any], str]) -> dict[str, Any]:
-    """A mapping as it is; a list or one value, by `name_of`."""
+def named(what: str, given: Any, naming: Callable[[Any], str]) -> dict[str, Any]:
+    """A mapping as it is; a list or one value, by `naming`."""
     if isinstance(given, Mapping):
         found = {str(name): value for name, value in given.items()}
     else:
         values = list(given) if isinstance(given, list | tuple) else [given]
-        found = _numbered((name_of(value), value) for value in values)
+        found = _numbered((naming(value), value) for value in values)
     if not found:
         raise ArgumentError(f"an experiment needs at least one {what}")
     return found
@@ -53,7 +45,7 @@ def _numbered(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 def function_name(value: Any) -> str:
     if isinstance(value, str):
         return value.rpartition(".py:")[2]
-    return str(getattr(value, "name", None) or getattr(value, "__name__", type(value).__name__))
+    return str(getattr(value, "name", None) or name_of(value))
 
 
 def rules_name(value: Any) -> str:
@@ -79,7 +71,9 @@ def subjects(given: Any, warn: Callable[[str], None]) -> dict[str, Program | Gra
     """Programs and e-graph files by name. An MLIR file gives each of its functions, a Python file its PROGRAMS."""
     pairs: list[tuple[str, Any]] = []
     for name, value in named("program or e-graph file", given, _subject_name).items():
-        if not isinstance(value, str | os.PathLike):
+        if isinstance(value, EGraph):
+            pairs.append((name, GraphFile(name, to_json(value).encode())))
+        elif not isinstance(value, str | os.PathLike):
             pairs.append((name, as_program(value() if inspect.isroutine(value) else value)))
         elif (path := os.fspath(value)).endswith(".py") or ".py:" in path:
             pairs += subjects(resolve(path, "PROGRAMS"), warn).items()
@@ -110,38 +104,3 @@ def _functions(name: str, path: str, data: bytes, warn: Callable[[str], None]) -
     if not document:
         raise ArgumentError("the file has no function that can be optimized", Location(path))
     return [(name if len(document) == 1 else f"{name}@{key}", program) for key, program in document.items()]
-
-
-def fingerprint(*values: Any) -> str:
-    """Changes when a value, or the code of a user's function or of its module, does."""
-    return hashlib.sha256(ascii([_identity(value) for value in values]).encode()).hexdigest()[:24]
-
-
-def _identity(value: Any, depth: int = 0) -> Any:
-    if isinstance(value, Program | Structural):
-        return value.digest
-    if isinstance(value, Target):
-        return digest_of(value)
-    if isinstance(value, np.ndarray):
-        return digest_of(str(value.dtype), value.shape, value.tobytes())
-    if isinstance(value, dict):
-        return _identity(list(value.items()), depth)
-    if isinstance(value, ScheduleModel):
-        return _identity([value.function, value.candidates], depth)
-    if isinstance(value, GraphFile):
-        return hashlib.sha256(value.data).hexdigest()
-    if isinstance(value, Rule):
-        statements = [value.statement(params).fingerprint for params in value.instances()]
-        return value.name, statements, value.assumed, len(value.directions)
-    if isinstance(value, list | tuple):
-        return [_identity(item, depth) for item in value]
-    if isinstance(value, CodeType):
-        return value.co_code, value.co_names, _identity(value.co_consts, depth)
-    if inspect.isfunction(value) and depth < 4:
-        source = ""
-        with contextlib.suppress(OSError):
-            source = hashlib.sha256(Path(value.__code__.co_filename).read_bytes()).hexdigest()
-        closed = inspect.getclosurevars(value)
-        used = [*closed.nonlocals.values(), *closed.globals.values()]
-        return source, _identity([value.__code__, value.__defaults__, value.__kwdefaults__, *used], depth + 1)
-    return repr(sorted(map(repr, value)) if isinstance(value, set | frozenset) else value)

@@ -8,9 +8,10 @@ import math
 import os
 import platform
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor, Future, as_completed
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from eqsat_tensor.extract.interface import find_extractor
 from eqsat_tensor.lab import design
 from eqsat_tensor.lab.cells import FILE_MODELS, MEASURED, REFERENCE, Cell, GraphFile, Job, Row, failed, run_job
 from eqsat_tensor.lab.comparison import Comparison
+from eqsat_tensor.lab.fingerprints import fingerprint
 from eqsat_tensor.lab.journal import Journal
 from eqsat_tensor.lab.processes import LocalProcesses, pack
 from eqsat_tensor.programs.rule import REORDERED
@@ -61,8 +63,11 @@ def compare(
     number of local processes, or a Dask scheduler's address. `progress(done, total)` counts cells.
     """
     seed = whole_number("seed", seed)
-    limits = check_options("generic", None, None, over, None, node_limit, round_limit, time_limit, prune)
-    jobs = list(_jobs(design.subjects(programs, warn), targets, rule_sets, cost_models, extractors, limits, warn))
+    common = check_options("generic", None, None, over, None, node_limit, round_limit, time_limit, prune)
+    limit = DEFAULT_EXTRACTION_LIMIT if time_limit is None else time_limit
+    new_job = partial(Job, extraction_limit=limit, measure=bool(measure), seed=seed)
+    subjects = design.subjects(programs, warn)
+    jobs = list(_jobs(subjects, _searches(targets, rule_sets, common), cost_models, extractors, new_job, warn))
     if measure and not any(job.options and job.options.target.kind == "cpu" for job in jobs):
         raise ArgumentError("measure times programs on this CPU, but no program has a CPU target")
     settings = {
@@ -71,17 +76,15 @@ def compare(
         "over": over,
         "prune": prune,
         "limits": {
-            "nodes": limits.node_limit,
-            "rounds": limits.round_limit,
+            "nodes": common.node_limit,
+            "rounds": common.round_limit,
             "search_seconds": None if time_limit == math.inf else time_limit,
-            "extraction_seconds": None if time_limit == math.inf else jobs[0].extraction_limit,
+            "extraction_seconds": None if time_limit == math.inf else limit,
         },
         "measure": bool(measure),
     }
-    for job in jobs:
-        job.measure, job.seed = bool(measure), seed
-        for cell in job.cells:
-            cell.row["key"] = design.fingerprint(cell.row, settings, cache.code_version())
+    for cell in (cell for job in jobs for cell in job.cells):
+        cell.row["key"] = fingerprint(cell.row, settings, cache.code_version())
     keys = [cell.row["key"] for job in jobs for cell in job.cells]
     journal = None if output is None else Journal(Path(output))
     done = journal.finished(set(keys), warn) if journal and resume else {}
@@ -102,20 +105,25 @@ def compare(
     return comparison
 
 
-def _jobs(
-    subjects: dict[str, Any],
-    targets: Any,
-    rule_sets: Any,
-    cost_models: Any,
-    extractors: Any,
-    limits: Options,
-    warn: Callable[[str], None],
-) -> Iterator[Job]:
+def _searches(targets: Any, rule_sets: Any, common: Options) -> dict[tuple[str, str], Options]:
+    """The options for each target and rule set, by their names."""
     devices = {n: find_target(t) for n, t in design.named("target", targets, lambda t: find_target(t).name).items()}
+    limits = common.node_limit, common.round_limit, common.time_limit
     rules = {
-        name: check_options("generic", over=limits.over, rules=design.resolve(value, "RULES"))
+        name: check_options("generic", None, None, common.over, design.resolve(value, "RULES"), *limits, common.prune)
         for name, value in design.named("rule set", rule_sets, design.rules_name).items()
     }
+    return {(t, r): replace(options, target=device) for t, device in devices.items() for r, options in rules.items()}
+
+
+def _jobs(
+    subjects: dict[str, Any],
+    searches: dict[tuple[str, str], Options],
+    cost_models: Any,
+    extractors: Any,
+    new_job: Callable[..., Job],
+    warn: Callable[[str], None],
+) -> Iterator[Job]:
     models, choosers = (
         {name: design.resolve(value) for name, value in design.named(what, given, design.function_name).items()}
         for what, given in (("cost model", cost_models), ("extractor", extractors))
@@ -123,13 +131,12 @@ def _jobs(
     if MEASURED in models or models.get(REFERENCE, REFERENCE) != REFERENCE:
         raise ArgumentError(f"{REFERENCE!r} and {MEASURED!r} are taken", hint="give your cost model another name")
     for model in (model for model in models.values() if model not in NAMES):
-        find_model(model, limits.target)
+        find_model(model, find_target("generic"))
     for extractor in choosers.values():
         find_extractor(extractor)
     judges = {REFERENCE: REFERENCE, **models}
-    judged = design.fingerprint(*judges.items())
-    chooses = {name: design.fingerprint(extractor) for name, extractor in choosers.items()}
-    limit = DEFAULT_EXTRACTION_LIMIT if limits.time_limit is None else limits.time_limit
+    judged = fingerprint(*judges.items())
+    chooses = {name: fingerprint(extractor) for name, extractor in choosers.items()}
 
     def cells(names: list[str], identity: str, program: str, target: str = "", rule_set: str = "") -> list[Cell]:
         row = {"program": program, "target": target, "rules": rule_set}
@@ -145,18 +152,14 @@ def _jobs(
     shipped = set(shipped_rules())
     for name, subject in subjects.items():
         if isinstance(subject, GraphFile):
-            for cell in cells(usable or [REFERENCE], design.fingerprint(subject), name):
-                yield Job(subject, None, dict.fromkeys([REFERENCE, *usable]), [cell], limit, False, 0)
+            for cell in cells(usable or [REFERENCE], fingerprint(subject), name):
+                yield new_job(subject, None, dict.fromkeys([REFERENCE, *usable]), [cell])
             continue
-        for target, device in devices.items():
-            for rule_set, chosen in rules.items():
-                names = [rule.name if rule in shipped else rule for rule in chosen.rules]
-                identity = design.fingerprint(subject, device, names, chosen.left_out, chosen.egglog)
-                options = replace(
-                    limits, target=device, rules=chosen.rules, left_out=chosen.left_out, egglog=chosen.egglog
-                )
-                listed = cells(list(models), identity, name, target, rule_set)
-                yield Job(subject, options, judges, listed, limit, False, 0, tuple(choosers.values()))
+        for (target, rule_set), options in searches.items():
+            rules = [rule.name if rule in shipped else rule for rule in options.rules]
+            identity = fingerprint(subject, options.target, rules, options.left_out, options.egglog, options.unrolling)
+            listed = cells(list(models), identity, name, target, rule_set)
+            yield new_job(subject, options, judges, listed, extractors=tuple(choosers.values()))
 
 
 def _versions() -> dict[str, str]:
@@ -167,7 +170,7 @@ def _versions() -> dict[str, str]:
     return found
 
 
-def _run(jobs: list[Job], executor: Executor | str | int | None) -> Any:
+def _run(jobs: list[Job], executor: Executor | str | int | None) -> Generator[list[Row], None, None]:
     """Yields each job's rows as it ends."""
     if not jobs:
         return

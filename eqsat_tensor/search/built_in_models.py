@@ -9,10 +9,12 @@ from eqsat_tensor.cost.additive import Additive, OpCount, WorkCount
 from eqsat_tensor.cost.cpu import CpuModel
 from eqsat_tensor.cost.frame import CostModel, Frame
 from eqsat_tensor.cost.work import arithmetic, bytes_moved
-from eqsat_tensor.errors import ArgumentError
+from eqsat_tensor.errors import ArgumentError, ShapeError, name_of, require_parameters
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.programs.rule import REALS, REORDERED
 from eqsat_tensor.targets import CpuTarget, GpuTarget, Target
+
+USERS_UNIT = "units"  # of a function that prices one op
 
 
 class Work(NamedTuple):
@@ -55,7 +57,14 @@ def roofline_model(target: Target) -> CostModel:
 
 
 def per_op_model(function: Callable[[Work, Target], float], target: Target) -> CostModel:
-    def each(term: Term, frame: Frame) -> float:
-        return function(work_of(term, frame), target)
+    hint = "wrap a function of a whole schedule in et.ScheduleModel"
+    require_parameters("a cost model", function, "work", "target", hint=hint)
 
-    return Additive(getattr(function, "__name__", type(function).__name__), "units", each)
+    def each(term: Term, frame: Frame) -> float:
+        work = work_of(term, frame)
+        try:
+            return function(work, target)
+        except ShapeError as error:  # pricing would take it to mean that the e-node cannot be built, and go on
+            raise ArgumentError(f"the cost model {name_of(function)} failed on {term.op}: {error.message}") from error
+
+    return Additive(name_of(function), USERS_UNIT, each)

@@ -19,7 +19,7 @@ NAMES = ("full", "roofline", "bytes", "arithmetic", "nodes")
 
 def find_model(model: Any, target: Target, over: str = REORDERED) -> CostModel:
     """`model` is one of NAMES, None for "full", a `ScheduleModel`, or a function that prices one run of an op."""
-    if hasattr(model, "estimate"):
+    if hasattr(model, "estimate") and hasattr(model, "node"):  # it was found before
         return model  # type: ignore[no-any-return]
     if isinstance(model, ScheduleModel):
         return BoundScheduleModel(model, target, full_model(target, over))

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Iterator, Mapping
 
 from eqsat_tensor.egraph.database import form, quoted
 from eqsat_tensor.egraph.encoding import Encoding, ENode
 from eqsat_tensor.egraph.schedules.members import LoopNode, Member, OpNode
-from eqsat_tensor.extract import to_json
+from eqsat_tensor.extract import EGraph, to_json
 from eqsat_tensor.ir.index import Size
+from eqsat_tensor.search.built_in_models import USERS_UNIT
 from eqsat_tensor.search.outcome import Outcome
 
 _EGGLOG_FORMAT = 2
+_MEDIAN_DIGITS = 4  # of the costs of a user's function, which may be in seconds too
 
 
 def to_egraph_json(outcome: Outcome) -> str:
@@ -23,13 +26,17 @@ def to_egraph_json(outcome: Outcome) -> str:
     """
     priced, search, graph, unit = outcome.priced, outcome.search, outcome.priced.graph, outcome.model.unit
     types = {priced.class_of(term): str(term.type) for term in reversed(priced.terms)}
+    positive = [cost for cost in graph.costs if 0 < cost < math.inf]
     if unit == "s":
-        graph, unit = graph.with_costs(_nanoseconds(cost) for cost in graph.costs), "ns"
+        graph, unit = _in_whole_numbers(graph, 9), "ns"
+    elif unit == USERS_UNIT and positive and (median := statistics.median(positive)) < 1:
+        digits = _MEDIAN_DIGITS - math.ceil(math.log10(median))
+        graph, unit = _in_whole_numbers(graph, digits), f"1e-{digits} {unit}"
     return to_json(graph, types, f"{search.program.name} on {search.options.target.name}; costs in {unit}")
 
 
-def _nanoseconds(seconds: float) -> float:
-    return seconds if seconds == math.inf else math.ceil(seconds * 1e9)
+def _in_whole_numbers(graph: EGraph, digits: int) -> EGraph:
+    return graph.with_costs(cost if cost == math.inf else math.ceil(cost * 10.0**digits) for cost in graph.costs)
 
 
 def _pattern(encoding: Encoding, member: Member) -> Iterator[str]:

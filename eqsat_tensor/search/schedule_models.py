@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from eqsat_tensor import targets
 from eqsat_tensor.cost.frame import CostModel, Estimate, Frame
-from eqsat_tensor.errors import ArgumentError
+from eqsat_tensor.errors import ArgumentError, name_of, require_parameters
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.control import LOOP
 from eqsat_tensor.ops.leaves import INPUT, input_
@@ -94,11 +94,13 @@ class ScheduleModel:
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise ArgumentError(f"a ScheduleModel needs a function of a schedule, but got {self.function!r}")
+        hint = "a function (work, target) prices one op, and needs no ScheduleModel"
+        require_parameters("a ScheduleModel's function", self.function, "schedule", hint=hint)
         whole_number("candidates", self.candidates, least=1)
 
     @property
     def name(self) -> str:
-        return str(getattr(self.function, "__name__", type(self.function).__name__))
+        return name_of(self.function)
 
     def price(self, schedule: ScheduledProgram) -> float:
         """Infinite, without asking, for what the target cannot hold."""

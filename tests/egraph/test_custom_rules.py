@@ -90,6 +90,8 @@ def test_a_rule_that_grows_for_ever_stops_at_a_limit():
         ("(rewrite (Exp x) (Exp y))", r"<egglog>:1:23: .*Unbound symbol y"),
         ("(rewrite (Exp x) (Sum x x))", r"<egglog>:1:.*to have type"),
         ("(rewrite (Exp x) x :subsume)", r"<egglog>:1:20: :subsume cannot be used here"),
+        ("(datatype Math\n  (Add Math Math))", "<egglog>:2:3: Add is declared already"),
+        (["tile", '(rewrite (Exp x) x :name "tile")'], "two rules of this search are named 'tile'"),
         ("(run 3)", "the search runs the rules"),
         ('\n(rewrite (Exp x) (MatMul x x) :name "m")', r"<egglog>:2:1: in rule 'm': .* matmul needs equal inner sizes"),
         ("(rewrite (Exp x) (Transpose x))", r"equates a tensor<4x6xf32> with a tensor<6x4xf32>"),

@@ -146,6 +146,34 @@ def test_the_command_writes_every_form_and_notices_an_edited_plugin(graph_file, 
     assert {path.stem for path in (tmp_path / "out").glob("*.png")} == {"cost-time", "regret", "growth"}
 
 
+class Fitted:
+    """Like a network, it does not show its weights."""
+
+    def __init__(self, weight):
+        self.weight = weight
+
+    def __call__(self, work, target):
+        return self.weight * work.bytes
+
+    def __repr__(self):
+        return "Fitted()"
+
+
+def test_a_model_that_was_fitted_again_is_not_resumed(tmp_path, monkeypatch):
+    monkeypatch.setattr("eqsat_tensor.lab.comparison.Comparison.save", lambda *_: None)
+    runs = (et.compare(SLICES, "generic", cost_models=Fitted(w), output=tmp_path, executor=Here()) for w in (1, 1, 2))
+    assert [comparison.reused for comparison in runs] == [0, 1, 0]
+
+
+def test_a_results_egraph_and_an_unrolling_can_be_compared():
+    graph = et.optimize(SLICES, "generic").egraph
+    assert et.compare(graph, executor=Here()).rows[0]["graph_cost"] == pytest.approx(1, abs=1e-3)
+    negated = -et.vector("v", (4, 8))
+    sets = {"whole": "default", "halves": et.Unrolling((2, 8))}
+    whole, halves = et.compare(negated, "generic", rule_sets=sets, executor=Here()).rows
+    assert whole["pick"] != halves["pick"]
+
+
 def test_a_dask_cluster_gives_the_same_rows(graph_file):
     distributed = pytest.importorskip("distributed")
     options = {"extractors": ["greedy", lambda graph, limit: extract(graph, "exact")]}

@@ -40,6 +40,14 @@ def test_an_unpruned_search_holds_more_schedules_that_are_right():
         np.testing.assert_allclose(et.compile(program, runnable(CPU))(a, b), a @ b, rtol=1e-5)
 
 
+def test_an_unpruned_search_is_never_worse_than_the_usual_one():
+    """Priced apart from the program, this one's tiles look cheapest as plain loops, which only `prune=False` offers."""
+    transposed = et.tensor("x", (37, 21)).T
+    usual, whole = (et.optimize(transposed, model_cpu(), prune=prune) for prune in (True, False))
+    assert whole.cost <= usual.cost and len(whole.egraph.nodes) > len(usual.egraph.nodes)
+    assert "vectorize x" in whole.explain() and "what it beat" in whole._repr_html_()
+
+
 def test_without_pruning_a_shared_producer_may_be_computed_twice():
     x = et.tensor("x", (8,))
     fused = et.structured(lambda i: [(i,), (i,)], lambda item, _: et.exp(item) * 2.0, [x], et.empty((8,)))
@@ -85,9 +93,26 @@ def test_a_table_of_measurements_overrules_the_model(target):
     assert result.cost == 1e-9 and et.ScheduledProgram(result.program, target).key == worst.key
 
 
-def test_a_schedule_model_must_give_seconds():
-    with pytest.raises(et.ArgumentError, match="gave 'fast'"):
-        et.optimize(SMALL, "generic", cost_model=et.ScheduleModel(lambda _: "fast"))
+@pytest.mark.parametrize(
+    ("attempt", "complaint"),
+    [
+        (lambda: et.optimize(SMALL, "generic", cost_model=et.ScheduleModel(lambda _: "fast")), "gave 'fast'"),
+        (lambda: et.optimize(SMALL, cost_model=lambda schedule: 1.0), "wrap .* in et.ScheduleModel"),
+        (lambda: et.ScheduleModel(lambda work, target: 1.0), r"called with \(schedule\)"),
+        (lambda: et.optimize(SMALL, extractor=lambda graph: {}), r"called with \(graph, time_limit\)"),
+        (lambda: et.optimize(SMALL, "generic", cost_model=lambda *_: SMALL @ SMALL), "<lambda> failed on"),
+        (lambda: extract(et.optimize(SMALL, "generic")), "result.egraph"),
+    ],
+)
+def test_a_researchers_slip_is_named(attempt, complaint):
+    with pytest.raises(et.ArgumentError, match=complaint):
+        attempt()
+
+
+def test_small_costs_of_a_users_function_are_written_clear_of_the_tolerance():
+    result = et.optimize(SMALL, "generic", cost_model=lambda work, _: work.bytes * 1e-10)
+    costs = {node["cost"] for node in json.loads(result.to_egraph_json())["nodes"].values()}
+    assert min(costs - {0}) >= 1
 
 
 def test_the_learned_example_recovers_weights_and_picks_vector_code():

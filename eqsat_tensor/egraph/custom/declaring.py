@@ -50,11 +50,20 @@ class Command(NamedTuple):
         return RuleError(named + message, self.source.place(self.whole if at is None else at), hint)
 
 
+def _own_names(source: EgglogText) -> set[str]:
+    """One that hid a constructor of ours would leave the rules that use it with nothing to match."""
+    for name, place in source.declared().items():
+        if name == "Term" or name in CONSTRUCTORS:
+            hint = "rules may use it as it is; give anything else another name"
+            raise RuleError(f"{name} is declared already", source.place(place), hint)
+    return set(source.declared())
+
+
 class Declarer:
     """`waiting` has the commands that name a constructor which the e-graph does not have so far."""
 
     def __init__(self, database: Database, sources: Sequence[EgglogText]) -> None:
-        self.database, self.own = database, {name for source in sources for name in source.declared()}
+        self.database, self.own = database, {name for source in sources for name in _own_names(source)}
         self.commands = [Command(source, each) for source in sources for each in source.commands()]
         self.waiting = list(range(len(self.commands)))
         self._probes = 0
@@ -134,7 +143,7 @@ class Declarer:
         if unbound := re.match(r"Unbound function (\S+)", message):
             close = difflib.get_close_matches(unbound[1], [*CONSTRUCTORS, *FACTS, *self.own], 3, 0.5)
             hint = (
-                f"did you mean {' or '.join(close)}? " * bool(close) + "docs/reference/egglog.md lists the constructors"
+                f"did you mean {' or '.join(close)}? " * bool(close) + f"the constructors are {', '.join(CONSTRUCTORS)}"
             )
             if unbound[1] in LOOPS:
                 hint = "these rules run before the search makes its loops; a rule from et.rule also runs inside tiles"

@@ -146,11 +146,11 @@ class EgglogText(NamedTuple):
     def rule_names(self) -> list[str]:
         return list(dict.fromkeys(each.name for each in self.commands() if isinstance(each, CustomRule)))
 
-    def declared(self) -> set[str]:
-        """The names of its own sorts, tables and globals."""
+    def declared(self) -> dict[str, SExpr]:
+        """The names of its own sorts, tables and globals, each with its place."""
         own = [each for each in self.commands() if isinstance(each, SExpr) and each.head in _DECLARATIONS and each.args]
-        variants = (variant.head for each in own if each.head == "datatype" for variant in each.args[1:])
-        return {*(each.args[0].atom for each in own), *variants} - {""}
+        variants = (variant for each in own if each.head == "datatype" for variant in each.args[1:])
+        return {name: part for part in (*(each.args[0] for each in own), *variants) if (name := part.head or part.atom)}
 
 
 def _is_inline(text: str) -> bool:
