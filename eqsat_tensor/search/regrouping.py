@@ -1,7 +1,8 @@
 """Gives ops the loops that suit their operands' memory, whatever shapes they were written in, by proved rules.
 
-Short rows that follow each other in memory become one long row. A batch whose items share an operand, as attention's
-heads share their keys, becomes groups, so that one pass over the operand serves a whole group.
+Short rows that follow each other in memory become one long row, and a product's several axes of rows one. A batch
+whose items share an operand, as attention's heads share their keys, becomes groups, so that one pass over the operand
+serves a whole group.
 """
 
 from __future__ import annotations
@@ -28,6 +29,8 @@ from eqsat_tensor.rules.slices import is_fill
 from eqsat_tensor.search.regions import Subgraph, on_tensors
 
 _LONG_ROW = 32  # elements; from here on, a row's edge is a small part of it
+_MANY_ROWS = 4096  # of a product; from here on, its blocks and tiles gain nothing from more
+_MANY_READS = 128
 _FEW_ROWS = 16  # of a product, which then waits for its other operand
 _TIDYING = (reshapes.cancel_reshapes, reshapes.make_reshaped, reshapes.fill_reshaped)
 
@@ -64,6 +67,28 @@ def _short_rows(op: Term) -> tuple[int, int] | None:
     return (outer, inner) if are_alike and regrouping.are_neighbours(maps, outer, inner) else None
 
 
+def _product_rows(op: Term) -> tuple[int, int] | None:
+    """The last two of the loops whose steps all share a product's matrix, if they can be one and are short."""
+    maps, loops = op.attrs.maps, roles.result_loops(op.attrs.maps)
+    shared = roles.panels(maps) if is_contraction(op) else []
+    rows = [loop for loop in loops[:-1] if all(loop not in maps.loops_of(number) for number in shared)]
+    if not shared or len(rows) < 2 or not regrouping.are_neighbours(maps, *rows[-2:]):
+        return None
+    outer, inner = (extents(op)[loop] for loop in rows[-2:])
+    return (rows[-2], rows[-1]) if isinstance(outer, int) and isinstance(inner, int) and inner < _MANY_ROWS else None
+
+
+def _pairs(region: Subgraph) -> dict[Term, tuple[int, int]]:
+    """The ops around a product follow its rows, if their results have those as the same axes."""
+    product = next((op for op in region.members if _product_rows(op)), None)
+    if product is None or region.streams or (rows := _product_rows(product)) is None:
+        return {op: pair for op in region.members if (pair := _short_rows(op)) is not None}
+    end = roles.result_loops(product.attrs.maps).index(rows[1]) + 1
+    alike = (op for op in region.members if op.shape[:end] == product.shape[:end] and not is_fill(op))
+    pairs = {op: (loops[end - 2], loops[end - 1]) for op in alike if (loops := roles.result_loops(op.attrs.maps))}
+    return {op: pair for op, pair in pairs.items() if regrouping.are_neighbours(op.attrs.maps, *pair)}
+
+
 def _is_dense(x: Term, axis: int) -> bool:
     """Whether the items along an axis follow each other without a gap."""
     if x.op is EXTRACT_SLICE:
@@ -77,11 +102,17 @@ def _is_dense(x: Term, axis: int) -> bool:
     return source.op is not EXTRACT_SLICE or all(_is_dense(source, each) for each in range(source.ndim - 1))
 
 
+def _is_often_read(op: Term, number: int) -> bool:
+    """Whether a product reads each element of an operand so often that a copy of it costs next to nothing."""
+    lacking = set(op.attrs.maps.parallel) - op.attrs.maps.loops_of(number)
+    return is_contraction(op) and math.prod(Frame().count(extents(op)[loop]) for loop in lacking) >= _MANY_READS
+
+
 def _merges(region: Subgraph) -> dict[Term, tuple[int, int]]:
     """The loops to merge in each of a region's ops; none if that would copy an operand or put a reshape between ops."""
     if not region.is_outermost or not all(map(_is_plain, region.members)):
         return {}
-    pairs = {op: pair for op in region.members if (pair := _short_rows(op)) is not None}
+    pairs = _pairs(region)
 
     def axis(op: Term, operand: int) -> int | None:
         dims = op.attrs.maps.dims[operand]
@@ -92,7 +123,7 @@ def _merges(region: Subgraph) -> dict[Term, tuple[int, int]]:
             merged = axis(op, number)
             if arg in region.members and not is_fill(arg) and merged != axis(arg, -1):
                 return {}
-            if merged is not None and not _is_dense(arg, merged):
+            if merged is not None and not _is_dense(arg, merged) and not _is_often_read(op, number):
                 return {}
     return pairs
 

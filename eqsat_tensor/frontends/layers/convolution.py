@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from eqsat_tensor.builders.contractions import contraction
 from eqsat_tensor.builders.images import conv2d
@@ -32,6 +33,10 @@ def _correlate(x: Term, kernel: Term, window: SlidingWindow, groups: int) -> Ter
         raise ShapeError(f"the convolution takes {channels * groups} channels, but got {x.type}")
     image = channels_last(shapes.cast(x, with_size(x, 1, channels * groups)))
     image = pad(image, [(0, 0), *window.padding, (0, 0)])
+    if set(taps) == {1}:  # a plain product, once the pixels that it skips are left out
+        for axis, stride in enumerate(window.strides, 1):
+            image = narrow(image, axis, 0, pixels[axis], stride)
+        window = replace(window, strides=[1] * window.rank)
     if window.rank == 2:
         return conv2d(image, kernel, window.strides, 0, window.dilations, dtype, groups)
     if window.rank == 1:
