@@ -178,7 +178,8 @@ class Frame:
         if term.kind != "tensor":
             return Layout(())
         base, _, strides = self.view(term)
-        return Layout(strides, isinstance(base, Term) and self.is_precomputed(base), self.is_unaligned(term))
+        is_constant = self.is_precomputed(term) or (isinstance(base, Term) and self.is_precomputed(base))
+        return Layout(strides, is_constant, self.is_unaligned(term))
 
     def is_unaligned(self, term: Term) -> bool:
         base = self.view(term).base

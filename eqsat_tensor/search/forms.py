@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.extract import Extraction, extract, top_k
 from eqsat_tensor.ir.term import walk
@@ -37,9 +38,12 @@ def _loops(program: Program) -> int:
 
 
 def _outline(program: Program) -> object:
-    """Equal for forms that differ only in how elementwise work is cut into ops, which their schedules undo."""
-    terms = [term for term in walk(program.roots) if term.op is not EMPTY and term.kind == "tensor"]
-    heavy = (term for term in terms if term.op is not STRUCTURED or is_contraction(term))
+    """Equal for forms that differ only in how elementwise work is cut into ops, which their schedules undo, or in how
+    a constant is computed."""
+    frame = Frame()
+    terms = walk(program.roots, lambda term: not frame.is_precomputed(term))
+    tensors = (term for term in terms if term.op is not EMPTY and term.kind == "tensor")
+    heavy = (term for term in tensors if term.op is not STRUCTURED or is_contraction(term))
     return frozenset(Counter((term.op, term.attrs, term.type) for term in heavy).items())
 
 

@@ -6,20 +6,24 @@ one token. It also spares the search a set of schedules for every other layout, 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
+from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.egraph.schedules import roles
 from eqsat_tensor.egraph.schedules.offers import Stages
 from eqsat_tensor.ir.term import Term, users_in, walk
+from eqsat_tensor.ops.structured import extents
 from eqsat_tensor.ops.weights import is_weight
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.programs.rule import Direction
 from eqsat_tensor.rules.algebra.merging import merge_products
 from eqsat_tensor.rules.algebra.scales import move_scale
-from eqsat_tensor.search.regions import Subgraph, is_elementwise, on_tensors
+from eqsat_tensor.search.regions import Subgraph, on_tensors
 
 # These make new matrices of a model's weights, for a gain that is slight on a CPU and depends on the rows.
 _REWEIGHTING = (merge_products, move_scale)
+_FEW_TERMS = 16  # in each sum
 
 
 def sharing_weights(directions: list[Direction], program: Program) -> list[Direction]:
@@ -44,7 +48,8 @@ def _matrices(region: Subgraph) -> Iterator[tuple[Term, Term]]:
             maps, panels = op.attrs.maps, roles.panels(op.attrs.maps)
             *terms, lane = maps.dims[op.args.index(argument)]
             is_plain = maps.outputs == 1 and not op.attrs.body.lookups and all(op.args[n] in constants for n in panels)
-            if is_plain and set(terms) <= set(maps.reductions) and lane == roles.result_loops(maps)[-1]:
+            is_matrix = set(terms) <= set(maps.reductions) or roles.batched_panels(maps) == [op.args.index(argument)]
+            if is_plain and is_matrix and lane == roles.result_loops(maps)[-1]:
                 yield argument, op
 
 
@@ -59,13 +64,24 @@ def _with_panels(region: Subgraph, stages: Stages) -> Subgraph:
     return region._replace(layouts=tuple(layouts.values()))
 
 
-def with_panels(regions: list[Subgraph], stages: Stages) -> list[Subgraph]:
-    """Also leaves out elementwise work on weights alone. It is done once, and plain loops are quicker to compile."""
-    if not stages.panel_widths:
+def _has_batched_matrix(region: Subgraph) -> bool:
+    return any(roles.batched_panels(op.attrs.maps) for _, op in _matrices(region))
+
+
+def with_panels(regions: list[Subgraph], stages: Stages, is_model: bool) -> list[Subgraph]:
+    """Also leaves out light work on weights alone. It is done once, and plain loops are quicker to compile. A batch of
+    matrices gets panels only in this way, so a small program that has one counts as a model."""
+    if not stages.panel_widths or not (is_model or any(map(_has_batched_matrix, regions))):
         return regions
     return [_with_panels(region, stages) for region in regions if not _prepares_a_weight(region)]
 
 
 def _prepares_a_weight(region: Subgraph) -> bool:
     is_constant = bool(region.layouts) and all(layout.constant for layout in region.layouts)
-    return is_constant and not region.root.scope.depth and all(map(is_elementwise, region.members))
+    return is_constant and not region.root.scope.depth and all(map(_is_light, region.members))
+
+
+def _is_light(op: Term) -> bool:
+    if not on_tensors(op) or op.kind != "tensor":
+        return False
+    return math.prod(Frame().count(extents(op)[loop]) for loop in op.attrs.maps.reductions) <= _FEW_TERMS

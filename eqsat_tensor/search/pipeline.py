@@ -241,8 +241,8 @@ class Search:
         needed = [cut[each.program][0] for each in needed]
         variants = {variant.program: variant for variant, _ in cut.values()} | {each.program: each for each in needed}
         regions = {variant.program: own for variant, own in cut.values()}
-        if not self.is_small or has_quantized_weights(self.subject):
-            regions = {form: with_panels(own, stages) for form, own in regions.items()}
+        is_model = not self.is_small or has_quantized_weights(self.subject)
+        regions = {form: with_panels(own, stages, is_model) for form, own in regions.items()}
         if self.rewriter.allowed(add_branch):
             regions = {form: [with_versions(each, stages) for each in own] for form, own in regions.items()}
         if not any(regions.values()):

@@ -102,15 +102,20 @@ def turn(printer: SchedulePrinter, op: Term[Structured]) -> None:
 
 
 def lay_out(printer: SchedulePrinter, op: Term[Structured]) -> None:
-    """A constant is stored as the panels that a loop along the lanes will take."""
+    """A constant is stored as the panels that a loop along the lanes will take. A batch of matrices is cut before
+    that loop is chosen, so their width must be fixed beforehand."""
     maps, lane = op.attrs.maps, roles.result_loops(op.attrs.maps)[-1]
     for number in (n for n in roles.panels(maps) if maps.dims[n][-1] == lane):
         operand, width = op.args[number], variable("width", 1)
         use = Suggestion((operand.ndim, operand.ndim - 1), {"width": width, "filler": scalar(0, operand.dtype)})
         if (laid_out := printer.apply(panels.into_panels, operand, use)) is not None:
-            loop = form("Over order", axis_of(op, lane), "(Num n) (Num s)")
-            query = [f'(try e "peel" {loop} next kinds summed)', f"(constant x{number}_ least most)"]
-            query += ["(>= s least)", "(<= s most)", f"(= keeping (kept x{number}_))"]
+            if number in roles.batched_panels(maps):
+                query = ["(= i (stage e))", f"(constant x{number}_ s s)", f"(= d{lane}_ (Num n))", "(< s n)"]
+            else:
+                loop = form("Over order", axis_of(op, lane), "(Num n) (Num s)")
+                query = [f'(try e "peel" {loop} next kinds summed)', f"(constant x{number}_ least most)"]
+                query += ["(>= s least)", "(<= s most)"]
+            query.append(f"(= keeping (kept x{number}_))")
             given = {width: "(Num s)", ix.ceildiv(operand.shape[-1], width): "(Num (/ (+ n (- s 1)) s))"}
             kept = [f"(set (kept {printer.text(laid_out, given)}) keeping)"]
             printer.rewrite("lay-out-panels", op, Rebuilder(terms={operand: laid_out})(op), query, given, kept)

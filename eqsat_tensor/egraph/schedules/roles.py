@@ -60,6 +60,12 @@ def panels(maps: Maps) -> list[int]:
     return [number for number in summed_operands(maps) if not maps.loops_of(number).isdisjoint(result_loops(maps)[-1:])]
 
 
+def batched_panels(maps: Maps) -> list[int]:
+    """Those that are a matrix for each item of a batch, all of whose rows share it."""
+    *outer, _ = result_loops(maps)
+    return [number for number in panels(maps) if 0 < len(maps.loops_of(number).intersection(outer)) < len(outer)]
+
+
 def _in_order(name: str, loops: tuple[int, ...], lanes: int | None, after: tuple[int, ...] = ()) -> Iterator[LoopRole]:
     return (LoopRole(name, loop, lanes, (*after, *loops[:at])) for at, loop in enumerate(loops))
 
