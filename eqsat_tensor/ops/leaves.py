@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import statistics
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from eqsat_tensor.logic import expr as ex
 from eqsat_tensor.logic.region import LogicRegion
 from eqsat_tensor.logic.values import Denotation, Tensor, packed_sort, tensors, unpacked
 
-_LARGEST_TABLE = 64
+_LARGEST_TABLE = 256
 
 
 class Literal(Interned):
@@ -127,10 +128,10 @@ def _encode_constant(region: LogicRegion, term: Term) -> Denotation:
         sort = packed_sort(region.world.sort(term.dtype), term.ndim)
         table = constants.ConstantTable(term.attrs.value.key, reals and bool(np.isfinite(array).all()))
         return unpacked(ex.apply(table, (), sort), shape)
-    element = constants.constant(array.flat[0], term.dtype, reals)
-    for place in list(np.ndindex(array.shape))[1:]:
-        here = ex.all_same(ex.axes(term.ndim), [ex.number(at) for at in place])
-        element = ex.choose(here, constants.constant(array[place], term.dtype, reals), element)
+    values = {place: constants.constant(array[place], term.dtype, reals) for place in np.ndindex(array.shape)}
+    element = commonest = statistics.mode(values.values())
+    for place in (place for place, value in values.items() if value is not commonest):
+        element = ex.choose(ex.all_same(ex.axes(term.ndim), list(map(ex.number, place))), values[place], element)
     return Tensor(shape, element)
 
 

@@ -21,7 +21,7 @@ from eqsat_tensor.ops.leaves import INPUT
 from eqsat_tensor.ops.structured import run_scalars
 from eqsat_tensor.programs.rule import BIT_EXACT, REALS, Lemma, Statement
 from eqsat_tensor.prove import algebra, guards, guess, widening
-from eqsat_tensor.prove.real import reading
+from eqsat_tensor.prove.real import cases, reading
 from eqsat_tensor.prove.solver import Budget, OutOfBudget, Solver
 from eqsat_tensor.prove.world import ProofWorld
 
@@ -119,8 +119,10 @@ def _same_elements(world: ProofWorld, left: Tensor, right: Tensor, fills: bool) 
     facts = (*world.facts, ex.box(point, left.shape), ~is_poison(a) if fills else ex.TRUE)
     if a is b or algebra.respelled(a, solver.rounding) is algebra.respelled(b, solver.rounding):
         return True
-    if solver.reals and reading.equal(solver, facts, a, b):
-        return True
+    if solver.reals:
+        puts = cases.by_remainders(point, [a, b]) if world.unrolling else [ex.substitution({})]
+        if all(reading.equal(solver, tuple(map(put, facts)), put(a), put(b), world.unrolling) for put in puts):
+            return True
     readings = list(widening.readings(a, b)) if solver.rounding and not solver.reals else [b]
     forms = [algebra.Regrouper(solver.rounding, expands) for expands in (False, True)[: 1 + solver.thorough]]
     pairs = (pair for other in readings for pair in chain([(a, other)], ((form(a), form(other)) for form in forms)))

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import flatten, is_variable
 from eqsat_tensor.ops.control import LOOP
+from eqsat_tensor.ops.leaves import CONSTANT
 from eqsat_tensor.ops.structured import STRUCTURED, extents
-from eqsat_tensor.programs.rule import BIT_EXACT, REORDERED, Statement
+from eqsat_tensor.programs.rule import BIT_EXACT, REALS, REORDERED, Statement
 from eqsat_tensor.prove import induction
 from eqsat_tensor.prove.refinement import Method, Refinement, attempt, common_tensors
 from eqsat_tensor.prove.solver import Budget
@@ -45,7 +46,15 @@ def _has_known_length(term: Term) -> bool:
     return term.op is LOOP and any(isinstance(each.trips, int) for each in term.attrs.scope.ranges)
 
 
+def _sums_a_table(term: Term) -> bool:
+    """Whether a reduction of known length takes its coefficients from a constant, so that each term is another."""
+    has_table = any(arg.op is CONSTANT and arg.attrs.value.array.ndim for arg in term.args)
+    return has_table and term.op is STRUCTURED and _has_known_length(term)
+
+
 def methods(statement: Statement, first: Method) -> Iterator[Method]:
+    if statement.over == REALS and any(map(_sums_a_table, walk([statement.lhs, statement.rhs]))):
+        yield first._replace(unrolling=True)
     yield first
     yield first._replace(thorough=True)
     if any(map(_has_known_length, walk([statement.lhs, statement.rhs]))):

@@ -59,6 +59,15 @@ def reassociate(outer: OpForm, operand: int, rounding: OpForm | None, inner: OpF
     return Statement(left, right.term, when, over=REALS, guards=(first.starts_at_zero,))
 
 
+def _mixes_matrices(outer: Maps, operand: int, inner: Maps, kept: int) -> bool:
+    """Whether the inner product mixes a few matrices into one for each item of a batch, by the weights that are `kept`,
+    and the outer one multiplies rows with that. To mix the results instead would multiply the work."""
+    if outer.inputs != 2 or outer.loops_of(operand).issuperset(outer.parallel):
+        return False
+    mixed = [loop for loop, own in zip(outer.dims[operand], inner.dims[-1]) if own in inner.loops_of(kept)]
+    return bool(mixed) and outer.loops_of(1 - operand).intersection(outer.parallel).issuperset(mixed)
+
+
 @reassociate.forward(over(SUM, {ANY_OPERAND: PRODUCT}), over(SUM, {ANY_OPERAND: over(ROUNDING, {0: PRODUCT})}))
 def regroup_product(term: Term, _: RuleContext) -> Iterator[Suggestion]:
     """The mean that a norm subtracts from a product must be of that very product, with its rounding errors."""
@@ -67,7 +76,9 @@ def regroup_product(term: Term, _: RuleContext) -> Iterator[Suggestion]:
         first = producer.args[0] if is_rounded else producer
         if first.op is STRUCTURED and forms.is_product(first.attrs):
             unless = () if forms.is_product(term.attrs) else ((is_shared, producer),)
-            for partner in (0, 1):
+            for partner in (
+                n for n in (0, 1) if not _mixes_matrices(term.attrs.maps, operand, first.attrs.maps, 1 - n)
+            ):
                 params = (form_of(term), operand, form_of(producer) if is_rounded else None, form_of(first), partner)
                 yield Suggestion(params, unless=unless)
 

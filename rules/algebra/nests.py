@@ -91,15 +91,17 @@ class Matched(NamedTuple):
 
 
 class LoopNest:
-    """`extents` has the size of each loop so far."""
+    """`extents` has the size of each loop so far. It is a variable, unless the loop's number is in `fixed`."""
 
-    def __init__(self) -> None:
+    def __init__(self, fixed: Mapping[int, int] = {}) -> None:
+        self._fixed = fixed
         self.extents: list[Size] = []
         self._names = (f"x{number}" for number in itertools.count())
 
     def _new_loop(self) -> Size:
-        self.extents.append(ix.symbol(f"n{len(self.extents)}"))
-        return ix.dim(len(self.extents) - 1)
+        number = len(self.extents)
+        self.extents.append(self._fixed.get(number) or ix.symbol(f"n{number}"))
+        return ix.dim(number)
 
     def match(self, form: OpForm, result: Indexed | None = None, loops: Mapping[int, Size] = {}) -> Matched:
         """An op whose result is read as `result` is. Its other loops are new, unless `loops` gives them."""

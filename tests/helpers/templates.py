@@ -172,6 +172,14 @@ def projections_of_one_input(draw):
     return [x @ draw.tensor(k, width) + draw.tensor(width) for width in widths]
 
 
+@template("winograd")
+def convolution_of_many_channels(draw):
+    over_reals(draw)
+    draw.only(target=model_cpu(), cost_model="arithmetic")
+    taps = np.random.default_rng(draw.randint(0, 99)).integers(-2, 3, (3, 3, 32, 32))
+    return et.conv2d(draw.tensor(1, draw.randint(7, 10), 9, 32), et.constant(taps, "f32"), padding=draw.randint(0, 1))
+
+
 # Slices, transfers and reshapes
 
 

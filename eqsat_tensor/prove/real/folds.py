@@ -32,20 +32,24 @@ def combiner(expr: Expr) -> str | None:
     return names.pop() if len(names) == 1 and names <= _NEUTRAL.keys() else None
 
 
+def neutral(name: str) -> Expr:
+    return constant(_NEUTRAL[name], "f64", reals=True)
+
+
 def flattened(name: str, fold: Expr) -> Folded:
     """What a fold combines its initial value with. A step's term is what it would make of the neutral value."""
-    fold, neutral = ex.renamed(fold), constant(_NEUTRAL[name], "f64", reals=True)
+    fold, start = ex.renamed(fold), neutral(name)
     _, live, step = fold.args
-    term = ex.substitute(step, {fold.head.accumulator: neutral})
-    if term.head == Arith(name) and neutral in term.args:
-        term = term.args[term.args[0] is neutral]
-    if combiner(term) != name or term.args[0] is not neutral:
+    term = ex.substitute(step, {fold.head.accumulator: start})
+    if term.head == Arith(name) and start in term.args:
+        term = term.args[term.args[0] is start]
+    if combiner(term) != name or term.args[0] is not start:
         return Folded(fold.head.keys, live, term)
     inner = flattened(name, term)
     return Folded(fold.head.keys + inner.keys, live & inner.live, inner.term)
 
 
-def _length(key: Expr, terms: Folded) -> Expr | None:
+def length_of(key: Expr, terms: Folded) -> Expr | None:
     """If all that is said of a key is that it runs from 0 up to a length, which depends on no key."""
     bounds = {part for part in ex.conjuncts(terms.live) if key in part.free}
     if len(bounds) != 2 or (key >= 0) not in bounds:
@@ -58,7 +62,7 @@ def _length(key: Expr, terms: Folded) -> Expr | None:
 def joined(terms: Folded, known: Known) -> Folded:
     """Two keys that are used only as `major * length + minor` are that one number."""
     for major, minor in itertools.permutations(terms.keys, 2):
-        count, length = _length(major, terms), _length(minor, terms)
+        count, length = length_of(major, terms), length_of(minor, terms)
         if count is None or length is None:
             continue
         term = ex.substitute(terms.term, {minor: minor - major * length})

@@ -14,7 +14,7 @@ from eqsat_tensor.logic.constants import REAL, ConstantBits
 from eqsat_tensor.logic.expr import FALSE, INT, TRUE, Expr
 from eqsat_tensor.logic.region import DATA_CHECK, Facts
 from eqsat_tensor.prove import reals
-from eqsat_tensor.prove.real import extended, folds, reductions
+from eqsat_tensor.prove.real import cases, extended, folds, reductions
 from eqsat_tensor.prove.real import polynomials as poly
 from eqsat_tensor.prove.real.extended import Extended
 from eqsat_tensor.prove.real.laws import Depth, Laws
@@ -31,10 +31,11 @@ _INPUT = ("number", "input")
 
 
 class Reader:
-    """Reads formulas under some facts. Inside a reduction, another reader also knows that the `key` is in range."""
+    """Reads formulas under some facts. Inside a reduction, another reader also knows that the `key` is in range.
+    With `unrolling`, short reductions are written out."""
 
-    def __init__(self, solver: Solver, parent: Reader | None = None, key: Expr | None = None) -> None:
-        self.solver, self.parent, self.key = solver, parent, key
+    def __init__(self, solver: Solver, unrolling: bool, parent: Reader | None = None, key: Expr | None = None) -> None:
+        self.solver, self.unrolling, self.parent, self.key = solver, unrolling, parent, key
         self.facts: list[Expr] = [] if parent is None else list(parent.facts)
         self.laws: Laws = Laws(self._guards) if parent is None else parent.laws
         self.signs: list[Expr] = []  # of divisors and of sums, whose normal forms may hide them
@@ -193,12 +194,18 @@ class Reader:
         return value._replace(positive=~value.negative & ~value.nan) if self.known(~value.zero) else value
 
     def _fold(self, name: str, fold: Expr) -> Extended:
-        keys, live, term = folds.joined(folds.flattened(name, fold), self.known)
-        return extended.OPS[name](self.value(fold.args[0]), self._reduced(name, keys, live, term))
+        return extended.OPS[name](self.value(fold.args[0]), self._combined(name, folds.flattened(name, fold)))
+
+    def _combined(self, name: str, terms: folds.Folded) -> Extended:
+        if parts := cases.written_out(terms) if self.unrolling else None:
+            return functools.reduce(extended.OPS[name], (self._combined(name, part) for part in parts))
+        if not terms.keys:
+            return self._choice(self.plain(terms.live), terms.term, folds.neutral(name))
+        return self._reduced(name, *folds.joined(terms, self.known))
 
     def _reduced(self, name: str, keys: tuple[Expr, ...], live: Expr, term: Expr) -> Extended:
         key, later = keys[0], keys[1:]
-        inside = Reader(self.solver, self, key)
+        inside = Reader(self.solver, self.unrolling, self, key)
         here = [part for part in ex.conjuncts(live) if part.free.isdisjoint(later)]
         domain = inside.plain(ex.all_of(here))
         inside.assume(tuple(here))
@@ -241,12 +248,12 @@ def _solved(known: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr, Expr]:
     return known, a, b
 
 
-def equal(solver: Solver, facts: Facts, a: Expr, b: Expr) -> bool:
+def equal(solver: Solver, facts: Facts, a: Expr, b: Expr, unrolling: bool = False) -> bool:
     """Whether two elements are the same number, the same infinity, or both NaN."""
     if a.doubtful or b.doubtful:
         return False
     known, a, b = _solved(ex.all_of(facts), a, b)
-    reader = Reader(solver)
+    reader = Reader(solver, unrolling)
     reader.assume((known,))
     try:
         if a.sort == REAL:
