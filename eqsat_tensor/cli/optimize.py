@@ -12,9 +12,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from eqsat_tensor import files, terminal
-from eqsat_tensor.egraph.custom.source import is_egglog
 from eqsat_tensor.errors import ArgumentError, Error, Location, ShapeError, TargetError, UnsupportedError, describe
 from eqsat_tensor.ir.term import count_terms
+from eqsat_tensor.lab.plugins import resolve
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.programs.rule import PRECISIONS, REALS, precision_of
 
@@ -85,14 +85,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--mlir-opt", metavar="PATH", help="the mlir-opt or iree-opt that reads custom syntax unknown here")
 
 
-def _plugin(name: str | None) -> Any:
-    if name is None or ".py" not in name or is_egglog(name):
-        return name
-    from eqsat_tensor.lab.plugins import load
-
-    return load(name if ".py:" in name else f"{name}:RULES")
-
-
 def _options(arguments: argparse.Namespace) -> dict[str, Any]:
     from eqsat_tensor.targets import target
 
@@ -102,9 +94,9 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
     )
     if device.kind not in needs:
         raise TargetError(f"--emit {arguments.emit} needs a {needs[0].upper()} target, but got {device.name}")
-    rules = None if arguments.rules is None else [_plugin(name) for name in split_names(arguments.rules)]
+    rules = None if arguments.rules is None else resolve(split_names(arguments.rules), "RULES")
     plain = {name: getattr(arguments, name) for name in ("tile", "edges", "node_limit", "round_limit", "measure")}
-    plugins = {"extractor": _plugin(arguments.extractor), "cost_model": _plugin(arguments.cost_model)}
+    plugins = {"extractor": resolve(arguments.extractor), "cost_model": resolve(arguments.cost_model)}
     plain["over"] = precision_of(arguments.over, arguments.exact)
     return {
         "target": device,

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from eqsat_tensor import files
-from eqsat_tensor.egraph.custom.source import is_egglog
+from eqsat_tensor.egraph.custom.source import is_egglog, is_egglog_file
 from eqsat_tensor.errors import ArgumentError, Location, name_of
 from eqsat_tensor.extract import EGraph, to_json
 from eqsat_tensor.lab.cells import GraphFile
-from eqsat_tensor.lab.plugins import load
+from eqsat_tensor.lab.plugins import file_and_name, resolve
 from eqsat_tensor.programs.program import Program, as_program
 
 
@@ -44,7 +44,7 @@ def _numbered(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 def function_name(value: Any) -> str:
     if isinstance(value, str):
-        return value.rpartition(".py:")[2]
+        return (file_and_name(value) or ("", ""))[1] or value
     return str(getattr(value, "name", None) or name_of(value))
 
 
@@ -52,19 +52,8 @@ def rules_name(value: Any) -> str:
     if isinstance(value, list | tuple):
         return "+".join(map(rules_name, value)) or "none"
     if is_egglog(value):
-        return Path(value).name if os.fspath(value).endswith(".egg") else "egglog"
+        return Path(value).name if is_egglog_file(value) else "egglog"
     return "default" if value is None else function_name(value)
-
-
-def resolve(value: Any, default_name: str | None = None) -> Any:
-    """What `FILE.py:NAME` names, or any other value as it is."""
-    if isinstance(value, list | tuple):
-        return [resolve(item, default_name) for item in value]
-    if is_egglog(value):
-        return value
-    if isinstance(value, str) and default_name and value.endswith(".py"):
-        return load(f"{value}:{default_name}")
-    return load(value) if isinstance(value, str) and ".py:" in value else value
 
 
 def subjects(given: Any, warn: Callable[[str], None]) -> dict[str, Program | GraphFile]:
@@ -75,7 +64,7 @@ def subjects(given: Any, warn: Callable[[str], None]) -> dict[str, Program | Gra
             pairs.append((name, GraphFile(name, to_json(value).encode())))
         elif not isinstance(value, str | os.PathLike):
             pairs.append((name, as_program(value() if inspect.isroutine(value) else value)))
-        elif (path := os.fspath(value)).endswith(".py") or ".py:" in path:
+        elif file_and_name(path := os.fspath(value)):
             pairs += subjects(resolve(path, "PROGRAMS"), warn).items()
         elif _is_graph(path, data := files.read_bytes(path)):
             pairs.append((name, GraphFile(path, data)))

@@ -23,6 +23,7 @@ from eqsat_tensor.lab.cells import FILE_MODELS, MEASURED, REFERENCE, Cell, Graph
 from eqsat_tensor.lab.comparison import Comparison
 from eqsat_tensor.lab.fingerprints import fingerprint
 from eqsat_tensor.lab.journal import Journal
+from eqsat_tensor.lab.plugins import resolve
 from eqsat_tensor.lab.processes import LocalProcesses, pack
 from eqsat_tensor.programs.rule import REORDERED
 from eqsat_tensor.search.cost_models import NAMES, find_model
@@ -110,7 +111,7 @@ def _searches(targets: Any, rule_sets: Any, common: Options) -> dict[tuple[str, 
     devices = {n: find_target(t) for n, t in design.named("target", targets, lambda t: find_target(t).name).items()}
     limits = common.node_limit, common.round_limit, common.time_limit
     rules = {
-        name: check_options("generic", None, None, common.over, design.resolve(value, "RULES"), *limits, common.prune)
+        name: check_options("generic", None, None, common.over, resolve(value, "RULES"), *limits, common.prune)
         for name, value in design.named("rule set", rule_sets, design.rules_name).items()
     }
     return {(t, r): replace(options, target=device) for t, device in devices.items() for r, options in rules.items()}
@@ -125,7 +126,7 @@ def _jobs(
     warn: Callable[[str], None],
 ) -> Iterator[Job]:
     models, choosers = (
-        {name: design.resolve(value) for name, value in design.named(what, given, design.function_name).items()}
+        {name: resolve(value) for name, value in design.named(what, given, design.function_name).items()}
         for what, given in (("cost model", cost_models), ("extractor", extractors))
     )
     if MEASURED in models or models.get(REFERENCE, REFERENCE) != REFERENCE:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import sys
 import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from eqsat_tensor.egraph.custom.source import is_egglog
 from eqsat_tensor.errors import ArgumentError, Error, Location
 from eqsat_tensor.files import read_text
 
@@ -36,11 +38,26 @@ def run_file(path: str) -> ModuleType:
     return sys.modules[name]
 
 
+def file_and_name(text: str) -> tuple[str, str] | None:
+    """The parts of `FILE.py:NAME`, where the name may be left out. None for any other text."""
+    found = None if is_egglog(text) else re.fullmatch(r"(.*\.py)(?::([^:]*))?", text, re.IGNORECASE | re.DOTALL)
+    return (found[1], found[2] or "") if found else None
+
+
+def resolve(value: Any, default_name: str = "") -> Any:
+    """What `FILE.py:NAME` names, or any other value as it is."""
+    if isinstance(value, list | tuple):
+        return [resolve(item, default_name) for item in value]
+    if not isinstance(value, str) or (parts := file_and_name(value)) is None:
+        return value
+    return load(f"{parts[0]}:{parts[1] or default_name}")
+
+
 def load(reference: str) -> Any:
     path, _, name = reference.rpartition(":")
     module = run_file(path)
     if not hasattr(module, name):
-        defined = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
-        hint = f"it defines {', '.join(defined)}" if defined else None
-        raise ArgumentError(f"the file does not define {name!r}", Location(path), hint)
+        defined = [key for key, each in vars(module).items() if getattr(each, "__module__", "") == module.__name__]
+        message = f"the file does not define {name!r}" if name else f"say what to take from the file, as in {path}:NAME"
+        raise ArgumentError(message, Location(path), f"it defines {', '.join(defined)}" if defined else None)
     return getattr(module, name)

@@ -146,6 +146,17 @@ def test_the_command_writes_every_form_and_notices_an_edited_plugin(graph_file, 
     assert {path.stem for path in (tmp_path / "out").glob("*.png")} == {"cost-time", "regret", "growth"}
 
 
+def test_a_file_is_known_by_its_extension_in_any_case(tmp_path):
+    (tmp_path / "MINE.PY").write_text("def flat(work, target):\n    return 1\n")
+    (tmp_path / "NONE.EGG").write_text("; to be written")
+    options = {"rule_sets": str(tmp_path / "NONE.EGG"), "executor": Here()}
+    with pytest.warns(UserWarning, match="NONE.EGG holds no egglog command"):
+        (row,) = et.compare(SLICES, "generic", cost_models=f"{tmp_path}/MINE.PY:flat", **options).rows
+    assert (row["rules"], row["cost_model"], row["status"]) == ("NONE.EGG", "flat", "ok")
+    with pytest.raises(et.ArgumentError, match=r"MINE.PY:NAME\nhint: it defines flat"):
+        et.compare(SLICES, "generic", cost_models=f"{tmp_path}/MINE.PY")
+
+
 class Fitted:
     """Like a network, it does not show its weights."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -153,22 +154,26 @@ class EgglogText(NamedTuple):
         return {name: part for part in (*(each.args[0] for each in own), *variants) if (name := part.head or part.atom)}
 
 
-def _is_inline(text: str) -> bool:
-    return text.lstrip().startswith(("(", ";"))
+def _is_inline(item: object) -> bool:
+    return isinstance(item, str) and item.lstrip().startswith(("(", ";"))
+
+
+def is_egglog_file(item: object) -> bool:
+    return isinstance(item, str | os.PathLike) and not _is_inline(item) and os.fspath(item).lower().endswith(".egg")
 
 
 def is_egglog(item: object) -> bool:
     """Whether an item of `rules` is egglog text, or names a file of it."""
-    text = os.fspath(item) if isinstance(item, str | os.PathLike) else ""
-    return _is_inline(text) or text.endswith(".egg")
+    return _is_inline(item) or is_egglog_file(item)
 
 
 def read_source(item: str | os.PathLike[str], earlier: Sequence[EgglogText] = ()) -> EgglogText:
     """Raises `ParseError` for text that is not well formed. egglog checks its sorts once a search starts."""
     text = os.fspath(item)
-    if isinstance(item, str) and _is_inline(text):
+    if _is_inline(item):
         source = EgglogText(f"<egglog {len(earlier) + 1}>" if earlier else "<egglog>", plain_newlines(text))
     else:
-        source = EgglogText(text, plain_newlines(read_text(text)))
-    source.commands()
+        source = EgglogText(text, read_text(text))
+    if not source.commands():
+        warnings.warn(f"{source.file} holds no egglog command", stacklevel=5)
     return source
