@@ -74,7 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="families, rules, .egg files, or .py files with RULES; 'default' is all shipped; '-NAME' leaves out",
     )
-    add("--extractor", help="tree, greedy, exact, or FILE.py:NAME")
+    add("--extractor", help="tree, greedy, top-k (the default), exact, or FILE.py:NAME")
     add("--cost-model", help="full, roofline, bytes, arithmetic, nodes, or FILE.py:NAME")
     add("--measure", type=_not_negative(int), default=0, metavar="K", help="time the top K here and keep the fastest")
     add("--time-limit", type=_not_negative(float), metavar="S", help="for the whole file")

@@ -50,6 +50,8 @@ def why_it_lost(rivals: Rivals, eclass: int, own: float, rival: Rival) -> str:
         return "no cheaper whole program was found with it"
     if whole < outcome.best.estimate.cost and outcome.search.launches:
         return "that saves too little for a further launch"
+    if amount(whole, unit) == amount(outcome.best.estimate.cost, unit):
+        return "the whole program is then no faster"
     return f"the whole program then takes {amount(whole, unit)}"
 
 

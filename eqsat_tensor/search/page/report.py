@@ -144,7 +144,7 @@ def _rules(outcome: Outcome, chosen: Candidate) -> str:
 
 def _guard(rule: Rule) -> Markup:
     guard = next((rule.statement(params).when for params in rule.instances()), True)
-    text = "none" if guard is True else str(guard)
+    text = "no guard" if guard is True else str(guard)
     return Markup(f'<span class="note">{escape(text[:_LONGEST_GUARD] + "…" * (len(text) > _LONGEST_GUARD))}</span>')
 
 
