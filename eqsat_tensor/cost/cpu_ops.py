@@ -86,7 +86,7 @@ def _transfer(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None
         native_masks = target.isa == "avx512"
         if (mask is not None and (not limits or moving[-1])) or not term.attrs.in_bounds[-1]:
             slots.scalar += count / 2
-            count *= 1.2 if native_masks else 2 if term.op is READ else 12
+            count *= 1.2 if native_masks else 2 if term.op is READ else 4
         elif not native_masks:  # a partial piece is moved as narrower whole ones
             live = frame.count(min(limits[-1], shape[-1])) if limits else shape[-1]
             extra = rows * max(0, (live % _lanes(whole.dtype, target)).bit_count() - 1)

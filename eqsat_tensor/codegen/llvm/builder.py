@@ -128,6 +128,7 @@ class Builder:
         self._declarations: dict[str, str] = {}
         self._globals: dict[str, str] = {}
         self._outlined: dict[str, str] = {}
+        self._shared: set[str] = set()
         self._definitions: list[str] = []
 
     def name(self, element: str, width: int = 1) -> Register:
@@ -377,6 +378,18 @@ class Builder:
             self._outlined[text] = f"@loop{len(self._outlined)}"
             self.define(f"internal i32 {self._outlined[text]}(ptr %captured, {parameters})", text)
         return pointer(self._outlined[text]), tuple(captured)
+
+    def call_shared(self, name: str, body: Callable[..., None], *arguments: Register) -> None:
+        """Calls a small function that `body` writes on first use, which compiles much faster than copies of it."""
+        if name not in self._shared:
+            self._shared.add(name)
+            outer, self.function, self.known = (self.function, self.known), LlvmFunction(), {}
+            parameters = [self.name(each.element, each.width) for each in arguments]
+            body(*parameters)
+            self.statement("ret void")
+            self.define(f"internal void @{name}({', '.join(map(str, parameters))})", self.function.body())
+            self.function, self.known = outer
+        self.statement(f"call void @{name}({', '.join(map(str, arguments))})")
 
     def _record_type(self, names: Sequence[str]) -> str:
         return "{" + ", ".join(self.types[name] for name in names) + "}"

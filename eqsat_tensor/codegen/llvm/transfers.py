@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from eqsat_tensor.codegen.llvm.arithmetic import element_of
-from eqsat_tensor.codegen.llvm.builder import Register, bits_of, constant, constants
+from eqsat_tensor.codegen.llvm.builder import Register, constant, constants
 from eqsat_tensor.codegen.llvm.context import Lowered, Lowerer, Lowering
+from eqsat_tensor.codegen.llvm.partial_registers import lacks_masks, load_first, load_lanes, store_first, store_lanes
 from eqsat_tensor.codegen.llvm.regions import footprint
 from eqsat_tensor.codegen.llvm.vectors import (
     PIECE,
@@ -149,9 +149,10 @@ class VectorAccess:
             unused = count == segment.count_ and is_plain
             around = constant(self.stored, 0, width) if unused else to_stored(b, b.splat(filler, width))
             address, mask = self._address(segment.start), self._mask(segment, live, count, extra)
-            name, alignment = f"llvm.masked.load.{around.suffix}.p0", constant("i32", bits_of(self.stored) // 8)
-            loaded = b.call(self.stored, name, address, alignment, mask, around, width=width)
-            return from_stored(b, loaded, self.view.dtype)
+            if extra is None and lacks_masks(b, around):
+                length = self.context.indexes.size(ix.maximum(0, ix.minimum(ix.select(live, count, 0), width)))
+                return from_stored(b, b.select(mask, load_first(b, address, length, around), around), self.view.dtype)
+            return from_stored(b, load_lanes(b, address, mask, around), self.view.dtype)
 
         return LazyPiece(origin, width, whole, lane)
 
@@ -211,7 +212,7 @@ class VectorAccess:
         """Before AVX-512, a few narrow stores are faster than a masked one."""
         b, start = self.builder, 0
         if count & count - 1 and self.context.target.isa == "avx512":
-            self._store_lanes(value, segment, self._mask(segment, True, count, None))
+            store_lanes(b, self._address(segment.start), self._mask(segment, True, count, None), value)
             return
         while start < count:
             size = 1 << (count - start).bit_length() - 1
@@ -220,38 +221,16 @@ class VectorAccess:
             b.store(part, self._address(segment.start, start))
             start += size
 
-    def _store_lanes(self, value: Register, segment: Segment, mask: Register) -> None:
-        b, alignment = self.builder, constant("i32", bits_of(self.stored) // 8)
-        b.call("void", f"llvm.masked.store.{value.suffix}.p0", value, self._address(segment.start), alignment, mask)
-        b.epoch += 1
-
     def _store_masked(self, value: Register, segment: Segment, live: Cond, count: Size, extra: Register | None) -> None:
-        def masked() -> None:
-            self._store_lanes(value, segment, self._mask(segment, True, count, extra))
-
-        if extra is not None or self.context.target.isa == "avx512":
-            self._when(live, masked)
+        b, address = self.builder, self._address(segment.start)
+        if extra is not None or b.isa == "avx512":
+            self._when(live, lambda: store_lanes(b, address, self._mask(segment, True, count, extra), value))
             return
-        has_instruction = self.context.target.isa == "avx2" and bits_of(self.stored) >= 32
-        partly = masked if has_instruction else functools.partial(self._store_by_halves, value, segment, count)
-        self.builder.branch(
+        b.branch(
             self.context.indexes.condition(live & (count >= segment.count_)),
             lambda: self._store_first(value, segment, segment.count_),
-            lambda: self._when(live & (count > 0), partly),
+            lambda: self._when(live & (count > 0), store_first, b, address, self.context.indexes.size(count), value),
         )
-
-    def _store_by_halves(self, value: Register, segment: Segment, count: Size) -> None:
-        """Fewer lanes than a register has: a store for each bit of their number. Where it is 0, one to the stack."""
-        b, address, bits = self.builder, self._address(segment.start), self.context.indexes.size(count)
-        spare = b.stack(value.type, is_transient=True)
-        while half := value.width // 2:
-            low, high = (
-                b.shuffle(value, None, range(at, at + half)) if half > 1 else b.lane(value, at) for at in (0, half)
-            )
-            step = b.binary("and", bits, half)
-            is_taken = b.compare("ne", step, 0)
-            b.store(low, b.select(is_taken, address, spare))
-            value, address = b.select(is_taken, high, low), b.offset(address, self.stored, step)
 
     def _is_live(self, point: Sequence[Size]) -> Register:
         live = self.context.indexes.condition(ix.all_of(count > at for count, at in zip(self.counts, point)))

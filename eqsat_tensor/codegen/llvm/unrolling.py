@@ -13,6 +13,7 @@ from eqsat_tensor.codegen.llvm.arithmetic import BodyRun, is_elementary
 from eqsat_tensor.codegen.llvm.builder import Register, constants, i64
 from eqsat_tensor.codegen.llvm.context import Lowerer
 from eqsat_tensor.codegen.llvm.dots import FEWEST_LANES, DotRuns
+from eqsat_tensor.codegen.llvm.horizontal import folded, narrowed
 from eqsat_tensor.codegen.llvm.lookups import Lookups
 from eqsat_tensor.codegen.llvm.vectors import (
     Gatherer,
@@ -198,23 +199,27 @@ class Unrolled:
         combiners = self.body.combiners
         steps = list(walk(value for _, value in combiners))
         shape = [size if loop in self.maps.reductions else 1 for loop, size in enumerate(self.sizes)]
-        results = []
-        for cell in self._cells(None):
-            partial: list[dict[int, list[Register]]] = [{} for _ in combiners]  # by the number of lanes that count
-            parts = list(segments(shape, axis, self.lanes))
+        cells, parts = self._cells(None), list(segments(shape, axis, self.lanes))
+        # For each output and each number of lanes that count, a register of each cell.
+        unfolded: list[dict[int, list[Register]]] = [{} for _ in combiners]
+        for cell in cells:
+            partial: list[dict[int, list[Register]]] = [{} for _ in combiners]
             runs = [self._run([a + b for a, b in zip(cell.start, part.start)], axis, part, {}) for part in parts]
             for part, values in zip(parts, self._evaluate(steps, runs)):
                 for sums, (name, value) in zip(partial, combiners):
                     self._accumulate(name, value, sums.setdefault(part.count_, []), values)
-            totals = []
-            for output, sums, (name, value) in zip(self.outputs, partial, combiners):
-                total = self._operand(output, cell.start, None, cell)
+            for held, sums, (name, value) in zip(unfolded, partial, combiners):
                 for count, registers in sums.items():
                     lanes = self.context.arithmetic.combine(name, value.dtype, registers)
-                    total = self._combine(name, value, total, self._fold(name, value, lanes, count))
-                totals.append(total)
-            results.append((cell, totals))
-        return results
+                    narrow = narrowed(self.builder, functools.partial(self._combine, name, value), lanes, count)
+                    held.setdefault(count, []).append(narrow)
+        results = []
+        for output, held, (name, value) in zip(self.outputs, unfolded, combiners):
+            totals = [self._operand(output, cell.start, None, cell) for cell in cells]
+            for registers in held.values():
+                totals = folded(self.builder, functools.partial(self._combine, name, value), totals, registers)
+            results.append(totals)
+        return [(cell, list(totals)) for cell, totals in zip(cells, zip(*results))]
 
     def _accumulate(self, name: str, value: Term, registers: list[Register], values: dict[Term, Register]) -> None:
         """Adds one more register to those that are still to be combined, or a product to the only one."""
@@ -228,17 +233,3 @@ class Unrolled:
 
     def _combine(self, name: str, value: Term, a: Register, b: Register) -> Register:
         return self.context.arithmetic.apply(name, value.dtype, (a, b))
-
-    def _fold(self, name: str, value: Term, lanes: Register, count: int) -> Register:
-        b = self.builder
-        while count > 1:
-            half = lanes.width // 2
-            low, high = (
-                b.shuffle(lanes, None, range(start, start + half)) if half > 1 else b.lane(lanes, start)
-                for start in (0, half)
-            )
-            lanes = self._combine(name, value, low, high)
-            if count < 2 * half:
-                lanes = b.shuffle(lanes, low, [lane + half * (lane >= count - half) for lane in range(half)])
-            count = half
-        return lanes
