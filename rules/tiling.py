@@ -27,7 +27,7 @@ from eqsat_tensor.programs.rule import (
     pattern,
     schema,
 )
-from eqsat_tensor.programs.tiles import Span, over_tiles
+from eqsat_tensor.programs.tiles import Span, over_tiles, overlapping_tiles, part_of
 from eqsat_tensor.rules.patterns import (
     NAMED,
     RANKS,
@@ -40,6 +40,7 @@ from eqsat_tensor.rules.patterns import (
     is_rising,
     loops_in,
     sizes,
+    tensor,
     windowed,
 )
 
@@ -201,4 +202,24 @@ def fresh_destination(maps: Maps) -> Statement:
 
 forget_destination = fresh_destination.step()
 
-RULES = [tile, tile_parallel, slice_of_op, window_as_slice, tile_of_empty, fresh_destination]
+
+def _each_axis() -> list[tuple[int, int, str]]:
+    return [(rank, axis, kind) for rank in RANKS for axis in range(rank) for kind in ("for", "forall")]
+
+
+@schema("overlap-tiles", _each_axis)
+def overlap_tiles(rank: int, axis: int, kind: str) -> Statement:
+    """A tensor is made in whole tiles of two sizes. The last tile is moved back to end with the axis, so that none is
+    partial."""
+    x, steps = tensor("x", sizes("n", rank)), (ix.symbol("tile", 1), ix.symbol("short", 1))
+
+    def work(spans: Sequence[Span], _: list[Term]) -> Term:
+        return extract_slice(x, part_of(x, [axis], spans))
+
+    tiled = overlapping_tiles(x.shape[axis], steps, kind, empty(x.type), axis, [work, work])
+    return Statement(x, tiled, steps[1] <= x.shape[axis])
+
+
+overlap = overlap_tiles.step()
+
+RULES = [tile, tile_parallel, overlap_tiles, slice_of_op, window_as_slice, tile_of_empty, fresh_destination]

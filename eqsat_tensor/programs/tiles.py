@@ -31,6 +31,11 @@ def clamped(start: Size, stop: Size, extent: Size) -> Span:
     return Span(first, ix.maximum(ix.minimum(stop, extent) - first, 0))
 
 
+def whole_groups(extent: Size, group: int) -> Size:
+    """The step that takes all whole groups of an axis at once. It leaves the same remainder as a step of one group."""
+    return ix.maximum(extent // group, 1) * group
+
+
 def part_of(whole: Term, axes: Sequence[int], spans: Sequence[Span]) -> Window:
     cut = dict(zip(axes, spans))
     parts = [cut.get(axis, (0, size)) for axis, size in enumerate(whole.shape)]
@@ -58,3 +63,15 @@ def over_tiles(
         return one_tile(state, axes, list(map(Span, starts, lengths)), work)
 
     return loop(ranges, results, body, kind)
+
+
+def overlapping_tiles(
+    extent: Size, steps: tuple[Size, Size], kind: str, results: Term, axis: int, work: Sequence[TileBody]
+) -> Term:
+    """Whole tiles of the first step, and then whole tiles of the second. The last of those ends with the axis, and so
+    may make some elements again. `work` has a body for each step."""
+    (step, short), axes = steps, [[axis]]
+    split, last = extent - extent % step, Span(extent - short, short)
+    results = over_tiles([Range(0, split, step)], kind, results, axes, work[0], whole=True)
+    results = over_tiles([Range(split, last.start, short)], "for", results, axes, work[1], whole=True)
+    return loop([Range(split, extent, step)], results, lambda _, state: one_tile(state, axes, [last], work[1]), "for")

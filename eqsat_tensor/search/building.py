@@ -23,7 +23,7 @@ from eqsat_tensor.ops.slices import extract_slice, pad
 from eqsat_tensor.ops.structured import STRUCTURED, extents, maps_of, projection, structured
 from eqsat_tensor.ops.sweeps import SWEEP
 from eqsat_tensor.ops.transfers import READ, WRITE, create_mask
-from eqsat_tensor.programs.tiles import Span, clamped, one_tile, over_tiles, part_of
+from eqsat_tensor.programs.tiles import Span, clamped, one_tile, over_tiles, overlapping_tiles, part_of, whole_groups
 from eqsat_tensor.rules import vectors
 from eqsat_tensor.rules.padding import corner
 
@@ -162,7 +162,7 @@ def build_loop(loop: LoopNode, operand: Callable[[int], Term], bodies: Sequence[
         whole = values[bind.name]
         return extract_slice(whole, part_of(whole, [bind.axis], [Span(bind.start(at), size)]))
 
-    def steps(start: Size, stop: Size, state: Term, number: int = 0) -> Term:
+    def steps(start: Size, stop: Size, state: Term, number: int = 0, step: Size = step) -> Term:
         """Whole steps; or the one short step of a remainder, if there is one."""
         if isinstance(stop - start, int) and (loop.kind == "Unroll" or ((stop - start <= step) is True)):
             for at in range(0, stop - start, step if isinstance(step, int) else stop - start):  # type: ignore[arg-type]
@@ -173,8 +173,18 @@ def build_loop(loop: LoopNode, operand: Callable[[int], Term], bodies: Sequence[
         return over_tiles([Range(start, stop, step)], loop.order, state, axes, work(number, sliced), whole)
 
     if loop.kind == "Peel":
-        split = extent - extent % step
-        return steps(split, extent, steps(0, split, results), 1)
+        group = (
+            ix.divisor(step) if not isinstance(step, int) and step is whole_groups(extent, ix.divisor(step)) else step
+        )
+        split = extent - extent % group
+        if (split == step) is True and not isinstance(step, int):
+            head = one_tile(results, axes, [Span(0, step)], work(0, sliced))
+        else:
+            head = steps(0, split, results)
+        return steps(split, extent, head, 1, group)
+    if loop.kind == "Overlap":
+        works = [work(number, sliced) for number in range(2)]
+        return overlapping_tiles(extent, (step, loop.bodies[1][0]), loop.order, results, loop.axis, works)
     if loop.kind == "Pad":
         length, wholes = loop.bodies[0][0], unbundle(results)
         padded = work(0, lambda bind, _, size: grown(values[bind.name], bind.axis, size))

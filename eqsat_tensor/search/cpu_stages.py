@@ -8,7 +8,7 @@ from functools import partial
 from eqsat_tensor.cost.footprint import LINE
 from eqsat_tensor.egraph.schedules.offers import Offer, Pin, Shortness, Stages, Sweeping
 from eqsat_tensor.egraph.schedules.roles import CONTRACTION, ELEMENTWISE, INITIALIZER, REDUCTION
-from eqsat_tensor.ir.types import element_bytes
+from eqsat_tensor.ir.types import FLOAT_BITS, element_bytes
 from eqsat_tensor.search.cpu_products import (
     BLOCK_OF_TERMS,
     FEW_ROWS,
@@ -140,6 +140,7 @@ def _sweep_stages(cpu: CpuTarget) -> list[list[Offer]]:
 
 def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
     edges, registers, once = options.edges or "peel mask pad", cpu.vector_registers, (1, 1)
+    tapered = edges.replace("peel", "taper") if "mask" in edges else edges
     versions = [
         [Offer("row", "version", [FEW_ROWS], steps=(5, MANY), enters=CONTRACTION)],
         [Offer("row", "version", [1], steps=(FEW_ROWS, FEW_ROWS), enters=CONTRACTION)],
@@ -155,16 +156,20 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
             Offer("batch-of-short-rows", "peel", enters=ELEMENTWISE, summed=ELEMENTWISE, repeats=True),
         ],
         [Offer("column", "turn", steps=once)],
-        *_elementwise_stages(cpu, edges),
+        *_elementwise_stages(cpu, tapered),
         *block_stages(cpu),
     ]
     # With one column, rows that are streamed side by side soon evict each other.
     one_column = Offer("dot-row", edges.split()[0], [4], units=(4, 4), steps=(_MANY_TILES, MANY), enters=CONTRACTION)
-    fused = [*dot_stages(cpu, edges), [one_column], *product_stages(cpu, edges, bool(options.users_rules))]
+    fused = [*dot_stages(cpu, edges), [one_column], *product_stages(cpu, tapered, bool(options.users_rules))]
     in_registers = [
         [
             Offer("partial-sums", "split", [1], units=(1, registers * 3 // 4), steps=(4, MANY), repeats=True),
             Offer("partial-sums", "split", [2, 4], units=(1, 8), repeats=True),
+            # For a run-time length, the fewest lanes that give four accumulators, which leave the shortest edge.
+            Offer("partial-sums", "trim", [1], units=(4, registers * 3 // 4), steps=(3, MANY)),
+            Offer("partial-sums", "trim", [2], units=(4, 6), steps=(3, MANY)),
+            Offer("partial-sums", "trim", [4], units=(4, 4), steps=(3, MANY)),
         ],
         [Offer("candidates", "version", [_FEW_CANDIDATES], steps=(5, MANY))],
         [
@@ -183,6 +188,11 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
     def lanes(dtypes: Sequence[str]) -> int:
         return cpu.vector_bytes // max(WORD, *map(element_bytes, dtypes))
 
+    def accumulated_lanes(dtypes: Sequence[str]) -> int:
+        """Narrow integers that stay narrow fill their accumulators."""
+        stay_narrow = all(dtype not in FLOAT_BITS and dtype != "i1" for dtype in dtypes)
+        return cpu.vector_bytes // max(map(element_bytes, dtypes)) if stay_narrow else lanes(dtypes)
+
     plain_row = _SHORT_ROW // 2 if cpu.isa == "avx512" else _SHORT_ROW
     stages = Stages(
         [*outer, *fused, *in_registers],
@@ -197,5 +207,6 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
         masks="mask" in edges,
         panel_widths=() if options.pinned or options.lacks_rules else tile_widths(cpu),
         shortness=None if options.pinned else Shortness(_SHORT_ROW, plain_row, _SMALL_TYPICAL, len(outermost)),
+        role_lanes=dict.fromkeys(("partial-sums", "product"), accumulated_lanes),
     )
     return stages if options.pinned else stages._replace(in_chain=_chain_tile_stages(cpu, stages))

@@ -74,11 +74,13 @@ class Terms:
         extent, step = self.typical.count(loop.extent), max(1, self.typical.count(loop.step))
         if loop.kind in ("Pad", "Skip", "Version"):
             return [1.0] if loop.kind != "Version" else [float(extent <= step), float(extent > step)]
+        if loop.kind == "Overlap":
+            return [extent // step, -(-(extent % step) // self.typical.count(loop.bodies[1][0]))]
         return [extent // step, float(extent % step > 0)] if loop.kind == "Peel" else [-(-extent // step)]
 
     def share(self, loop: LoopNode) -> float:
         """How many runs of the first body do as much work as the loop does."""
-        if loop.kind != "Peel":
+        if loop.kind not in ("Peel", "Overlap"):
             return self.trips(loop)[0]
         return self.typical.count(loop.extent) / max(1, self.typical.count(loop.step))
 

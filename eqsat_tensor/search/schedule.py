@@ -87,7 +87,7 @@ def label(member: Member) -> str:
             else f"a version for {axis} up to {member.step}"
         )
     verb, shared = "unroll" if edge == "unroll" else "tile", " in parallel" * (member.order == "forall")
-    return f"{verb} {axis} by {member.step}{shared}" + f", {edge} the edge" * (edge in ("peel", "mask"))
+    return f"{verb} {axis} by {member.step}{shared}" + f", {edge} the edge" * (edge in ("peel", "mask", "overlap"))
 
 
 def paddings(terms: Terms, member: Member) -> list[tuple[Size, Size]]:

@@ -7,6 +7,7 @@ rows that lanes run along, since a short row is all edge. Each has its own bound
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -23,11 +24,15 @@ from eqsat_tensor.ops.shapes import product
 from eqsat_tensor.ops.structured import STRUCTURED, extents
 from eqsat_tensor.prove.conditions import implies
 from eqsat_tensor.rules.patterns import is_contraction
+from eqsat_tensor.rules.slices import is_fill
 from eqsat_tensor.search.regions import Subgraph, outlined
 
 _MOST_VERSIONS = 4
 _APART = 2  # times; one kernel serves values that are closer together
 _MANY_ROWS = 64  # fewer short rows take no time to speak of
+_BLOCK = 256  # terms, the fewest that `accuracy.py` cuts a long sum into
+_LONG_SUM = (1 << 20) - 1  # terms, which leave the longest remainder of any block
+_MINOR = 64  # times less work
 _LIGHT = 8  # additions for each element
 
 
@@ -56,6 +61,19 @@ def _row_lengths(op: Term) -> Iterator[Size]:
             yield sizes[loop]
 
 
+def _is_of_blocks(size: Size) -> bool:
+    divisors = (atom.parts[1] for atom, _ in ix.parts_of(size) if atom.kind == "floordiv")
+    return any(isinstance(divisor, int) and divisor >= _BLOCK for divisor in divisors)
+
+
+def _is_minor(op: Term) -> bool:
+    """Whether it only adds up the blocks of a long sum, or what they leave, and so takes little of the sum's time."""
+    sizes = [size for size in extents(op) if isinstance(size, int) or _is_of_blocks(size)]
+    frame, leaves = Frame(), ix.leaves(product(sizes))
+    frame.sizes.update(dict.fromkeys(leaves, _LONG_SUM))
+    return bool(leaves) and math.prod(map(frame.count, sizes)) * _MINOR < _LONG_SUM
+
+
 def _typical_values(size: Size) -> list[int]:
     hinted = [atom for atom in ix.leaves(size) if atom.typical]
     frame, values = Frame(), set()
@@ -68,7 +86,8 @@ def _typical_values(size: Size) -> list[int]:
 def _is_light(op: Term) -> bool:
     """Whether a short row takes less time an element at a time than its masks would."""
     body = op.attrs.body
-    return not _is_product(op) and body_weight(body, True) <= _LIGHT and not any("f16" in each for each in body.dtypes)
+    converts = bool(body.operations) and any("f16" in each for each in body.dtypes)
+    return not _is_product(op) and body_weight(body, True) <= _LIGHT and not converts
 
 
 def _typical_limits(size: Size, shortness: Shortness) -> Iterator[Limit]:
@@ -93,6 +112,8 @@ def _row_limits(size: Size, ops: Sequence[Term], stages: Stages, shortness: Shor
 
 def _limits(region: Subgraph, stages: Stages, shortness: Shortness) -> Iterator[Limit]:
     ops, sizes = [op for op in reversed(region.members) if op.op is STRUCTURED], region.sizes.values()
+    if ops and all(_is_minor(op) or is_fill(op) for op in ops) and not is_fill(ops[0]):
+        return
     rank = max((op.attrs.maps.rank for op in ops), default=0)  # ops of fewer loops take little of the time
     lengths = (length for op in ops if op.attrs.maps.rank == rank for length in _row_lengths(op))
     rows = [size for size in dict.fromkeys(lengths) if size in sizes]

@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from cpus import CPU, CPUS, runnable
-from native import agree
+from native import agree, guarded
 
 import eqsat_tensor as et
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir.term import walk
-from eqsat_tensor.ops.control import IF
+from eqsat_tensor.ops.control import IF, LOOP
 from eqsat_tensor.ops.shapes import COLLAPSE, CONCAT
+from eqsat_tensor.ops.transfers import CREATE_MASK
 from eqsat_tensor.search.regions import on_tensors
 from eqsat_tensor.search.regrouping import with_groups
 
@@ -92,6 +93,38 @@ def test_a_long_sum_of_run_time_length_runs_on_vectors():
     assert not any(on_tensors(term) and term.attrs.maps.reductions for term in terms)
     x = draw(300_001)
     assert kernel(x) == x.sum()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_edge_of_a_long_enough_axis_overlaps_and_needs_no_mask(threads):
+    n = et.size("n", min=8)
+    term = et.tensor("a", (6, 5)) @ et.tensor("b", (5, n)) + 1.0
+    terms, kernel = optimized(term, replace(CPU, threads=threads))
+    assert not any(map(on_tensors, terms))
+    assert not any(term.op is CREATE_MASK for term in terms)
+    for columns in (8, 9, 16, 23, 24, 47, 48, 49, 200):
+        a, b = draw(6, 5), guarded(draw(5, columns), "end")
+        np.testing.assert_array_equal(kernel(a, b), a @ b + 1)
+
+
+def test_tiles_that_add_to_their_result_do_not_overlap():
+    n = et.size("n", min=8)
+    operands = et.tensor("a", (6, 5)), et.tensor("b", (5, n)), et.tensor("c", (6, n))
+    terms, kernel = optimized(et.contract(lambda i, j, k: [(i, k), (k, j), (i, j)], *operands))
+    assert max(term.shape[-1] for term in terms if term.op is CREATE_MASK) == 8
+    for columns in (8, 9, 23, 49):
+        a, b, c = draw(6, 5), draw(5, columns), draw(6, columns)
+        np.testing.assert_array_equal(kernel(a, b, c), a @ b + c)
+
+
+@pytest.mark.parametrize("dtype", ["i8", "i16", "i64"])
+def test_a_reduction_of_run_time_length_keeps_its_lanes_apart_in_its_loop(dtype):
+    terms, kernel = optimized(et.tensor("x", (7, et.size("n", min=17)), dtype).max(1))
+    assert any(term.op is LOOP and term.kind == "vector" and term.ndim == 2 for term in terms)
+    for length in (*range(17, 70), 128, 301):
+        x = DRAW.integers(-100, 100, (7, length)).astype(f"i{int(dtype[1:]) // 8}")
+        for side in ("start", "end"):
+            np.testing.assert_array_equal(kernel(guarded(x, side)), x.max(1))
 
 
 def test_heads_that_share_their_keys_are_one_product_if_they_have_few_queries():

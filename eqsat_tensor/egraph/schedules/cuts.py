@@ -81,6 +81,21 @@ def structured_op(printer: SchedulePrinter, op: Term[Structured], loop: int, sui
     hand_on(printer, "slice-of-op", op, query, cuts, body, moves)
 
 
+def remade(printer: SchedulePrinter, op: Term[Structured], loops: Sequence[int]) -> None:
+    """Says where tiles along these loops may overlap: if the op, or the fill that it adds to, overwrites a blank."""
+    maps, kinds = op.attrs.maps, ("for", "forall")[: 1 + printer.stages.parallel]
+    if maps.outputs > 1 or printer.stages.nests or not printer.rewriter.allowed(tiling.push_slice):
+        return
+    axes = (axis_of(op, loop) for loop in loops)
+    proved = [a for a in axes if all(printer.proved(tiling.overlap_tiles, len(maps.dims[-1]), a, k) for k in kinds)]
+    start, actions = f"x{maps.inputs}_", [f"(remade e {axis})" for axis in proved]
+    if overwritten(op):
+        actions += ["(filled e)"] * (roles.kind_of(op.attrs) == roles.INITIALIZER)
+    if actions:
+        is_fresh = form("blank" if overwritten(op) else "filled", start)
+        printer.declare("overlap-tiles/remade", [*printer.found(op), is_fresh], actions)
+
+
 def recomputed(printer: SchedulePrinter, op: Term[Structured]) -> None:
     """A loop that needs all of an op may compute it in its body, where an inner loop can take it in parts."""
     operands = range(len(op.args))

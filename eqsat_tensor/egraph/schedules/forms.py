@@ -7,7 +7,7 @@ from eqsat_tensor.egraph.schedules import roles
 from eqsat_tensor.egraph.schedules.printing import REDUCED, SchedulePrinter, axis_of, generic, ranges, variable
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term, remake
-from eqsat_tensor.ir.types import Scalar, Shaped
+from eqsat_tensor.ir.types import FLOAT_BITS, Scalar, Shaped
 from eqsat_tensor.ops.leaves import input_, scalar
 from eqsat_tensor.ops.packing import Packing, unpack
 from eqsat_tensor.ops.structured import Structured, extents
@@ -19,6 +19,7 @@ from eqsat_tensor.rules import (
     fusion,
     padding,
     panels,
+    peeling,
     quantized,
     reduction_forms,
     reductions,
@@ -29,15 +30,18 @@ from eqsat_tensor.rules import (
 from eqsat_tensor.rules.patterns import is_contraction, overwritten, windowed
 from eqsat_tensor.rules.windows import plain_form
 
+_FIRST_STAGE = "(= i (first-stage (/ next 100)))"  # of the list that the offer is in
+_UNTRIMMED = 8  # registers
 
-def vectorize(printer: SchedulePrinter, op: Term[Structured]) -> None:
+
+def vectorize(printer: SchedulePrinter, op: Term[Structured], when: list[str]) -> None:
     relaxed = printer.apply(reductions.relax_op, op, reductions.relax_suggestion(op))
     relaxed = op if relaxed is None else relaxed
     result = printer.apply(
         vectors.vectorize_op, relaxed, vectors.vectorize_suggestion(relaxed, {}, printer.rewriter.exact)
     )
     static = [f"(= d{loop}_ (Num n{loop}_))" for loop in op.attrs.maps.parallel if not printer.stages.masks]
-    printer.rewrite("vectorize", op, result, ['(try e "vectorize" l next kinds summed)', *static])
+    printer.rewrite("vectorize", op, result, ['(try e "vectorize" l next kinds summed)', *static, *when])
 
 
 def unwindow(printer: SchedulePrinter, op: Term[Structured]) -> None:
@@ -66,6 +70,17 @@ def scale_sums(printer: SchedulePrinter, op: Term[Structured]) -> None:
         printer.rewrite("scale-sums", single, result, ["(= i (stage e))"])
 
 
+def _transpose_operand(printer: SchedulePrinter, op: Term[Structured], number: int, last: int, when: list[str]) -> None:
+    """A parameter that several results share is copied, by loops of its own, so that the loop `last` is adjacent."""
+    maps, dims = op.attrs.maps, op.attrs.maps.dims[number]
+    if maps.is_projection(number) and last in dims and not set(maps.parallel) <= set(dims):
+        order = tuple(sorted(range(len(dims)), key=lambda axis: dims[axis] == last))
+        if (packed := printer.apply(fusion.pack, op, Suggestion((maps, number, order)))) is not None:
+            query = [*when, f"(= x{number}_ (Param name z))", _FIRST_STAGE, f"(< (kept x{number}_) {roles.UNSLICED})"]
+            opened = f"(set (stage {printer.text(packed.args[number])}) i)"
+            printer.rewrite("pack-operand", op, packed, query, actions=[opened])
+
+
 def pack(printer: SchedulePrinter, op: Term[Structured]) -> None:
     """A panel that several rows share is copied so that the lanes are adjacent, if it is a parameter. One that the
     body works on, as it does on quantized weights, is computed instead."""
@@ -73,16 +88,9 @@ def pack(printer: SchedulePrinter, op: Term[Structured]) -> None:
     along = [number for number in range(maps.inputs) if lane in maps.loops_of(number)]
     if (computed := printer.apply(quantized.compute_factor, op, quantized.factor_suggestion(op, along))) is not None:
         opened = f"(set (stage {printer.text(computed.args[-2])}) i)"
-        return printer.rewrite("pack-factor", op, computed, [tried, "(= i (first-stage (/ next 100)))"], None, [opened])
+        return printer.rewrite("pack-factor", op, computed, [tried, _FIRST_STAGE], None, [opened])
     for number in roles.panels(maps):
-        dims = maps.dims[number]
-        if maps.is_projection(number) and not set(maps.parallel) <= set(dims):
-            order = tuple(sorted(range(len(dims)), key=lambda axis: dims[axis] == lane))
-            if (packed := printer.apply(fusion.pack, op, Suggestion((maps, number, order)))) is not None:
-                query = [tried, f"(= x{number}_ (Param name z))"]
-                query += ["(= i (first-stage (/ next 100)))", f"(< (kept x{number}_) {roles.UNSLICED})"]
-                opened = f"(set (stage {printer.text(packed.args[number])}) i)"
-                printer.rewrite("pack-operand", op, packed, query, actions=[opened])
+        _transpose_operand(printer, op, number, lane, [tried])
 
 
 def turn(printer: SchedulePrinter, op: Term[Structured]) -> None:
@@ -90,15 +98,8 @@ def turn(printer: SchedulePrinter, op: Term[Structured]) -> None:
     maps, last = op.attrs.maps, op.attrs.maps.reductions[-1]
     turned = [number for number in roles.summed_operands(maps) if maps.dims[number][-1] != last]
     if len(turned) == 1 and turned == roles.panels(maps) and maps.projections:
-        number, dims = turned[0], maps.dims[turned[0]]
-        order = tuple(sorted(range(len(dims)), key=lambda axis: dims[axis] == last))
-        is_shared = last in dims and not set(maps.parallel) <= set(dims)
-        if is_shared and (packed := printer.apply(fusion.pack, op, Suggestion((maps, number, order)))) is not None:
-            query = ['(try e "turn" (Over order a n (Num s)) next kinds summed)', "(range n least most d)"]
-            query += ["(<= (* 2 most) s)", f"(= x{number}_ (Param name z))"]
-            query += ["(= i (first-stage (/ next 100)))", f"(< (kept x{number}_) {roles.UNSLICED})"]
-            opened = f"(set (stage {printer.text(packed.args[number])}) i)"
-            printer.rewrite("pack-operand", op, packed, query, actions=[opened])
+        tried = '(try e "turn" (Over order a n (Num s)) next kinds summed)'
+        _transpose_operand(printer, op, turned[0], last, [tried, "(range n least most d)", "(<= (* 2 most) s)"])
 
 
 def lay_out(printer: SchedulePrinter, op: Term[Structured]) -> None:
@@ -134,15 +135,30 @@ def unfuse(printer: SchedulePrinter, op: Term[Structured]) -> bool:
 def split(printer: SchedulePrinter, op: Term[Structured], action: str) -> None:
     """Into lanes; or, to be shared among blocks, into runs that each start as well aligned as the whole."""
     lanes = action == "split"
-    alignment = f"(min (& n (- 0 n)) {printer.stages.lanes(op.attrs.body.lane_dtypes)})"  # n's lowest bit, at most
-    multiple = "s" if lanes else f"(* s {alignment})"
     loop, parts, steps = op.attrs.maps.reductions[-1], variable("parts", 1), variable("steps")
     whole = generic(op, {loop: parts * steps})
     result = printer.apply(reductions.split, whole, reductions.split_suggestion(whole, parts, steps, lanes))
-    query = [f'(try e "{action}" (Over order {REDUCED + loop} (Num n) (Num s)) next kinds summed)']
-    query.append(f"(= 0 (% n {multiple}))")
-    given = {parts * steps: "(Num n)", parts: "(Num s)", steps: "(Num (/ n s))"}
+    query = [f'(try e "{action}" (Over order {REDUCED + loop} extent (Num s)) next kinds summed)']
+    if lanes:
+        query += ["(range extent least most n)", "(= 0 (% n s))"]
+    else:
+        alignment = f"(min (& n (- 0 n)) {printer.stages.lanes(op.attrs.body.lane_dtypes)})"  # n's lowest bit, at most
+        query += ["(= extent (Num n))", f"(= 0 (% n (* s {alignment})))"]
+    given = {parts * steps: "extent", parts: "(Num s)", steps: "(Quotient extent s)"}
     printer.rewrite("split-reduction", whole, result, query, given)
+
+
+def allow_trimming(printer: SchedulePrinter, op: Term[Structured]) -> list[str]:
+    """Gives the conditions under which the op may still be vectorized whole. A long reduction of run-time length may
+    not be, since the price at one typical length hides what its folds and its wide edge cost at any other."""
+    rewriter, loop = printer.rewriter, op.attrs.maps.reductions[-1]
+    may_regroup = not (rewriter.exact and op.args[-1].dtype in FLOAT_BITS)
+    are_allowed = rewriter.allowed(reductions.split) and rewriter.allowed(peeling.peel_remainder)
+    if not (may_regroup and are_allowed) or reductions.split_suggestion(op, 1, 1, lanes=True) is None:
+        return []
+    printer.declare("peel/splittable", printer.found(op), ["(splittable e)"])
+    longest = _UNTRIMMED * printer.stages.lanes_for("partial-sums", op.attrs.body.lane_dtypes)
+    return [f"(range d{loop}_ least most divisor)", f"(<= (min (- most least) (- most {longest})) 0)"]
 
 
 def pad(printer: SchedulePrinter, op: Term, loop: int) -> None:

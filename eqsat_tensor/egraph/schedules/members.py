@@ -25,6 +25,7 @@ LOOPS = {
     "Tile": ["tile"],
     "Unroll": ["tile", "unroll-loop"],
     "Peel": ["tile", "peel"],
+    "Overlap": ["tile", "overlap-tiles"],
     "Mask": ["tile"],
     "Pad": ["pad-op"],
     "Version": ["version"],

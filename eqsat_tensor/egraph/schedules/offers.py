@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from eqsat_tensor.egraph.schedules.roles import INITIALIZER
@@ -15,9 +15,10 @@ ANY = (0, 1 << 60)
 class Offer(NamedTuple):
     """Sizes to try on every axis that has a role, and what to do with them.
 
-    An action is `peel`, `mask` or `pad`, which tile the axis and treat a partial tile so; `tile`, for a size that
-    divides the axis; `unroll`; `version`; `split`, into partial sums; `pack`; or `vectorize`. A sweep has `skip`
-    and `spell`. Grids also have `share`, a split into runs, and those of launches.egg.
+    An action is `peel`, `mask` or `pad`, which tile the axis and treat a partial tile so; `taper`, which peels and
+    masks a run-time remainder by single registers; `tile`, for a size that divides the axis; `unroll`; `version`;
+    `split`, into partial sums; `trim`, which splits the whole groups of a run-time length; `pack`; or `vectorize`.
+    A sweep has `skip` and `spell`. Grids also have `share`, a split into runs, and those of launches.egg.
     A size counts vector registers along lanes, and elements otherwise.
     """
 
@@ -79,6 +80,10 @@ class Stages(NamedTuple):
     masks: bool = True  # vectors may be longer than their op's loops
     panel_widths: Sequence[int] = ()  # in registers, of which each weight of a model gets one
     shortness: Shortness | None = None
+    role_lanes: Mapping[str, Callable[[Sequence[str]], int]] = {}  # for the roles that do not count by `lanes`
+
+    def lanes_for(self, role: str, dtypes: Sequence[str]) -> int:
+        return self.role_lanes.get(role, self.lanes)(dtypes)
 
     @property
     def lists(self) -> list[Stages]:

@@ -85,6 +85,7 @@ class OpRules:
         kinds = [roles.OPAQUE if term.kind == "tensor" else roles.UNSLICED] * 2
         if term.op is EMPTY:
             kinds[0] = roles.UNSLICED
+            actions.append("(blank e)")
         elif term.op is STRUCTURED:
             shapes.append(("e", shapes[-1][1]))
             if term.kind == "tensor":
@@ -134,7 +135,10 @@ class OpRules:
             self.printer.declare("slice-of-op/spreads", self.printer.found(op), spread)
         if self.stages.nests and forms.unfuse(self.printer, op):
             return
-        forms.vectorize(self.printer, op)
+        trims = any((role.name, "trim") in self._actions for role in own)
+        forms.vectorize(self.printer, op, forms.allow_trimming(self.printer, op) if trims else [])
+        tapered = {role.loop for role in own if (role.name, "taper") in self._actions and role.loop == role.lanes}
+        cuts.remade(self.printer, op, [loop for loop in maps.parallel if loop in tapered])
         if self.for_users:
             forms.forget_destination(self.printer, op)
         if any((role.name, "pack") in self._actions for role in own):
@@ -170,11 +174,12 @@ class OpRules:
         return bool(wanted)
 
     def _give_roles(self, op: Term[Structured], listed: Sequence[LoopRole], condition: str) -> None:
-        maps, width = op.attrs.maps, self.stages.lanes(op.attrs.body.lane_dtypes)
+        maps = op.attrs.maps
         depth = capped_product(f"m{loop}_" for loop in maps.reductions) if maps.reductions else "0"
         for after in dict.fromkeys(role.after for role in listed):
             actions = []
             for name, loop, lanes, _ in (role for role in listed if role.after == after):
+                width = self.stages.lanes_for(name, op.attrs.body.lane_dtypes)
                 others = (
                     each for each in maps.parallel if each != loop and (each != lanes or loop not in maps.reductions)
                 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import operator
 import re
 from collections.abc import Collection, Iterator, Sequence
 from importlib import resources
@@ -30,6 +31,7 @@ from eqsat_tensor.ops.kernels import CALL
 from eqsat_tensor.ops.leaves import INPUT, input_
 from eqsat_tensor.ops.slices import EXTRACT_SLICE
 from eqsat_tensor.programs.rule import Direction, Pattern
+from eqsat_tensor.programs.tiles import whole_groups
 
 _ROUND = "(saturate analysis) (run offers) (saturate analysis) (run loops)"
 _STAGES_A_LIST, _ONE_PANEL = 100, 6  # as in loops.egg
@@ -71,6 +73,8 @@ class Space:
         encoding.shape_sorts.append("Shape")
         encoding.size_constructors.update(Between=self._between, Moved=self._moved)
         encoding.size_constructors["RoundedUp"] = ix.round_up
+        encoding.size_constructors["RoundedDown"] = whole_groups
+        encoding.size_constructors["Quotient"] = operator.floordiv
         encoding.size_constructors["Resized"] = lambda length, pace, old, new: length + (new - old) * pace
 
     def _symbol(self, key: Any, least: int | None, most: int | None, typical: Sequence[int] = ()) -> Size:
