@@ -149,7 +149,8 @@ class Derivations:
                 toward_first |= self._tree(node)
             needs = [given for eclass in (node.eclass, *node.operands) for given in self._given.get(eclass, ())]
             _, join = toward_first[node] or (None, None)
-            for number in (self._makers.get(node), join):
+            maker = self._makers.get(node) if node.operands else None  # any number of rules may write the same leaf
+            for number in (maker, join):
                 if number is not None and number not in used:
                     used[number] = None
                     needs += [*self.firings[number].matched, *self.firings[number].made]

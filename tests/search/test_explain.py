@@ -78,3 +78,10 @@ def test_a_rival_that_looks_cheaper_than_the_winner_comes_with_a_reason():
 
     text = et.optimize(A[:60, :41] @ B[:41], model_cpu(), extractor=second_best).explain()
     assert re.search(r"not: .*\[[\d.]+ us, but the extractor did not pick it\]", text)
+
+
+def test_a_rule_that_lost_is_not_named_for_a_constant_that_it_wrote_first():
+    x = et.tensor("x", ("n",))
+    detour = et.rule("detour", et.exp(x), et.pad(et.exp(x), [(1, 0)], 0.0)[1:])
+    result = et.optimize(et.exp(et.tensor("y", (64,))), model_cpu(), rules=["default", detour])
+    assert "detour" in result.to_egglog() and "vectorize" in result.explain() and "detour" not in result.explain()
