@@ -21,7 +21,7 @@ from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import element_bytes, flatten
 from eqsat_tensor.ops.control import CARRIED, LOOP, Loop
-from eqsat_tensor.ops.slices import EXTRACT_SLICE
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, Window
 
 _LINE = 64
 _MOST_IN_A_STEP = 2
@@ -100,17 +100,24 @@ def _traversal(view: View) -> Traversal | None:
     return Traversal(flat.pointer, int(counts[1]) * size, int(counts[0]), flat.strides[0] * size)
 
 
+def _next_window(term: Term[Window]) -> Window:
+    """Where a slice is in its loop's next step, but never beyond its tensor. There the page may not be mapped, and
+    every fetch from it would then search the page tables anew."""
+    variable, step, window = term.scope.variables[-1], term.scope.ranges[-1].step, term.attrs
+    offsets = []
+    for at, size, stride, length in zip(*window[:3], term.args[0].shape):
+        moved = ix.substitute(at, lambda atom: ix.from_atom(atom) + (step if atom is variable.atom else 0))
+        last = length - 1 - (size - 1) * stride
+        offsets.append(ix.minimum(moved, last) if variable.atom in ix.leaves(at) else at)
+    return window._replace(offsets=tuple(offsets))
+
+
 def _next_windows(context: Lowerer, schedule: Schedule) -> Iterator[Traversal]:
     scope = schedule.scope
-    variable, step = scope.variables[-1], scope.ranges[-1].step
     for term in filter(_slides, schedule.order):
         whole = term.args[0]
         if whole.scope is not scope and whole.kind == "tensor" and _is_cold(context, whole, scope):
-            offsets = tuple(
-                ix.substitute(at, lambda atom: ix.from_atom(atom) + (step if atom is variable.atom else 0))
-                for at in term.attrs.offsets
-            )
-            traversal = _traversal(context.memory.sliced(context.value(whole), term.attrs._replace(offsets=offsets)))
+            traversal = _traversal(context.memory.sliced(context.value(whole), _next_window(term)))
             if traversal is not None and traversal.rows * traversal.length <= context.target.l2_bytes // 2:
                 yield traversal
 
