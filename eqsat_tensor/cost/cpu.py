@@ -258,11 +258,14 @@ class CpuModel:
             fast.share = min(1.0, 1 / self.target.threads + FORK_CYCLES / (1 + fast.cycles)) if threaded else 1.0
             return fast
         step = max(3.0 if maps.reductions else 1.0, body_weight(body, False) / 2, len(points) / 2)
+        if not body.operations:  # as for a copy on vectors
+            points = [each._replace(exposure=_BARE) if each.base < maps.inputs else each for each in points]
         nest = self._touching(step + len(body.lookups), points)
         for loop in reversed(range(maps.rank)):
             boxes = [each.repeated(row[loop], sizes[loop]) for each, row in zip(nest.boxes, strides)]
             nest = self._repeat(nest, boxes, sizes[loop])
-        return nest
+        boxes = [each._replace(visits=max(each.visits, each.rows)) for each in nest.boxes]  # as a transfer's would be
+        return CodeCost(nest.cycles, boxes, tuple(map(max, nest.traffic, self._fetch(boxes))))
 
     def _repeat(self, body: CodeCost, boxes: list[Box], trips: int) -> CodeCost:
         traffic = self._blend(body.boxes, boxes, tuple(trips * cycles for cycles in body.traffic))

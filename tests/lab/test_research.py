@@ -134,3 +134,8 @@ def test_the_set_of_egraphs_has_costs_clear_of_the_tolerance(tmp_path, capsys):
         assert extract(read_egraph(tmp_path / row["file"])).cost == float(row["greedy"]) > 1000
     assert main(["egraphs", "-o", str(tmp_path), "--only", "nothing"]) == 1
     assert "there are: kernels/matmul" in capsys.readouterr().err
+
+
+def test_no_tile_of_a_transposition_is_priced_below_its_vector_code():
+    result = et.optimize(et.tensor("x", (37, 21)).T, CPU, prune=False, extractor="greedy")
+    assert "vectorize" in result.explain()
