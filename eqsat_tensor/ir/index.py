@@ -351,6 +351,8 @@ def floordiv(a: Size, b: Size) -> Size:
         return _lift("floordiv", a, b)
     if isinstance(a, int):
         return a // b
+    if b == 1:
+        return a
     whole = _sum({atom: f // b for atom, f in a.terms if f % b == 0}, a.constant // b)
     rest = a - whole * b
     return whole + (rest // b if isinstance(rest, int) else _lift("floordiv", rest, b))
@@ -374,7 +376,7 @@ def mod(a: Size, b: Size) -> Size:
 
 
 def ceildiv(a: Size, b: Size) -> Size:
-    return floordiv(a + b - 1, b)
+    return floordiv(a + (b - 1), b)
 
 
 def round_up(a: Size, multiple: Size) -> Size:
@@ -382,7 +384,8 @@ def round_up(a: Size, multiple: Size) -> Size:
 
 
 def _extreme(kind: str, a: Size, b: Size) -> Size:
-    (a_low, a_high), (b_low, b_high), (low, high) = bounds(a), bounds(b), bounds(a - b)
+    (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
+    low, high = (-_INF, _INF) if isinstance(a, int) or isinstance(b, int) else bounds(a - b)  # parts may cancel
     if high <= 0 or a_high <= b_low:
         return a if kind == "min" else b
     if low >= 0 or b_high <= a_low:
