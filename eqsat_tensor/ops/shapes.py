@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from eqsat_tensor.errors import ShapeError
-from eqsat_tensor.ir.index import Atom, Size
+from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Op, Promise, Term, expect, make, same_shape
 from eqsat_tensor.ir.types import Shaped, may_equal
 from eqsat_tensor.ir.values import moved
@@ -28,13 +28,6 @@ def product(sizes: Iterable[Size]) -> Size:
     for size in sizes:
         total = total * size
     return total
-
-
-def factors(atom: Atom) -> list[Atom]:
-    """The atoms whose product this one is."""
-    if atom.kind != "mul" or any(part.atom is None for part in atom.parts):
-        return [atom]
-    return [each for part in atom.parts for each in factors(part.atom)]
 
 
 class Cast(NamedTuple):

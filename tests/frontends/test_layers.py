@@ -20,10 +20,10 @@ from eqsat_tensor.frontends.layers import (
     rows,
     scattering,
     shaping,
-    sizes,
     tidying,
 )
 from eqsat_tensor.frontends.layers.windows import SlidingWindow
+from eqsat_tensor.ir import polynomials
 from eqsat_tensor.ir.term import walk
 
 try:
@@ -51,9 +51,9 @@ def agrees(ours, theirs, *arrays, fixed=(1,), compiled=False):
 
 def test_sizes_divide_as_polynomials():
     a, b, c = map(et.size, "abc")
-    assert sizes.product([a, b, c]) is sizes.product([c, a, b])
-    assert sizes.quotient((a + 1) * b * 12 * c, c * (a + 1) * 4) is 3 * b
-    assert sizes.exact_quotient(a * b + 1, a) is None
+    assert polynomials.product([a, b, c]) is polynomials.product([c, a, b])
+    assert polynomials.quotient((a + 1) * b * 12 * c, c * (a + 1) * 4) is 3 * b
+    assert polynomials.exact_quotient(a * b + 1, a) is None
 
 
 def test_reshapes_and_transposes_cancel():

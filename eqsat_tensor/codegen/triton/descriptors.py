@@ -13,8 +13,9 @@ from eqsat_tensor.codegen.triton.views import TorchBuffer
 from eqsat_tensor.cost.gpu_kernel import BOX_ALIGNMENT
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Condition, Index, Size
+from eqsat_tensor.ir.polynomials import factors
 from eqsat_tensor.ir.types import element_bytes
-from eqsat_tensor.ops.shapes import factors, product
+from eqsat_tensor.ops.shapes import product
 
 _MOST_AXES, _MOST_ITEMS = 5, 2**31 - 1
 

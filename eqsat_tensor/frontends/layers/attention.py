@@ -10,8 +10,8 @@ from eqsat_tensor.builders.creation import arange
 from eqsat_tensor.frontends.layers.precision import widened
 from eqsat_tensor.frontends.layers.products import matmul
 from eqsat_tensor.frontends.layers.shaping import agreed, move_axis, repeat
-from eqsat_tensor.frontends.layers.sizes import quotient
 from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.polynomials import quotient
 from eqsat_tensor.ir.term import Term
 
 _HEADS = -3

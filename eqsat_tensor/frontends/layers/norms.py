@@ -10,7 +10,7 @@ from eqsat_tensor.builders import reductions
 from eqsat_tensor.frontends.layers.functions import is_inf
 from eqsat_tensor.frontends.layers.precision import widened
 from eqsat_tensor.frontends.layers.shaping import agreed, along, reshape
-from eqsat_tensor.frontends.layers.sizes import quotient
+from eqsat_tensor.ir.polynomials import quotient
 from eqsat_tensor.ir.term import Term
 
 

@@ -12,10 +12,10 @@ from eqsat_tensor.frontends.layers.functions import is_nan
 from eqsat_tensor.frontends.layers.padding import pad
 from eqsat_tensor.frontends.layers.precision import widened
 from eqsat_tensor.frontends.layers.shaping import agreed, along, reshape
-from eqsat_tensor.frontends.layers.sizes import product
 from eqsat_tensor.frontends.layers.windows import SlidingWindow, channels_first, channels_last
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.polynomials import product
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import limits
 from eqsat_tensor.ops.structured import maps_of, projection, structured

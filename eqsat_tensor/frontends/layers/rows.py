@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from eqsat_tensor.builders.creation import empty
 from eqsat_tensor.frontends.layers.shaping import reshape
-from eqsat_tensor.frontends.layers.sizes import product
 from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.polynomials import product
 from eqsat_tensor.ir.scope import ROOT, Scope
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ir.types import is_static

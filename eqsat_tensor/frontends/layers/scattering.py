@@ -13,8 +13,8 @@ from eqsat_tensor.builders.pointwise import broadcast_shape
 from eqsat_tensor.builders.sizes import as_axis, as_size
 from eqsat_tensor.errors import ShapeError
 from eqsat_tensor.frontends.layers.shaping import agreed, along, expand, narrow, permute, reshape, select
-from eqsat_tensor.frontends.layers.sizes import product
 from eqsat_tensor.ir.index import Index
+from eqsat_tensor.ir.polynomials import product
 from eqsat_tensor.ir.term import Term
 
 Combine: TypeAlias = Callable[[Term, Term], Term]  # of the old element and the update

@@ -15,9 +15,9 @@ from eqsat_tensor.builders.pointwise import with_unit_axes
 from eqsat_tensor.builders.reshaping import broadcast_to, transpose
 from eqsat_tensor.builders.sizes import as_axis, checked
 from eqsat_tensor.errors import ShapeError
-from eqsat_tensor.frontends.layers.sizes import product, quotient
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.polynomials import product, quotient
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops import shapes
 from eqsat_tensor.ops.body import element

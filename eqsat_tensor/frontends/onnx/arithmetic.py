@@ -7,9 +7,9 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from eqsat_tensor.frontends.layers.sizes import product, quotient
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
+from eqsat_tensor.ir.polynomials import product, quotient
 from eqsat_tensor.ir.term import Term
 
 _FINEST = 256  # a size times a multiple of 1/256 is taken to be exact in a float

@@ -12,10 +12,10 @@ import torch
 
 from eqsat_tensor.builders import pointwise as pw
 from eqsat_tensor.errors import UnsupportedError
-from eqsat_tensor.frontends.layers.sizes import exact_quotient, product
 from eqsat_tensor.frontends.torch.tensors import AxisOrder, dtype_of
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Index, Size
+from eqsat_tensor.ir.polynomials import exact_quotient, product
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import Shaped
 

@@ -12,6 +12,7 @@ import numpy as np
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.arith import Arith
 from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.polynomials import exact_quotient
 from eqsat_tensor.ir.term import Notes, Term, make
 from eqsat_tensor.ir.types import BITS, INDEX
 from eqsat_tensor.mlir import literals, unsigned
@@ -201,7 +202,7 @@ def _as_expression(attrs: Arith, operands: Sequence[Term]) -> Term | None:
     if name == "cmpi":
         return truth(_ORDERS[attrs.option[-2:]](left, right)) if natural or attrs.option[0] != "u" else None
     known = _ALWAYS | _ON_NATURALS if natural else dict(_ALWAYS)
-    if name in ("divsi", "floordivsi") and (quotient := sizes.exact_quotient(left, right)) is not None:
+    if name in ("divsi", "floordivsi") and (quotient := exact_quotient(left, right)) is not None:
         return index_value(quotient)
     if is_positive(right):
         known |= _BY_POSITIVE | _NATURAL_BY_POSITIVE if natural else _BY_POSITIVE

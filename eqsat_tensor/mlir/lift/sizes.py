@@ -7,13 +7,11 @@ what is made of tensors' sizes and small numbers.
 
 from __future__ import annotations
 
-from collections import Counter
-
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import INDEX, Scalar
-from eqsat_tensor.ops import leaves, shapes
+from eqsat_tensor.ops import leaves
 from eqsat_tensor.ops.scalars import ARITH, convert
 
 I64 = Scalar("i64")
@@ -41,17 +39,3 @@ def size_in(term: Term) -> Size | None:
 
 def as_i64(size: Size) -> Term:
     return leaves.scalar(size, "i64") if isinstance(size, int) else convert(leaves.index_value(size), "i64")
-
-
-def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
-    """`6 * m * n` by `2 * n` is `3 * m`, as a reshape finds the size that was given as -1."""
-    if len(ix.parts_of(divisor)) != 1 or ix.constant_of(divisor) or ix.constant_of(dividend):
-        return None
-    ((cancelled, by),), quotient = ix.parts_of(divisor), list[Size]()
-    for atom, factor in ix.parts_of(dividend):
-        over, under = Counter(shapes.factors(atom)), Counter(shapes.factors(cancelled))
-        if factor % by or not under <= over:
-            return None
-        rest = sorted((over - under).elements(), key=repr)
-        quotient.append(shapes.product(map(ix.from_atom, rest)) * (factor // by))
-    return sum(quotient)

@@ -8,8 +8,8 @@ from typing import Any
 from eqsat_tensor.builders import pointwise as pw
 from eqsat_tensor.frontends.layers import attention as layer
 from eqsat_tensor.frontends.layers.shaping import agreed, concatenate, permute, reshape
-from eqsat_tensor.frontends.layers.sizes import product
 from eqsat_tensor.frontends.onnx.registry import operator
+from eqsat_tensor.ir.polynomials import product
 from eqsat_tensor.ir.term import Term
 
 _BY_HEAD = [0, 2, 1, 3]

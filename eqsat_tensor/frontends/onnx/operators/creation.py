@@ -9,11 +9,11 @@ from eqsat_tensor.builders.creation import arange, full
 from eqsat_tensor.errors import ParseError
 from eqsat_tensor.frontends.layers.precision import widened
 from eqsat_tensor.frontends.layers.shaping import along, move_axis, reshape
-from eqsat_tensor.frontends.layers.sizes import product
 from eqsat_tensor.frontends.onnx.folding import tensor_of
 from eqsat_tensor.frontends.onnx.registry import operator
 from eqsat_tensor.frontends.onnx.values import Narrow, broadcastable, dtype_of, known_numbers, scalar_of, sizes, term_of
 from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.polynomials import product
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import FLOAT_BITS
 

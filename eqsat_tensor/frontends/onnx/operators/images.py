@@ -13,12 +13,12 @@ from eqsat_tensor.frontends.layers import convolution, functions, pooling, scatt
 from eqsat_tensor.frontends.layers.padding import Widths
 from eqsat_tensor.frontends.layers.precision import widened
 from eqsat_tensor.frontends.layers.shaping import reshape
-from eqsat_tensor.frontends.layers.sizes import product
 from eqsat_tensor.frontends.layers.windows import SlidingWindow
 from eqsat_tensor.frontends.onnx.registry import choice, operator
 from eqsat_tensor.frontends.onnx.values import sizes
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.polynomials import product
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import is_static
 

@@ -12,10 +12,10 @@ from eqsat_tensor.errors import UnsupportedError
 from eqsat_tensor.frontends.layers import functions, norms, pooling
 from eqsat_tensor.frontends.layers.precision import widened
 from eqsat_tensor.frontends.layers.shaping import agreed, along, repeat, reshape
-from eqsat_tensor.frontends.layers.sizes import product, quotient
 from eqsat_tensor.frontends.layers.windows import SlidingWindow
 from eqsat_tensor.frontends.onnx.registry import choice, operator
 from eqsat_tensor.frontends.onnx.values import dtype_of
+from eqsat_tensor.ir.polynomials import product, quotient
 from eqsat_tensor.ir.term import Term
 
 

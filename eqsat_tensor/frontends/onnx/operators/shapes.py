@@ -8,11 +8,11 @@ from eqsat_tensor.builders.sizes import as_axis
 from eqsat_tensor.errors import ParseError, UnsupportedError
 from eqsat_tensor.frontends.layers import padding, shaping
 from eqsat_tensor.frontends.layers.shaping import permute, reshape
-from eqsat_tensor.frontends.layers.sizes import product, quotient
 from eqsat_tensor.frontends.onnx.registry import choice, operator
 from eqsat_tensor.frontends.onnx.values import Integers, axes_of, integers, scalar_of, sizes
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.polynomials import product, quotient
 from eqsat_tensor.ir.term import Term
 
 

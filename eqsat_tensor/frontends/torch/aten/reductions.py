@@ -13,10 +13,10 @@ from eqsat_tensor.builders.selections import argmax, argmin
 from eqsat_tensor.frontends.layers import norms
 from eqsat_tensor.frontends.layers.precision import widened, working_dtype
 from eqsat_tensor.frontends.layers.shaping import reshape
-from eqsat_tensor.frontends.layers.sizes import product
 from eqsat_tensor.frontends.torch.aten.pointwise import computed_in
 from eqsat_tensor.frontends.torch.aten.table import TensorOrNumber, TracedCall, lowers
 from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.polynomials import product
 from eqsat_tensor.ir.term import Term
 
 _Axes = int | Sequence[int] | None

@@ -18,11 +18,11 @@ from eqsat_tensor.frontends.layers import shaping
 from eqsat_tensor.frontends.layers.padding import pad
 from eqsat_tensor.frontends.layers.scattering import index_put
 from eqsat_tensor.frontends.layers.shaping import along, inverse, narrow, permute, reshape
-from eqsat_tensor.frontends.layers.sizes import normal, product
 from eqsat_tensor.frontends.torch.aten.pointwise import operand
 from eqsat_tensor.frontends.torch.aten.table import TensorOrNumber, TracedCall, lowers, static
 from eqsat_tensor.frontends.torch.sizes import memory_order
 from eqsat_tensor.ir.index import Size, dim_of
+from eqsat_tensor.ir.polynomials import normal, product
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ops.structured import maps_of, projection, structured
 

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from typing import TypeAlias
 
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Atom, Size
-from eqsat_tensor.ops import shapes
 
 _Monomial: TypeAlias = tuple[Atom, ...]  # sorted by name
 _Polynomial: TypeAlias = dict[_Monomial, int]
+
+
+def factors(atom: Atom) -> list[Atom]:
+    """The atoms whose product this one is."""
+    if atom.kind != "mul" or any(part.atom is None for part in atom.parts):
+        return [atom]
+    return [each for part in atom.parts for each in factors(part.atom)]
 
 
 def _sorted(atoms: Iterable[Atom]) -> _Monomial:
@@ -21,12 +28,12 @@ def _sorted(atoms: Iterable[Atom]) -> _Monomial:
 def _polynomial(size: Size) -> _Polynomial:
     found: Counter[_Monomial] = Counter({(): ix.constant_of(size)})
     for atom, coefficient in ix.parts_of(size):
-        found[_sorted(shapes.factors(atom))] += coefficient
+        found[_sorted(factors(atom))] += coefficient
     return {monomial: coefficient for monomial, coefficient in found.items() if coefficient}
 
 
 def _term(monomial: _Monomial, coefficient: int) -> Size:
-    return shapes.product(map(ix.from_atom, monomial)) * coefficient
+    return math.prod(map(ix.from_atom, monomial)) * coefficient
 
 
 def normal(size: Size) -> Size:
@@ -35,7 +42,7 @@ def normal(size: Size) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return normal(shapes.product(sizes))
+    return normal(math.prod(sizes))
 
 
 def _leading(size: Size) -> tuple[_Monomial, int]:
