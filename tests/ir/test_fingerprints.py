@@ -10,7 +10,7 @@ import pytest
 
 import eqsat_tensor as et
 from eqsat_tensor.digests import digest_of
-from eqsat_tensor.lab import design
+from eqsat_tensor.lab import fingerprints
 from eqsat_tensor.ops.body import element
 from eqsat_tensor.programs.rule import Lemma, Statement
 
@@ -84,4 +84,4 @@ def test_an_experiment_tells_apart_what_prints_alike():
     long, changed = np.zeros(5000), np.zeros(5000)
     changed[2500] = 1
     for first, second in (slower_gpu(), (long, changed), (free, small)):
-        assert repr(first) == repr(second) and design.fingerprint(first) != design.fingerprint(second)
+        assert repr(first) == repr(second) and fingerprints.fingerprint(first) != fingerprints.fingerprint(second)
