@@ -30,7 +30,7 @@ from pages import rewrite_part
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests" / "helpers"))
-from torch_models import error_of, image, prompt, text  # noqa: E402
+from torch_models import FirstOutput, error_of, image, prompt, text  # noqa: E402
 
 STRICT = {"backend": "eqsat", "options": {"fallback": False}}
 NEW_TOKENS = 24
@@ -57,17 +57,6 @@ HELD_OUT = {
     "DINOv2": ("AutoModel", "facebook/dinov2-small", lambda: image(224), False),
 }
 DECODERS = ("distilgpt2", "SmolLM2")
-
-
-class FirstOutput(torch.nn.Module):
-    """A model as a function from tensors to its first output, which any runtime can take."""
-
-    def __init__(self, model, names):
-        super().__init__()
-        self.model, self.names = model, names
-
-    def forward(self, *inputs):
-        return self.model(**dict(zip(self.names, inputs)))[0]
 
 
 def first_output_of(name):

@@ -11,6 +11,7 @@ import eqsat_tensor as et
 try:
     import torch
     import transformers
+    from torch_models import FirstOutput
 except ImportError:
     tools.missing("torch or transformers is not installed", whole_module=True)
 
@@ -38,15 +39,6 @@ MODELS = {
         lambda batch, _: (torch.randn(batch, 3, 8, 8),),
     ),
 }
-
-
-class FirstOutput(torch.nn.Module):
-    def __init__(self, model, names):
-        super().__init__()
-        self.model, self.names = model, names
-
-    def forward(self, *inputs):
-        return self.model(**dict(zip(self.names, inputs)))[0]
 
 
 @pytest.mark.filterwarnings("ignore")

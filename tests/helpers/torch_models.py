@@ -16,6 +16,17 @@ _BOTH_SIDES = {
 }
 
 
+class FirstOutput(torch.nn.Module):
+    """A model as a function from tensors to its first output, which any runtime can take."""
+
+    def __init__(self, model, names):
+        super().__init__()
+        self.model, self.names = model, names
+
+    def forward(self, *inputs):
+        return self.model(**dict(zip(self.names, inputs)))[0]
+
+
 def text(batch=2, length=9, left=False):
     """The last row is padded."""
     mask = torch.ones(batch, length, dtype=torch.long)
