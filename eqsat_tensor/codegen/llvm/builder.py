@@ -18,7 +18,10 @@ DEFINED = re.compile(r"^(%v\d+) =", re.MULTILINE)
 CUT = "; the function may be cut here"
 _METADATA = """!0 = !{!"branch_weights", i32 100000, i32 1}
 !1 = distinct !{!1, !2}
-!2 = !{!"llvm.loop.unroll.count", i32 4}"""
+!2 = !{!"llvm.loop.unroll.count", i32 4}
+!3 = distinct !{}
+!4 = distinct !{!4, !5}
+!5 = !{!"llvm.loop.parallel_accesses", !3}"""
 
 # Instructions, with nested lists where more may be added later.
 Lines: TypeAlias = list[Any]
@@ -128,6 +131,7 @@ class Builder:
         self._declarations: dict[str, str] = {}
         self._globals: dict[str, str] = {}
         self._outlined: dict[str, str] = {}
+        self._is_independent = False
         self._shared: set[str] = set()
         self._definitions: list[str] = []
 
@@ -228,11 +232,22 @@ class Builder:
         return base if amount.number == 0 else self.emit("ptr", 1, f"getelementptr {element}, {base}, {amount}")
 
     def load(self, element: str, address: Register, width: int = 1) -> Register:
-        return self.emit(element, width, f"load {type_text(element, width)}, {address}, align {bits_of(element) // 8}")
+        return self.emit(element, width, f"load {type_text(element, width)}, {self._access(address, element)}")
 
     def store(self, value: Register, address: Register) -> None:
-        self.statement(f"store {value}, {address}, align {bits_of(value.element) // 8}")
+        self.statement(f"store {value}, {self._access(address, value.element)}")
         self.epoch += 1
+
+    def _access(self, address: Register, element: str) -> str:
+        return f"{address}, align {bits_of(element) // 8}" + ", !llvm.access.group !3" * self._is_independent
+
+    @contextmanager
+    def independent(self) -> Iterator[None]:
+        """For a loop none of whose steps touches what another writes. LLVM would test that at run time, and its test
+        fails for rows that are read in falling order."""
+        self._is_independent = True
+        yield
+        self._is_independent = False
 
     def copy_bytes(self, target: Register, source: Register, count: Register) -> None:
         self.call("void", "llvm.memcpy.p0.p0.i64", target, source, count, constant("i1", 0))
@@ -349,7 +364,8 @@ class Builder:
         results, last = self._nested(head, iterate), self.function.label
         following = self.binary("add nsw", names[0], step)
         again = self.compare("slt", following, stop)
-        self.statement(f"br {again}, label %{head}, label %{after}" + ", !llvm.loop !1" * unroll)
+        hints = ", !llvm.loop !4" if self._is_independent else ", !llvm.loop !1" * unroll
+        self.statement(f"br {again}, label %{head}, label %{after}{hints}")
         for name, first, later in zip(names, (start, *initial), (following, *results), strict=True):
             phis.append(f"{name.text} = phi {name.type} [{first.text}, %{before}], [{later.text}, %{last}]")
         self.start(after)

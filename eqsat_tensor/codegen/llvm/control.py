@@ -260,7 +260,9 @@ def _if(context: Lowerer, term: Term[Branches]) -> list[Lowered]:
 
     def branch(which: int) -> list[Register]:
         with context.enter(term.args[which], term.regions[which]) as region:
-            region.targets = {leaf: place for leaf, place in places.items() if isinstance(place, View)}
+            # A branch may spell a size more simply, from what its condition says.
+            own = flatten(term.args[which].type)
+            region.targets = {n: replace(at, shape=own[n].shape) for n, at in places.items() if isinstance(at, View)}
             results, registers, moves = context.run(), [], []
             for leaf, (result, type_) in enumerate(zip(results, types)):
                 place = places.get(leaf)

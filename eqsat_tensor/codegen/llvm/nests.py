@@ -118,7 +118,14 @@ def _emit_nest(context: Lowerer, term: Term, operands: Sequence[Register | View]
         for total, place in zip(totals, places):
             memory.store(total, *place)
 
-    context.indexes.nest([sizes[loop] for loop in outer], update)
+    def update_row(point: list[Size], _: list[Register]) -> None:
+        with context.builder.independent():
+            context.indexes.nest([sizes[outer[-1]]], lambda last, _: update([*point, *last], []))
+
+    if outer and not inner:
+        context.indexes.nest([sizes[loop] for loop in outer[:-1]], update_row)
+    else:
+        context.indexes.nest([sizes[loop] for loop in outer], update)
 
 
 HANDLERS: dict[Op, Lowering] = {STRUCTURED: _structured}
