@@ -1,5 +1,6 @@
 """Native code computes what the interpreter does, in place where it can, and touches nothing past an edge."""
 
+import itertools
 import json
 import re
 
@@ -135,6 +136,16 @@ def test_tiles_and_chains_need_no_temporaries():
     tiled = control.loop([Range(0, x.shape[0], 8)], creation.empty(x.shape), tile)
     assert slots(tiled) == slots(tiled_matmul(50, 37, 11, (6, 16, 1), "peel")) == 0
     assert slots(reshaping.pad(x + 1, 2)) == slots(reshaping.reshape(x + 1, -1)) == 0
+
+
+def test_the_parts_of_a_concatenation_are_computed_in_their_places():
+    a, b = et.tensor("a", ("n", 5), "i32"), et.tensor("b", ("n", "k"), "i32")
+    twice, square = a + a, b * b
+    direct = et.function([a, b], [et.concatenate([twice, a, et.concatenate([square, b - 1], 1)], 1)])
+    assert slots(direct) == 0
+    shared = et.function([a, b], [et.concatenate([twice[:, 1:], twice, square, twice], 1) * 3, square])
+    for program, (n, k) in itertools.product((direct, shared), ((3, 4), (2, 0), (0, 1))):
+        agree(program, [np.arange(n * size, dtype="i4").reshape(n, size) for size in (5, k)])
 
 
 def test_a_long_chain_reuses_its_scratch_memory_and_its_code():

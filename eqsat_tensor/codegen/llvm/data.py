@@ -10,11 +10,10 @@ import numpy as np
 from eqsat_tensor.codegen.llvm.arithmetic import element_of, literal
 from eqsat_tensor.codegen.llvm.builder import Register, constant, constants, pointer
 from eqsat_tensor.codegen.llvm.context import Lowered, Lowerer, Lowering
-from eqsat_tensor.codegen.llvm.regions import inner_window
+from eqsat_tensor.codegen.llvm.regions import inner_window, part_windows
 from eqsat_tensor.codegen.llvm.transfers import as_view, load_vector, store_value
 from eqsat_tensor.codegen.llvm.vectors import Gatherer, Piece, Vector, from_segments, uniform
 from eqsat_tensor.codegen.llvm.views import Buffer, View, as_words, collapsed, dense, expanded
-from eqsat_tensor.ir.index import Size
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ops.leaves import CONSTANT, EMPTY, INDEX_VALUE, TRUTH
 from eqsat_tensor.ops.memory import LOAD, STORE
@@ -140,11 +139,9 @@ def _words(context: Lowerer, term: Term) -> list[Lowered]:
 
 
 def _concat(context: Lowerer, term: Term) -> list[Lowered]:
-    result = context.region.allocate((term, 0), term.dtype, term.shape)
-    offsets: list[Size] = [0] * term.ndim
-    for part in term.args:
-        context.memory.copy(context.value(part), context.memory.sliced(result, window(offsets, part.shape)))
-        offsets[term.attrs.axis] += part.shape[term.attrs.axis]
+    result = context.region.early(term) or context.region.allocate((term, 0), term.dtype, term.shape)
+    places = (context.memory.sliced(result, each) for each in part_windows(term))
+    context.region.deliver(list(zip(map(context.value, term.args), places)))
     return [result]
 
 

@@ -25,9 +25,11 @@ from eqsat_tensor.codegen.llvm.views import (
     expanded,
     sliced_path,
 )
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.index import Atom, Size
 from eqsat_tensor.ir.term import Term
 from eqsat_tensor.ir.types import element_bytes
-from eqsat_tensor.ops.shapes import CAST, EXPAND
+from eqsat_tensor.ops.shapes import CAST, CONCAT, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, PAD, Window, window
 from eqsat_tensor.ops.transfers import READ, Transfer
 from eqsat_tensor.runtime.support import ALIGNMENT, OUT_OF_MEMORY
@@ -99,6 +101,21 @@ def inner_window(term: Term) -> Window:
     return window(term.attrs.low, term.args[0].shape) if term.op is PAD else term.attrs
 
 
+def part_windows(term: Term) -> list[Window]:
+    """Where an insert, a pad or a concatenation puts each operand that it copies."""
+    if term.op is not CONCAT:
+        return [inner_window(term)]
+    windows, offsets = [], list[Size]([0] * term.ndim)
+    for part in term.args:
+        windows.append(window(offsets, part.shape))
+        offsets[term.attrs.axis] += part.shape[term.attrs.axis]
+    return windows
+
+
+def _size_leaves(terms: Sequence[Term]) -> list[Atom]:
+    return [atom for term in terms for size in term.shape for atom in ix.leaves(size)]
+
+
 def _updates(use: Use) -> bool:
     return use.user is not None and use.operand in destinations(use.user)
 
@@ -107,8 +124,8 @@ def _reads(use: Use, held: View, written: Path) -> bool:
     """Whether a use of `held` may read something at `written`, which is in the same buffer."""
     path, user = held.path, use.user
     if user is not None and (use.operand == _EARLY or (user.op, use.operand) == (INSERT_SLICE, 1)):
-        replaced = sliced_path(held, inner_window(user))
-        if written[: len(replaced)] == replaced:
+        paths = (sliced_path(held, each) for each in part_windows(user))
+        if any(written[: len(replaced)] == replaced for replaced in paths):
             return False
     elif user is not None and user.op in (EXTRACT_SLICE, READ) and use.operand == 0:
         path = sliced_path(held, user.attrs if user.op is EXTRACT_SLICE else footprint(user.attrs))
@@ -202,6 +219,10 @@ class EmittedRegion:
         """Memory for a result of the current op."""
         return self.claim(self._placement(ref, shape, harmless) or self.temporary(dtype, shape))
 
+    def early(self, term: Term) -> View | None:
+        """An op's result, if it has been set up so that an operand could be computed into it."""
+        return self._early.get(term)
+
     def around(self, term: Term, part: View) -> View | None:
         """The result of an insert or a pad, if its first operand is already in its place there."""
         whole = self._early.get(term) or (self.values[operand_refs(term)[1]] if term.op is INSERT_SLICE else None)
@@ -248,7 +269,8 @@ class EmittedRegion:
             view = self.targets.get(operand)
             view = view if view is not None and view.shape == (reshapes[-1].shape if reshapes else shape) else None
         else:
-            view = self._window(user) if operand == 0 and user.op in (INSERT_SLICE, PAD) else None
+            is_copied = user.op is CONCAT or (operand == 0 and user.op in (INSERT_SLICE, PAD))
+            view = self._window(user, operand) if is_copied else None
         for step in reshapes[::-1]:
             if view is not None:
                 self.check(step)
@@ -258,20 +280,23 @@ class EmittedRegion:
     def _sizes_known(self, term: Term) -> bool:
         return all(self.schedule.is_ready(need, self.now) for need in term.hidden)
 
-    def _window(self, user: Term) -> View | None:
-        """The window that a later insert or pad will copy its first operand into."""
+    def _window(self, user: Term, operand: int) -> View | None:
+        """The window that a later insert, pad or concatenation will copy an operand into."""
         inserts = user.op is INSERT_SLICE
         if user.kind != "tensor" or not self._sizes_known(user):
             return None
-        if not self.schedule.is_ready(user.args[1], self.now) and (inserts or user.args[1].kind != "scalar"):
+        is_needed = inserts or (user.op is PAD and user.args[1].kind != "scalar")
+        if is_needed and not self.schedule.is_ready(user.args[1], self.now):
             return None
+        if user.op is CONCAT and any(atom.kind not in ("symbol", "iv") for atom in _size_leaves(user.args)):
+            return None  # a later part's size may not be known yet
         self.check(user)
         whole = self._early.get(user) or (self.values[operand_refs(user)[1]] if inserts else None)
         if whole is None or whole.buffer.blank:
             whole = self._placement((user, 0), user.shape, _none) or self.temporary(user.dtype, user.shape)
             self._early[user] = whole
             self.define((user, _EARLY), whole)
-        return self.memory.sliced(whole, inner_window(user))
+        return self.memory.sliced(whole, part_windows(user)[operand])
 
     def deliver(self, pairs: Sequence[tuple[View, View]]) -> bool:
         """Copies each source to its target, all at once. Says whether anything had to move."""
