@@ -551,7 +551,7 @@ def views_of_products(draw):
     return (a @ b).T, cut(draw.tensor(n + 1, m) @ a, (1, 0), (n, k))
 
 
-@template("tile tile-of-empty relax vectorize mask")
+@template("tile relax vectorize mask")
 def ragged_product(draw):
     draw.dtype = "f32"
     draw.only(model_cpu(), exact=False, edges="mask")
@@ -577,6 +577,21 @@ def threaded(draw):
 def any_number_of_rows(draw):
     draw.only(model_cpu())
     return draw.tensor(draw.symbol((0, 1, 1, 7)), k := draw.lanes(2)) @ draw.tensor(k, draw.choice([8, 9]))
+
+
+@template("overlap-tiles")
+def any_number_of_columns(draw):
+    draw.dtype = "f32"
+    draw.only(model_cpu())
+    return draw.tensor(64, n := draw.symbol((17, 32, 43))) + draw.tensor(n)
+
+
+@template("tile-of-empty")
+def part_of_an_empty_tensor(draw):
+    draw.only("generic", rules=["tiling"])  # or `slice-of-empty` would come first
+    x = draw.tensor(3, 4)
+    room = cut(et.empty((5, 6), x.dtype), (1, 2), x.shape)
+    return et.structured(lambda i, j: [(i, j), (i, j)], lambda item, _: item + item, [x], room)
 
 
 @template("skip-empty")
