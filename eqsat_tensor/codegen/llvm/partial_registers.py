@@ -1,4 +1,4 @@
-"""Loads and stores of some of a register's lanes, where which ones is known only at run time."""
+"""Loads and stores of some of a register's lanes."""
 
 from __future__ import annotations
 
@@ -24,6 +24,15 @@ def load_lanes(b: Builder, address: Register, mask: Register, around: Register, 
 def store_lanes(b: Builder, address: Register, mask: Register, value: Register) -> None:
     b.call("void", f"llvm.masked.store.{value.suffix}.p0", value, address, _alignment(value), mask)
     b.epoch += 1
+
+
+def load_halves(b: Builder, address: Register, element: str, count: int, width: int) -> Register:
+    """A known number of lanes, by two loads that overlap; the others are copies. On some processors, a masked load
+    takes as long as twenty multiply-adds."""
+    half = 1 << (count - 1).bit_length() - 1
+    first, last = (b.load(element, b.offset(address, element, at), half) for at in (0, count - half))
+    lanes = (min(lane, count - 1) for lane in range(width))
+    return b.shuffle(first, last, [lane if lane < half else lane + 2 * half - count for lane in lanes])
 
 
 def lacks_masks(b: Builder, like: Register) -> bool:

@@ -10,7 +10,14 @@ import numpy as np
 from eqsat_tensor.codegen.llvm.arithmetic import element_of
 from eqsat_tensor.codegen.llvm.builder import Register, constant, constants
 from eqsat_tensor.codegen.llvm.context import Lowered, Lowerer, Lowering
-from eqsat_tensor.codegen.llvm.partial_registers import lacks_masks, load_first, load_lanes, store_first, store_lanes
+from eqsat_tensor.codegen.llvm.partial_registers import (
+    lacks_masks,
+    load_first,
+    load_halves,
+    load_lanes,
+    store_first,
+    store_lanes,
+)
 from eqsat_tensor.codegen.llvm.regions import footprint
 from eqsat_tensor.codegen.llvm.vectors import (
     PIECE,
@@ -141,12 +148,14 @@ class VectorAccess:
             is_plain = live is True and extra is None
             if isinstance(pace, int) and pace > 1 and count == width and is_plain:
                 return self._every_nth(segment, pace)
-            # Before AVX-512, some processors take longer over a masked load than over three single ones.
-            if pace != 1 or (count == segment.count_ == 3 and is_plain and self.context.target.isa != "avx512"):
+            if pace != 1:
                 return b.assemble([lane(number) for number in range(segment.count_)], width)
             if count == width and extra is None:
                 return self._guarded_load(self._address(segment.start), condition(live), filler, width)
             unused = count == segment.count_ and is_plain
+            if unused and b.isa != "avx512":
+                loaded = load_halves(b, self._address(segment.start), self.stored, segment.count_, width)
+                return from_stored(b, loaded, self.view.dtype)
             around = constant(self.stored, 0, width) if unused else to_stored(b, b.splat(filler, width))
             address, mask = self._address(segment.start), self._mask(segment, live, count, extra)
             if extra is None and lacks_masks(b, around):
