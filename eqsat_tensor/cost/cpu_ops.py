@@ -27,7 +27,7 @@ from eqsat_tensor.programs.selections import selects_among_lanes
 from eqsat_tensor.targets import CpuTarget
 
 _LATENCY = 4.0  # of a floating-point add or multiply-add
-_STRADDLE_CYCLES = 0.25
+_STALL_CYCLES = 0.25
 _ISSUE_WIDTH = 4.5
 _SCALAR_INSTRUCTIONS = 2  # an address or an operand, and the op itself
 _LOOKUP_INSTRUCTIONS = 6  # to count an index from the end, check it, and make an address of it
@@ -46,12 +46,12 @@ class Slots:
     shuffles: float = 0.0
     scalar: float = 0.0
     chain: float = 0.0
-    straddles: float = 0.0  # loads that take two cache lines
+    stalls: float = 0.0  # accesses that take two cache lines, or a mask that the processor lacks
 
     def cycles(self, target: CpuTarget, looping: bool = False) -> float:
         total = self.arithmetic + self.loads + self.stores + self.shuffles + self.scalar + 2 * looping
         busy = (self.arithmetic / target.fma_units, self.loads / 2, self.stores, self.shuffles, total / _ISSUE_WIDTH)
-        return max(*busy, self.chain * looping) + 0.03 * total + _STRADDLE_CYCLES * self.straddles
+        return max(*busy, self.chain * looping) + 0.03 * total + _STALL_CYCLES * self.stalls
 
 
 def _lanes(dtype: str, target: CpuTarget) -> int:
@@ -86,6 +86,7 @@ def _transfer(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None
         native_masks = target.isa == "avx512"
         if (mask is not None and (not limits or moving[-1])) or not term.attrs.in_bounds[-1]:
             slots.scalar += count / 2
+            slots.stalls += count * (not native_masks)
             count *= 1.2 if native_masks else 2 if term.op is READ else 4
         elif not native_masks:  # a partial piece is moved as narrower whole ones
             live = frame.count(min(limits[-1], shape[-1])) if limits else shape[-1]
@@ -94,7 +95,7 @@ def _transfer(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> None
     if term.op is READ:
         slots.loads += count
         if adjacent and shape and frame.is_unaligned(whole):
-            slots.straddles += rows * (shape[-1] - 1) * element_bytes(whole.dtype) / LINE
+            slots.stalls += rows * (shape[-1] - 1) * element_bytes(whole.dtype) / LINE
     else:
         slots.stores += count
 
