@@ -17,8 +17,8 @@ from eqsat_tensor.egraph.schedules import roles
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Term, remake, users_in, walk
-from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
-from eqsat_tensor.ops.slices import EXTRACT_SLICE
+from eqsat_tensor.ops.shapes import CAST, COLLAPSE, CONCAT, EXPAND
+from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD
 from eqsat_tensor.ops.structured import extents
 from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.programs.rule import Direction, Suggestion
@@ -108,8 +108,19 @@ def _is_often_read(op: Term, number: int) -> bool:
     return is_contraction(op) and math.prod(Frame().count(extents(op)[loop]) for loop in lacking) >= _MANY_READS
 
 
-def _merges(region: Subgraph) -> dict[Term, tuple[int, int]]:
-    """The loops to merge in each of a region's ops; none if that would copy an operand or put a reshape between ops."""
+def _lands_with_gaps(x: Term, axis: int, users: Mapping[Term, Sequence[Term]]) -> bool:
+    """Whether a value is to be computed inside a pad or a concatenation that is wider from this axis on."""
+    if len(users.get(x, ())) != 1:
+        return False
+    (user,) = users[x]
+    if user.op is EXPAND:
+        return _lands_with_gaps(user, user.attrs.groups[axis][0], users)
+    return user.op in (PAD, CONCAT) and user.shape[axis:] != x.shape[axis:]
+
+
+def _merges(region: Subgraph, users: Mapping[Term, Sequence[Term]]) -> dict[Term, tuple[int, int]]:
+    """The loops to merge in each of a region's ops; none if that would copy an operand or the result, or put a reshape
+    between ops."""
     if not region.is_outermost or not all(map(_is_plain, region.members)):
         return {}
     pairs = _pairs(region)
@@ -118,6 +129,8 @@ def _merges(region: Subgraph) -> dict[Term, tuple[int, int]]:
         dims = op.attrs.maps.dims[operand]
         return dims.index(pairs[op][0]) if op in pairs and pairs[op][0] in dims else None
 
+    if (merged := axis(region.root, -1)) is not None and _lands_with_gaps(region.root, merged + 1, users):
+        return {}
     for op in region.members:
         for number, arg in enumerate(op.args):
             merged = axis(op, number)
@@ -144,7 +157,8 @@ class _Merger(Rebuilder):
 
 def with_longer_rows(root: Term, regions: Sequence[Subgraph], rewriter: Rewriter) -> Term:
     """Merges one pair of axes in each region that allows it."""
-    pairs = {op: pair for region in regions for op, pair in _merges(region).items()}
+    users = users_in(root)
+    pairs = {op: pair for region in regions for op, pair in _merges(region, users).items()}
     return _Merger(pairs, rewriter)(root) if pairs else root
 
 

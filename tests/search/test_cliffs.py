@@ -82,6 +82,13 @@ def test_short_rows_are_merged_unless_they_have_gaps():
         np.testing.assert_array_equal(other(x, y), (x + y)[:, 1:])
 
 
+def test_rows_that_are_computed_inside_a_wider_pad_are_not_merged():
+    terms, kernel = optimized(et.pad(et.tensor("x", (9, 24)) + 1.0, [(0, 1), (0, 3)]))
+    assert not any(term.op is COLLAPSE for term in terms)
+    x = draw(9, 24)
+    np.testing.assert_array_equal(kernel(x), np.pad(x + 1, [(0, 1), (0, 3)]))
+
+
 def test_only_the_axis_that_the_work_runs_along_gets_plain_versions():
     x, scale = et.tensor("x", ("n", "k")), et.tensor("scale", ("n",))
     terms, _ = optimized(x * (scale + 1.0)[:, None])
