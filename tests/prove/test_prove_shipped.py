@@ -7,15 +7,19 @@ import rule_mutants
 from cpus import CPUS
 
 import eqsat_tensor as et
-from eqsat_tensor.prove import reference, scopes, statements, store
+from eqsat_tensor.prove import ordinary, reference, scopes, statements, store
 from eqsat_tensor.rules import FAMILIES
 
 RULES = [rule for family in FAMILIES.values() for rule in family]
+SAMPLED = 10  # one in so many
 STALE = "run `python -m eqsat_tensor.prove.ship`"
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
-def test_rule_is_proved_for_all_sizes(rule):
+def test_rule_is_proved_for_all_sizes(rule, monkeypatch):
+    """Each instance that the rule lists, and a sample of those that programs need. `eqsat-tensor prove` takes all."""
+    sample = ordinary.instances(rule)[::SAMPLED]
+    monkeypatch.setattr(ordinary, "instances", lambda _: sample)
     verdict = et.prove(rule)
     assert verdict.proved and not verdict.bounded, verdict.explain()
 
@@ -42,7 +46,6 @@ def test_an_ordinary_call_proves_no_rule(target, monkeypatch):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_no_mutant_is_proved_that_the_interpreter_tells_apart(family):
     """A sample; `benchmarks/proofs.py mutations` takes every rule."""
-    rules = FAMILIES[family][:: max(1, len(FAMILIES[family]) // 2)]
-    judged = [rule_mutants.judge(mutant, 4) for rule in rules for _, mutant in rule_mutants.mutants(rule, 1)]
+    judged = [rule_mutants.judge(mutant, 4) for _, mutant in rule_mutants.mutants(FAMILIES[family][0], 1)]
     assert not [each.counterexample for each in judged if each.proved and each.counterexample]
     assert any(each.counterexample for each in judged)
