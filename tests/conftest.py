@@ -15,6 +15,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_fuzzing.py", "test_random_programs.py"))
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would visit every object of every imported library
 

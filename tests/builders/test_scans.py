@@ -180,14 +180,11 @@ def test_mlir_both_ways():
     assert_equal(et.evaluate(again, ARRAY), (*WANTED, numpy_top_k(ARRAY, 300)[1]))
 
 
-def test_optimized_for_a_gpu():
-    if not all(map(importlib.util.find_spec, ("triton", "torch"))):
-        tools.missing("the extra `gpu` is not installed")
+def test_optimized_for_a_gpu(worker):
     gpu = et.target("h100")
     best = et.optimize(program_for(lambda x: together(et, x), ARRAY), gpu, cache=False).program
     assert "reduce" in [launch.kind for launch in GpuModel(gpu).launches(best.root)]
-    with triton_worker.start() as worker:
-        assert_equal(worker(triton_worker.run, best, ARRAY), WANTED)
+    assert_equal(worker(triton_worker.run, best, ARRAY), WANTED)
 
 
 def test_the_prover_knows_what_they_mean():

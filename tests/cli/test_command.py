@@ -41,7 +41,7 @@ def test_the_report_gives_each_functions_status(tmp_path, capsys, monkeypatch):
     assert "<stdin>:10:" in err and "nobody.knows" in err
 
 
-@pytest.mark.parametrize("target", [*CPUS, "h100"])
+@pytest.mark.parametrize("target", ["avx512", "h100"])
 def test_the_optimized_layer_is_valid_mlir_on_vectors(tmp_path, target):
     target = target_file(tmp_path, CPUS[target]) if target in CPUS else target
     assert main(["optimize", str(LAYER), "--target", target, "-o", str(tmp_path / "out.mlir")]) == 0

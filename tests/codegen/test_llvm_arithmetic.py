@@ -75,7 +75,7 @@ def compare(dtype, named, kind, isa, relaxed=False):
                 tolerance = {"f64": 1e-15, "f32": 3e-7, "f16": 1e-3, "bf16": 8e-3}[dtype]
                 np.testing.assert_allclose(got.astype("d"), expected.astype("d"), tolerance, 2e-45, err_msg=name)
             else:
-                assert_same(got, expected, f"{name} of {[argument[defined] for argument in arguments]}")
+                assert_same(got, expected, (name, *(argument[defined] for argument in arguments)))
 
 
 @pytest.mark.parametrize("dtype", BITS)

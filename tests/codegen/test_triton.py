@@ -104,13 +104,14 @@ def assert_close(got, wanted, tolerance=0.0):
         np.testing.assert_allclose(mine, theirs, rtol=0, atol=tolerance * scale)
 
 
-@pytest.mark.parametrize(
-    ("kind", "edges"),
-    [(kind, edges) for number, kind in enumerate(KINDS) for edges in ("mask", ("peel", "pad")[number // 2 % 2])],
-)
-def test_each_kind_of_kernel_matches_the_interpreter(kind, edges, worker):
+def forms(kind):
     """Sizes are ragged and symbolic in turn, so that each kind and each treatment of edges meets both."""
-    symbolic = (list(KINDS).index(kind) + (edges == "mask")) % 2 == 1
+    number = list(KINDS).index(kind)
+    return [(number % 2 == 0, "mask"), (number % 2 == 1, ("peel", "pad")[number // 2 % 2])]
+
+
+@pytest.mark.parametrize(("kind", "symbolic", "edges"), [(kind, *form) for kind in KINDS for form in forms(kind)])
+def test_each_kind_of_kernel_matches_the_interpreter(kind, symbolic, edges, worker):
     program = problem(kind, symbolic)
     best = optimized(kind, symbolic, edges)
     kinds = [launch.kind for launch in launches(best)]
@@ -131,7 +132,7 @@ def test_each_kind_of_kernel_matches_the_interpreter(kind, edges, worker):
 def test_each_kind_of_kernel_compiles(kind, target):
     gpu = et.target(target)
     number = list(KINDS).index(kind) + ["a100", "h100", "mi300x"].index(target)
-    best = optimized(kind, bool(number % 2), ["mask", "mask", "pad"][number % 3])
+    best = optimized(kind, *forms(kind)[number % 3 == 2])
     compiled = compile_offline(best, gpu, SIZES)
     assert compiled and all(each.shared_bytes <= gpu.shared_bytes_per_block for each in compiled)
 

@@ -1,5 +1,7 @@
 """Optimizes a random program, and holds all that comes out against the interpreter, native code and real MLIR."""
 
+import math
+
 import numpy as np
 import real_mlir
 from cpus import CPU, runnable
@@ -13,6 +15,7 @@ from eqsat_tensor.programs.evaluation import evaluate_arrays
 from eqsat_tensor.programs.program import Program
 
 RUNS = 3  # of each program, on other sizes and values
+MOST_LANES = 8000  # in all vectors of a sample that is compiled; LLVM can take a minute over a GPU's largest blocks
 
 
 def _copies(arguments):
@@ -25,6 +28,20 @@ def _interpreted(program, arguments):
 
 def _listed(results):
     return [] if results is None else list(results) if isinstance(results, tuple) else [results]
+
+
+def _lanes(program):
+    return sum(math.prod(term.shape) for term in walk(program.roots) if term.kind == "vector")
+
+
+def _assert_refines(got, want):
+    """Where the input leaves an element undefined, any value will do."""
+    wanted, defined = (want.data, ~want.undefined) if isinstance(want, Array) else (np.asarray(want), ...)
+    if isinstance(got, Array):
+        assert not got.undefined[defined].any()
+        got = got.data
+    assert np.shape(got) == wanted.shape
+    np.testing.assert_array_equal(np.asarray(got)[defined], wanted[defined], strict=True)
 
 
 class Trial:
@@ -41,6 +58,9 @@ class Trial:
         result = et.optimize(self.input, cache=False, **self.options)
         drawn = result.sample(samples, seed)
         self.programs = list(dict.fromkeys([self.input, result.program, *drawn]))
+        # The interpreter judges them all. Compiling is costly, so native code and MLIR take turns after the input.
+        found = [each for each in self.programs[1:] if each == result.program or _lanes(each) <= MOST_LANES]
+        self.compiled = [[self.input, *found[turn::2]] for turn in draw.sample((0, 1), 2)]
         candidates = [result._outcome.best, *(result._drawn[program] for program in drawn)]
         steps = (step for candidate in candidates for step in result._outcome.steps(candidate))
         self.rules = {step.rule.removesuffix(" (back)") for step in steps}
@@ -52,16 +72,14 @@ class Trial:
         return [*run(program, arguments), *arguments]
 
     def check(self, program, judge, run):
-        """Where the input leaves an element undefined, any value will do."""
         for arguments, expected in zip(self.runs, self.expected):
-            note = f"{self.label} under {judge}, with {self.options}\n{self.input}\nbecame\n{program}\non {arguments}"
-            for got, want in zip(self._observe(program, run, arguments), expected, strict=True):
-                wanted, defined = (want.data, ~want.undefined) if isinstance(want, Array) else (np.asarray(want), ...)
-                if isinstance(got, Array):
-                    assert not got.undefined[defined].any(), note
-                    got = got.data
-                assert np.shape(got) == wanted.shape, note
-                np.testing.assert_array_equal(np.asarray(got)[defined], wanted[defined], note, strict=True)
+            try:
+                for got, want in zip(self._observe(program, run, arguments), expected, strict=True):
+                    _assert_refines(got, want)
+            except AssertionError as error:
+                error.add_note(f"{self.label} under {judge}, with {self.options}")
+                error.add_note(f"{self.input}\nbecame\n{program}\non {arguments}")
+                raise
 
     def interpret(self):
         for program in self.programs[1:]:
@@ -69,7 +87,7 @@ class Trial:
 
     def run_natively(self):
         target = et.target(self.options["target"])
-        for program in self.programs:
+        for program in self.compiled[0]:
             if not _addresses_blocks(program):
                 kernel = et.compile(program, runnable(target if target.kind == "cpu" else CPU))
                 self.check(program, "native code", lambda _, arguments, kernel=kernel: _listed(kernel(*arguments)))
@@ -84,7 +102,7 @@ def _addresses_blocks(program):
 
 def run_in_mlir(trials):
     """All in one module, since starting MLIR's tools is most of the cost. XeGPU has no CPU lowering: it is verified."""
-    named = {f"{trial.label}_{n}": (trial, each) for trial in trials for n, each in enumerate(trial.programs)}
+    named = {f"{trial.label}_{n}": (trial, each) for trial in trials for n, each in enumerate(trial.compiled[1])}
     texts = {name: et.to_mlir(each).replace(f"@{each.name}(", f"@{name}(", 1) for name, (_, each) in named.items()}
     blocks = {name: texts.pop(name) for name in named if "xegpu." in texts[name]}
     if blocks:

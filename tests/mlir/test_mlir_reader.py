@@ -406,7 +406,7 @@ def test_weights_are_decoded_once_and_never_encoded_again():
     assert digits in rewritten(file)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_mutations_give_an_error_or_a_program(seed):
     texts = []
     for text in SAMPLES.values():

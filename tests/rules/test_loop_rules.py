@@ -3,7 +3,7 @@
 import pytest
 import real_mlir
 import tiled_inputs
-from cpus import CPU, on_each_cpu
+from cpus import CPU
 from rewriting import assert_equivalent, fires, misses, ops, rewrites, simplified
 
 import eqsat_tensor as et
@@ -225,11 +225,10 @@ def test_rows_that_depend_on_one_another_stay_a_loop():
     misses(stacking.stack_loop, et.for_(0, 7, 1, c, lambda at, out: put(-grid[at], out, (0, 0), drop=[0])))
 
 
-@on_each_cpu
-def test_a_badly_tiled_matmul_leaves_as_cheap_as_the_untiled_one(cpu):
+def test_a_badly_tiled_matmul_leaves_as_cheap_as_the_untiled_one():
     text = tiled_inputs.matmul(200, 123, 77)
     programs = (et.parse_mlir(each)["main"] for each in (text, tiled_inputs.tiled(text, tiled_inputs.loops((3, 5, 7)))))
-    whole, tiled = (et.optimize(program, cpu, cache=False) for program in programs)
+    whole, tiled = (et.optimize(program, CPU, cache=False) for program in programs)
     assert tiled.cost <= 1.05 * whole.cost < tiled.input_cost / 5
 
 

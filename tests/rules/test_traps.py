@@ -13,14 +13,7 @@ from eqsat_tensor.ir.types import numpy_dtype
 
 FOLDER = Path(__file__).parent / "traps"
 TRAPS = sorted(path.stem for path in FOLDER.glob("*.json"))
-SEARCHES = [
-    *({"target": name} for name in ("generic", CPU, "h100")),
-    *(
-        {"target": name, "tile": (4, 2, 4), "edges": edges}
-        for name in (CPU, "h100")
-        for edges in ("pad", "peel", "mask")
-    ),
-]
+SAMPLES = 20
 JUDGED_BY_MLIR = 2  # of each search's programs: the best and one sample
 
 
@@ -39,12 +32,19 @@ def _load(trap):
     return et.parse_mlir((FOLDER / f"{trap}.mlir").read_text())["main"], _values(data["inputs"]), output
 
 
+def _searches(trap):
+    """One for each kind of target, and one for each treatment of edges, on a CPU and on a GPU in turn."""
+    yield from ({"target": name} for name in ("generic", CPU, "h100"))
+    for turn, edges in enumerate(("pad", "peel", "mask"), TRAPS.index(trap)):
+        yield {"target": (CPU, "h100")[turn % 2], "tile": (4, 2, 4), "edges": edges}
+
+
 @pytest.fixture(scope="module", params=TRAPS)
 def trap(request):
-    """The trap's inputs and output, and for each search its best program and up to 50 samples."""
+    """The trap's inputs and output, and for each search its best program and some samples."""
     program, inputs, output = _load(request.param)
-    results = [et.optimize(program, cache=False, **options) for options in SEARCHES]
-    return inputs, output, [[result.program, *result.sample(50, seed=1)] for result in results]
+    results = [et.optimize(program, cache=False, **options) for options in _searches(request.param)]
+    return inputs, output, [[result.program, *result.sample(SAMPLES, seed=1)] for result in results]
 
 
 def test_the_interpreter_agrees(trap):

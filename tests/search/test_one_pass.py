@@ -1,13 +1,11 @@
 """Attention and its relatives, from plain ops: what the search finds, and that it is right on the hardest inputs."""
 
-import importlib.util
 import math
 from dataclasses import replace
 
 import numpy as np
 import one_pass_programs as programs
 import pytest
-import tools
 import triton_worker
 from cpus import CPU, CPUS, runnable
 from one_pass_programs import Case, attention, biased, capped, causal, heads, kept, window
@@ -127,12 +125,9 @@ def test_a_chain_that_cannot_stream_is_scheduled_apart():
     assert not any(term.op is STRUCTURED and term.kind == "tensor" for term in walk(program.roots))
 
 
-@pytest.fixture(scope="module")
-def on_gpu():
-    if not all(map(importlib.util.find_spec, ("triton", "torch"))):
-        tools.missing("the extra `gpu` is not installed")
-    with triton_worker.start() as call:
-        yield lambda program: lambda *arguments: call(triton_worker.run, program, *arguments)
+@pytest.fixture
+def on_gpu(worker):
+    return lambda program: lambda *arguments: worker(triton_worker.run, program, *arguments)
 
 
 def launches(program):

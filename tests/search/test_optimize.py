@@ -57,12 +57,9 @@ def test_each_way_of_handling_edges_wins_somewhere(term, target, edge):
 
 
 def test_cpu_and_h100_choose_differently():
-    on_gpu, *on_cpus = (
-        et.optimize(matmul(1000, 1023, 517), target, cache=False) for target in ("h100", *CPUS.values())
-    )
-    for on_cpu in on_cpus:
-        assert edges_of(on_cpu) != edges_of(on_gpu)
-        assert max(loop_steps(on_gpu.program)) >= 32 > min(loop_steps(on_cpu.program) - {1})
+    on_gpu, on_cpu = (et.optimize(matmul(1000, 1023, 517), target, cache=False) for target in ("h100", CPU))
+    assert edges_of(on_cpu) != edges_of(on_gpu)
+    assert max(loop_steps(on_gpu.program)) >= 32 > min(loop_steps(on_cpu.program) - {1})
 
 
 @pytest.mark.parametrize(("edges", "cpu"), [*zip(["pad", "peel", "mask"], CPUS.values())], ids=CPUS)

@@ -1,4 +1,4 @@
-"""On random programs, the input, the best program and each sample agree under three judges, and use every rule."""
+"""On random programs, the input, the best program and the samples agree under three judges, and use every rule."""
 
 import pytest
 import random_programs
