@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from eqsat_tensor.egraph.saturation import ALGEBRA, Saturation
 from eqsat_tensor.ir.term import count_terms, walk
+from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.programs.rule import Direction, fits
 from eqsat_tensor.rules.reshapes import reshape_back
 from eqsat_tensor.rules.slices import slice_of_fill, slice_of_slice, whole_slice
@@ -19,6 +20,16 @@ _ROUNDS = 24
 _NODES, _NODES_A_TERM = 3000, 10  # a chain of n products takes n^3 / 6 nodes
 # These run too, since a slice or a pair of reshapes can stand between two products.
 _HELPERS = (slice_of_slice, whole_slice, slice_of_fill, reshape_back)
+
+
+def count_pairs(saturation: Saturation) -> int:
+    """Of a kind of structured op and the kind of one of its inputs. Fusion needs rules for each."""
+    ops = {
+        eclass: [each for each in nodes if each.node.head.op is STRUCTURED]
+        for eclass, nodes in saturation.snapshot().live.items()
+    }
+    inputs = ((op.node.head, *each) for nodes in ops.values() for op in nodes for each in enumerate(op.operands[:-1]))
+    return len({(head, number, below.node.head) for head, number, eclass in inputs for below in ops.get(eclass, ())})
 
 
 def do_algebra(

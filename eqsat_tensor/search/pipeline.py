@@ -26,7 +26,7 @@ from eqsat_tensor.programs.rule import REALS, Direction
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.rules.algebra import EARLY
 from eqsat_tensor.rules.fusion import add_branch
-from eqsat_tensor.search.algebra import do_algebra
+from eqsat_tensor.search.algebra import count_pairs, do_algebra
 from eqsat_tensor.search.choosing import Priced, Unwrapper, price_graph, with_schedules
 from eqsat_tensor.search.cost_models import estimate, find_model
 from eqsat_tensor.search.forms import Forms
@@ -47,7 +47,7 @@ _SMALL_PROGRAM, _SHALLOW_PROGRAM = 150, 48
 _DEFAULT_NODES = 1500
 _NODES_A_TERM = 10  # for users' rules, which may apply all over a large program
 _DEFAULT_ROUNDS = 12
-_FEW_KINDS = 24  # of op, that algebra may add if all its forms are to be fused
+_FEW_PAIRS = 20  # of kinds of op, that algebra may add if all its forms are to be fused
 _FEW_NODES = 40  # that it may add if each is still to be padded
 _FORMS_UNPRUNED = 8
 _NODES_FOR_FORMS = 2000  # beyond which no further form of the program is scheduled
@@ -185,12 +185,13 @@ class Search:
     def _start_with_algebra(self, rulesets: dict[str, list[Direction]], is_large: bool, forms: Forms) -> bool:
         """Says whether that gave new forms. Fusing all forms of a large program, or forms of many kinds, would take ten
         times as long. So then only the cheapest goes on, and algebra is left out of the later rounds."""
-        saturation, kinds, algebra = self.saturation, len(self.saturation.encoding.heads), rulesets.pop(ALGEBRA, [])
+        saturation, algebra = self.saturation, rulesets.pop(ALGEBRA, [])
+        pairs = 0 if is_large else count_pairs(saturation)
         merges = [] if self.options.prune else unmarked_merges(algebra)
         added = do_algebra(saturation, [*algebra, *merges], self.options, self.progress)
         if added > _FEW_NODES and self.options.prune:
             rulesets[GROW] = [each for each in rulesets[GROW] if each.rule not in FAMILIES["padding"]]
-        if not is_large and len(saturation.encoding.heads) - kinds <= _FEW_KINDS:
+        if not is_large and count_pairs(saturation) - pairs <= _FEW_PAIRS:
             rulesets[ALGEBRA] = [each for each in algebra if each.rule.needs_reals and not each.has_several_results]
         elif added and self.options.over == REALS and self.options.prune and not self.out_of_time():
             self._explore({name: rulesets[name] for name in (USERS, SEVERAL)})
