@@ -20,7 +20,8 @@ from eqsat_tensor.search.options import Options, shipped_rules
 from eqsat_tensor.search.scheduling import Scheduling
 
 MOST_NODES = 100_000  # unless the user gives a limit
-_CUTS = ("peel", "mask", "pad")
+_EDGES = ("peel", "mask", "pad")
+_CUTS = (*_EDGES, "taper")
 _SPLITS = ("split", "share")
 _REGISTER_TILE = 16  # on a CPU, up to this size a tile is one for registers, and beyond it one for a cache
 _MOST_PARTS = 32  # up to here, a reduction is shared among any number of blocks
@@ -57,7 +58,7 @@ def _widened(alike: Sequence[Offer], stages: Stages, edges: str | None, capacity
         sizes = _gpu_sizes(sizes) if stages.nests else _cpu_sizes(sizes)
         if edges is None and not actions.isdisjoint(_CUTS):
             is_small = max(sizes) <= _REGISTER_TILE
-            actions |= {"peel", "mask"} if stages.nests else set(_CUTS) if is_small and capacity else set()
+            actions |= {"peel", "mask"} if stages.nests else set(_EDGES) if is_small and capacity else set()
     units = ANY if capacity is None else (0, max(most, capacity))
     steps = (min(2, *(offer.steps[0] for offer in alike)), ANY[1])
     return alike[0]._replace(

@@ -16,7 +16,7 @@ from cpus import CPU, runnable
 import eqsat_tensor as et
 from eqsat_tensor.cli import main
 from eqsat_tensor.extract import EGraph, Node, extract, from_json, to_json
-from eqsat_tensor.search import pipeline
+from eqsat_tensor.search import retrying
 from eqsat_tensor.search.cost_models import price
 from eqsat_tensor.search.page.report import render
 
@@ -65,7 +65,7 @@ def crash(graph, time_limit):
 
 def test_one_search_serves_every_cell_and_every_model_prices_every_pick(monkeypatch):
     searches = []
-    monkeypatch.setattr(pipeline, "Search", lambda *a, real=pipeline.Search, **k: searches.append(a) or real(*a, **k))
+    monkeypatch.setattr(retrying, "Search", lambda *a, real=retrying.Search, **k: searches.append(a) or real(*a, **k))
     models = {"full": "full", "nodes": "nodes", "ops": lambda work, target: work.arithmetic}
     cpu = runnable(CPU)
     found = et.compare(MATMUL, cpu, cost_models=models, extractors=["greedy", "exact"], measure=True, executor=Here())

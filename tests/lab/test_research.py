@@ -41,7 +41,6 @@ def test_an_unpruned_search_holds_more_schedules_that_are_right():
 
 
 def test_an_unpruned_search_is_never_worse_than_the_usual_one():
-    """Priced apart from the program, this one's tiles look cheapest as plain loops, which only `prune=False` offers."""
     transposed = et.tensor("x", (37, 21)).T
     usual, whole = (et.optimize(transposed, model_cpu(), prune=prune) for prune in (True, False))
     assert whole.cost <= usual.cost and len(whole.egraph.nodes) > len(usual.egraph.nodes)

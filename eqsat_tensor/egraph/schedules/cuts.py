@@ -90,9 +90,9 @@ def remade(printer: SchedulePrinter, op: Term[Structured], loops: Sequence[int])
     proved = [a for a in axes if all(printer.proved(tiling.overlap_tiles, len(maps.dims[-1]), a, k) for k in kinds)]
     start, actions = f"x{maps.inputs}_", [f"(remade e {axis})" for axis in proved]
     if overwritten(op):
-        actions += ["(filled e)"] * (roles.kind_of(op.attrs) == roles.INITIALIZER)
+        actions += ["(is-fill e)"] * (roles.kind_of(op.attrs) == roles.INITIALIZER)
     if actions:
-        is_fresh = form("blank" if overwritten(op) else "filled", start)
+        is_fresh = form("blank" if overwritten(op) else "is-fill", start)
         printer.declare("overlap-tiles/remade", [*printer.found(op), is_fresh], actions)
 
 
