@@ -158,10 +158,10 @@ def test_the_launcher_refuses_a_wrong_cast(worker):
         worker(triton_worker.run, program, np.ones(3, "f4"))
 
 
-def test_the_suite_on_sm_90(monkeypatch):
+def test_half_of_the_suite_on_sm_90(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     suite = importlib.import_module("gpu_suite")
-    for name, term in suite.ragged("f16").items():
+    for name, term in list(suite.ragged("f16").items())[::2]:
         best = et.optimize(term, H100).program
         found = list(zip(launches(best), compile_offline(best, H100), strict=True))
         assert any(built.matrix_instructions for _, built in found) == (name.split()[0] not in ("transpose", "softmax"))

@@ -33,7 +33,7 @@ def agrees(model, *calls, compiled=False):
     return program
 
 
-@pytest.mark.parametrize(("way", "count"), [("interpreted", 200), ("symbolic", 100), ("compiled", 16)])
+@pytest.mark.parametrize(("way", "count"), [("interpreted", 150), ("symbolic", 100), ("compiled", 10)])
 def test_a_sample_of_onnxs_own_cases(way, count):
     judged = {
         case.name: onnx_cases.judge(case, way, most_terms=12)

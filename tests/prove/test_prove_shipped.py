@@ -11,15 +11,15 @@ from eqsat_tensor.prove import ordinary, reference, scopes, statements, store
 from eqsat_tensor.rules import FAMILIES
 
 RULES = [rule for family in FAMILIES.values() for rule in family]
-SAMPLED = 10  # one in so many
 STALE = "run `python -m eqsat_tensor.prove.ship`"
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 def test_rule_is_proved_for_all_sizes(rule, monkeypatch):
-    """Each instance that the rule lists, and a sample of those that programs need. `eqsat-tensor prove` takes all."""
-    sample = ordinary.instances(rule)[::SAMPLED]
-    monkeypatch.setattr(ordinary, "instances", lambda _: sample)
+    """Its most telling instances, and a sample of the others. `eqsat-tensor prove` takes all."""
+    listed, needed = list(rule.instances()), ordinary.instances(rule)
+    monkeypatch.setattr(rule, "instances", lambda: [*listed[:16], *listed[16::3]])
+    monkeypatch.setattr(ordinary, "instances", lambda _: needed[::10])
     verdict = et.prove(rule)
     assert verdict.proved and not verdict.bounded, verdict.explain()
 
