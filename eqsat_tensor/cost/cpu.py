@@ -40,7 +40,7 @@ FORK_CYCLES = 4000.0
 _STRAGGLING = 0.05  # of one iteration: threads are not equally fast, and the last to finish cannot be helped
 CALL_SECONDS = 1e-6
 _COPIED_BYTES_PER_CYCLE = 16
-_RELOAD_CYCLES = 7.0  # that a spilled accumulator adds to each step, between its store and its load
+_RELOAD_CYCLES = 14.0  # that spilled accumulators add to each step, between their stores and their loads
 
 
 @dataclass

@@ -81,6 +81,18 @@ def short_rows(draw):
     return draw.tensor(m, n) * draw.tensor(m, n), et.concatenate([-draw.tensor(m)[:, None] for _ in range(n)], 1)
 
 
+@template("filters-last")
+def channels_first_convolution(draw):
+    draw.only(model_cpu())
+    image, taps = draw.tensor(1, 8, 5, draw.choice([5, 7])), draw.tensor(16, 8, 3, 3)
+    start = full((1, 16, 2, image.shape[3] // 2), 0, draw.dtype)
+
+    def maps(n, f, h, w, c, r, s):
+        return [(n, c, 2 * h + r, 2 * w + s), (f, c, r, s), (n, f, h, w)]
+
+    return et.contract(maps, image, taps, start)
+
+
 @template("split-loop")
 def shared_keys(draw):
     draw.only(model_cpu(), exact=False)
