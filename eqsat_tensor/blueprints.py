@@ -1,4 +1,7 @@
-"""Kernels from the cache. An entry is a blueprint: it holds machine code, and none of the program's dense constants."""
+"""Kernels from the cache. An entry is a blueprint: it holds machine code, and none of the program's dense constants.
+
+The small tables that a rule has added are stored with it.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eqsat_tensor import cache
+from eqsat_tensor.builders.pointwise import constant
 from eqsat_tensor.collecting import collecting_rarely, return_free_memory
 from eqsat_tensor.digests import digest_of
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ops.weights import is_weight
 from eqsat_tensor.programs.arguments import Updates
 from eqsat_tensor.programs.program import Program
 from eqsat_tensor.programs.weights import have_ranges, known_ranges
@@ -17,9 +22,22 @@ from eqsat_tensor.runtime.kernel import Kernel
 from eqsat_tensor.targets import Target
 
 _LARGE_WEIGHTS = 1 << 25  # bytes
+_LARGEST_TABLE = 1024  # elements
 # The last few entries that took a search, so that new weights need none even if the disk cache is off.
 _RECENT: dict[str, Any] = {}
 _MOST_RECENT = 8
+
+
+def _entry(blueprint: Blueprint, constants: Sequence[Term], added: Sequence[Term], is_searched: bool) -> Any:
+    """None if the kernel has constants that a later caller would lack. A search reads no weight's elements, so what it
+    has `added` follows from the key."""
+    if any(not is_searched or is_weight(each) or each.attrs.value.array.size > _LARGEST_TABLE for each in added):
+        return None
+    return {
+        "blueprint": blueprint.to_json(),
+        "ranges": known_ranges(constants) if is_searched else [],
+        "tables": [(each.attrs.value.array.tolist(), each.dtype) for each in added],
+    }
 
 
 def cached_kernel(
@@ -38,16 +56,15 @@ def cached_kernel(
     path = cache.entry("kernels", name)
     stored = _RECENT.pop(name, None) or (path and cache.read(path))
     if stored and have_ranges(constants, stored["ranges"]):
-        blueprint, given = Blueprint.from_json(stored["blueprint"]), list(constants)
+        blueprint = Blueprint.from_json(stored["blueprint"])
+        given = [*constants, *(constant(elements, dtype) for elements, dtype in stored["tables"])]
     else:
         from eqsat_tensor.codegen.llvm import blueprint_of
 
         with collecting_rarely():
             blueprint, given = blueprint_of(program(), target, updates, constants)
-        stored = {"blueprint": blueprint.to_json(), "ranges": known_ranges(constants) if is_searched else []}
-        if len(given) > len(constants):  # it has constants that a later caller would lack
-            stored = None
-        elif path is not None:
+        stored = _entry(blueprint, constants, given[len(constants) :], is_searched)
+        if stored is not None and path is not None:
             cache.write(path, stored)
         if sum(term.attrs.value.array.nbytes for term in given) >= _LARGE_WEIGHTS:
             return_free_memory()  # which would stay resident beside the packed weights

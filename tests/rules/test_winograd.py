@@ -8,10 +8,13 @@ from cpus import CPUS, runnable
 from rewriting import ops
 
 import eqsat_tensor as et
+from eqsat_tensor.builders.weights import weight
+from eqsat_tensor.building import build
 from eqsat_tensor.ops.structured import extents
 from eqsat_tensor.programs.program import as_program
 from eqsat_tensor.prove.statements import decide
 from eqsat_tensor.rules.algebra import winograd
+from eqsat_tensor.search import api
 from eqsat_tensor.search.forms import Forms
 from eqsat_tensor.search.options import check_options
 from eqsat_tensor.search.pipeline import Search
@@ -19,13 +22,16 @@ from eqsat_tensor.search.pipeline import Search
 CPU, DRAW = CPUS["avx2"], np.random.default_rng(0)
 
 
-def test_odd_images_are_as_accurate_as_under_the_plain_sum():
-    x, taps = DRAW.normal(3, 1, (2, 13, 15, 128)).astype("f4"), DRAW.normal(size=(3, 3, 128, 80)).astype("f4")
-    result = et.optimize(et.conv2d(et.tensor("x", x.shape), et.constant(taps)), CPU, over="reals")
+def test_odd_images_are_as_accurate_as_under_the_plain_sum_and_new_weights_need_no_search(monkeypatch):
+    x = DRAW.normal(3, 1, (2, 13, 15, 128)).astype("f4")
+    windows, found = np.lib.stride_tricks.sliding_window_view(x.astype("f8"), (3, 3), (1, 2)), []
+    monkeypatch.setattr(api, "optimize", lambda *a, real=api.optimize, **k: found.append(real(*a, **k)) or found[-1])
+    for taps in DRAW.normal(size=(2, 3, 3, 128, 80)).astype("f4"):
+        kernel = build(et.conv2d(et.tensor("x", x.shape), weight(taps)), runnable(CPU), over="reals")
+        wanted = np.tensordot(windows, taps.transpose(2, 0, 1, 3), 3)
+        assert np.abs(kernel(x) - wanted).max() < 1e-6 * np.abs(wanted).max()
+    (result,) = found
     assert [each.args[0].shape for each in ops(result.program, "pack")] == [(16, 128, 80)]
-    windows = np.lib.stride_tricks.sliding_window_view(x.astype("f8"), (3, 3), (1, 2))
-    wanted = np.tensordot(windows, taps.transpose(2, 0, 1, 3), 3)
-    assert np.abs(et.compile(result.program, runnable(CPU))(x) - wanted).max() < 1e-6 * np.abs(wanted).max()
 
 
 @pytest.mark.parametrize(
