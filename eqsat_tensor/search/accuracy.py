@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
@@ -52,6 +53,14 @@ def widen_sums(root: Term, rewriter: Rewriter) -> Term:
     return _EachReduction(partial(_widened, rewriter, _uses(root)))(root)
 
 
+def _in_versions(root: Term, condition: Cond, rewriter: Rewriter) -> Term:
+    """Work on constants stays outside both branches, where it is done once, when the program is compiled."""
+    both = _try(rewriter, fusion.add_branch, root, Suggestion((), {"chosen": ix.select(condition, 1, 0)}))
+    constants = list(filter(Frame().is_precomputed, walk([root])))
+    copiers = [Rebuilder(target=scope) for term in walk([both]) if term.scope is ROOT for scope in term.regions]
+    return Rebuilder(terms={copy(term): term for copy in copiers for term in constants})(both)
+
+
 def shorten_sums(root: Term, rewriter: Rewriter) -> Term:
     """`root` with no long chain of additions.
 
@@ -61,7 +70,7 @@ def shorten_sums(root: Term, rewriter: Rewriter) -> Term:
     tests = [_is_short(op, _longest(op, uses)) for op in uses if _may_be_cut(op, rewriter)]
     short = ix.all_of(test for test in tests if test is not False and scope_of(test) is ROOT)
     if not rewriter.holds(short, ROOT):
-        root = _try(rewriter, fusion.add_branch, root, Suggestion((), {"chosen": ix.select(short, 1, 0)}))
+        root = _in_versions(root, short, rewriter)
         uses = _uses(root)
     return _EachReduction(lambda old, op: _shortened(rewriter, op, _longest(old, uses)))(root)
 

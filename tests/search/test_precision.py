@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import triton_worker
 from cpus import CPU, CPUS, ISAS, runnable
+from rewriting import ops
 
 import eqsat_tensor as et
 from eqsat_tensor.codegen.llvm import emit_llvm
@@ -74,6 +75,15 @@ def test_overlapping_slices_of_a_sum_agree(finish):
     wide, tall = run(et.function([a, b], [y[1, 2:5], y[1:9, 2:4]]), *arrays)
     assert np.array_equal(wide[:2], tall[0])
     np.testing.assert_allclose(tall, finish(arrays[0] @ arrays[1].T)[1:9, 2:4], atol=1e-3)
+
+
+def test_versions_for_long_sums_leave_work_on_constants_outside():
+    x, w = np.ones((5, 8), "f4"), np.arange(24, dtype="f4").reshape(3, 8)
+    table = et.exp(et.constant(w) / 24.0)
+    program = et.optimize(et.sum(et.tensor("x", ("n", 8)), 0) * table, CPU).program
+    powers = [op for op in ops(program, "structured") if "exp" in [s.attrs.name for s in op.attrs.body.operations]]
+    assert ops(program, "if") and powers and all(each.kind != "branch" for op in powers for each in op.scope.chain)
+    np.testing.assert_allclose(et.compile(program, runnable(CPU))(x), 5 * np.exp(w / 24), rtol=1e-6)
 
 
 def test_a_program_with_several_results_has_versions_for_long_sums():
