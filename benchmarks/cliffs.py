@@ -203,7 +203,9 @@ class Outcome(NamedTuple):
 def is_right(draft, result):
     wide = {name: array.astype("f8") if draft.is_float else array for name, array in draft.arrays.items()}
     wanted = draft.in_numpy(wide)()
-    allowed = TOLERANCES.get(draft.dtype, 0) * max(1.0, abs(wanted).max())
+    is_summed = any("xp.sum" in line for line in draft.lines)  # terms that cancel leave their errors behind
+    scale = math.sqrt(max(each.size for each in wide.values()) / wanted.size) if is_summed else 1.0
+    allowed = TOLERANCES.get(draft.dtype, 0) * max(1.0, scale, abs(wanted).max())
     return result.shape == wanted.shape and bool((abs(result - wanted) <= allowed).all())
 
 

@@ -242,13 +242,14 @@ def _counted_operands(term: Term, _: RuleContext) -> Iterator[Suggestion]:
 fuse_positions = Direction(fuse_producer, False, (pattern(STRUCTURED, {ANY_OPERAND: STRUCTURED}),), _counted_operands)
 
 
-def fusion_of(term: Term, operand: int) -> Suggestion | None:
-    """For `fuse`, if one input of an op is made by cheap elementwise work, in its scope or further out."""
+def fusion_of(term: Term, operand: int, is_read_once: bool = False) -> Suggestion | None:
+    """For `fuse`, if one input of an op is made by elementwise work, in its scope or further out. The work must be
+    cheap, unless each element is read once."""
     producer = term.args[operand]
     if producer.op is not STRUCTURED or producer.kind != "tensor" or not _can_fuse(producer, term):
         return None
     params = (term.attrs.maps, operand, producer.attrs.maps, not overwritten(producer), False, None, True)
-    return Suggestion(params) if is_cheap(producer) and not producer.attrs.body.positions else None
+    return Suggestion(params) if (is_read_once or is_cheap(producer)) and not producer.attrs.body.positions else None
 
 
 fuse = fuse_producer.step()

@@ -15,6 +15,7 @@ from eqsat_tensor.cost.cpu_bodies import ideal_arithmetic
 from eqsat_tensor.cost.cpu_ops import Slots, issue, vector_registers
 from eqsat_tensor.cost.footprint import LINE, PAGE, Box, box
 from eqsat_tensor.cost.frame import Estimate, Frame, Placement, contiguous
+from eqsat_tensor.cost.threads import FORK_CYCLES
 from eqsat_tensor.cost.work import bytes_moved
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Index, Size
@@ -36,8 +37,8 @@ _JUMP = 700.0  # over the square of a level's rate: the cycles for a row that no
 _WRITTEN_JUMP = 2.0  # over a read's: the line is fetched, and later written back, out of order
 LOOP_CYCLES = 6.0  # entering and leaving a loop
 TLBS = ((64, 4.0), (2048, 10.0))  # the pages that each level of TLB holds, and the cycles that a miss there adds
-FORK_CYCLES = 4000.0
 _STRAGGLING = 0.05  # of one iteration: threads are not equally fast, and the last to finish cannot be helped
+_MAY_GROW = 0.99  # of its serial time: a loop without a bound forks only when that pays, so it cannot lose
 CALL_SECONDS = 1e-6
 _COPIED_BYTES_PER_CYCLE = 16
 _RELOAD_CYCLES = 14.0  # that spilled accumulators add to each step, between their stores and their loads
@@ -73,6 +74,10 @@ def _progress(touched: Box, variable: Index, start: int, step: int) -> tuple[Siz
         elif atom.kind == "floordiv" and atom.parts[0] is variable and type(width := atom.parts[1]) is int:
             first, stride = first + (start // width - ix.from_atom(atom)) * factor, stride + factor * step // width
     return first, stride
+
+
+def _is_unbounded(scope: Scope) -> bool:
+    return any(math.isinf(ix.bounds(span.trips)[1]) for span in scope.ranges)
 
 
 class CpuModel:
@@ -306,4 +311,6 @@ class CpuModel:
         if scope.kind == "forall" and term.scope is ROOT and threads > 1 and total > 1:
             serial = body.cycles + body.traffic[0] + body.traffic[1]
             body.share = (math.ceil(total / threads) + _STRAGGLING) / total + FORK_CYCLES / serial
+        if scope.kind == "forall" and term.scope is ROOT and threads > 1 and _is_unbounded(scope):
+            body.share = min(body.share, _MAY_GROW)
         return body

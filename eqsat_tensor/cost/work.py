@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from eqsat_tensor.cost.frame import Frame
 from eqsat_tensor.ir.term import Op, Term
 from eqsat_tensor.ops import xegpu
@@ -11,6 +13,7 @@ from eqsat_tensor.ops.lookups import TABLE
 from eqsat_tensor.ops.memory import OPAQUE
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, EXPAND
 from eqsat_tensor.ops.slices import EXTRACT_SLICE
+from eqsat_tensor.ops.structured import extents
 from eqsat_tensor.ops.transfers import CREATE_MASK
 from eqsat_tensor.ops.words import WORDS
 
@@ -34,3 +37,9 @@ def arithmetic(term: Term, frame: Frame) -> float:
 def bytes_moved(term: Term, frame: Frame) -> float:
     """To and from memory, with each operand touched once. Slices are views."""
     return term.op.bytes_moved(term, frame) if term.op.bytes_moved else 0
+
+
+def reuse(op: Term, number: int) -> int:
+    """How many results of a structured op need each element of an operand, at typical sizes."""
+    lacking = set(op.attrs.maps.parallel) - op.attrs.maps.loops_of(number)
+    return math.prod(Frame().count(extents(op)[loop]) for loop in lacking)

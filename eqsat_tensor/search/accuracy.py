@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from functools import partial
 from typing import Any
 
@@ -29,7 +29,8 @@ from eqsat_tensor.programs.rule import Direction, Suggestion
 from eqsat_tensor.rules import fusion, reductions, stacking, tiling, untiling
 from eqsat_tensor.rules.patterns import is_contraction, windowed
 from eqsat_tensor.search.overlaps import share_overlaps
-from eqsat_tensor.search.regions import is_multiplied
+from eqsat_tensor.search.regions import is_elementwise, is_multiplied
+from eqsat_tensor.search.regrouping import with_one_sum
 
 # The most terms that a sum may have and stay whole.
 _LONGEST_COLUMN = 1024  # one accumulator takes them all
@@ -72,7 +73,22 @@ def shorten_sums(root: Term, rewriter: Rewriter) -> Term:
     if not rewriter.holds(short, ROOT):
         root = _in_versions(root, short, rewriter)
         uses = _uses(root)
-    return _EachReduction(lambda old, op: _shortened(rewriter, op, _longest(old, uses)))(root)
+
+    def shortened(old: Term, op: Term) -> Term:
+        longest = _longest(old, uses)
+        if rewriter.target.kind == "cpu" and _is_to_be_cut(rewriter, op, longest):
+            op = _with_producers(rewriter, op, {rebuild(each) for each in _private_operands(old, uses)})
+        return _shortened(rewriter, op, longest)
+
+    rebuild = _EachReduction(shortened)
+    return rebuild(root)
+
+
+def _private_operands(op: Term, uses: Counter[Term]) -> Iterator[Term]:
+    """The elementwise ops that are computed for this op alone."""
+    for arg in dict.fromkeys(op.args):
+        if uses[arg] == 1 and is_elementwise(arg) and not Frame().is_precomputed(arg):
+            yield from (arg, *_private_operands(arg, uses))
 
 
 class _EachReduction(Rebuilder):
@@ -173,27 +189,35 @@ def _is_short(op: Term, longest: float) -> Cond:
     return math.isinf(longest) or _terms(op) <= int(longest)
 
 
+def _is_to_be_cut(rewriter: Rewriter, op: Term, longest: float) -> bool:
+    return _may_be_cut(op, rewriter) and not rewriter.holds(_is_short(op, longest), op.scope)
+
+
 def _shortened(rewriter: Rewriter, op: Term, longest: float, levels: int = _LEVELS_WITHOUT_BOUND) -> Term:
     """A sum of more than `longest` terms as a tree of short ones."""
-    if not _may_be_cut(op, rewriter) or rewriter.holds(_is_short(op, longest), op.scope):
+    if not _is_to_be_cut(rewriter, op, longest):
         return op
-    op = _reading_through_transposes(rewriter, op)
     loops = op.attrs.maps.reductions
     if len(loops) > 1:
-        return _in_stages(rewriter, op)
+        is_short = rewriter.target.kind == "cpu" and ix.bounds(extents(op)[loops[-1]])[0] < _COLUMN_BLOCK
+        merged = with_one_sum(op, rewriter) if is_short else op
+        return _in_stages(rewriter, op) if merged is op else _shortened(rewriter, merged, longest)
     length = extents(op)[loops[0]]
     if windowed(op.attrs.maps, loops) or not (levels or isinstance(length, int)):
         return op
     return _in_blocks(rewriter, op, length, max(0, levels - 1))
 
 
-def _reading_through_transposes(rewriter: Rewriter, op: Term) -> Term:
-    """Once it is cut into blocks, a transposed operand would have to be copied, though each element is used once."""
-    for number in range(op.attrs.maps.inputs) if rewriter.target.kind == "cpu" and _reuse(op) == 1 else ():
-        copy = op.args[number]
-        if copy.op is STRUCTURED and copy.scope is op.scope and fusion.is_copy(copy) and copy.attrs.maps.projections:
-            use = Suggestion((op.attrs.maps, number, copy.attrs.maps, False))
-            op = _try(rewriter, fusion.fuse_any_producer, op, use) if copy.args[0].ndim == copy.ndim else op
+def _with_producers(rewriter: Rewriter, op: Term, private: Container[Term]) -> Term:
+    """A sum with the elementwise work that only it uses, and the transposes that it reads. Once it is cut into blocks,
+    their results would have to be stored, though each element is used once."""
+    for number, made in enumerate(op.args[: op.attrs.maps.inputs]):
+        is_read_once = len(op.attrs.maps.loops_of(number)) == op.attrs.maps.rank and made.scope is op.scope
+        if is_read_once and is_elementwise(made) and made.attrs.maps.projections:
+            is_wanted = made in private or fusion.is_copy(made)
+            fused = _try(rewriter, fusion.fuse, op, fusion.fusion_of(op, number, True)) if is_wanted else op
+            if fused is not op and fused.attrs.maps.projections and reductions.reduction_form(fused):
+                return _with_producers(rewriter, fused, private)
     return op
 
 

@@ -87,6 +87,7 @@ def product_stages(cpu: CpuTarget, edges: str, has_users_rules: bool) -> list[li
         ],
         [product("outer-row", "peel", repeats=True)],
         tiles,
+        [product("row", "thin", [4], units=(4, 8), steps=(3, 4), order="for")] * ("mask" in edges),  # their remainder
     ]
 
 

@@ -28,12 +28,14 @@ _CANDIDATES = 128  # elements of a row that a selection tests with one branch
 _FEW_CANDIDATES = 32  # up to here, a run-time number of them gets a schedule of its own
 
 _SHORT_ROW = 16  # up to here, a run-time length is mostly edge; half of that where masks cost little
+_FEW_REGISTERS = 5  # from here on, a row is more than one tile and its edge
 _SMALL_TYPICAL = 128
 _MANY_TILES = 16
 
 _LANES_OF_ROWS = 64  # rows of a sweep at a time, where they lie along the lanes
 _LONGEST_BLOCK = 4096  # terms that a sweep adds up in one go
 _SHARE_OF_LANES = 512  # registers that a thread takes at a time of a long axis
+_SHARE_OF_ROWS = 32  # the same for rows in plain loops
 
 
 def _elementwise_stages(cpu: CpuTarget, edges: str) -> list[list[Offer]]:
@@ -163,6 +165,7 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
     one_column = Offer("dot-row", edges.split()[0], [4], units=(4, 4), steps=(_MANY_TILES, MANY), enters=CONTRACTION)
     fused = [*dot_stages(cpu, edges), [one_column], *product_stages(cpu, tapered, bool(options.users_rules))]
     in_registers = [
+        [Offer("outer-term", "peel", repeats=True)],
         [
             Offer("partial-sums", "split", [1], units=(1, registers * 3 // 4), steps=(4, MANY), repeats=True),
             Offer("partial-sums", "split", [2, 4], units=(1, 8), repeats=True),
@@ -183,6 +186,12 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
             Offer("dots", "vectorize", units=(1, registers * 3 // 4 + 2), steps=once),
             Offer("elementwise", "vectorize", units=(1, registers), steps=once),
         ],
+        [
+            Offer(
+                "loop 0", "peel", [_SHARE_OF_ROWS], order="forall", steps=(64, MANY), enters=REDUCTION, summed=REDUCTION
+            )
+        ]
+        * (cpu.threads > 1),
     ]
 
     def lanes(dtypes: Sequence[str]) -> int:
@@ -193,9 +202,11 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
         stay_narrow = all(dtype not in FLOAT_BITS and dtype != "i1" for dtype in dtypes)
         return cpu.vector_bytes // max(map(element_bytes, dtypes)) if stay_narrow else lanes(dtypes)
 
-    plain_row = _SHORT_ROW // 2 if cpu.isa == "avx512" else _SHORT_ROW
+    plain = (_SHORT_ROW // 2, 0) if cpu.isa == "avx512" else (_SHORT_ROW, _FEW_REGISTERS)
+    offers = [*outer, *fused, *in_registers]
+    shortness = Shortness(_SHORT_ROW, *plain, _SMALL_TYPICAL, len(outermost), len(offers) - 1)
     stages = Stages(
-        [*outer, *fused, *in_registers],
+        offers,
         lanes,
         most_unrolled=4 * registers,
         sweeping=Sweeping(16, cpu.l2_bytes // WORD // 2, 8 * _LONGEST_BLOCK, cpu.threads, 16),
@@ -206,7 +217,7 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
         buffers=True,
         masks="mask" in edges,
         panel_widths=() if options.pinned or options.lacks_rules else tile_widths(cpu),
-        shortness=None if options.pinned else Shortness(_SHORT_ROW, plain_row, _SMALL_TYPICAL, len(outermost)),
+        shortness=None if options.pinned else shortness,
         role_lanes=dict.fromkeys(("partial-sums", "product"), accumulated_lanes),
     )
     return stages if options.pinned else stages._replace(in_chain=_chain_tile_stages(cpu, stages))

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import math
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
 from eqsat_tensor.cost.frame import Frame
+from eqsat_tensor.cost.work import reuse
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.term import Term
@@ -95,11 +95,7 @@ class DotProducts:
         along = [
             n for n in (0, 1) if maps.dims[n][-1:] == maps.dims[-1][-1:] and not self.frame.is_constant(op.args[n])
         ]
-        return along[0] if len(along) == 1 and self._reuse(op, along[0]) < _OFTEN_REUSED else None
-
-    def _reuse(self, op: Term, number: int) -> int:
-        lacking = set(op.attrs.maps.parallel) - op.attrs.maps.loops_of(number)
-        return math.prod(self.frame.count(extents(op)[loop]) for loop in lacking)
+        return along[0] if len(along) == 1 and reuse(op, along[0]) < _OFTEN_REUSED else None
 
     def restated(self, op: Term, plan: Feeding) -> Term:
         if plan.offset:
@@ -147,7 +143,7 @@ class DotProducts:
     def is_broadcast(self, op: Term, number: int) -> bool:
         """Whether each of an input's elements is spread over the lanes, and often."""
         maps = op.attrs.maps
-        return maps.loops_of(number).isdisjoint(maps.dims[-1][-1:]) and self._reuse(op, number) >= _REUSED
+        return maps.loops_of(number).isdisjoint(maps.dims[-1][-1:]) and reuse(op, number) >= _REUSED
 
     def _packed(self, op: Term, first: int, count: int) -> Term:
         """A constant's words lie along the lanes; any other's are a view, if their elements are adjacent."""

@@ -20,7 +20,7 @@ from eqsat_tensor.egraph.schedules.members import (
     is_plain,
 )
 from eqsat_tensor.errors import ShapeError
-from eqsat_tensor.ir.index import Size
+from eqsat_tensor.ir.index import Index, Size
 from eqsat_tensor.ir.scope import ROOT, Scope, current_scope, inside
 from eqsat_tensor.ir.term import Term, count_terms, walk
 from eqsat_tensor.ops.control import LOOP
@@ -34,6 +34,8 @@ from eqsat_tensor.ops.transfers import WRITE
 from eqsat_tensor.programs.tiles import clamped
 from eqsat_tensor.search.building import BodyFunction, Ops, build_loop, in_registers
 from eqsat_tensor.search.sums import Sums
+
+_SMALL_TILE = 16
 
 
 class Terms:
@@ -145,9 +147,14 @@ class Terms:
 
 
 def _typical_sizes(schedules: Schedules) -> Frame:
-    """What is left of a masked axis is priced as it is for a tile in the middle of the others."""
-    frame, members = Frame(), (member for held in schedules.members.values() for member in held)
-    skips = [member for member in members if type(member) is LoopNode and member.kind == "Skip"]
+    """What a small tile leaves of a run-time length is priced at its mean, where a mask costs as much as for its most.
+    What is left of a masked axis is priced as it is for a tile in the middle of the others."""
+    frame = Frame()
+    loops = [member for held in schedules.members.values() for member in held if type(member) is LoopNode]
+    for rest in (loop.bodies[1][0] for loop in loops if loop.kind == "Peel"):
+        if isinstance(rest, Index) and rest.atom is not None and rest.high < _SMALL_TILE and not rest.atom.typical:
+            frame.sizes[rest.atom] = int(rest.high + 1) // 2
+    skips = [loop for loop in loops if loop.kind == "Skip"]
     for origin, middle in schedules.middles.items() if skips else ():
         frame.sizes[origin] = frame.typical(middle)
     for loop in skips:

@@ -111,8 +111,8 @@ def _elements(term: Term) -> float:
 
 def is_chained(term: Term, user: Term) -> bool:
     """Whether a contraction sums what another has made, and the two gain by sharing loops. They do if the value
-    between them dwarfs the second one's other tensors, or if it is normalised for each item of a batch and is not
-    tiny."""
+    between them dwarfs the second one's other tensors and is larger than the first one's, or if it is normalised for
+    each item of a batch and is not tiny."""
     if _kind(user) != roles.CONTRACTION or user.kind != "tensor" or not user.attrs.maps.projections:
         return False
     maps, summed = user.attrs.maps, roles.summed_operands(user.attrs.maps)
@@ -122,7 +122,9 @@ def is_chained(term: Term, user: Term) -> bool:
     has_batch = any(all(loop in maps.loops_of(number) for number in summed) for loop in maps.parallel)
     spread = (arg for op in _origins(term) if not is_contraction(op) and on_tensors(op) for arg in op.args)
     is_normalised = has_batch and any(_kind(arg) == roles.REDUCTION for arg in spread)
-    return _elements(term) > _DWARFS * others or (is_normalised and _elements(term) * _DWARFS**2 > others)
+    factors = (arg for op in _origins(term) if is_contraction(op) for arg in op.args[:-1])
+    is_largest = _elements(term) > max(_DWARFS * others, *map(_elements, factors))
+    return is_largest or (is_normalised and _elements(term) * _DWARFS**2 > others)
 
 
 def _streams(members: Sequence[Term]) -> bool:

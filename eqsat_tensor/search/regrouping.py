@@ -7,17 +7,17 @@ serves a whole group.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
-from eqsat_tensor.cost.frame import Frame
+from eqsat_tensor.cost.work import reuse
 from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.schedules import roles
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import Scope
 from eqsat_tensor.ir.term import Term, remake, users_in, walk
-from eqsat_tensor.ops.shapes import CAST, COLLAPSE, CONCAT, EXPAND
+from eqsat_tensor.ops.shapes import CAST, COLLAPSE, CONCAT, EXPAND, product
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD
 from eqsat_tensor.ops.structured import extents
 from eqsat_tensor.programs.rebuild import Rebuilder
@@ -27,6 +27,8 @@ from eqsat_tensor.rules.fusion import is_copy
 from eqsat_tensor.rules.patterns import is_contraction
 from eqsat_tensor.rules.slices import is_fill
 from eqsat_tensor.search.regions import Subgraph, on_tensors
+
+Pairs: TypeAlias = dict[Term, tuple[int, int]]  # for some ops, an outer and an inner loop
 
 _LONG_ROW = 32  # elements; from here on, a row's edge is a small part of it
 _MANY_ROWS = 4096  # of a product; from here on, its blocks and tiles gain nothing from more
@@ -56,13 +58,14 @@ def _regrouped(rewriter: Rewriter, op: Term, direction: Direction, use: Suggesti
     return tidy if inner is found else remake(found, [tidy])
 
 
-def _short_rows(op: Term) -> tuple[int, int] | None:
-    """The loops along the last two axes of the op's largest operand, if they can be one and the last may be short."""
+def _short_rows(op: Term, axis: int) -> tuple[int, int] | None:
+    """The loops along an axis of the op's largest operand and the next, if they can be one and a row may be short."""
     maps = op.attrs.maps
     dims, operand = max(zip(maps.dims, op.args), key=lambda each: len(each[0]))
-    if len(dims) < 2 or is_fill(op) or (isinstance(length := operand.shape[-1], int) and length >= _LONG_ROW):
+    pair = dims[axis:][:2]
+    if len(pair) < 2 or is_fill(op) or ix.bounds(product(operand.shape[axis:][1:]))[0] >= _LONG_ROW:
         return None
-    outer, inner = dims[-2:]
+    outer, inner = pair
     are_alike = {outer, inner} <= set(maps.parallel) or ({outer, inner} <= set(maps.reductions) and inner == outer + 1)
     return (outer, inner) if are_alike and regrouping.are_neighbours(maps, outer, inner) else None
 
@@ -78,15 +81,19 @@ def _product_rows(op: Term) -> tuple[int, int] | None:
     return (rows[-2], rows[-1]) if isinstance(outer, int) and isinstance(inner, int) and inner < _MANY_ROWS else None
 
 
-def _pairs(region: Subgraph) -> dict[Term, tuple[int, int]]:
-    """The ops around a product follow its rows, if their results have those as the same axes."""
-    product = next((op for op in region.members if _product_rows(op)), None)
-    if product is None or region.streams or (rows := _product_rows(product)) is None:
-        return {op: pair for op in region.members if (pair := _short_rows(op)) is not None}
-    end = roles.result_loops(product.attrs.maps).index(rows[1]) + 1
-    alike = (op for op in region.members if op.shape[:end] == product.shape[:end] and not is_fill(op))
-    pairs = {op: (loops[end - 2], loops[end - 1]) for op in alike if (loops := roles.result_loops(op.attrs.maps))}
-    return {op: pair for op, pair in pairs.items() if regrouping.are_neighbours(op.attrs.maps, *pair)}
+def _pairings(region: Subgraph) -> Iterator[Pairs]:
+    """The ways to try, in turn. The ops around a product follow its rows, if their results have those as the same axes.
+    Others merge their last two axes, or else two further out."""
+    products = ((op, rows) for op in region.members if not region.streams and (rows := _product_rows(op)))
+    for first, rows in itertools.islice(products, 1):
+        end = roles.result_loops(first.attrs.maps).index(rows[1]) + 1
+        alike = (op for op in region.members if op.shape[:end] == first.shape[:end] and not is_fill(op))
+        pairs = {op: (loops[end - 2], loops[end - 1]) for op in alike if (loops := roles.result_loops(op.attrs.maps))}
+        yield {op: pair for op, pair in pairs.items() if regrouping.are_neighbours(op.attrs.maps, *pair)}
+        return
+    rank = max(arg.ndim for op in region.members for arg in op.args) * (not any(map(is_contraction, region.members)))
+    for axis in (-2, *reversed(range(rank - 2))):
+        yield {op: pair for op in region.members if (pair := _short_rows(op, axis))}
 
 
 def _is_dense(x: Term, axis: int) -> bool:
@@ -102,10 +109,9 @@ def _is_dense(x: Term, axis: int) -> bool:
     return source.op is not EXTRACT_SLICE or all(_is_dense(source, each) for each in range(source.ndim - 1))
 
 
-def _is_often_read(op: Term, number: int) -> bool:
-    """Whether a product reads each element of an operand so often that a copy of it costs next to nothing."""
-    lacking = set(op.attrs.maps.parallel) - op.attrs.maps.loops_of(number)
-    return is_contraction(op) and math.prod(Frame().count(extents(op)[loop]) for loop in lacking) >= _MANY_READS
+def _can_view(op: Term, number: int, axis: int) -> bool:
+    """Whether an axis of an operand merges with the next for free, or for a copy that a product reads many times."""
+    return _is_dense(op.args[number], axis) or (is_contraction(op) and reuse(op, number) >= _MANY_READS)
 
 
 def _lands_with_gaps(x: Term, axis: int, users: Mapping[Term, Sequence[Term]]) -> bool:
@@ -118,33 +124,45 @@ def _lands_with_gaps(x: Term, axis: int, users: Mapping[Term, Sequence[Term]]) -
     return user.op in (PAD, CONCAT) and user.shape[axis:] != x.shape[axis:]
 
 
-def _merges(region: Subgraph, users: Mapping[Term, Sequence[Term]]) -> dict[Term, tuple[int, int]]:
-    """The loops to merge in each of a region's ops; none if that would copy an operand or the result, or put a reshape
-    between ops."""
-    if not region.is_outermost or not all(map(_is_plain, region.members)):
-        return {}
-    pairs = _pairs(region)
+def _is_free(pairs: Pairs, region: Subgraph, users: Mapping[Term, Sequence[Term]]) -> bool:
+    """Whether these merges copy neither an operand nor the result, and put no reshape between ops."""
 
     def axis(op: Term, operand: int) -> int | None:
         dims = op.attrs.maps.dims[operand]
         return dims.index(pairs[op][0]) if op in pairs and pairs[op][0] in dims else None
 
     if (merged := axis(region.root, -1)) is not None and _lands_with_gaps(region.root, merged + 1, users):
-        return {}
+        return False
     for op in region.members:
         for number, arg in enumerate(op.args):
             merged = axis(op, number)
             if arg in region.members and not is_fill(arg) and merged != axis(arg, -1):
-                return {}
-            if merged is not None and not _is_dense(arg, merged) and not _is_often_read(op, number):
-                return {}
-    return pairs
+                return False
+            if merged is not None and not _can_view(op, number, merged):
+                return False
+    return True
+
+
+def _merges(region: Subgraph, users: Mapping[Term, Sequence[Term]]) -> Pairs:
+    if not region.is_outermost or not all(map(_is_plain, region.members)):
+        return {}
+    return next((pairs for pairs in _pairings(region) if pairs and _is_free(pairs, region, users)), {})
+
+
+def with_one_sum(op: Term, rewriter: Rewriter) -> Term:
+    """A reduction whose last two loops are one, if that copies nothing."""
+    maps, pair = op.attrs.maps, op.attrs.maps.reductions[-2:]
+    if not _is_plain(op) or len(pair) < 2 or not regrouping.are_neighbours(maps, *pair):
+        return op
+    if not all(_is_dense(x, dims.index(pair[0])) for x, dims in zip(op.args, maps.dims) if pair[0] in dims):
+        return op
+    return _regrouped(rewriter, op, regrouping.merge, Suggestion((maps, *pair)))
 
 
 class _Merger(Rebuilder):
     keeps_owners = True
 
-    def __init__(self, pairs: dict[Term, tuple[int, int]], rewriter: Rewriter) -> None:
+    def __init__(self, pairs: Pairs, rewriter: Rewriter) -> None:
         super().__init__()
         self.pairs, self.rewriter = pairs, rewriter
 
@@ -181,12 +199,9 @@ def _is_repeated(x: Term) -> bool:
 def _feeds_thin_product(x: Term, users: Mapping[Term, Sequence[Term]]) -> bool:
     """Whether a product with few rows reads a term, or what elementwise ops make of that alone."""
     for user in filter(_is_plain, users[x]):
-        maps, number = user.attrs.maps, user.args.index(x)
-        if is_contraction(user):
-            rows = (extents(user)[loop] for loop in maps.parallel if loop not in maps.loops_of(number))
-            if math.prod(map(Frame().count, rows)) <= _FEW_ROWS:
-                return True
-        elif not maps.reductions and _has_one_tensor(user) and _feeds_thin_product(user, users):
+        if is_contraction(user) and reuse(user, user.args.index(x)) <= _FEW_ROWS:
+            return True
+        if not user.attrs.maps.reductions and _has_one_tensor(user) and _feeds_thin_product(user, users):
             return True
     return False
 

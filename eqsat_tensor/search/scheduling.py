@@ -19,6 +19,7 @@ from eqsat_tensor.ir.types import Shaped
 from eqsat_tensor.ops.control import if_
 from eqsat_tensor.ops.kernels import CALL, Call, OutlinedKernel
 from eqsat_tensor.ops.shapes import cast
+from eqsat_tensor.ops.structured import STRUCTURED, extents
 from eqsat_tensor.programs.rule import Suggestion
 from eqsat_tensor.rules import FAMILIES
 from eqsat_tensor.rules.fusion import add_branch, guard_against_empty
@@ -144,10 +145,13 @@ class Scheduling:
         return self.terms.schedules.roots[self.kernels[kernel]]
 
     def share(self, call: Call) -> float:
-        """The call's work over the kernel's, at typical sizes. A branch for long axes has a kernel for longer ones."""
-        count, symbols = Frame().count, map(ix.from_atom, self._symbols[call.kernel])
-        sizes = [(count(own), count(given)) for own, given in zip(symbols, call.sizes) if ix.bounds(own)[0] > 1]
-        return math.prod(max(1, given) / own for own, given in sizes if given < own)
+        """The call's work over the kernel's, each at its own typical sizes, but at most 1. A kernel does not know that
+        its symbol stands for `n // 1024`, say, and the ops that it competes with do."""
+        own, given = Frame(), Frame()
+        given.sizes.update(zip(self._symbols[call.kernel], map(own.count, call.sizes)))
+        ops = [op for op in walk([call.kernel.body]) if op.op is STRUCTURED]
+        done, priced = (sum(math.prod(map(frame.count, extents(op))) for op in ops) for frame in (given, own))
+        return min(1.0, done / priced) if priced else 1.0
 
     def pricer(self, model: CostModel, prune: bool) -> Pricer:
         if isinstance(model, BoundScheduleModel):

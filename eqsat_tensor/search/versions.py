@@ -18,8 +18,10 @@ from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import ROOT, scope_of
 from eqsat_tensor.ir.term import Term
+from eqsat_tensor.ir.types import FLOAT_BITS
 from eqsat_tensor.ops.body import body_weight
 from eqsat_tensor.ops.control import GET
+from eqsat_tensor.ops.scalars import ARITH
 from eqsat_tensor.ops.shapes import product
 from eqsat_tensor.ops.structured import STRUCTURED, extents
 from eqsat_tensor.prove.conditions import implies
@@ -30,6 +32,7 @@ from eqsat_tensor.search.regions import Subgraph, outlined
 _MOST_VERSIONS = 4
 _APART = 2  # times; one kernel serves values that are closer together
 _MANY_ROWS = 64  # fewer short rows take no time to speak of
+_FEW_ELEMENTS = frozenset(range(1, 5))
 _BLOCK = 256  # terms, the fewest that `accuracy.py` cuts a long sum into
 _LONG_SUM = (1 << 20) - 1  # terms, which leave the longest remainder of any block
 _MINOR = 64  # times less work
@@ -37,7 +40,7 @@ _LIGHT = 8  # additions for each element
 
 
 class Limit(NamedTuple):
-    """A version serves a size up to a value, and takes the offers from a stage on. With none, it is plain loops."""
+    """A version serves a size up to a value, and takes the offers from a stage on."""
 
     size: Size
     most: int
@@ -51,12 +54,14 @@ def _is_product(op: Term) -> bool:
 
 
 def _row_lengths(op: Term) -> Iterator[Size]:
-    """Of the loops that lanes may run along: the last axis of the result, or of every input that is not broadcast."""
+    """Of the loops that lanes may run along: the last axis of the result, or of every input that is not broadcast.
+    Where a few elements make up the last, they run along the one before it."""
     maps, sizes = op.attrs.maps, extents(op)
     is_along_result = not maps.reductions or _is_product(op)
     adjacent = {dims[-1] for dims in maps.dims[: maps.inputs] if dims and len(dims) == maps.rank}
     for loop in reversed(range(maps.rank)):
         is_last = (is_along_result and maps.dims[-1][-1:] == (loop,)) or adjacent == {loop}
+        is_last |= not maps.reductions and maps.dims[-1][-2:-1] == (loop,) and op.args[-1].shape[-1] in _FEW_ELEMENTS
         if is_last and ix.bounds(product((*sizes[:loop], *sizes[loop + 1 :])))[1] >= _MANY_ROWS:
             yield sizes[loop]
 
@@ -86,7 +91,8 @@ def _typical_values(size: Size) -> list[int]:
 def _is_light(op: Term) -> bool:
     """Whether a short row takes less time an element at a time than its masks would."""
     body = op.attrs.body
-    converts = bool(body.operations) and any("f16" in each for each in body.dtypes)
+    converts = any("f16" in step.dtype and step.attrs.name != "select" for step in body.operations if step.op is ARITH)
+    converts |= len(set(body.dtypes)) > 1 and any("f16" in each for each in body.dtypes)
     return not _is_product(op) and body_weight(body, True) <= _LIGHT and not converts
 
 
@@ -99,6 +105,20 @@ def _typical_limits(size: Size, shortness: Shortness) -> Iterator[Limit]:
     return (Limit(size, value) for value in values)
 
 
+def _plain_lanes(size: Size, ops: Sequence[Term], stages: Stages) -> int:
+    """The lanes that LLVM finds along a size in plain loops: none if it would have to fuse or to reorder."""
+    work = [op for op in ops if not is_fill(op)]
+    if len(work) != 1:
+        return 0
+    (maps, body, _), loop = work[0].attrs, extents(work[0]).index(size)
+    if not maps.projections or body.lookups or any(loop in dims[:-1] for dims in maps.dims):
+        return 0
+    if loop in maps.parallel:
+        return stages.lanes(body.lane_dtypes)
+    is_orderless = body.combiners and all(each not in FLOAT_BITS for each in body.dtypes)
+    return stages.lanes_for("partial-sums", body.lane_dtypes) if is_orderless else 0
+
+
 def _row_limits(size: Size, ops: Sequence[Term], stages: Stages, shortness: Shortness) -> list[Limit]:
     along = [op for op in ops if size in extents(op)]
     if wide := [op for op in along if _is_product(op) and op.shape[-1] is size]:
@@ -106,7 +126,8 @@ def _row_limits(size: Size, ops: Sequence[Term], stages: Stages, shortness: Shor
     if any(map(_is_product, along)):  # it is the length of a sum, and the lanes can run along the columns instead
         return []
     if all(map(_is_light, along)):
-        return [Limit(size, most, len(stages.offers)) for most in (1, shortness.plain_row)]
+        longest = max(shortness.plain_row, shortness.plain_registers * _plain_lanes(size, along, stages) - 1)
+        return [Limit(size, most, shortness.plain_stage) for most in (1, longest)]
     return [Limit(size, shortness.row, shortness.stage)]
 
 
@@ -122,7 +143,7 @@ def _limits(region: Subgraph, stages: Stages, shortness: Shortness) -> Iterator[
         is_light = size in rows and not region.streams and all(_is_light(op) for op in ops if size in extents(op))
         for limit in _typical_limits(size, shortness):
             is_plain = is_light and 1 < limit.most < shortness.plain_row // _APART
-            yield limit._replace(stage=len(stages.offers)) if is_plain else limit
+            yield limit._replace(stage=shortness.plain_stage) if is_plain else limit
     if region.streams:  # a short sweep is quick, unless the lanes run along its results
         swept = (each.shape[-1] for each in region.members if each.op is GET and each.ndim)
         yield from (Limit(size, shortness.row) for size in dict.fromkeys(swept) if size in sizes and size not in hinted)

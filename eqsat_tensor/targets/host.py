@@ -39,6 +39,7 @@ def _processor() -> CpuTarget:
         l2_bytes_per_cycle=48.0 if isa == "avx512" else usual.l2_bytes_per_cycle,
         l3_bytes_per_cycle=8.0 if is_xeon else usual.l3_bytes_per_cycle,
         extensions=_extensions(facts),
+        slow_masks=facts.get("cpu family") == "23" and "clwb" not in facts.get("flags", "").split(),  # Zen 1 and Zen+
     )
 
 

@@ -45,6 +45,7 @@ class CpuTarget(Target):
     l3_bytes_per_cycle: float = 16.0
     dram_bytes_per_cycle: float = 5.0
     extensions: tuple[str, ...] = ()  # those of another instruction set are ignored
+    slow_masks: bool = False  # a masked load takes as long as twenty whole ones
 
     @property
     def vector_bytes(self) -> int:

@@ -11,7 +11,7 @@ from eqsat_tensor.ir import term
 from eqsat_tensor.prove import conditions
 
 cpu, n = et.target("cpu", threads=3), et.size("n")
-x, data = et.tensor("x", (n, 4)), np.ones((5000, 4), "f4")
+x, data = et.tensor("x", (n, 4)), np.ones((50_000, 4), "f4")
 
 def scaled(factor):
     row = lambda i, out: et.insert_slice(et.extract_slice(x, [i, 0], [1, 4]) * float(factor), out, [i, 0])

@@ -9,10 +9,13 @@ from cpus import CPU, CPUS, runnable
 from native import agree, guarded
 
 import eqsat_tensor as et
+from eqsat_tensor.cost.threads import is_worth_sharing
 from eqsat_tensor.egraph.rewriter import Rewriter
+from eqsat_tensor.ir.numeric import number
 from eqsat_tensor.ir.term import walk
 from eqsat_tensor.ops.control import IF, LOOP
 from eqsat_tensor.ops.shapes import COLLAPSE, CONCAT
+from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.transfers import CREATE_MASK
 from eqsat_tensor.search.regions import on_tensors
 from eqsat_tensor.search.regrouping import with_groups
@@ -92,14 +95,42 @@ def test_rows_that_are_computed_inside_a_wider_pad_are_not_merged():
 def test_only_the_axis_that_the_work_runs_along_gets_plain_versions():
     x, scale = et.tensor("x", ("n", "k")), et.tensor("scale", ("n",))
     terms, _ = optimized(x * (scale + 1.0)[:, None])
-    assert conditions(terms) == {"k == 1", "k <= 16"}
+    assert conditions(terms) == {"k == 1", "k <= 39"}
 
 
-def test_a_long_sum_of_run_time_length_runs_on_vectors():
-    terms, kernel = optimized(et.tensor("x", ("n",)).sum())
+def test_a_long_sum_of_run_time_lengths_runs_on_vectors_and_stores_no_terms():
+    terms, kernel = optimized(et.abs(et.tensor("x", ("n", "k"))).sum())
     assert not any(on_tensors(term) and term.attrs.maps.reductions for term in terms)
-    x = draw(300_001)
-    assert kernel(x) == x.sum()
+    assert all(term.attrs.maps.reductions for term in terms if term.op is STRUCTURED and "absf" in str(term.attrs.body))
+    for shape in ((0, 3), (7, 5), (100_001, 3)):
+        x = draw(*shape)
+        assert kernel(x) == abs(x).sum()
+
+
+def test_a_reduction_of_two_axes_apart_runs_on_vectors():
+    terms, kernel = optimized(et.tensor("x", ("n", 2, et.size("k", min=40)), "i64").sum((0, 2)))
+    assert not any(on_tensors(term) and term.attrs.maps.reductions for term in terms)
+    x = DRAW.integers(-9, 9, (5, 2, 77))
+    np.testing.assert_array_equal(kernel(x), x.sum((0, 2)))
+
+
+def test_a_size_without_a_bound_is_shared_among_threads_once_it_is_large():
+    terms, kernel = optimized(et.tensor("x", ("n", 8)) * et.tensor("scale", (8,)), replace(CPU, threads=2))
+    loop = next(term for term in terms if term.op is LOOP and term.attrs.scope.kind == "forall")
+    for rows, forks in ((20, False), (100_001, True)):
+        assert number(is_worth_sharing(loop, CPU), {et.size("n").atom: rows}) == forks
+        x, scale = draw(rows, 8), draw(8)
+        np.testing.assert_array_equal(kernel(x, scale), x * scale)
+
+
+@pytest.mark.parametrize("dtype", ["i8", "i32"])
+def test_a_whole_load_in_place_of_a_slow_mask_stays_in_its_page(dtype):
+    x = et.tensor("x", ("n",), dtype)
+    lanes = et.transfer_read(x, [0], [32], 7, mask=et.create_mask([x.shape[0]], [32]))
+    program = et.function([x], [et.transfer_write(lanes, et.zeros((32,), dtype), [0])])
+    for length in (0, 1, 5, 9, 31):
+        given = DRAW.integers(-9, 9, length).astype(f"i{int(dtype[1:]) // 8}")
+        agree(program, [given], runnable(replace(CPU, slow_masks=True)))
 
 
 @pytest.mark.parametrize("threads", [1, 2])

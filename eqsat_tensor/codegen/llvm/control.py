@@ -14,6 +14,7 @@ from eqsat_tensor.codegen.llvm.schedule import CAPTURED, Ref, Schedule, destinat
 from eqsat_tensor.codegen.llvm.tasks import BEGIN, END, is_outermost, outlined, task_for
 from eqsat_tensor.codegen.llvm.transfers import TRANSFERS, fullness
 from eqsat_tensor.codegen.llvm.views import Buffer, View, dense
+from eqsat_tensor.cost.threads import is_worth_sharing
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Condition, Size
 from eqsat_tensor.ir.scope import ROOT, Scope
@@ -88,7 +89,8 @@ class OpenLoop:
         buffers = list(self.buffers.values()) if len(self.buffers) == len(self.types) else None
         if self.scope.kind == "forall" and buffers and context.target.threads > 1 and not context.is_parallel:
             task = task_for(context, self.term, buffers, self._emit_chunk)
-            task.call(context, context.indexes.size(product(span.trips for span in self.scope.ranges)))
+            trips = context.indexes.size(product(span.trips for span in self.scope.ranges))
+            task.call(context, trips, is_worth_sharing(self.term, context.target))
         elif is_outermost(self.term) and not registers:
             task_for(context, self.term, buffers, self._emit_whole).call(context, i64(0))
         else:

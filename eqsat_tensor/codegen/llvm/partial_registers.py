@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 from eqsat_tensor.codegen.llvm.builder import Builder, Register, bits_of, constant, constants
+from eqsat_tensor.cost.footprint import PAGE
 
 _WORD = 32  # bits; AVX2 has no masks for narrower lanes
 _FEW_LANES = 4  # for which LLVM's branch on each is as quick as anything
@@ -33,6 +35,19 @@ def load_halves(b: Builder, address: Register, element: str, count: int, width: 
     first, last = (b.load(element, b.offset(address, element, at), half) for at in (0, count - half))
     lanes = (min(lane, count - 1) for lane in range(width))
     return b.shuffle(first, last, [lane if lane < half else lane + 2 * half - count for lane in lanes])
+
+
+def load_within_page(b: Builder, address: Register, like: Register, otherwise: Callable[[], Register]) -> Register:
+    """A whole register whose first lane is live, if it ends in the same page and so cannot fault. The load is volatile,
+    lest LLVM conclude anything from its leaving an array."""
+    start = b.binary("and", b.cast("ptrtoint", address, "i64"), PAGE - 1)
+    fits = b.compare("ule", start, PAGE - like.width * bits_of(like.element) // 8)
+    (loaded,) = b.branch(
+        b.intrinsic("expect", fits, constant("i1", 1)),
+        lambda: [b.emit(like.element, like.width, f"load volatile {like.type}, {address}, align 1")],
+        lambda: [otherwise()],
+    )
+    return b.emit(like.element, like.width, f"freeze {loaded}")
 
 
 def lacks_masks(b: Builder, like: Register) -> bool:

@@ -8,12 +8,14 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from eqsat_tensor.codegen.llvm.builder import Register, i64
+from eqsat_tensor.codegen.llvm.builder import Register
 from eqsat_tensor.codegen.llvm.context import Lowerer
 from eqsat_tensor.codegen.llvm.regions import Scratch
 from eqsat_tensor.codegen.llvm.schedule import refs
 from eqsat_tensor.codegen.llvm.vectors import UNCHANGING
 from eqsat_tensor.codegen.llvm.views import View
+from eqsat_tensor.ir import index as ix
+from eqsat_tensor.ir.index import Cond
 from eqsat_tensor.ir.scope import ROOT
 from eqsat_tensor.ir.term import Term, walk
 from eqsat_tensor.ops.transfers import CREATE_MASK
@@ -29,13 +31,14 @@ class Task(NamedTuple):
     slots: int
     is_parallel: bool
 
-    def call(self, context: Lowerer, trips: Register) -> None:
+    def call(self, context: Lowerer, trips: Register, is_worth_sharing: Cond = False) -> None:
         b, scratch = context.builder, context.scratch
         scratch.reach = max(scratch.reach, scratch.count + self.slots)
         record, table = b.record(self.captured), scratch.entry(scratch.count)
         if self.is_parallel:
             context.uses_threads = True
-            status = b.call("i32", "eqsat_parallel", self.function, record, table, trips, i64(scratch.threads))
+            threads = context.indexes.size(ix.select(is_worth_sharing, scratch.threads, 1))
+            status = b.call("i32", "eqsat_parallel", self.function, record, table, trips, threads)
         else:
             status = b.emit("i32", 1, f"call i32 {self.function.text}({record}, {table}, i64 0, {trips})")
         b.forward(status)

@@ -1,4 +1,4 @@
-"""Reads, writes and masks. No lane that is not live touches memory."""
+"""Reads, writes and masks. A lane that is not live is never written, and never faults."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from eqsat_tensor.codegen.llvm.partial_registers import (
     load_first,
     load_halves,
     load_lanes,
+    load_within_page,
     store_first,
     store_lanes,
 )
@@ -157,13 +158,27 @@ class VectorAccess:
                 loaded = load_halves(b, self._address(segment.start), self.stored, segment.count_, width)
                 return from_stored(b, loaded, self.view.dtype)
             around = constant(self.stored, 0, width) if unused else to_stored(b, b.splat(filler, width))
-            address, mask = self._address(segment.start), self._mask(segment, live, count, extra)
-            if extra is None and lacks_masks(b, around):
-                length = self.context.indexes.size(ix.maximum(0, ix.minimum(ix.select(live, count, 0), width)))
-                return from_stored(b, b.select(mask, load_first(b, address, length, around), around), self.view.dtype)
-            return from_stored(b, load_lanes(b, address, mask, around), self.view.dtype)
+            if extra is None:
+                return from_stored(b, self._load_first(segment, ix.select(live, count, 0), around), self.view.dtype)
+            mask = self._mask(segment, live, count, extra)
+            return from_stored(b, load_lanes(b, self._address(segment.start), mask, around), self.view.dtype)
 
         return LazyPiece(origin, width, whole, lane)
+
+    def _load_first(self, segment: Segment, count: Size, around: Register) -> Register:
+        b, indexes = self.builder, self.context.indexes
+        address, mask = self._address(segment.start), self._mask(segment, True, count, None)
+
+        def masked() -> Register:
+            if not lacks_masks(b, around):
+                return load_lanes(b, address, mask, around)
+            length = indexes.size(ix.maximum(0, ix.minimum(count, segment.width)))
+            return b.select(mask, load_first(b, address, length, around), around)
+
+        if not self.context.target.slow_masks or b.isa != "avx2":
+            return masked()
+        start = b.select(indexes.condition(count > 0), address, self.context.zeros())
+        return b.select(mask, load_within_page(b, start, around, masked), around)
 
     def _every_nth(self, segment: Segment, stride: int) -> Register:
         """The last load is moved back, so that it ends with the last element that is wanted."""

@@ -16,8 +16,9 @@ class Offer(NamedTuple):
     """Sizes to try on every axis that has a role, and what to do with them.
 
     An action is `peel`, `mask` or `pad`, which tile the axis and treat a partial tile so; `taper`, which peels and
-    masks a run-time remainder by single registers; `tile`, for a size that divides the axis; `unroll`; `version`;
-    `split`, into partial sums; `trim`, which splits the whole groups of a run-time length; `pack`; or `vectorize`.
+    masks a run-time remainder by single registers; `thin`, which masks a run-time length; `tile`, for a size that
+    divides the axis; `unroll`; `version`; `split`, into partial sums; `trim`, which splits the whole groups of a
+    run-time length; `pack`; or `vectorize`.
     A sweep has `skip` and `spell`. Grids also have `share`, a split into runs, and those of launches.egg.
     A size counts vector registers along lanes, and elements otherwise.
     """
@@ -57,8 +58,10 @@ class Shortness(NamedTuple):
 
     row: int  # of an axis that lanes run along
     plain_row: int  # the same for light work, which so short a row does best an element at a time
+    plain_registers: int  # and for one light op, in registers, where LLVM fills them by itself
     typical: int  # of a typical value; one kernel serves all that are larger
     stage: int  # the first after those that make versions, which would multiply these
+    plain_stage: int  # the last, which only shares plain loops among threads
 
 
 class Stages(NamedTuple):

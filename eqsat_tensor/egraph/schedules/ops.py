@@ -108,6 +108,10 @@ class OpRules:
             last, width = roles.result_loops(maps)[-1], self.stages.lanes(op.attrs.body.lane_dtypes)
             is_short = f"(= i (stage e)) (= d{last}_ (Num row)) (> row 1) (<= row {width // 2})"
             self._give_roles(op, list(roles.short_row_roles(maps)), is_short)
+        if "outer-term" in self._roles and not on_vectors and (outer := list(roles.outer_term_roles(maps))):
+            varies = f"(range d{maps.reductions[-1]}_ least most divisor) (< least most)"
+            self._give_roles(op, outer, f"(= i (stage e)) {varies}")
+            own += outer
         cut = {role.loop for role in own if role.loop in maps.reductions} | set(() if on_vectors else maps.parallel)
         suited: list[str] = []
         if self.stages.nests and not on_vectors:  # a block keeps its sums in registers

@@ -133,6 +133,12 @@ def short_row_roles(maps: Maps) -> Iterator[LoopRole]:
     yield LoopRole("short-rows", line, line, tuple(batch))
 
 
+def outer_term_roles(maps: Maps) -> Iterator[LoopRole]:
+    """For a reduction whose last loop has a run-time length, and can be trimmed only once the others take one step."""
+    if maps.reductions and any(role.name == "partial-sums" for role in _reducing(maps)):
+        yield from _in_order("outer-term", maps.reductions[:-1], None)
+
+
 def group_roles(maps: Maps) -> Iterator[LoopRole]:
     """For an op with reductions among its producers. rows: the axis that all of them can be cut along together."""
     loops = result_loops(maps)
