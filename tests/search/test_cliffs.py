@@ -120,7 +120,7 @@ def test_a_size_without_a_bound_is_shared_among_threads_once_it_is_large():
     for rows, forks in ((20, False), (100_001, True)):
         assert number(is_worth_sharing(loop, CPU), {et.size("n").atom: rows}) == forks
         x, scale = draw(rows, 8), draw(8)
-        np.testing.assert_array_equal(kernel(x, scale), x * scale)
+        np.testing.assert_array_equal(kernel(scale, x), x * scale)
 
 
 @pytest.mark.parametrize("dtype", ["i8", "i32"])
