@@ -132,7 +132,7 @@ class Builder:
         self._globals: dict[str, str] = {}
         self._outlined: dict[str, str] = {}
         self._is_independent = False
-        self._shared: set[str] = set()
+        self._shared: dict[str, Register] = {}  # a value of each one's type
         self._definitions: list[str] = []
 
     def name(self, element: str, width: int = 1) -> Register:
@@ -177,10 +177,12 @@ class Builder:
 
     def call(self, element: str, name: str, *arguments: Register | str, width: int = 1) -> Register:
         """Calls an external function, declaring it. An argument given as text is `type attributes value`."""
-        result = type_text(element, width)
         types = ", ".join(item.type if isinstance(item, Register) else item.split()[0] for item in arguments)
-        self._declarations.setdefault(name, f"declare {result} @{name}({types})")
-        text = f"call {result} @{name}({', '.join(map(str, arguments))})"
+        self._declarations.setdefault(name, f"declare {type_text(element, width)} @{name}({types})")
+        return self._call(element, width, name, arguments)
+
+    def _call(self, element: str, width: int, name: str, arguments: Sequence[Register | str]) -> Register:
+        text = f"call {type_text(element, width)} @{name}({', '.join(map(str, arguments))})"
         if element != "void":
             return self.emit(element, width, text)
         self.statement(text)
@@ -395,17 +397,19 @@ class Builder:
             self.define(f"internal i32 {self._outlined[text]}(ptr %captured, {parameters})", text)
         return pointer(self._outlined[text]), tuple(captured)
 
-    def call_shared(self, name: str, body: Callable[..., None], *arguments: Register) -> None:
-        """Calls a small function that `body` writes on first use, which compiles much faster than copies of it."""
+    def call_shared(self, name: str, body: Callable[..., Register | None], *arguments: Register) -> Register:
+        """Calls a small function that `body` writes on first use, which compiles much faster than copies of it. One
+        that gives a value is inlined by LLVM, so its branches may stand where only straight-line code can be added."""
         if name not in self._shared:
-            self._shared.add(name)
             outer, self.function, self.known = (self.function, self.known), LlvmFunction(), {}
             parameters = [self.name(each.element, each.width) for each in arguments]
-            body(*parameters)
-            self.statement("ret void")
-            self.define(f"internal void @{name}({', '.join(map(str, parameters))})", self.function.body())
+            result = body(*parameters)
+            self.statement(f"ret {result or 'void'}")
+            like = self._shared[name] = result or poison("void", 1)
+            heading = f"internal {like.type} @{name}({', '.join(map(str, parameters))})"
+            self.define(heading, self.function.body(), is_inlined=result is not None)
             self.function, self.known = outer
-        self.statement(f"call void @{name}({', '.join(map(str, arguments))})")
+        return self._call(self._shared[name].element, self._shared[name].width, name, arguments)
 
     def _record_type(self, names: Sequence[str]) -> str:
         return "{" + ", ".join(self.types[name] for name in names) + "}"
@@ -418,12 +422,14 @@ class Builder:
             self.statement(f"store {self.types[name]} {name}, {field}")
         return block
 
-    def define(self, heading: str, body: str) -> None:
+    def define(self, heading: str, body: str, is_inlined: bool = False) -> None:
         indented = "\n".join(line if line.endswith(":") else f"  {line}" for line in body.split("\n"))
-        self._definitions.append(f"define {heading} #0 {{\nentry:\n{indented}\n}}")
+        self._definitions.append(
+            f"define {heading} {'alwaysinline' if is_inlined else 'noinline'} #0 {{\nentry:\n{indented}\n}}"
+        )
 
     def module(self, attributes: str) -> str:
         data = (f"{name} = private unnamed_addr constant {value}, align 64" for value, name in self._globals.items())
-        footer = f"attributes #0 = {{ noinline nounwind {attributes} }}\n{_METADATA}"
+        footer = f"attributes #0 = {{ nounwind {attributes} }}\n{_METADATA}"
         parts = ["\n".join(data), *self._definitions, "\n".join(self._declarations.values()), footer]
         return "\n\n".join(filter(None, parts)) + "\n"

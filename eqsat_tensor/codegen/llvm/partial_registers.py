@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 
 from eqsat_tensor.codegen.llvm.builder import Builder, Register, bits_of, constant, constants
 from eqsat_tensor.cost.footprint import PAGE
@@ -37,17 +36,34 @@ def load_halves(b: Builder, address: Register, element: str, count: int, width: 
     return b.shuffle(first, last, [lane if lane < half else lane + 2 * half - count for lane in lanes])
 
 
-def load_within_page(b: Builder, address: Register, like: Register, otherwise: Callable[[], Register]) -> Register:
-    """A whole register whose first lane is live, if it ends in the same page and so cannot fault. The load is volatile,
-    lest LLVM conclude anything from its leaving an array."""
+def first_lanes(b: Builder, count: Register, width: int) -> Register:
+    lanes = constants([constant("i32", lane) for lane in range(width)])
+    return b.compare("slt", lanes, b.splat(b.cast("trunc", count, "i32"), width))
+
+
+def load_within_page(b: Builder, address: Register, count: Register, like: Register) -> Register:
+    """The first `count` lanes, and anything in the others. A register that starts at valid memory and ends in the same
+    page cannot fault, so it is loaded whole."""
+    load = functools.partial(_load_unless_crossing, b, constant(like.element, 0, like.width))
+    return b.call_shared(f"load_within_page.{like.suffix}", load, address, count)
+
+
+def _load_unless_crossing(b: Builder, zero: Register, address: Register, count: Register) -> Register:
+    """The load is volatile, lest LLVM conclude anything from its leaving an array."""
+
+    def masked() -> list[Register]:
+        if lacks_masks(b, zero):
+            return [load_first(b, address, count, zero)]
+        return [load_lanes(b, address, first_lanes(b, count, zero.width), zero)]
+
     start = b.binary("and", b.cast("ptrtoint", address, "i64"), PAGE - 1)
-    fits = b.compare("ule", start, PAGE - like.width * bits_of(like.element) // 8)
+    fits = b.compare("ule", start, PAGE - zero.width * bits_of(zero.element) // 8)
     (loaded,) = b.branch(
         b.intrinsic("expect", fits, constant("i1", 1)),
-        lambda: [b.emit(like.element, like.width, f"load volatile {like.type}, {address}, align 1")],
-        lambda: [otherwise()],
+        lambda: [b.emit(zero.element, zero.width, f"load volatile {zero.type}, {address}, align 1")],
+        masked,
     )
-    return b.emit(like.element, like.width, f"freeze {loaded}")
+    return b.emit(zero.element, zero.width, f"freeze {loaded}")
 
 
 def lacks_masks(b: Builder, like: Register) -> bool:
@@ -61,8 +77,7 @@ def load_first(b: Builder, address: Register, count: Register, like: Register) -
     element = like.element
     each, spare = _WORD // bits_of(element), b.stack(element, is_transient=True)
     words, whole = like.width // each, b.binary("udiv", count, each)
-    numbers = constants([constant("i32", word) for word in range(words)])
-    mask = b.compare("slt", numbers, b.splat(b.cast("trunc", whole, "i32"), words))
+    mask = first_lanes(b, whole, words)
     loaded = load_lanes(b, address, mask, constant("i32", 0, words), bits_of(element) // 8)
     last, rest = b.binary("sub", count, 1), constant("i32", 0)
     for lane in range(each - 1):

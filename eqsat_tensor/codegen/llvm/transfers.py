@@ -11,6 +11,7 @@ from eqsat_tensor.codegen.llvm.arithmetic import element_of
 from eqsat_tensor.codegen.llvm.builder import Register, constant, constants
 from eqsat_tensor.codegen.llvm.context import Lowered, Lowerer, Lowering
 from eqsat_tensor.codegen.llvm.partial_registers import (
+    first_lanes,
     lacks_masks,
     load_first,
     load_halves,
@@ -68,9 +69,7 @@ def _first_lanes(context: Lowerer, count: Size, most: int, width: int) -> Regist
         return constants([constant("i1", lane < min(count, most)) for lane in range(width)])
     b, key = context.builder, ("first lanes", count, most, width)
     if key not in b.known:
-        limit = b.cast("trunc", context.indexes.size(ix.maximum(0, ix.minimum(count, most))), "i32")
-        lanes = constants([constant("i32", lane) for lane in range(width)])
-        b.known[key] = b.compare("slt", lanes, b.splat(limit, width))
+        b.known[key] = first_lanes(b, context.indexes.size(ix.maximum(0, ix.minimum(count, most))), width)
     return b.known[key]
 
 
@@ -168,17 +167,14 @@ class VectorAccess:
     def _load_first(self, segment: Segment, count: Size, around: Register) -> Register:
         b, indexes = self.builder, self.context.indexes
         address, mask = self._address(segment.start), self._mask(segment, True, count, None)
-
-        def masked() -> Register:
-            if not lacks_masks(b, around):
-                return load_lanes(b, address, mask, around)
-            length = indexes.size(ix.maximum(0, ix.minimum(count, segment.width)))
+        is_slow = self.context.target.slow_masks and b.isa == "avx2"
+        if not is_slow and not lacks_masks(b, around):
+            return load_lanes(b, address, mask, around)
+        length = indexes.size(ix.maximum(0, ix.minimum(count, segment.width)))
+        if not is_slow:
             return b.select(mask, load_first(b, address, length, around), around)
-
-        if not self.context.target.slow_masks or b.isa != "avx2":
-            return masked()
         start = b.select(indexes.condition(count > 0), address, self.context.zeros())
-        return b.select(mask, load_within_page(b, start, around, masked), around)
+        return b.select(mask, load_within_page(b, start, length, around), around)
 
     def _every_nth(self, segment: Segment, stride: int) -> Register:
         """The last load is moved back, so that it ends with the last element that is wanted."""
