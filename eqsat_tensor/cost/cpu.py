@@ -23,7 +23,7 @@ from eqsat_tensor.ir.scope import ROOT, Scope, inside
 from eqsat_tensor.ir.term import Term, region_terms
 from eqsat_tensor.ir.types import element_bytes
 from eqsat_tensor.ops.body import Body, body_weight
-from eqsat_tensor.ops.control import IF, LOOP, unbundle
+from eqsat_tensor.ops.control import CARRIED, IF, LOOP, unbundle
 from eqsat_tensor.ops.kernels import CALL
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, INSERT_SLICE, extract_slice
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, extents
@@ -52,6 +52,7 @@ class CodeCost:
     boxes: list[Box] = field(default_factory=list)
     traffic: tuple[float, ...] = (0.0, 0.0, 0.0)
     share: float = 1.0  # of the time that is left once threads have divided the work
+    chain: float = 0.0  # of straight-line code: the latency from its accumulators to its results
 
 
 def _spilling(held: float, capacity: int) -> float:
@@ -182,8 +183,12 @@ class CpuModel:
         spilled = max(0, vector_registers(terms, frame, self.target) - self.target.vector_registers)
         slots.loads += spilled
         slots.stores += spilled
-        slots.chain += _RELOAD_CYCLES * bool(spilled and slots.chain)
-        return self._sequence([*parts.values()], slots.cycles(self.target, looping=bool(scope.ranges)))
+        steps = [part for term, part in parts.items() if part.chain and any(arg.op is CARRIED for arg in term.args)]
+        chain = max(slots.chain, sum(step.chain for step in steps))
+        slots.chain = chain + _RELOAD_CYCLES * bool(spilled and chain) - sum(step.cycles for step in steps)
+        whole = self._sequence([*parts.values()], slots.cycles(self.target, looping=bool(scope.ranges)))
+        whole.chain = chain * (not scope.ranges)
+        return whole
 
     def _op(self, term: Term, frame: Frame, slots: Slots, ideal: bool = False) -> CodeCost | None:
         """Adds a straight-line op to `slots`; gives a summary of one that loops or touches memory."""
@@ -291,7 +296,7 @@ class CpuModel:
                 view = result if result is not None and each.base is kernel.home else frame.view(argument)
                 each = each._replace(base=view.base, offset=view.offset + each.offset)
             boxes.append(each)
-        return CodeCost(inner.cycles, boxes, inner.traffic, inner.share)
+        return CodeCost(inner.cycles, boxes, inner.traffic, inner.share, inner.chain)
 
     def _loop(self, term: Term, frame: Frame) -> CodeCost:
         scope = term.attrs.scope

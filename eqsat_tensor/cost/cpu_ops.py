@@ -15,7 +15,7 @@ from eqsat_tensor.ir.types import element_bytes, flatten
 from eqsat_tensor.ops.addressing import access_maps, row_loop, varying_loops
 from eqsat_tensor.ops.body import body_weight
 from eqsat_tensor.ops.control import CARRIED
-from eqsat_tensor.ops.leaves import INDEX_VALUE, TRUTH
+from eqsat_tensor.ops.leaves import INDEX_VALUE, INPUT, TRUTH
 from eqsat_tensor.ops.memory import LOAD, MEMORY_READ, MEMORY_WRITE, OPAQUE, STORE
 from eqsat_tensor.ops.scalar_functions import weight
 from eqsat_tensor.ops.scalars import ARITH
@@ -138,7 +138,7 @@ def _structured(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> No
             slots.shuffles += whole * math.log2(lanes) * 0.7
         elif along not in dims and operand.op is READ:  # a broadcast load for each element
             slots.loads += math.prod(frame.shape(operand)) - pieces(frame.shape(operand), operand.dtype, target)
-    if any(arg.op is CARRIED for arg in term.args[maps.inputs :]):
+    if any(arg.op in (CARRIED, INPUT) for arg in term.args[maps.inputs :]):  # a loop may give a parameter its value
         depth = 1 if horizontal else math.prod(sizes[loop] for loop in maps.reductions)
         slots.chain = max(slots.chain, _LATENCY * depth)
 
