@@ -57,6 +57,7 @@ def block_stages(cpu: CpuTarget) -> list[list[Offer]]:
                 for rows in (48, 96, 192, 384)
             ),
         ],
+        [Offer("turned-row", "turn", units=(_WIDEST_TILE, MANY), terms=(64, MANY), steps=(FEW_ROWS + 1, MANY))],
     ]
 
 

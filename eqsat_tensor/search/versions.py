@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from eqsat_tensor.cost.frame import TYPICAL_SIZE, Frame
 from eqsat_tensor.egraph.schedules.offers import Shortness, Stages
-from eqsat_tensor.egraph.schedules.roles import summed_operands
+from eqsat_tensor.egraph.schedules.roles import panels, summed_operands
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import ROOT, scope_of
@@ -32,7 +32,8 @@ from eqsat_tensor.search.regions import Subgraph, outlined
 _MOST_VERSIONS = 4
 _APART = 2  # times; one kernel serves values that are closer together
 _MANY_ROWS = 64  # fewer short rows take no time to speak of
-_FEW_ELEMENTS = frozenset(range(1, 5))
+_FEW_ELEMENTS = 4
+_LARGE = 1024  # a power of two, whose rows evict each other unless they are packed
 _BLOCK = 256  # terms, the fewest that `accuracy.py` cuts a long sum into
 _LONG_SUM = (1 << 20) - 1  # terms, which leave the longest remainder of any block
 _MINOR = 64  # times less work
@@ -53,15 +54,20 @@ def _is_product(op: Term) -> bool:
     return is_contraction(op) and not any(set(maps.parallel) <= maps.loops_of(each) for each in summed_operands(maps))
 
 
+def _counts_tuples(op: Term, size: Size) -> bool:
+    """Whether an elementwise op makes so many tuples of a few elements in a row, several of which share a register."""
+    shape = op.args[-1].shape
+    return not op.attrs.maps.reductions and shape[-2:-1] == (size,) and ix.bounds(shape[-1])[1] <= _FEW_ELEMENTS
+
+
 def _row_lengths(op: Term) -> Iterator[Size]:
-    """Of the loops that lanes may run along: the last axis of the result, or of every input that is not broadcast.
-    Where a few elements make up the last, they run along the one before it."""
+    """Of the loops that lanes may run along: the last axis of the result, or of every input that is not broadcast."""
     maps, sizes = op.attrs.maps, extents(op)
     is_along_result = not maps.reductions or _is_product(op)
     adjacent = {dims[-1] for dims in maps.dims[: maps.inputs] if dims and len(dims) == maps.rank}
     for loop in reversed(range(maps.rank)):
         is_last = (is_along_result and maps.dims[-1][-1:] == (loop,)) or adjacent == {loop}
-        is_last |= not maps.reductions and maps.dims[-1][-2:-1] == (loop,) and op.args[-1].shape[-1] in _FEW_ELEMENTS
+        is_last |= _counts_tuples(op, sizes[loop])
         if is_last and ix.bounds(product((*sizes[:loop], *sizes[loop + 1 :])))[1] >= _MANY_ROWS:
             yield sizes[loop]
 
@@ -127,6 +133,7 @@ def _row_limits(size: Size, ops: Sequence[Term], stages: Stages, shortness: Shor
         return []
     if all(map(_is_light, along)):
         longest = max(shortness.plain_row, shortness.plain_registers * _plain_lanes(size, along, stages) - 1)
+        longest = _FEW_ELEMENTS if any(_counts_tuples(op, size) for op in along) else longest
         return [Limit(size, most, shortness.plain_stage) for most in (1, longest)]
     return [Limit(size, shortness.row, shortness.stage)]
 
@@ -167,11 +174,25 @@ def _version(region: Subgraph, frame: Frame, known: Sequence[Cond], least: Seque
     return own._replace(layouts=tuple(layouts))
 
 
+def _general_frame(region: Subgraph) -> Frame:
+    """A product whose matrix has no bound is tuned for one that overflows the caches. Its blocks and its packing cost
+    a smaller one next to nothing."""
+    frame = Frame()
+    for op in (op for op in region.members if op.op is STRUCTURED and not region.streams and _is_product(op)):
+        free = {atom for size in extents(op) for atom in ix.leaves(size) if math.isinf(atom.high) and not atom.typical}
+        matrix = (size for number in panels(op.attrs.maps) for size in op.args[number].shape[-2:])
+        if any(free & ix.leaves(size) for size in matrix):
+            sizes = (*op.shape[-2:], *(extents(op)[loop] for loop in op.attrs.maps.reductions))
+            frame.sizes.update({atom: _LARGE for size in sizes if (atom := getattr(size, "atom", None)) in free})
+    return frame
+
+
 def with_versions(region: Subgraph, stages: Stages) -> Subgraph:
     if stages.shortness is None or not region.sizes or not region.is_outermost:
         return region
     versions: list[tuple[Cond, Subgraph]] = []
-    known, least, general = list[Cond](), list[int](), Frame()
+    known, least, general = list[Cond](), list[int](), _general_frame(region)
+    is_tuned = bool(general.sizes)
     for size, limit, stage in _limits(region, stages, stages.shortness):
         condition = size == 1 if limit == 1 else size <= limit
         facts = (*region.root.scope.facts, *known)
@@ -185,4 +206,6 @@ def with_versions(region: Subgraph, stages: Stages) -> Subgraph:
             least.append(limit + 1)
             if general.count(size) <= limit:
                 general = _frame_with(size, int(min(TYPICAL_SIZE, ix.bounds(size)[1])))
-    return _version(region, general, known, least)._replace(versions=tuple(versions)) if versions else region
+    return (
+        _version(region, general, known, least)._replace(versions=tuple(versions)) if versions or is_tuned else region
+    )

@@ -93,13 +93,20 @@ def pack(printer: SchedulePrinter, op: Term[Structured]) -> None:
         _transpose_operand(printer, op, number, lane, [tried])
 
 
-def turn(printer: SchedulePrinter, op: Term[Structured]) -> None:
+def turn_columns(printer: SchedulePrinter, op: Term[Structured], column: int) -> None:
     """A panel of too few columns to fill the lanes is transposed, so that the lanes can run along the sum."""
     maps, last = op.attrs.maps, op.attrs.maps.reductions[-1]
     turned = [number for number in roles.summed_operands(maps) if maps.dims[number][-1] != last]
     if len(turned) == 1 and turned == roles.panels(maps) and maps.projections:
-        tried = '(try e "turn" (Over order a n (Num s)) next kinds summed)'
+        tried = f'(try e "turn" (Over order {axis_of(op, column)} n (Num s)) next kinds summed)'
         _transpose_operand(printer, op, turned[0], last, [tried, "(range n least most d)", "(<= (* 2 most) s)"])
+
+
+def turn_rows(printer: SchedulePrinter, op: Term[Structured], row: int) -> None:
+    """An operand that lies along the rows is transposed, so that a tile finds its terms in a few cache lines."""
+    maps, tried = op.attrs.maps, f'(try e "turn" (Over order {axis_of(op, row)} n s) next kinds summed)'
+    for number in (n for n in roles.summed_operands(maps) if maps.dims[n][-1] == row):
+        _transpose_operand(printer, op, number, maps.reductions[-1], [tried])
 
 
 def lay_out(printer: SchedulePrinter, op: Term[Structured]) -> None:

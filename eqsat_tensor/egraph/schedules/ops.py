@@ -153,7 +153,8 @@ class OpRules:
                     op, action, maps.reductions[-1], functools.partial(forms.split, self.printer, op, action)
                 )
             if (role.name, "turn") in self._actions and role.loop is not None:
-                self._on_demand(op, "turn", role.loop, functools.partial(forms.turn, self.printer, op))
+                turn = forms.turn_columns if role.name == "column" else forms.turn_rows
+                self._on_demand(op, "turn", role.loop, functools.partial(turn, self.printer, op, role.loop))
             if role.name == "column" and self.constants:
                 forms.lay_out(self.printer, op)
         padded = {role for role, action in self._actions if action in ("pad", "grow", "align")}

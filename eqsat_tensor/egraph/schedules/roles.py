@@ -99,6 +99,7 @@ def _reducing(maps: Maps) -> Iterator[LoopRole]:
         yield from [] if lane is None else [LoopRole("column", lane, lane, batch)]
         yield from [LoopRole("turned-column", lane, lane, batch)] * (lane not in adjacent and lane is not None)
         yield from (LoopRole("row", row, lane, batch) for row in rows)
+        yield from (LoopRole("turned-row", row, lane, batch) for row in rows if row in adjacent and maps.projections)
         for name in ("block-of-terms", "streamed-terms")[: 2 - across] if len(maps.reductions) == 1 else ():
             yield LoopRole(name, last, lane, batch)
     if batch and not rows and not across and any(batch[-1] not in maps.loops_of(number) for number in panels(maps)):
