@@ -138,9 +138,15 @@ def _structured(term: Term, frame: Frame, target: CpuTarget, slots: Slots) -> No
             slots.shuffles += whole * math.log2(lanes) * 0.7
         elif along not in dims and operand.op is READ:  # a broadcast load for each element
             slots.loads += math.prod(frame.shape(operand)) - pieces(frame.shape(operand), operand.dtype, target)
-    if any(arg.op in (CARRIED, INPUT) for arg in term.args[maps.inputs :]):  # a loop may give a parameter its value
+    if any(map(_may_be_carried, term.args[maps.inputs :])):
         depth = 1 if horizontal else math.prod(sizes[loop] for loop in maps.reductions)
         slots.chain = max(slots.chain, _LATENCY * depth)
+
+
+def _may_be_carried(total: Term) -> bool:
+    """Whether an accumulator is a loop's value, or a parameter that a loop may give one; in registers or in memory."""
+    is_in_place = total.op is READ and all(isinstance(at, int) for at in total.attrs.indices)
+    return (total.args[0] if is_in_place else total).op in (CARRIED, INPUT)
 
 
 def _lookup(maps: Maps, lookup: Term, sizes: list[int], along: int | None, lanes: int, slots: Slots) -> None:

@@ -71,14 +71,13 @@ def _short_rows(op: Term, axis: int) -> tuple[int, int] | None:
 
 
 def _product_rows(op: Term) -> tuple[int, int] | None:
-    """The last two of the loops whose steps all share a product's matrix, if they can be one and are short."""
+    """The last two of the loops whose steps all share a product's matrix, if they can be one and may be short."""
     maps, loops = op.attrs.maps, roles.result_loops(op.attrs.maps)
     shared = roles.panels(maps) if is_contraction(op) else []
     rows = [loop for loop in loops[:-1] if all(loop not in maps.loops_of(number) for number in shared)]
     if not shared or len(rows) < 2 or not regrouping.are_neighbours(maps, *rows[-2:]):
         return None
-    outer, inner = (extents(op)[loop] for loop in rows[-2:])
-    return (rows[-2], rows[-1]) if isinstance(outer, int) and isinstance(inner, int) and inner < _MANY_ROWS else None
+    return (rows[-2], rows[-1]) if ix.bounds(extents(op)[rows[-1]])[0] < _MANY_ROWS else None
 
 
 def _pairings(region: Subgraph) -> Iterator[Pairs]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from eqsat_tensor.cost.frame import TYPICAL_SIZE, Frame
 from eqsat_tensor.egraph.schedules.offers import Shortness, Stages
-from eqsat_tensor.egraph.schedules.roles import panels, summed_operands
+from eqsat_tensor.egraph.schedules.roles import batched_panels, panels, summed_operands
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.index import Cond, Size
 from eqsat_tensor.ir.scope import ROOT, scope_of
@@ -33,6 +33,7 @@ _MOST_VERSIONS = 4
 _APART = 2  # times; one kernel serves values that are closer together
 _MANY_ROWS = 64  # fewer short rows take no time to speak of
 _FEW_ELEMENTS = 4
+_FEW_ROWS = 4  # of a product, which does not repay packing its matrix
 _LARGE = 1024  # a power of two, whose rows evict each other unless they are packed
 _BLOCK = 256  # terms, the fewest that `accuracy.py` cuts a long sum into
 _LONG_SUM = (1 << 20) - 1  # terms, which leave the longest remainder of any block
@@ -125,6 +126,15 @@ def _plain_lanes(size: Size, ops: Sequence[Term], stages: Stages) -> int:
     return stages.lanes_for("partial-sums", body.lane_dtypes) if is_orderless else 0
 
 
+def _light_limits(size: Size, ops: Sequence[Term], stages: Stages, shortness: Shortness) -> Iterator[Limit]:
+    yield Limit(size, 1, shortness.plain_stage)
+    for op in [op for op in ops if op.attrs.maps.reductions and op.args[-1].shape[-1:] == (size,)][:1]:
+        held = min(shortness.row, 2 * stages.lanes(op.attrs.body.lane_dtypes))
+        yield Limit(size, held, shortness.stage)  # plain loops would keep so few totals in memory, and wait for them
+    longest = max(shortness.plain_row, shortness.plain_registers * _plain_lanes(size, ops, stages) - 1)
+    yield Limit(size, _FEW_ELEMENTS if any(_counts_tuples(op, size) for op in ops) else longest, shortness.plain_stage)
+
+
 def _row_limits(size: Size, ops: Sequence[Term], stages: Stages, shortness: Shortness) -> list[Limit]:
     along = [op for op in ops if size in extents(op)]
     if wide := [op for op in along if _is_product(op) and op.shape[-1] is size]:
@@ -132,10 +142,14 @@ def _row_limits(size: Size, ops: Sequence[Term], stages: Stages, shortness: Shor
     if any(map(_is_product, along)):  # it is the length of a sum, and the lanes can run along the columns instead
         return []
     if all(map(_is_light, along)):
-        longest = max(shortness.plain_row, shortness.plain_registers * _plain_lanes(size, along, stages) - 1)
-        longest = _FEW_ELEMENTS if any(_counts_tuples(op, size) for op in along) else longest
-        return [Limit(size, most, shortness.plain_stage) for most in (1, longest)]
+        return list(_light_limits(size, along, stages, shortness))
     return [Limit(size, shortness.row, shortness.stage)]
+
+
+def _batched_rows(op: Term) -> Iterator[Size]:
+    """Of a product with a matrix for each item. egglog makes versions for few rows only where there is no batch."""
+    if _is_product(op) and op.ndim > 2 and batched_panels(op.attrs.maps) and extents(op).count(op.shape[-2]) == 1:
+        yield op.shape[-2]
 
 
 def _limits(region: Subgraph, stages: Stages, shortness: Shortness) -> Iterator[Limit]:
@@ -156,6 +170,8 @@ def _limits(region: Subgraph, stages: Stages, shortness: Shortness) -> Iterator[
         yield from (Limit(size, shortness.row) for size in dict.fromkeys(swept) if size in sizes and size not in hinted)
     else:
         yield from (limit for size in rows if size not in hinted for limit in _row_limits(size, ops, stages, shortness))
+        counts = dict.fromkeys(size for op in ops for size in _batched_rows(op) if size in sizes and size not in hinted)
+        yield from (Limit(size, most, shortness.stage) for size in counts for most in (1, _FEW_ROWS))
 
 
 def _frame_with(size: Size, value: int) -> Frame:
@@ -183,7 +199,8 @@ def _general_frame(region: Subgraph) -> Frame:
         matrix = (size for number in panels(op.attrs.maps) for size in op.args[number].shape[-2:])
         if any(free & ix.leaves(size) for size in matrix):
             sizes = (*op.shape[-2:], *(extents(op)[loop] for loop in op.attrs.maps.reductions))
-            frame.sizes.update({atom: _LARGE for size in sizes if (atom := getattr(size, "atom", None)) in free})
+            for atom in free.intersection(getattr(size, "atom", None) for size in sizes):
+                frame.sizes[atom] = -(-int(max(_LARGE, atom.low)) // atom.divisor) * atom.divisor
     return frame
 
 
@@ -192,7 +209,6 @@ def with_versions(region: Subgraph, stages: Stages) -> Subgraph:
         return region
     versions: list[tuple[Cond, Subgraph]] = []
     known, least, general = list[Cond](), list[int](), _general_frame(region)
-    is_tuned = bool(general.sizes)
     for size, limit, stage in _limits(region, stages, stages.shortness):
         condition = size == 1 if limit == 1 else size <= limit
         facts = (*region.root.scope.facts, *known)
@@ -206,6 +222,6 @@ def with_versions(region: Subgraph, stages: Stages) -> Subgraph:
             least.append(limit + 1)
             if general.count(size) <= limit:
                 general = _frame_with(size, int(min(TYPICAL_SIZE, ix.bounds(size)[1])))
-    return (
-        _version(region, general, known, least)._replace(versions=tuple(versions)) if versions or is_tuned else region
-    )
+    if not versions and not general.sizes:
+        return region
+    return _version(region, general, known, least)._replace(versions=tuple(versions))

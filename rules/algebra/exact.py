@@ -1,4 +1,4 @@
-"""Identities of products that keep every bit, and so run at any precision: a slice of one, and its transpose."""
+"""Identities that keep every bit, and so run at any precision: a slice of an op, and the transpose of a product."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from eqsat_tensor.ops.scalars import multiply_add
 from eqsat_tensor.ops.shapes import permute
 from eqsat_tensor.ops.slices import EXTRACT, EXTRACT_SLICE, Window, extract, extract_slice, window
 from eqsat_tensor.ops.structured import STRUCTURED, Maps, Structured, maps_of, projection, structured
-from eqsat_tensor.programs.rule import Params, RuleContext, Statement, Suggestion, pattern, schema
+from eqsat_tensor.programs.rule import Params, RuleContext, Sees, Statement, Suggestion, pattern, schema
 from eqsat_tensor.rules.fusion import is_copy
 from eqsat_tensor.rules.patterns import CONTRACTIONS, AnyOp, any_op, any_window, sizes, spelled, subsets
 from eqsat_tensor.rules.windows import is_shared
@@ -41,10 +41,11 @@ def _on_part(op: AnyOp, part: Window) -> Term:
     loops = [loop for loop in range(op.maps.rank) if loop not in dropped]
     operands = []
     for operand, dims in zip(op.operands, op.maps.dims):
-        offsets, lengths, strides = zip(*(spans.get(loop, (0, size, 1)) for loop, size in zip(dims, operand.shape)))
-        gone = [axis for axis, loop in enumerate(dims) if loop in dropped]
-        is_cut = not spans.keys().isdisjoint(dims)
-        operands.append(extract_slice(operand, window(offsets, lengths, strides, gone)) if is_cut else operand)
+        if not spans.keys().isdisjoint(dims):
+            offsets, lengths, strides = zip(*(spans.get(loop, (0, n, 1)) for loop, n in zip(dims, operand.shape)))
+            gone = [axis for axis, loop in enumerate(dims) if loop in dropped]
+            operand = extract_slice(operand, window(offsets, lengths, strides, gone))
+        operands.append(operand)
     maps = maps_of([projection([loops.index(loop) for loop in dims if loop in loops]) for dims in op.maps.dims])
     return structured(maps, op.body, operands)
 
@@ -84,6 +85,30 @@ def item_of_copy(maps: Maps, dropped: tuple[int, ...]) -> Statement:
 def slice_source(term: Term[Window], _: RuleContext) -> Iterator[Suggestion]:
     if 0 < len(term.attrs.dropped) < term.args[0].ndim - 1:
         yield from (each._replace(params=(copy.attrs.maps, term.attrs.dropped)) for copy, each in _is_alone(term))
+
+
+def _is_plain_work(op: Structured) -> bool:
+    """An elementwise op or a reduction that computes something from a tensor, without windows."""
+    is_plain = op.maps.projections and op.maps.outputs == 1 and not op.body.positions and not op.body.lookups
+    return bool(is_plain and op.body.operations and any(op.maps.dims[:-1]) and not _is_plain_product(op))
+
+
+def _sparse_parts() -> list[Params]:
+    ops = ("ab->ab", "ab,ab->ab", "ab,b->ab", "abc->abc", "abc,abc->abc", "abc,c->abc", "abc->ab")
+    return [(spelled(text), dropped) for text in ops for dropped in ((), (0,), (1,))]
+
+
+@schema("sparse-slice-of-op", _sparse_parts)
+def sparse_slice_of_op(maps: Maps, dropped: tuple[int, ...]) -> Statement:
+    """An op of which a slice takes every few elements, or one item, computes only those."""
+    op, part = any_op(maps, positions=False), any_window("part", len(maps.parallel), dropped)
+    return Statement(extract_slice(op.term, part), _on_part(op, part))
+
+
+@sparse_slice_of_op.forward(pattern(EXTRACT_SLICE, {0: pattern(STRUCTURED, accepts=_is_plain_work)}), sees=Sees.SIZES)
+def thin_out(term: Term[Window], _: RuleContext) -> Iterator[Suggestion]:
+    if term.ndim and (term.attrs.dropped or any(stride != 1 for stride in term.attrs.strides)):
+        yield from (each._replace(params=(op.attrs.maps, term.attrs.dropped)) for op, each in _is_alone(term))
 
 
 @schema("element-of-product", lambda: [(maps,) for maps in CONTRACTIONS[:-1]])
@@ -132,4 +157,4 @@ def swap_operands(term: Term, _: RuleContext) -> Iterator[Suggestion]:
             yield Suggestion((own, total.attrs.body.dtypes, order))
 
 
-RULES = [slice_of_product, item_of_copy, element_of_product, transpose_of_product]
+RULES = [slice_of_product, item_of_copy, sparse_slice_of_op, element_of_product, transpose_of_product]

@@ -119,6 +119,13 @@ def weights(draw, *shape, values=(-2, -1, 1, 2)):
     return et.constant(np.reshape(draw.choices(values, k=int(np.prod(shape))), shape), "f32")
 
 
+@template("sparse-slice-of-op")
+def sparse_parts(draw):
+    draw.only("generic")
+    x, y = draw.tensor(4, 7), draw.tensor(7)
+    return (x * y)[1::2, ::3], (x + y)[2]
+
+
 @template("slice-of-product element-of-product transpose-of-product")
 def parts_of_products(draw):
     (m, k), n = pair(draw), draw.choice([6, 9])
