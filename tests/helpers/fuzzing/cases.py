@@ -69,7 +69,8 @@ def target_named(name, seed):
     isa, colon, threads = name.partition(":")
     if not colon:
         return et.target(name)
-    return replace(random.Random(f"{seed} machine").choice([CPU, CRAMPED]), isa=isa, threads=int(threads))
+    draw = random.Random(f"{seed} machine")
+    return replace(draw.choice([CPU, CRAMPED]), isa=isa, threads=int(threads), slow_masks=draw.random() < 0.5)
 
 
 def options_for(seed, target):
