@@ -54,6 +54,13 @@ def attention_layers():
         yield "h100", attention.written((*batch, 1000, 64), causal, "f16")
 
 
+def run_time_programs():
+    x, y, rows = et.tensor("x", ("m", "k")), et.tensor("y", ("k", "n")), et.tensor("rows", ("b", "m", 64))
+    yield from (x @ y, x @ et.tensor("y", ("n", "k")).T, x @ et.tensor("v", ("k",)), x.T, et.softmax(x, -1))
+    yield et.maximum(rows @ et.tensor("w", (64, 96)) + et.tensor("bias", (96,)), 0.0)
+    yield from (reduce(x, axis) for reduce in (et.sum, et.max) for axis in (0, 1, None))
+
+
 def everyday():
     """Optimizes the programs. Each rule remembers the statements that it has built."""
     small = et.tensor("a", (127, 131)) @ et.tensor("b", (131, 129))
@@ -71,6 +78,8 @@ def everyday():
             et.tensor("a", (131, 127)).T @ et.tensor("b", (131, 129)),
         ):
             et.optimize(term, target=target, cache=False)
+    for term in run_time_programs():
+        et.optimize(term, et.target("cpu", threads=2), cache=False)
     et.optimize(encoder.build(197, 768, 12, 3072, 1)[0], cache=False)
     for target, layer in attention_layers():
         et.optimize(layer, target=target, over="reals", cache=False)

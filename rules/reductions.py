@@ -183,6 +183,24 @@ def stage_suggestion(term: Term, first: int) -> Suggestion | None:
 stage = reduce_in_stages.step()
 
 
+def _crossed_reductions() -> Iterator[Params]:
+    for maps in map(spelled, ("ba->.", "acb->a", "cba->a")):
+        yield from ((maps, combiner, "f32", True) for combiner in ("addf", "maximumf"))
+
+
+@schema("swap-reductions", _crossed_reductions)
+def swap_reductions(maps: Maps, combiner: str, dtype: str, accumulator_first: bool) -> Statement:
+    """An op's last two reduction loops change places."""
+    op, _ = _combining(maps, combiner, dtype, accumulator_first)
+    outer, inner = maps.reductions[-2:]
+    point = [ix.dim({outer: inner, inner: outer}.get(loop, loop)) for loop in range(maps.rank)]
+    swapped = maps_of([[ix.at_point(result, point) for result in results] for results in maps.maps])
+    return Statement(op.term, structured(swapped, op.body, op.operands), over=_regrouped(dtype))
+
+
+swap = swap_reductions.step()
+
+
 def _plain_sums() -> list[Params]:
     return [(maps, "addf", dtype, True) for maps in REDUCTIONS[:4] for dtype in ("f32", *HALF_FLOATS)]
 
@@ -234,4 +252,4 @@ def widen_suggestion(term: Term) -> Suggestion | None:
 widen = widen_accumulator.step()
 
 
-RULES = [relax, split_reduction, cut_reduction, reduce_in_stages, round_terms, widen_accumulator]
+RULES = [relax, split_reduction, cut_reduction, reduce_in_stages, swap_reductions, round_terms, widen_accumulator]

@@ -22,7 +22,7 @@ from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD
 from eqsat_tensor.ops.structured import extents
 from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.programs.rule import Direction, Suggestion
-from eqsat_tensor.rules import regrouping, reshapes
+from eqsat_tensor.rules import reductions, regrouping, reshapes
 from eqsat_tensor.rules.fusion import is_copy
 from eqsat_tensor.rules.patterns import is_contraction
 from eqsat_tensor.rules.slices import is_fill
@@ -148,8 +148,18 @@ def _merges(region: Subgraph, users: Mapping[Term, Sequence[Term]]) -> Pairs:
     return next((pairs for pairs in _pairings(region) if pairs and _is_free(pairs, region, users)), {})
 
 
+def _in_memory_order(op: Term, rewriter: Rewriter) -> Term:
+    """A reduction that reads through a transposition, with its last two loops in the order of its operands' axes."""
+    form = reductions.reduction_form(op) if _is_plain(op) else None
+    pair = () if form is None else op.attrs.maps.reductions[:-3:-1]
+    is_crossed = len(pair) == 2 and all(dims[-2:] == pair for dims in op.attrs.maps.dims[:-1] if dims)
+    swapped = rewriter.apply(reductions.swap, op, Suggestion(form)) if form is not None and is_crossed else None
+    return op if swapped is None else swapped
+
+
 def with_one_sum(op: Term, rewriter: Rewriter) -> Term:
     """A reduction whose last two loops are one, if that copies nothing."""
+    op = _in_memory_order(op, rewriter)
     maps, pair = op.attrs.maps, op.attrs.maps.reductions[-2:]
     if not _is_plain(op) or len(pair) < 2 or not regrouping.are_neighbours(maps, *pair):
         return op
@@ -168,15 +178,16 @@ class _Merger(Rebuilder):
     def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
         term = super().build(old, args, attrs, scope)
         if old not in self.pairs:
-            return term
+            return _in_memory_order(term, self.rewriter)
         return _regrouped(self.rewriter, term, regrouping.merge, Suggestion((term.attrs.maps, *self.pairs[old])))
 
 
 def with_longer_rows(root: Term, regions: Sequence[Subgraph], rewriter: Rewriter) -> Term:
-    """Merges one pair of axes in each region that allows it."""
+    """Merges one pair of axes in each region that allows it, and puts crossed reductions in order."""
     users = users_in(root)
     pairs = {op: pair for region in regions for op, pair in _merges(region, users).items()}
-    return _Merger(pairs, rewriter)(root) if pairs else root
+    has_sums = any(on_tensors(op) and len(op.attrs.maps.reductions) > 1 for each in regions for op in each.members)
+    return _Merger(pairs, rewriter)(root) if pairs or has_sums else root
 
 
 def _merged_axis(x: Term) -> int | None:

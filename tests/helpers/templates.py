@@ -668,6 +668,13 @@ def long_sums(draw):
     return draw.tensor(2, draw.choice([1031, 1100]), draw.lanes(2)).sum((0, 1))
 
 
+@template("swap-reductions")
+def sum_of_a_transposition(draw):
+    draw.dtype = "i32"
+    draw.only(model_cpu())
+    return draw.tensor(draw.choice([31, 50]), 5).T.max((0, 1))
+
+
 @template("round-terms")
 def shared_product(draw):
     draw.dtype = "f32"

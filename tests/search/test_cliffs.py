@@ -85,6 +85,16 @@ def test_short_rows_are_merged_unless_they_have_gaps():
         np.testing.assert_array_equal(other(x, y), (x + y)[:, 1:])
 
 
+def test_run_time_axes_of_rows_are_one_product_and_a_sparse_slice_computes_no_more():
+    x, w = et.tensor("a", ("b", "n", 6, 16)), et.tensor("w", (16, 16))
+    terms, kernel = optimized(et.abs(x @ w)[:, :, -1])
+    assert {term.ndim for term in terms if term.op is STRUCTURED and term.attrs.maps.reductions} == {2}
+    assert all(6 not in term.shape for term in terms if term.op is LOOP and term.kind == "tensor")
+    for shape in ((0, 2), (50, 1), (3, 7)):
+        a, b = draw(*shape, 6, 16), draw(16, 16)
+        np.testing.assert_array_equal(kernel(a, b), abs(a @ b)[:, :, -1])
+
+
 def test_rows_that_are_computed_inside_a_wider_pad_are_not_merged():
     terms, kernel = optimized(et.pad(et.tensor("x", (9, 24)) + 1.0, [(0, 1), (0, 3)]))
     assert not any(term.op is COLLAPSE for term in terms)
