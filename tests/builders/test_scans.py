@@ -180,6 +180,7 @@ def test_mlir_both_ways():
     assert_equal(et.evaluate(again, ARRAY), (*WANTED, numpy_top_k(ARRAY, 300)[1]))
 
 
+@pytest.mark.slow
 def test_optimized_for_a_gpu(worker):
     gpu = et.target("h100")
     best = et.optimize(program_for(lambda x: together(et, x), ARRAY), gpu, cache=False).program

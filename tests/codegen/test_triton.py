@@ -158,6 +158,7 @@ def test_the_launcher_refuses_a_wrong_cast(worker):
         worker(triton_worker.run, program, np.ones(3, "f4"))
 
 
+@pytest.mark.slow
 def test_half_of_the_suite_on_sm_90(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     suite = importlib.import_module("gpu_suite")
@@ -273,6 +274,7 @@ def test_what_is_missing_is_named(monkeypatch):
         et.compile(matmul(4, 4, 4), "h100")
 
 
+@pytest.mark.slow
 def test_export_run_pick_and_calibrate(worker, tmp_path, capsys):
     problems = {kind: problem(kind, False) for kind in ("convolution", "softmax", "unpack", "transpose")}
     problems["../any name"] = problem("bf16 matmul", True)

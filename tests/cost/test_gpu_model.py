@@ -25,6 +25,7 @@ def timings(monkeypatch):
 
 
 @pytest.mark.parametrize(("dataset", "count"), [("bf16-shapes", 300), ("f32-shapes", 1500), ("bf16-attention", 500)])
+@pytest.mark.slow
 def test_error_on_shapes_not_used_to_fit(dataset, count, shared, timings):
     for study in timings.studies(shared / "gpu-timings", dataset):
         limit = 0.15 if dataset != "bf16-shapes" else 0.20 if study.card == "B60" else 0.12
@@ -32,6 +33,7 @@ def test_error_on_shapes_not_used_to_fit(dataset, count, shared, timings):
         assert mean_error(rows, study.target) <= limit, study.card
 
 
+@pytest.mark.slow
 def test_ranking_of_the_tile_sweep(shared, timings):
     for study in timings.studies(shared / "gpu-timings", "f32-tile-sweep"):
         rows = [row for row in study.rows if not study.fits(row)]

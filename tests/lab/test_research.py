@@ -22,6 +22,7 @@ SMALL = models.matmul(13, 20, 9)
 
 
 @pytest.mark.parametrize("target", [model_cpu(), "h100"], ids=["cpu", "h100"])
+@pytest.mark.slow
 def test_the_unpruned_space_of_a_layer_is_large(target):
     search = Search(as_program(models.matmul(197, 768, 768)), check_options(target, prune=False))
     assert search.saturation.stop_reason == "saturated"

@@ -28,6 +28,7 @@ def small_model(draw):
     return et.function([ids], et.where(kept[:, None], table[ids] @ weights, 0.0) + et.where(kept, 1.0, 2.0)[:, None])
 
 
+@pytest.mark.slow
 def test_the_manuals_commands_take_what_is_written_for_a_cpu(tmp_path):
     draw, source, target = (
         np.random.default_rng(0),

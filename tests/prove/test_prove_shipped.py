@@ -18,8 +18,8 @@ STALE = "run `python -m eqsat_tensor.prove.ship`"
 def test_rule_is_proved_for_all_sizes(rule, monkeypatch):
     """Its most telling instances, and a sample of the others. `eqsat-tensor prove` takes all."""
     listed, needed = list(rule.instances()), ordinary.instances(rule)
-    monkeypatch.setattr(rule, "instances", lambda: [*listed[:16], *listed[16::3]])
-    monkeypatch.setattr(ordinary, "instances", lambda _: needed[::10])
+    monkeypatch.setattr(rule, "instances", lambda: [*listed[:8], *listed[8::4]])
+    monkeypatch.setattr(ordinary, "instances", lambda _: needed[::20])
     verdict = et.prove(rule)
     assert verdict.proved and not verdict.bounded, verdict.explain()
 

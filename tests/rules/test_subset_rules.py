@@ -186,6 +186,7 @@ def test_the_five_folds_that_mlir_misses_are_made_and_the_wrong_one_is_not():
         "Linalg__subtensor-of-padtensor",
     ],
 )
+@pytest.mark.slow
 def test_no_more_ops_are_left_than_mlir_leaves(shared, name):
     passes = "--allow-unregistered-dialect", "--canonicalize", "--fold-tensor-subset-ops", "--canonicalize", "--cse"
     for text in _functions((shared / "mlir" / "llvm" / f"{name}.mlir").read_text()):

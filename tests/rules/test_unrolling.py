@@ -60,6 +60,7 @@ def assert_agree(before, after, *arguments):
 
 
 @pytest.mark.parametrize("family", ["structured-vector", "products-vector", "transfers-tensor"])
+@pytest.mark.slow
 def test_any_op_unrolls_and_gathers_to_the_same_values(family):
     cases, changed = [every_op.case(family, seed) for seed in range(24)], []
     for program, arguments in cases:

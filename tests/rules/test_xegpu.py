@@ -188,6 +188,7 @@ UPSTREAM = {
 }
 
 
+@pytest.mark.slow
 def test_llvms_own_cases_unroll_and_verify(shared):
     file = parse_mlir((shared / "mlir/llvm/XeGPU__xegpu-unroll-patterns.mlir").read_text())
     programs = {name: optimize(file[name], target="pvc", cache=False).program for name in UPSTREAM}

@@ -24,7 +24,10 @@ def layers(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "length", "options", "most"),
-    [("bert_layer", LENGTH, {}, 7), ("llama_block", et.size("n", min=1), {"groups": 1}, 9)],
+    [
+        ("bert_layer", LENGTH, {}, 7),
+        pytest.param("llama_block", et.size("n", min=1), {"groups": 1}, 9, marks=pytest.mark.slow),
+    ],
 )
 def test_a_layer_takes_few_launches(name, length, options, most, layers, worker):
     program = getattr(layers, name)(layers.Weights("f16"), 2, length, width=64, head=32, hidden=96, **options)

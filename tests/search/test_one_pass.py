@@ -49,6 +49,7 @@ def test_causal_attention_of_any_lengths_takes_one_pass_and_skips():
     assert not kernel(*case.arguments(n=3, m=0)).any()
 
 
+@pytest.mark.slow
 def test_a_window_is_skipped_on_both_sides_and_a_value_there_is_never_read():
     case, cpu = Case(lambda xp, *qkv: attention(window)(xp, *qkv), heads(1, 400)), CPUS["avx512"]
     program, _ = found(case, cpu)
@@ -84,6 +85,7 @@ def test_huge_logits_and_wholly_masked_blocks_stay_finite():
     np.testing.assert_allclose(kernel(q, k, v, bias)[:, 0], v.mean(1), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_heads_that_share_keys_are_not_given_copies_of_them():
     case = Case(programs.repeated, [(6, 64, 16), (2, 300, 16), (2, 300, 16)])
     program, rules = found(case)
@@ -150,6 +152,7 @@ def test_by_default_a_block_recomputes_its_scores(on_gpu):
     assert_right(on_gpu(program), case, *case.arguments())
 
 
+@pytest.mark.slow
 def test_decoding_is_split_over_the_keys(on_gpu):
     case = Case(attention(), heads(2, 1, "m"))
     program, rules = found(case, H100)

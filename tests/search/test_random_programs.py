@@ -45,6 +45,7 @@ def test_samples_agree_and_use_every_rule(family):
 
 
 @pytest.mark.parametrize("template", [random_programs.network, random_programs.tangle])
+@pytest.mark.slow
 def test_samples_of_programs_made_for_no_rule_agree(template):
     assert_agree([Trial(template, seed, samples=2) for seed in range(3)])
 
