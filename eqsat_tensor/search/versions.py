@@ -34,6 +34,7 @@ _APART = 2  # times; one kernel serves values that are closer together
 _MANY_ROWS = 64  # fewer short rows take no time to speak of
 _FEW_ELEMENTS = 4
 _FEW_ROWS = 4  # of a product, which does not repay packing its matrix
+_MULTIPLY_ADD = 2  # operations
 _LARGE = 1024  # a power of two, whose rows evict each other unless they are packed
 _BLOCK = 256  # terms, the fewest that `accuracy.py` cuts a long sum into
 _LONG_SUM = (1 << 20) - 1  # terms, which leave the longest remainder of any block
@@ -146,10 +147,12 @@ def _row_limits(size: Size, ops: Sequence[Term], stages: Stages, shortness: Shor
     return [Limit(size, shortness.row, shortness.stage)]
 
 
-def _batched_rows(op: Term) -> Iterator[Size]:
-    """Of a product with a matrix for each item. egglog makes versions for few rows only where there is no batch."""
-    if _is_product(op) and op.ndim > 2 and batched_panels(op.attrs.maps) and extents(op).count(op.shape[-2]) == 1:
-        yield op.shape[-2]
+def _product_rows(op: Term) -> Iterator[Size]:
+    """Of a product for which egglog's versions do not suffice. Those are made only where there is no batch of matrices,
+    and all but the first convert a narrow matrix into a buffer, which a few rows do not repay."""
+    if _is_product(op) and op.kind == "tensor" and op.ndim > 1 and extents(op).count(op.shape[-2]) == 1:
+        converts = op.dtype in FLOAT_BITS and len(op.attrs.body.operations) > _MULTIPLY_ADD
+        yield from [op.shape[-2]] * bool(converts or batched_panels(op.attrs.maps))
 
 
 def _limits(region: Subgraph, stages: Stages, shortness: Shortness) -> Iterator[Limit]:
@@ -170,7 +173,7 @@ def _limits(region: Subgraph, stages: Stages, shortness: Shortness) -> Iterator[
         yield from (Limit(size, shortness.row) for size in dict.fromkeys(swept) if size in sizes and size not in hinted)
     else:
         yield from (limit for size in rows if size not in hinted for limit in _row_limits(size, ops, stages, shortness))
-        counts = dict.fromkeys(size for op in ops for size in _batched_rows(op) if size in sizes and size not in hinted)
+        counts = dict.fromkeys(size for op in ops for size in _product_rows(op) if size in sizes and size not in hinted)
         yield from (Limit(size, most, shortness.stage) for size in counts for most in (1, _FEW_ROWS))
 
 
