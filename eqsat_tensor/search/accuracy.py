@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Any
 
@@ -42,6 +42,7 @@ _THIN = 32  # a contraction that uses an operand's elements at most this often i
 _COLUMN_BLOCK, _ROW_BLOCK, _LARGEST_BLOCK = 256, 1024, 4096
 _ALIGNMENT = 16  # blocks of a multiple of this keep vector loads aligned
 _LEVELS_WITHOUT_BOUND = 2  # of blocks, for a length that has no bound: enough for 2**24 terms, and then some
+_MOST_FUSED = 24  # ops, as many as one kernel holds
 _VIEWS = (EXTRACT_SLICE, EXPAND, COLLAPSE, CAST, PAD)
 _JOINING = (tiling.untile_reduction, untiling.untile_loop, untiling.join_accumulated, stacking.stack_loop)
 
@@ -84,11 +85,13 @@ def shorten_sums(root: Term, rewriter: Rewriter) -> Term:
     return rebuild(root)
 
 
-def _private_operands(op: Term, uses: Counter[Term]) -> Iterator[Term]:
-    """The elementwise ops that are computed for this op alone."""
-    for arg in dict.fromkeys(op.args):
-        if uses[arg] == 1 and is_elementwise(arg) and not Frame().is_precomputed(arg):
-            yield from (arg, *_private_operands(arg, uses))
+def _private_operands(op: Term, uses: Counter[Term]) -> list[Term]:
+    """The nearest elementwise ops that are computed for this op alone."""
+    found = [op]
+    for user in found:
+        private = (arg for arg in dict.fromkeys(user.args[:-1]) if uses[arg] == 1 and is_elementwise(arg))
+        found += [arg for arg in private if len(found) <= _MOST_FUSED and not Frame().is_precomputed(arg)]
+    return found[1:]
 
 
 class _EachReduction(Rebuilder):

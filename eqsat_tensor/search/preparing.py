@@ -14,7 +14,7 @@ from eqsat_tensor.rules.repeats import repeat_items
 from eqsat_tensor.search.accuracy import shorten_sums, widen_sums
 from eqsat_tensor.search.dequantizing import dequantized_in_products
 from eqsat_tensor.search.regions import on_tensors
-from eqsat_tensor.search.regrouping import with_groups
+from eqsat_tensor.search.sharing import with_groups
 
 
 class Prepared(NamedTuple):

@@ -1,13 +1,10 @@
 """Gives ops the loops that suit their operands' memory, whatever shapes they were written in, by proved rules.
 
-Short rows that follow each other in memory become one long row, and a product's several axes of rows one. A batch
-whose items share an operand, as attention's heads share their keys, becomes groups, so that one pass over the operand
-serves a whole group.
+Short rows that follow each other in memory become one long row, and a product's several axes of rows one.
 """
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -16,14 +13,13 @@ from eqsat_tensor.egraph.rewriter import Rewriter
 from eqsat_tensor.egraph.schedules import roles
 from eqsat_tensor.ir import index as ix
 from eqsat_tensor.ir.scope import Scope
-from eqsat_tensor.ir.term import Term, remake, users_in, walk
+from eqsat_tensor.ir.term import Term, remake, users_in
 from eqsat_tensor.ops.shapes import CAST, COLLAPSE, CONCAT, EXPAND, product
 from eqsat_tensor.ops.slices import EXTRACT_SLICE, PAD
 from eqsat_tensor.ops.structured import extents
 from eqsat_tensor.programs.rebuild import Rebuilder
 from eqsat_tensor.programs.rule import Direction, Suggestion
 from eqsat_tensor.rules import reductions, regrouping, reshapes
-from eqsat_tensor.rules.fusion import is_copy
 from eqsat_tensor.rules.patterns import is_contraction
 from eqsat_tensor.rules.slices import is_fill
 from eqsat_tensor.search.regions import Subgraph, on_tensors
@@ -33,17 +29,16 @@ Pairs: TypeAlias = dict[Term, tuple[int, int]]  # for some ops, an outer and an 
 _LONG_ROW = 32  # elements; from here on, a row's edge is a small part of it
 _MANY_ROWS = 4096  # of a product; from here on, its blocks and tiles gain nothing from more
 _MANY_READS = 128
-_FEW_ROWS = 16  # of a product, which then waits for its other operand
 _TIDYING = (reshapes.cancel_reshapes, reshapes.make_reshaped, reshapes.fill_reshaped)
 
 
-def _is_plain(op: Term) -> bool:
+def is_regroupable(op: Term) -> bool:
     if not on_tensors(op) or op.kind != "tensor" or op.notes:
         return False
     return bool(op.attrs.maps.projections and not op.attrs.body.positions and not op.attrs.body.lookups)
 
 
-def _regrouped(rewriter: Rewriter, op: Term, direction: Direction, use: Suggestion) -> Term:
+def regrouped(rewriter: Rewriter, op: Term, direction: Direction, use: Suggestion) -> Term:
     """The op on reshaped operands, without the reshapes that cancel or that only shape a fill."""
     found = rewriter.apply(direction, op, use)
     if found is None:
@@ -83,8 +78,8 @@ def _product_rows(op: Term) -> tuple[int, int] | None:
 def _pairings(region: Subgraph) -> Iterator[Pairs]:
     """The ways to try, in turn. The ops around a product follow its rows, if their results have those as the same axes.
     Others merge their last two axes, or else two further out."""
-    products = ((op, rows) for op in region.members if not region.streams and (rows := _product_rows(op)))
-    for first, rows in itertools.islice(products, 1):
+    if products := [(op, rows) for op in region.members if not region.streams and (rows := _product_rows(op))]:
+        first, rows = products[0]
         end = roles.result_loops(first.attrs.maps).index(rows[1]) + 1
         alike = (op for op in region.members if op.shape[:end] == first.shape[:end] and not is_fill(op))
         pairs = {op: (loops[end - 2], loops[end - 1]) for op in alike if (loops := roles.result_loops(op.attrs.maps))}
@@ -143,14 +138,14 @@ def _is_free(pairs: Pairs, region: Subgraph, users: Mapping[Term, Sequence[Term]
 
 
 def _merges(region: Subgraph, users: Mapping[Term, Sequence[Term]]) -> Pairs:
-    if not region.is_outermost or not all(map(_is_plain, region.members)):
+    if not region.is_outermost or not all(map(is_regroupable, region.members)):
         return {}
     return next((pairs for pairs in _pairings(region) if pairs and _is_free(pairs, region, users)), {})
 
 
 def _in_memory_order(op: Term, rewriter: Rewriter) -> Term:
     """A reduction that reads through a transposition, with its last two loops in the order of its operands' axes."""
-    form = reductions.reduction_form(op) if _is_plain(op) else None
+    form = reductions.reduction_form(op) if is_regroupable(op) else None
     pair = () if form is None else op.attrs.maps.reductions[:-3:-1]
     is_crossed = len(pair) == 2 and all(dims[-2:] == pair for dims in op.attrs.maps.dims[:-1] if dims)
     swapped = rewriter.apply(reductions.swap, op, Suggestion(form)) if form is not None and is_crossed else None
@@ -161,11 +156,11 @@ def with_one_sum(op: Term, rewriter: Rewriter) -> Term:
     """A reduction whose last two loops are one, if that copies nothing."""
     op = _in_memory_order(op, rewriter)
     maps, pair = op.attrs.maps, op.attrs.maps.reductions[-2:]
-    if not _is_plain(op) or len(pair) < 2 or not regrouping.are_neighbours(maps, *pair):
+    if not is_regroupable(op) or len(pair) < 2 or not regrouping.are_neighbours(maps, *pair):
         return op
     if not all(_is_dense(x, dims.index(pair[0])) for x, dims in zip(op.args, maps.dims) if pair[0] in dims):
         return op
-    return _regrouped(rewriter, op, regrouping.merge, Suggestion((maps, *pair)))
+    return regrouped(rewriter, op, regrouping.merge, Suggestion((maps, *pair)))
 
 
 class _Merger(Rebuilder):
@@ -179,7 +174,7 @@ class _Merger(Rebuilder):
         term = super().build(old, args, attrs, scope)
         if old not in self.pairs:
             return _in_memory_order(term, self.rewriter)
-        return _regrouped(self.rewriter, term, regrouping.merge, Suggestion((term.attrs.maps, *self.pairs[old])))
+        return regrouped(self.rewriter, term, regrouping.merge, Suggestion((term.attrs.maps, *self.pairs[old])))
 
 
 def with_longer_rows(root: Term, regions: Sequence[Subgraph], rewriter: Rewriter) -> Term:
@@ -188,78 +183,3 @@ def with_longer_rows(root: Term, regions: Sequence[Subgraph], rewriter: Rewriter
     pairs = {op: pair for region in regions for op, pair in _merges(region, users).items()}
     has_sums = any(on_tensors(op) and len(op.attrs.maps.reductions) > 1 for each in regions for op in each.members)
     return _Merger(pairs, rewriter)(root) if pairs or has_sums else root
-
-
-def _merged_axis(x: Term) -> int | None:
-    """The one axis that a reshape makes of two."""
-    merged = [axis for axis, group in enumerate(x.attrs.groups) if len(group) > 1] if x.op is COLLAPSE else []
-    return merged[0] if len(merged) == 1 and x.args[0].ndim == x.ndim + 1 else None
-
-
-def _is_repeated(x: Term) -> bool:
-    """Whether a reshape merges an axis of a batch with one along which a broadcast repeats its source."""
-    axis = _merged_axis(x)
-    if axis is None or axis >= x.ndim - 2 or not _is_plain(copy := x.args[0]) or not is_copy(copy):
-        return False
-    source, result = copy.attrs.maps.dims
-    repeats = [copy.shape[each] for each in (axis, axis + 1) if result[each] not in source]
-    return len(repeats) == 1 and ix.bounds(repeats[0])[1] > 1
-
-
-def _feeds_thin_product(x: Term, users: Mapping[Term, Sequence[Term]]) -> bool:
-    """Whether a product with few rows reads a term, or what elementwise ops make of that alone."""
-    for user in filter(_is_plain, users[x]):
-        if is_contraction(user) and reuse(user, user.args.index(x)) <= _FEW_ROWS:
-            return True
-        if not user.attrs.maps.reductions and _has_one_tensor(user) and _feeds_thin_product(user, users):
-            return True
-    return False
-
-
-def _has_one_tensor(op: Term) -> bool:
-    return sum(each.ndim > 0 for each in op.args[:-1]) == 1
-
-
-class _Grouper(Rebuilder):
-    """The groups pass on to the ops that follow, up to the next product that repeats nothing."""
-
-    def __init__(self, repeated: set[Term], rewriter: Rewriter) -> None:
-        super().__init__()
-        self.rewriter = rewriter
-        self.repeated = repeated  # as they were written; it gains what is computed from one of them alone
-        self.grouped: set[Term] = set()
-
-    def build(self, old: Term, args: tuple[Term, ...], attrs: Any, scope: Scope) -> Term:
-        term = super().build(old, args, attrs, scope)
-        for number, arg in enumerate(args if _is_plain(term) else ()):
-            repeats, axis = old.args[number] in self.repeated, _merged_axis(arg)
-            if axis is not None and (repeats or (arg in self.grouped and not is_contraction(term))):
-                found = self._split(term, term.attrs.maps.dims[number][axis], arg.args[0].shape[axis : axis + 2])
-                if found is not term:
-                    self.grouped.add(found)
-                    self.repeated.update([old] * (repeats and _has_one_tensor(term)))
-                    return found
-        return term
-
-    def _split(self, op: Term, loop: int, parts: Sequence[ix.Size]) -> Term:
-        """A broadcast among the operands is split too, so that it still fuses with the op."""
-        maps = op.attrs.maps
-        if loop not in maps.parallel:
-            return op
-        operands = [
-            self._split(arg, arg.attrs.maps.dims[-1][dims.index(loop)], parts)
-            if loop in dims and _is_plain(arg) and roles.kind_of(arg.attrs) == roles.INITIALIZER
-            else arg
-            for arg, dims in zip(op.args, maps.dims)
-        ]
-        use, whole = Suggestion((maps, loop), dict(zip(("outer", "inner"), parts))), remake(op, operands)
-        found = _regrouped(self.rewriter, whole, regrouping.split, use)
-        return op if found is whole else found
-
-
-def with_groups(root: Term, rewriter: Rewriter) -> Term:
-    """Where a product has many rows, each item's own are enough to pay for reading the operand."""
-    candidates = list(filter(_is_repeated, walk([root])))
-    users = users_in(root) if candidates else {}
-    repeated = {term for term in candidates if _feeds_thin_product(term, users)}
-    return _Grouper(repeated, rewriter)(root) if repeated else root

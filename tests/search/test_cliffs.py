@@ -18,7 +18,7 @@ from eqsat_tensor.ops.shapes import COLLAPSE, CONCAT
 from eqsat_tensor.ops.structured import STRUCTURED
 from eqsat_tensor.ops.transfers import CREATE_MASK
 from eqsat_tensor.search.regions import on_tensors
-from eqsat_tensor.search.regrouping import with_groups
+from eqsat_tensor.search.sharing import with_groups
 
 DRAW = np.random.default_rng(0)
 
