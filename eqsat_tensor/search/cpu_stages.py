@@ -168,7 +168,7 @@ def cpu_stages(cpu: CpuTarget, options: Options) -> Stages:
         [Offer("outer-term", "peel", repeats=True)],
         [
             Offer("partial-sums", "split", [1], units=(1, registers * 3 // 4), steps=(4, MANY), repeats=True),
-            Offer("partial-sums", "split", [2, 4], units=(1, 8), repeats=True),
+            Offer("partial-sums", "split", [2, 4, 8], units=(1, 8), repeats=True),
             # For a run-time length, the fewest lanes that give four accumulators, which leave the shortest edge.
             Offer("partial-sums", "trim", [1], units=(4, registers * 3 // 4), steps=(3, MANY)),
             Offer("partial-sums", "trim", [2], units=(4, 6), steps=(3, MANY)),
