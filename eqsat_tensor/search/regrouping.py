@@ -54,15 +54,19 @@ def regrouped(rewriter: Rewriter, op: Term, direction: Direction, use: Suggestio
 
 
 def _short_rows(op: Term, axis: int) -> tuple[int, int] | None:
-    """The loops along an axis of the op's largest operand and the next, if they can be one and a row may be short."""
+    """The loops along an axis of the op's largest operand and the next, if they can be one, and if a row may be short
+    or both are reduced."""
     maps = op.attrs.maps
     dims, operand = max(zip(maps.dims, op.args), key=lambda each: len(each[0]))
     pair = dims[axis:][:2]
-    if len(pair) < 2 or is_fill(op) or ix.bounds(product(operand.shape[axis:][1:]))[0] >= _LONG_ROW:
+    if len(pair) < 2 or is_fill(op):
         return None
     outer, inner = pair
-    are_alike = {outer, inner} <= set(maps.parallel) or ({outer, inner} <= set(maps.reductions) and inner == outer + 1)
-    return (outer, inner) if are_alike and regrouping.are_neighbours(maps, outer, inner) else None
+    are_reduced = {outer, inner} <= set(maps.reductions) and inner == outer + 1
+    is_short = ix.bounds(product(operand.shape[axis:][1:]))[0] < _LONG_ROW
+    pays = is_short or (are_reduced and not is_contraction(op))
+    are_alike = are_reduced or {outer, inner} <= set(maps.parallel)
+    return (outer, inner) if pays and are_alike and regrouping.are_neighbours(maps, outer, inner) else None
 
 
 def _product_rows(op: Term) -> tuple[int, int] | None:

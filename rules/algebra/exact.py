@@ -88,9 +88,10 @@ def slice_source(term: Term[Window], _: RuleContext) -> Iterator[Suggestion]:
 
 
 def _is_plain_work(op: Structured) -> bool:
-    """An elementwise op or a reduction that computes something from a tensor, without windows."""
+    """An elementwise op or a reduction of a tensor, without windows."""
     is_plain = op.maps.projections and op.maps.outputs == 1 and not op.body.positions and not op.body.lookups
-    return bool(is_plain and op.body.operations and any(op.maps.dims[:-1]) and not _is_plain_product(op))
+    is_work = op.body.operations or _is_transposition(op)
+    return bool(is_plain and is_work and any(op.maps.dims[:-1]) and not _is_plain_product(op))
 
 
 def _sparse_parts() -> list[Params]:
@@ -107,7 +108,9 @@ def sparse_slice_of_op(maps: Maps, dropped: tuple[int, ...]) -> Statement:
 
 @sparse_slice_of_op.forward(pattern(EXTRACT_SLICE, {0: pattern(STRUCTURED, accepts=_is_plain_work)}), sees=Sees.SIZES)
 def thin_out(term: Term[Window], _: RuleContext) -> Iterator[Suggestion]:
-    if term.ndim and (term.attrs.dropped or any(stride != 1 for stride in term.attrs.strides)):
+    """`item-of-copy` is for an item of a transposition."""
+    is_item = term.attrs.dropped and term.args[0].attrs.body.operations
+    if term.ndim and (is_item or any(stride != 1 for stride in term.attrs.strides)):
         yield from (each._replace(params=(op.attrs.maps, term.attrs.dropped)) for op, each in _is_alone(term))
 
 

@@ -124,6 +124,13 @@ def test_a_reduction_of_two_axes_apart_runs_on_vectors():
     np.testing.assert_array_equal(kernel(x), x.sum((0, 2)))
 
 
+def test_a_reduction_of_dense_axes_has_one_loop_in_any_order():
+    terms, kernel = optimized(et.tensor("x", (7, 1001), "i8").T.max())
+    assert sum(term.op is LOOP for term in terms) == 1
+    x = DRAW.integers(-100, 100, (7, 1001), "i1")
+    assert kernel(x) == x.max()
+
+
 def test_a_size_without_a_bound_is_shared_among_threads_once_it_is_large():
     terms, kernel = optimized(et.tensor("x", ("n", 8)) * et.tensor("scale", (8,)), replace(CPU, threads=2))
     loop = next(term for term in terms if term.op is LOOP and term.attrs.scope.kind == "forall")
