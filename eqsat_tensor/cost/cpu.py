@@ -313,9 +313,10 @@ class CpuModel:
                 boxes.append(each.repeated(stride, trips)._replace(offset=first))
             body, total = self._repeat(body, boxes, trips), total * trips
         threads = self.target.threads
-        if scope.kind == "forall" and term.scope is ROOT and threads > 1 and total > 1:
-            serial = body.cycles + body.traffic[0] + body.traffic[1]
-            body.share = (math.ceil(total / threads) + _STRAGGLING) / total + FORK_CYCLES / serial
-        if scope.kind == "forall" and term.scope is ROOT and threads > 1 and _is_unbounded(scope):
-            body.share = min(body.share, _MAY_GROW)
+        if scope.kind == "forall" and term.scope is ROOT and threads > 1:
+            if total > 1:
+                serial = body.cycles + body.traffic[0] + body.traffic[1]
+                body.share = (math.ceil(total / threads) + _STRAGGLING) / total + FORK_CYCLES / serial
+            if _is_unbounded(scope):
+                body.share = min(body.share, _MAY_GROW)
         return body

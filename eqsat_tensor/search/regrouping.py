@@ -89,8 +89,9 @@ def _pairings(region: Subgraph) -> Iterator[Pairs]:
         pairs = {op: (loops[end - 2], loops[end - 1]) for op in alike if (loops := roles.result_loops(op.attrs.maps))}
         yield {op: pair for op, pair in pairs.items() if regrouping.are_neighbours(op.attrs.maps, *pair)}
         return
-    rank = max(arg.ndim for op in region.members for arg in op.args) * (not any(map(is_contraction, region.members)))
-    for axis in (-2, *reversed(range(rank - 2))):
+    rank = max(arg.ndim for op in region.members for arg in op.args)
+    further_out = () if any(map(is_contraction, region.members)) else reversed(range(rank - 2))
+    for axis in (-2, *further_out):
         yield {op: pair for op in region.members if (pair := _short_rows(op, axis))}
 
 

@@ -125,8 +125,8 @@ def _plain_lanes(size: Size, ops: Sequence[Term], stages: Stages) -> int:
 
 def _light_limits(size: Size, ops: Sequence[Term], stages: Stages, shortness: Shortness) -> Iterator[Limit]:
     yield Limit(size, 1, shortness.plain_stage)
-    for op in [op for op in ops if op.attrs.maps.reductions and op.args[-1].shape[-1:] == (size,)][:1]:
-        held = min(shortness.row, 2 * stages.lanes(op.attrs.body.lane_dtypes))
+    if down_columns := [op for op in ops if op.attrs.maps.reductions and op.args[-1].shape[-1:] == (size,)]:
+        held = min(shortness.row, 2 * stages.lanes(down_columns[0].attrs.body.lane_dtypes))
         yield Limit(size, held, shortness.stage)  # plain loops would keep so few totals in memory, and wait for them
     longest = max(shortness.plain_row, shortness.plain_registers * _plain_lanes(size, ops, stages) - 1)
     yield Limit(size, _FEW_ELEMENTS if any(_counts_tuples(op, size) for op in ops) else longest, shortness.plain_stage)
@@ -148,7 +148,8 @@ def _product_rows(op: Term) -> Iterator[Size]:
     and all but the first convert a narrow matrix into a buffer, which a few rows do not repay."""
     if is_product(op) and op.kind == "tensor" and op.ndim > 1 and extents(op).count(op.shape[-2]) == 1:
         converts = op.dtype in FLOAT_BITS and len(op.attrs.body.operations) > _MULTIPLY_ADD
-        yield from [op.shape[-2]] * bool(converts or batched_panels(op.attrs.maps))
+        if converts or batched_panels(op.attrs.maps):
+            yield op.shape[-2]
 
 
 def limits_of(region: Subgraph, stages: Stages, shortness: Shortness) -> Iterator[Limit]:

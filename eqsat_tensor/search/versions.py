@@ -49,7 +49,7 @@ def _general_frame(region: Subgraph) -> Frame:
         if any(free & ix.leaves(size) for size in matrix):
             sizes = (*op.shape[-2:], *(extents(op)[loop] for loop in op.attrs.maps.reductions))
             for atom in free.intersection(getattr(size, "atom", None) for size in sizes):
-                frame.sizes[atom] = -(-int(max(_LARGE, atom.low)) // atom.divisor) * atom.divisor
+                frame.sizes[atom] = frame.count(ix.round_up(int(max(_LARGE, atom.low)), atom.divisor))
     return frame
 
 

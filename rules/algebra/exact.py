@@ -50,6 +50,11 @@ def _on_part(op: AnyOp, part: Window) -> Term:
     return structured(maps, op.body, operands)
 
 
+def _sliced(maps: Maps, dropped: tuple[int, ...]) -> Statement:
+    op, part = any_op(maps, positions=False), any_window("part", len(maps.parallel), dropped)
+    return Statement(extract_slice(op.term, part), _on_part(op, part))
+
+
 def _sliced_products() -> Iterator[Params]:
     for maps in CONTRACTIONS[:-1]:
         yield from ((maps, dropped) for dropped in subsets(range(len(maps.parallel))) if len(dropped) < 2)
@@ -58,8 +63,7 @@ def _sliced_products() -> Iterator[Params]:
 @schema("slice-of-product", _sliced_products)
 def slice_of_product(maps: Maps, dropped: tuple[int, ...]) -> Statement:
     """A slice of a product, with any strides and dropped axes, is the product of slices."""
-    op, part = any_op(maps, positions=False), any_window("part", len(maps.parallel), dropped)
-    return Statement(extract_slice(op.term, part), _on_part(op, part))
+    return _sliced(maps, dropped)
 
 
 def _is_alone(user: Term) -> Iterator[tuple[Term, Suggestion]]:
@@ -77,8 +81,7 @@ def slice_operands(term: Term[Window], _: RuleContext) -> Iterator[Suggestion]:
 @schema("item-of-copy", lambda: [(spelled("abdc->abcd"), (1,)), (spelled("acb->abc"), (0,))])
 def item_of_copy(maps: Maps, dropped: tuple[int, ...]) -> Statement:
     """A slice that drops axes of a transposition is a transposition of a slice, which its consumer can then fuse."""
-    op, part = any_op(maps, positions=False), any_window("part", maps.rank, dropped)
-    return Statement(extract_slice(op.term, part), _on_part(op, part))
+    return _sliced(maps, dropped)
 
 
 @item_of_copy.forward(pattern(EXTRACT_SLICE, {0: pattern(STRUCTURED, accepts=_is_transposition)}))
@@ -102,8 +105,7 @@ def _sparse_parts() -> list[Params]:
 @schema("sparse-slice-of-op", _sparse_parts)
 def sparse_slice_of_op(maps: Maps, dropped: tuple[int, ...]) -> Statement:
     """An op of which a slice takes every few elements, or one item, computes only those."""
-    op, part = any_op(maps, positions=False), any_window("part", len(maps.parallel), dropped)
-    return Statement(extract_slice(op.term, part), _on_part(op, part))
+    return _sliced(maps, dropped)
 
 
 @sparse_slice_of_op.forward(pattern(EXTRACT_SLICE, {0: pattern(STRUCTURED, accepts=_is_plain_work)}), sees=Sees.SIZES)
